@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.22)
+project(costate VERSION 0.1.0 DESCRIPTION "Gradients of ODE-constrained objectives" LANGUAGES CXX)
+
+option(COSTATE_NO_XBYAK "Run every kernel on the interpreter, even where Xbyak is installed" OFF)
+option(COSTATE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(COSTATE_BUILD_TESTS "Build the tests (needs Catch2)" ${PROJECT_IS_TOP_LEVEL})
+option(COSTATE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(COSTATE_LINT "Prepare the units that clang-tidy checks" OFF)
+
+include(GNUInstallDirs)
+include(cmake/costate-dependencies.cmake)
+if(costate_NOT_FOUND_MESSAGE)
+  message(FATAL_ERROR "${costate_NOT_FOUND_MESSAGE}")
+endif()
+
+add_library(costate INTERFACE)
+add_library(costate::costate ALIAS costate)
+target_compile_features(costate INTERFACE cxx_std_20)
+target_include_directories(costate INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+  "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_link_libraries(costate INTERFACE costate::dependencies)
+if(COSTATE_NO_XBYAK)
+  target_compile_definitions(costate INTERFACE COSTATE_NO_XBYAK)
+endif()
+
+include(cmake/install.cmake)
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/development.cmake)
+endif()
+if(COSTATE_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(COSTATE_BUILD_TESTS)
+  add_subdirectory(tests)
+endif()
+if(COSTATE_BUILD_BENCHMARKS)
+  add_subdirectory(tests/benchmarks)
+endif()
+if(COSTATE_LINT)
+  include(cmake/lint.cmake)
+endif()

@@ -1,0 +1,6 @@
+include("${CMAKE_CURRENT_LIST_DIR}/costate-dependencies.cmake")
+if(costate_NOT_FOUND_MESSAGE)
+  set(costate_FOUND FALSE)
+  return()
+endif()
+include("${CMAKE_CURRENT_LIST_DIR}/costate-targets.cmake")

@@ -1,0 +1,13 @@
+# Lists the units for clang-tidy, which between them reach all code, and gives each a compile command.
+file(GLOB_RECURSE files CONFIGURE_DEPENDS include/*.hpp examples/*.[ch]pp tests/*.[ch]pp)
+list(FILTER files EXCLUDE REGEX "/tests/compile_errors/")
+join_sources(units lint ${files})
+list(JOIN units "\n" lines)
+file(WRITE "${PROJECT_BINARY_DIR}/lint_units.txt" "${lines}\n")
+
+file(GLOB consumer CONFIGURE_DEPENDS tests/packaging/consumer/*.cpp)
+add_library(lint OBJECT EXCLUDE_FROM_ALL "${PROJECT_BINARY_DIR}/lint_0.cpp" "${PROJECT_BINARY_DIR}/lint_1.cpp" ${consumer})
+target_link_libraries(lint PRIVATE test_settings)
+target_compile_definitions(lint PRIVATE BENCH_REFERENCE_DIR="reference")
+# A main inside a namespace has no implicit return.
+target_compile_options(lint PRIVATE -Wno-return-type)

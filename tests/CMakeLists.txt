@@ -1,0 +1,44 @@
+set(COSTATE_TEST_FILES "*.cpp" CACHE STRING "The files of tests/ that make up unit_tests, as a list of patterns")
+option(COSTATE_JOIN_TESTS "Compile unit_tests as two large units, which is faster from scratch" OFF)
+
+find_package(Catch2 REQUIRED CONFIG)
+find_package(Threads REQUIRED)
+include(Catch)
+
+add_library(test_settings INTERFACE)
+target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_definitions(test_settings INTERFACE TESTS_CATCH_MAJOR=${Catch2_VERSION_MAJOR})
+target_link_libraries(test_settings INTERFACE costate::costate Catch2::Catch2WithMain Threads::Threads)
+
+add_custom_target(all_tests)
+
+function(add_catch_executable name label)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_settings)
+  add_dependencies(all_tests ${name})
+  catch_discover_tests(${name} PROPERTIES LABELS ${label})
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS ${COSTATE_TEST_FILES} support/*.cpp)
+if(COSTATE_JOIN_TESTS)
+  join_sources(sources unit_tests ${sources})
+endif()
+add_catch_executable(unit_tests unit ${sources})
+# Keeps Eigen's assertions on in every build type.
+target_compile_options(unit_tests PRIVATE -UNDEBUG)
+
+# These need a release build, or replace a global function, so each is a program of its own.
+file(GLOB sources CONFIGURE_DEPENDS standalone/*.cpp)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  # The sanitizers replace malloc themselves.
+  list(FILTER sources EXCLUDE REGEX "/allocation[^/]*$")
+endif()
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_catch_executable(standalone_${name} standalone "${source}")
+  target_compile_definitions(standalone_${name} PRIVATE NDEBUG)
+endforeach()
+
+add_subdirectory(compile_errors)
+add_subdirectory(docs)
+add_subdirectory(packaging)
