@@ -1,0 +1,31 @@
+# Reads the ```cpp blocks of README.md and docs/*.md under `root`. Sets `programs` (blocks with a main) and `excerpts`
+# (the others) to lists of ids, and <id>_code, <id>_page and <id>_line for each.
+# Code is always quoted and never put in a list, because it holds semicolons.
+set(programs "")
+set(excerpts "")
+
+file(GLOB pages RELATIVE "${root}" "${root}/README.md" "${root}/docs/*.md")
+foreach(page IN LISTS pages)
+  file(READ "${root}/${page}" text)
+  set(line 1)
+  while(text MATCHES "```cpp *\n(.*)")
+    set(rest "${CMAKE_MATCH_1}")
+    string(FIND "${text}" "${CMAKE_MATCH_0}" start)
+    string(SUBSTRING "${text}" 0 ${start} skipped)
+    string(REGEX REPLACE "[^\n]+" "" newlines "${skipped}")
+    string(LENGTH "${newlines}" count)
+    math(EXPR line "${line} + ${count} + 1")
+
+    string(MAKE_C_IDENTIFIER "${page}_${line}" id)
+    string(FIND "${rest}" "```" end)
+    string(SUBSTRING "${rest}" 0 ${end} ${id}_code)
+    set(${id}_page "${page}")
+    set(${id}_line ${line})
+    if(${id}_code MATCHES "int main")
+      list(APPEND programs ${id})
+    else()
+      list(APPEND excerpts ${id})
+    endif()
+    set(text "${rest}")
+  endwhile()
+endforeach()

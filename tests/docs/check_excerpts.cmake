@@ -1,0 +1,23 @@
+# Fails if a block of the docs without a main is in no compiled file. Indentation is ignored.
+cmake_minimum_required(VERSION 3.22)
+include("${CMAKE_CURRENT_LIST_DIR}/blocks.cmake")
+if(NOT programs AND NOT excerpts)
+  message(FATAL_ERROR "Found no code in the docs of ${root}")
+endif()
+
+set(compiled "")
+file(GLOB_RECURSE sources "${root}/examples/*.[ch]pp" "${root}/include/*.hpp" "${root}/tests/*.[ch]pp")
+foreach(source IN LISTS sources)
+  file(READ "${source}" text)
+  string(APPEND compiled "\n${text}")
+endforeach()
+string(REGEX REPLACE "\n +" "\n" compiled "${compiled}")
+
+foreach(id IN LISTS excerpts)
+  string(REGEX REPLACE "\n +" "\n" excerpt "${${id}_code}")
+  string(STRIP "${excerpt}" excerpt)
+  string(FIND "${compiled}" "${excerpt}" position)
+  if(position EQUAL -1)
+    message(SEND_ERROR "${${id}_page}:${${id}_line}: this block is in no file under examples/, include/ or tests/")
+  endif()
+endforeach()

@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES CXX)
+
+if(METHOD STREQUAL "find_package")
+  find_package(costate 0.1 REQUIRED)
+elseif(METHOD STREQUAL "add_subdirectory")
+  add_subdirectory(costate)
+elseif(METHOD STREQUAL "fetch_content")
+  include(FetchContent)
+  FetchContent_Declare(costate GIT_REPOSITORY "${REPOSITORY}" GIT_TAG main SOURCE_DIR "${PROJECT_SOURCE_DIR}/costate")
+  FetchContent_MakeAvailable(costate)
+endif()
+
+if(TARGET all_tests OR TARGET all_examples)
+  message(FATAL_ERROR "costate added its tests or examples to this project")
+endif()
+
+add_executable(consumer main.cpp decay.cpp)
+target_link_libraries(consumer PRIVATE costate::costate)
