@@ -1,0 +1,19 @@
+// Whether this translation unit can emit machine code. Everything that holds a kernel lives in an inline namespace
+// named after the answer, so units that differ in it can be linked together.
+#pragma once
+
+#if !defined(COSTATE_NO_XBYAK) && defined(__x86_64__) && !defined(_WIN32) && __has_include(<xbyak/xbyak.h>)
+#define COSTATE_HAS_XBYAK
+#define COSTATE_ABI with_xbyak
+#else
+#define COSTATE_ABI without_xbyak
+#endif
+
+namespace costate {
+
+enum class Backend {
+  native,       // machine code where it can be had, else the interpreter
+  interpreter,  // portable, and gives the same bits
+};
+
+}  // namespace costate

@@ -1,0 +1,77 @@
+// A user's callable with its types erased, and the constants that it may read.
+#pragma once
+
+#include <Eigen/Core>
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "costate/autodiff/eigen_algebra.hpp"
+#include "costate/core/values.hpp"
+
+namespace costate {
+
+// Inputs that are not differentiated. Capture the handle by value and read c[i] inside a callable; Solver::set changes
+// the values without a new trace.
+class Constants {
+ public:
+  explicit Constants(Values values) : initial_(std::make_shared<const Values>(std::move(values))) {}
+
+  [[nodiscard]] Eigen::Index size() const { return static_cast<Eigen::Index>(initial_->size()); }
+
+  Real operator[](Eigen::Index i) const {
+    detail::check_index(i, size());
+    return detail::Recorder::active().constant(key(), static_cast<std::size_t>(i));
+  }
+
+  [[nodiscard]] Vector<> vector() const {
+    return Vector<>::NullaryExpr(size(), [&](Eigen::Index i) { return (*this)[i]; });
+  }
+
+  [[nodiscard]] const Values& initial_values() const { return *initial_; }
+  [[nodiscard]] const void* key() const { return initial_.get(); }
+
+ private:
+  std::shared_ptr<const Values> initial_;
+};
+
+namespace detail {
+
+// Where the block with this key starts when all blocks are laid end to end.
+inline std::size_t offset_of(const void* key, const std::vector<Constants>& blocks) {
+  std::size_t offset = 0;
+  for (const Constants& block : blocks) {
+    if (block.key() == key) {
+      return offset;
+    }
+    offset += block.initial_values().size();
+  }
+  misuse("these constants belong to another problem, or were added after the Solver was made");
+}
+
+// The slots that a callable is given.
+inline constexpr std::size_t argument_count = index_of(Slot::data) + 1;
+
+class Arguments {
+ public:
+  Reals& operator[](Slot slot) { return slots_[index_of(slot)]; }
+  const Reals& operator[](Slot slot) const { return slots_[index_of(slot)]; }
+
+ private:
+  std::array<Reals, argument_count> slots_;
+};
+
+// Several of these may be traced into one graph, each giving one output.
+struct Callable {
+  std::string name;
+  std::function<Reals(const Arguments&)> run;
+
+  explicit operator bool() const { return static_cast<bool>(run); }
+};
+
+}  // namespace detail
+}  // namespace costate

@@ -1,0 +1,121 @@
+// Eigen's linear algebra on Real: products as single nodes, and triangular solves that do not skip zeros, which would
+// drop their derivatives.
+#pragma once
+
+#include <Eigen/Dense>
+#include <concepts>
+#include <cstddef>
+#include <utility>
+
+#include "costate/autodiff/eigen_scalar.hpp"
+#include "costate/autodiff/matrix_product.hpp"
+
+namespace costate::detail {
+
+template <class Expression>
+concept OfReals = std::same_as<typename Eigen::internal::traits<Expression>::Scalar, Real>;
+
+// The entries of a factor, in the order in which it is stored. A view of p then stays a run of p.
+template <class Factor>
+Reals entries(const Factor& factor) {
+  const Eigen::internal::evaluator<Factor> values(factor);
+  Reals result(static_cast<std::size_t>(factor.size()));
+  auto next = result.begin();
+  for (Eigen::Index outer = 0; outer < (Factor::IsRowMajor ? factor.rows() : factor.cols()); ++outer) {
+    for (Eigen::Index inner = 0; inner < (Factor::IsRowMajor ? factor.cols() : factor.rows()); ++inner) {
+      *next++ = Factor::IsRowMajor ? values.coeff(outer, inner) : values.coeff(inner, outer);
+    }
+  }
+  return result;
+}
+
+// A call costs about as much as this many scalar products, which also keep their zeros visible.
+inline constexpr Eigen::Index smallest_product_call = 100;
+
+template <class Left, class Right>
+Reals product(const Left& left, const Right& right) {
+  if (left.cols() != right.rows()) {
+    misuse(Recorder::subject(), " multiplies a ", left.rows(), " x ", left.cols(), " matrix by a ", right.rows(), " x ",
+           right.cols(), " one");
+  }
+  const ProductShape shape{left.rows(), left.cols(), right.cols(), Left::IsRowMajor != 0, Right::IsRowMajor != 0};
+  Reals a = entries(left);
+  Reals b = entries(right);
+  if (shape.rows * shape.depth * shape.columns >= smallest_product_call) {
+    return ProductRule<typename Eigen::Product<Left, Right>::Scalar>::of(shape, std::move(a), std::move(b));
+  }
+  Reals result;
+  for (Eigen::Index j = 0; j < shape.columns; ++j) {
+    for (Eigen::Index i = 0; i < shape.rows; ++i) {
+      Real sum;
+      for (Eigen::Index k = 0; k < shape.depth; ++k) {
+        sum += a.data()[shape.left_by_rows ? i * shape.depth + k : k * shape.rows + i] *
+               b.data()[shape.right_by_rows ? k * shape.columns + j : j * shape.depth + k];
+      }
+      result.push_back(sum);
+    }
+  }
+  return result;
+}
+
+template <class Left, class Right>
+struct TracedProduct : Eigen::internal::generic_product_impl_base<Left, Right, TracedProduct<Left, Right>> {
+  template <class Destination>
+  // NOLINTNEXTLINE(readability-identifier-naming): Eigen's name
+  static void scaleAndAddTo(Destination& destination, const Left& left, const Right& right, const Real& factor) {
+    const Reals values = product(left, right);
+    check_shape(destination, left.rows(), right.cols());
+    destination += factor * Eigen::Map<const Matrix<>>(values.data(), left.rows(), right.cols());
+  }
+};
+
+// Solves T x = b, or x T = b, in place by substitution.
+template <class Triangle, class Values, int Side, int Mode>
+struct TracedSubstitution {
+  static void run(const Triangle& triangle, Values& values) {
+    constexpr bool left = Side == Eigen::OnTheLeft;
+    constexpr bool downwards = ((Mode & Eigen::Lower) != 0) == left;
+    const auto entry = [&](Eigen::Index i, Eigen::Index j) {
+      return left ? triangle.coeff(i, j) : triangle.coeff(j, i);
+    };
+    const Eigen::Index size = triangle.rows();
+    for (Eigen::Index system = 0; system < (left ? values.cols() : values.rows()); ++system) {
+      const auto x = [&](Eigen::Index i) -> Real& {
+        return left ? values.coeffRef(i, system) : values.coeffRef(system, i);
+      };
+      for (Eigen::Index step = 0; step < size; ++step) {
+        const Eigen::Index i = downwards ? step : size - 1 - step;
+        for (Eigen::Index j = downwards ? 0 : i + 1; j < (downwards ? i : size); ++j) {
+          x(i) -= entry(i, j) * x(j);
+        }
+        if constexpr ((Mode & Eigen::UnitDiag) == 0) {
+          x(i) /= entry(i, i);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace costate::detail
+
+namespace Eigen::internal {
+
+template <class Left, class Right>
+  requires(costate::detail::OfReals<Left> || costate::detail::OfReals<Right>)
+struct generic_product_impl<Left, Right, DenseShape, DenseShape, GemvProduct>
+    : costate::detail::TracedProduct<Left, Right> {};
+
+template <class Left, class Right>
+  requires(costate::detail::OfReals<Left> || costate::detail::OfReals<Right>)
+struct generic_product_impl<Left, Right, DenseShape, DenseShape, GemmProduct>
+    : costate::detail::TracedProduct<Left, Right> {};
+
+template <class Triangle, costate::detail::OfReals Values, int Side, int Mode>
+struct triangular_solver_selector<Triangle, Values, Side, Mode, NoUnrolling, 1>
+    : costate::detail::TracedSubstitution<Triangle, Values, Side, Mode> {};
+
+template <class Triangle, costate::detail::OfReals Values, int Side, int Mode>
+struct triangular_solver_selector<Triangle, Values, Side, Mode, NoUnrolling, Dynamic>
+    : costate::detail::TracedSubstitution<Triangle, Values, Side, Mode> {};
+
+}  // namespace Eigen::internal

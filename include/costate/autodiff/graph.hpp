@@ -1,0 +1,163 @@
+// An expression graph: nodes in an order in which every operand comes before its users.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "costate/autodiff/operation.hpp"
+#include "costate/autodiff/rule.hpp"
+
+namespace costate::detail {
+
+// The vectors that a graph can read.
+enum class Slot : std::uint32_t {
+  state,
+  parameters,
+  time,
+  constants,
+  data,
+  regions,      // the frozen value of each switch
+  seed,         // the cotangent of the first output
+  second_seed,  // and of the second
+};
+inline constexpr std::size_t slot_count = 8;
+
+using SlotSet = std::uint32_t;
+
+constexpr std::size_t index_of(Slot slot) { return static_cast<std::size_t>(slot); }
+
+template <std::same_as<Slot>... Slots>
+constexpr SlotSet set_of(Slots... slots) {
+  return ((SlotSet{1} << index_of(slots)) | ...);
+}
+
+using NodeId = std::uint32_t;
+using NodeIds = std::vector<NodeId>;
+
+// `in` holds the operands; for a constant its bits, for an input the slot and the index, for a call its place in
+// Graph::calls, and for a result the call's node. The results of a call follow it directly.
+struct Node {
+  Op op = Op::constant;
+  std::array<NodeId, 3> in{};
+
+  static Node constant(double value) {
+    const auto bits = std::bit_cast<std::array<NodeId, 2>>(value);
+    return {Op::constant, {bits[0], bits[1], 0}};
+  }
+  static Node input(Slot slot, std::size_t index) {
+    return {Op::input, {static_cast<NodeId>(slot), static_cast<NodeId>(index), 0}};
+  }
+
+  [[nodiscard]] double value() const { return std::bit_cast<double>(std::array{in[0], in[1]}); }
+  [[nodiscard]] Slot slot() const { return static_cast<Slot>(in[0]); }
+  [[nodiscard]] std::size_t index() const { return in[1]; }
+
+  bool operator==(const Node& other) const {
+    return op == other.op && in[0] == other.in[0] && in[1] == other.in[1] && in[2] == other.in[2];
+  }
+};
+
+struct Call {
+  std::shared_ptr<const Rule> rule;
+  std::vector<NodeIds> arguments;
+
+  bool operator==(const Call& other) const { return rule->same_as(*other.rule) && arguments == other.arguments; }
+};
+
+struct Graph {
+  std::vector<Node> nodes;
+  std::vector<Call> calls;
+  std::vector<NodeIds> outputs;
+
+  bool operator==(const Graph&) const = default;
+
+  [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes.size()); }
+
+  NodeId append(const Node& node) {
+    nodes.push_back(node);
+    return size() - 1;
+  }
+
+  // Returns the first result.
+  NodeId append(Call call) {
+    const NodeId id = append({Op::call, {static_cast<NodeId>(calls.size()), 0, 0}});
+    nodes.insert(nodes.end(), call.rule->result_size(), {Op::result, {id, 0, 0}});
+    calls.push_back(std::move(call));
+    return id + 1;
+  }
+
+  // The call that a call node or one of its results belongs to.
+  [[nodiscard]] const Call& call_of(NodeId id) const {
+    return calls[nodes[nodes[id].op == Op::result ? nodes[id].in[0] : id].in[0]];
+  }
+
+  // A switch is a step function of its operands: a comparison, a floor, or the interval of a table.
+  [[nodiscard]] bool is_switch(NodeId id) const {
+    const Op op = nodes[id].op;
+    return is_comparison(op) || op == Op::floor || (op == Op::result && call_of(id).rule->is_switch());
+  }
+
+  template <std::invocable<NodeId> Visit>
+  void for_each_operand(NodeId id, Visit visit) const {
+    const Node& node = nodes[id];
+    if (node.op == Op::call) {
+      for (const NodeIds& argument : call_of(id).arguments) {
+        for (const NodeId operand : argument) {
+          visit(operand);
+        }
+      }
+    }
+    const std::size_t count = node.op == Op::result ? 1 : operand_count(node.op);
+    for (std::size_t k = 0; k < count; ++k) {
+      visit(node.in[k]);
+    }
+  }
+};
+
+// For each node, the slots in which it can have a derivative.
+inline std::vector<SlotSet> dependence(const Graph& graph) {
+  std::vector<SlotSet> slots(graph.size(), 0);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph.nodes[id].op == Op::input) {
+      slots[id] = set_of(graph.nodes[id].slot());
+    } else if (!graph.is_switch(id)) {
+      graph.for_each_operand(id, [&](NodeId operand) { slots[id] |= slots[operand]; });
+    }
+  }
+  return slots;
+}
+
+// Marks also everything that the marked nodes are computed from.
+inline std::vector<bool> with_ancestors(const Graph& graph, std::vector<bool> marked) {
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (marked[id]) {
+      graph.for_each_operand(id, [&](NodeId operand) { marked[operand] = true; });
+    }
+  }
+  return marked;
+}
+
+inline std::vector<bool> feeds_output(const Graph& graph) {
+  std::vector<bool> marked(graph.size(), false);
+  for (const NodeIds& output : graph.outputs) {
+    for (const NodeId id : output) {
+      marked[id] = true;
+    }
+  }
+  return with_ancestors(graph, std::move(marked));
+}
+
+inline std::vector<bool> feeds_switch(const Graph& graph) {
+  std::vector<bool> marked(graph.size(), false);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    marked[id] = graph.is_switch(id);
+  }
+  return with_ancestors(graph, std::move(marked));
+}
+
+}  // namespace costate::detail

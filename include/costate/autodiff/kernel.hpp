@@ -1,0 +1,128 @@
+// A graph ready to run, as machine code or on the interpreter.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "costate/autodiff/backend.hpp"
+#include "costate/autodiff/native_code.hpp"
+#include "costate/autodiff/program.hpp"
+
+namespace costate::detail::inline COSTATE_ABI {
+
+template <Precision Scalar>
+class Kernel {
+ public:
+  // Beyond this, straight-line code no longer fits any cache and the interpreter is as fast.
+  static constexpr std::size_t max_native_instructions = 1'000'000;
+
+  Kernel(const Graph& graph, [[maybe_unused]] Backend backend) : program_(schedule(graph)) {
+    workspace_.assign(program_.workspace.begin(), program_.workspace.end());
+    program_.workspace = std::vector<double>();
+#ifdef COSTATE_HAS_XBYAK
+    if (backend == Backend::native && program_.instructions.size() <= max_native_instructions &&
+        __builtin_cpu_supports("avx")) {
+      compile();
+    }
+#endif
+  }
+
+  [[nodiscard]] Backend backend() const { return entry_ == nullptr ? Backend::interpreter : Backend::native; }
+
+  // The outputs must not overlap the inputs.
+#ifdef __clang__
+  [[clang::no_sanitize("function")]]
+#endif
+  void
+  operator()(Frame<Scalar>& frame) {
+    frame.bind_workspace(workspace_.data());
+    if (entry_ != nullptr) [[likely]] {
+      entry_(frame.bases(), this);
+    } else {
+      interpret(frame.bases());
+    }
+    if (exception_) [[unlikely]] {
+      rethrow();
+    }
+  }
+
+ private:
+  using Entry = void (*)(Scalar* const* bases, Kernel* kernel);
+
+  [[gnu::noinline]] void interpret(Scalar* const* bases) {
+    const auto at = [&](Place place) -> Scalar& { return bases[place.base][place.index]; };
+    for (const auto& [op, out, in] : program_.instructions) {
+      if (op == Op::multiply) {
+        at(out) = at(in[0]) * at(in[1]);
+      } else if (op == Op::add) {
+        at(out) = at(in[0]) + at(in[1]);
+      } else if (op == Op::call) {
+        run_call(this, bases, out.index);
+      } else {
+        at(out) = apply(op, at(in[0]), at(in[1]), at(in[2]));
+      }
+    }
+  }
+
+  // An exception cannot unwind through emitted code, so it waits until the kernel has returned.
+  static void run_call(Kernel* kernel, Scalar* const* bases, std::uint32_t index) noexcept {
+    if (kernel->exception_) {
+      return;
+    }
+    const CallSite& site = kernel->program_.calls[index];
+    std::array<const Scalar*, Rule::max_arguments> arguments{};
+    for (std::size_t k = 0; k < site.arguments.size(); ++k) {
+      arguments[k] = bases[site.arguments[k].base] + site.arguments[k].index;
+    }
+    Scalar* const results = bases[site.results.base] + site.results.index;
+    try {
+      if constexpr (std::same_as<Scalar, float>) {
+        site.rule->evaluate(arguments.data(), results, kernel->scratch_);
+      } else {
+        site.rule->evaluate(arguments.data(), results);
+      }
+    } catch (...) {
+      kernel->exception_ = std::current_exception();
+    }
+  }
+
+  [[noreturn, gnu::noinline]] void rethrow() { std::rethrow_exception(std::exchange(exception_, nullptr)); }
+
+#ifdef COSTATE_HAS_XBYAK
+  template <std::size_t Index>
+  [[gnu::flatten]] static Scalar function(Scalar a, Scalar b) {
+    return apply<Scalar>(static_cast<Op>(Index), a, b, 0);
+  }
+
+  template <std::size_t... Index>
+  static Callbacks callbacks(std::index_sequence<Index...> /*operations*/) {
+    return {{reinterpret_cast<std::uintptr_t>(&function<Index>)...}, reinterpret_cast<std::uintptr_t>(&run_call)};
+  }
+
+  void compile() {
+    try {
+      code_ = std::make_unique<NativeCode>(program_, std::same_as<Scalar, float>,
+                                           callbacks(std::make_index_sequence<op_count>()));
+    } catch (const Xbyak::Error&) {
+      return;  // The system refuses executable memory.
+    }
+    entry_ = code_->getCode<Entry>();
+    program_.instructions = std::vector<Instruction>();
+  }
+
+  std::unique_ptr<NativeCode> code_;
+#endif
+
+  Entry entry_ = nullptr;
+  Program program_;
+  Buffer<Scalar> workspace_;
+  std::vector<double> scratch_;
+  std::exception_ptr exception_;
+};
+
+}  // namespace costate::detail::inline COSTATE_ABI

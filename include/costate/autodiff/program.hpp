@@ -1,0 +1,206 @@
+// A graph laid out for execution: an order for its operations, and a place in memory for each value.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "costate/autodiff/graph.hpp"
+
+namespace costate::detail {
+
+// A kernel reaches memory through a table of pointers: the input slots, then the outputs, then its own workspace.
+inline constexpr std::uint32_t first_output_base = slot_count;
+inline constexpr std::uint32_t output_count = 3;
+inline constexpr std::uint32_t workspace_base = first_output_base + output_count;
+
+template <Precision Scalar>
+class Frame {
+ public:
+  void bind(Slot slot, const Scalar* values) { bases_[index_of(slot)] = const_cast<Scalar*>(values); }
+  void bind_output(std::size_t k, Scalar* values) { bases_[first_output_base + k] = values; }
+  void bind_workspace(Scalar* values) { bases_[workspace_base] = values; }
+
+  [[nodiscard]] const Scalar* input(Slot slot) const { return bases_[index_of(slot)]; }
+  [[nodiscard]] Scalar* output(std::size_t k) const { return bases_[first_output_base + k]; }
+  [[nodiscard]] Scalar* const* bases() const { return bases_.data(); }
+
+ private:
+  std::array<Scalar*, workspace_base + 1> bases_{};
+};
+
+struct Place {
+  std::uint32_t base = workspace_base;
+  std::uint32_t index = 0;
+
+  bool operator==(const Place&) const = default;
+  Place operator+(std::size_t offset) const { return {base, index + static_cast<std::uint32_t>(offset)}; }
+};
+
+// `out` holds one value for the whole run. A copy must reach memory; other results need not. For a call, out.index is
+// its place in Program::calls.
+struct Instruction {
+  Op op;
+  Place out;
+  std::array<Place, 3> in;
+};
+
+struct CallSite {
+  std::shared_ptr<const Rule> rule;
+  std::vector<Place> arguments;
+  Place results;
+};
+
+struct Program {
+  // Constants that every workspace starts with.
+  static constexpr Place zero{workspace_base, 0};
+  static constexpr Place negative_zero{workspace_base, 1};
+  static constexpr Place one{workspace_base, 2};
+
+  std::vector<Instruction> instructions;
+  std::vector<CallSite> calls;
+  std::vector<double> workspace{0.0, -0.0, 1.0};
+};
+
+// Orders the nodes depth first from each output, which keeps few values alive at a time.
+class Scheduler {
+ public:
+  explicit Scheduler(const Graph& graph) : graph_(graph), places_(graph.size()), direct_(graph.calls.size()) {}
+
+  Program run() && {
+    for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
+      aim_calls_at(graph_.outputs[k], {first_output_base + k, 0});
+    }
+    for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
+      for (std::uint32_t i = 0; i < graph_.outputs[k].size(); ++i) {
+        const Place value = compute(graph_.outputs[k][i]);
+        if (const Place target{first_output_base + k, i}; value != target) {
+          program_.instructions.push_back({Op::copy, target, {value}});
+        }
+      }
+    }
+    return std::move(program_);
+  }
+
+ private:
+  // A call whose results are a run of an output writes them there itself.
+  void aim_calls_at(const NodeIds& output, Place start) {
+    for (std::size_t i = 0; i < output.size(); ++i) {
+      const Node& node = graph_.nodes[output[i]];
+      if (node.op != Op::result || output[i] != node.in[0] + 1) {
+        continue;
+      }
+      const std::size_t size = graph_.call_of(output[i]).rule->result_size();
+      std::size_t run = 1;
+      while (run < size && i + run < output.size() && output[i + run] == output[i] + run) {
+        ++run;
+      }
+      if (run == size) {
+        direct_[graph_.nodes[node.in[0]].in[0]] = start + i;
+      }
+    }
+  }
+
+  Place allocate(std::size_t size) {
+    // Blocks start on a pack, for the vector loads of the rules.
+    const std::size_t first = size > 1 ? padded(program_.workspace.size()) : program_.workspace.size();
+    program_.workspace.resize(first + size);
+    return Place{} + first;
+  }
+
+  // Iterative, since a long sum is a deep graph.
+  Place compute(NodeId root) {
+    stack_.push_back(root);
+    while (!stack_.empty()) {
+      const NodeId id = stack_.back();
+      const std::size_t height = stack_.size();
+      if (!places_[id]) {
+        graph_.for_each_operand(id, [&](NodeId operand) {
+          if (!places_[operand]) {
+            stack_.push_back(operand);
+          }
+        });
+      }
+      if (stack_.size() > height) {
+        std::reverse(stack_.begin() + static_cast<std::ptrdiff_t>(height), stack_.end());
+        continue;
+      }
+      stack_.pop_back();
+      if (!places_[id]) {
+        places_[id] = emit(id);
+      }
+    }
+    return place(root);
+  }
+
+  [[nodiscard]] Place place(NodeId id) const { return places_[id].value_or(Place{}); }
+
+  Place emit(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    if (node.op == Op::input) {
+      return {node.in[0], node.in[1]};
+    }
+    if (node.op == Op::result) {
+      return place(node.in[0]) + (id - node.in[0] - 1);
+    }
+    if (node.op == Op::call) {
+      return emit_call(graph_.calls[node.in[0]], direct_[node.in[0]]);
+    }
+    const Place out = allocate(1);
+    if (node.op == Op::constant) {
+      program_.workspace[out.index] = node.value();
+      return out;
+    }
+    Instruction instruction{node.op, out, {}};
+    for (std::size_t k = 0; k < operand_count(node.op); ++k) {
+      instruction.in[k] = place(node.in[k]);
+    }
+    program_.instructions.push_back(instruction);
+    return out;
+  }
+
+  Place emit_call(const Call& call, const std::optional<Place>& direct) {
+    CallSite site{call.rule, {}, direct ? *direct : allocate(call.rule->result_size())};
+    for (const NodeIds& argument : call.arguments) {
+      site.arguments.push_back(gather(argument));
+    }
+    program_.instructions.push_back({Op::call, Place{} + program_.calls.size(), {}});
+    program_.calls.push_back(site);
+    return site.results;
+  }
+
+  // A run of inputs or results is passed where it lies, and constants are laid out once.
+  Place gather(const NodeIds& ids) {
+    bool in_place = !ids.empty();
+    for (std::size_t i = 0; in_place && i < ids.size(); ++i) {
+      in_place = operand_count(graph_.nodes[ids[i]].op) == 0 && place(ids[i]) == place(ids[0]) + i;
+    }
+    if (in_place) {
+      return place(ids[0]);
+    }
+    const Place block = allocate(ids.size());
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      if (const Node& node = graph_.nodes[ids[i]]; node.op == Op::constant) {
+        program_.workspace[block.index + i] = node.value();
+      } else {
+        program_.instructions.push_back({Op::copy, block + i, {place(ids[i])}});
+      }
+    }
+    return block;
+  }
+
+  const Graph& graph_;
+  std::vector<std::optional<Place>> places_;
+  std::vector<std::optional<Place>> direct_;
+  NodeIds stack_;
+  Program program_;
+};
+
+inline Program schedule(const Graph& graph) { return Scheduler(graph).run(); }
+
+}  // namespace costate::detail

@@ -1,0 +1,111 @@
+// Transformations record a graph again, with changes, and write their new parts as ordinary arithmetic on Real.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "costate/autodiff/functions.hpp"
+#include "costate/autodiff/simplify.hpp"
+
+namespace costate::detail {
+
+class Replay {
+ public:
+  // Given a node and its plain copy, returns what the users of that node see.
+  using Substitute = std::function<Real(NodeId, const Real&)>;
+
+  explicit Replay(const Graph& source) : source_(source), recorder_(target_), values_(source.size()) {
+    recorder_.skip_values();
+  }
+
+  void run(const Substitute& substitute = {}) {
+    const std::vector<bool> live = feeds_output(source_);
+    for (NodeId id = 0; id < source_.size(); ++id) {
+      if (live[id]) {
+        copy(id);
+        values_[id] = substitute ? substitute(id, values_[id]) : values_[id];
+      }
+    }
+  }
+
+  const Real& operator[](NodeId id) const { return values_[id]; }
+
+  Reals operator[](const NodeIds& ids) const {
+    Reals values(ids.size());
+    std::transform(ids.begin(), ids.end(), values.begin(), [&](NodeId id) { return values_[id]; });
+    return values;
+  }
+
+  [[nodiscard]] const Real& operand(NodeId id, std::size_t k) const { return values_[source_.nodes[id].in[k]]; }
+
+  [[nodiscard]] std::vector<Reals> arguments(NodeId id) const {
+    std::vector<Reals> values;
+    for (const NodeIds& argument : source_.call_of(id).arguments) {
+      values.push_back((*this)[argument]);
+    }
+    return values;
+  }
+
+  Real input(Slot slot, std::size_t index) { return recorder_.input(slot, index); }
+  void output(const Reals& values) { recorder_.output(values); }
+
+  void copy_outputs() {
+    for (const NodeIds& ids : source_.outputs) {
+      output((*this)[ids]);
+    }
+  }
+
+  // Node numbers in this graph stay valid; simplify(graph()) is the one to run.
+  [[nodiscard]] const Graph& graph() const { return target_; }
+
+ private:
+  void copy(NodeId id) {
+    const Node& node = source_.nodes[id];
+    const std::size_t count = operand_count(node.op);
+    if (node.op == Op::constant) {
+      values_[id] = node.value();
+    } else if (node.op == Op::input) {
+      values_[id] = input(node.slot(), node.index());
+    } else if (node.op == Op::call) {
+      const Reals results = Recorder::call(source_.call_of(id).rule, arguments(id));
+      std::copy(results.begin(), results.end(), values_.begin() + id + 1);
+    } else if (count > 0) {
+      values_[id] = Recorder::record(node.op, operand(id, 0), count > 1 ? operand(id, 1) : Real(),
+                                     count > 2 ? operand(id, 2) : Real());
+    }
+  }
+
+  const Graph& source_;
+  Graph target_;
+  Recorder recorder_;
+  Reals values_;
+};
+
+// Several divisions by one number become products with its reciprocal. This changes the last bit, so whatever feeds a
+// switch is left as written.
+inline Graph share_reciprocals(const Graph& graph) {
+  const std::vector<bool> live = feeds_output(graph);
+  const std::vector<bool> exact = feeds_switch(graph);
+  const auto is_division = [&](NodeId id) { return graph.nodes[id].op == Op::divide && live[id] && !exact[id]; };
+  std::vector<int> divisions(graph.size(), 0);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (is_division(id)) {
+      ++divisions[graph.nodes[id].in[1]];
+    }
+  }
+  if (std::ranges::none_of(divisions, [](int count) { return count > 1; })) {
+    return graph;
+  }
+  Replay replay(graph);
+  replay.run([&](NodeId id, const Real& copy) {
+    const bool shared = is_division(id) && divisions[graph.nodes[id].in[1]] > 1;
+    return shared ? replay.operand(id, 0) * (1 / replay.operand(id, 1)) : copy;
+  });
+  replay.copy_outputs();
+  return simplify(replay.graph());
+}
+
+}  // namespace costate::detail

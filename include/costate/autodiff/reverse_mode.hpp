@@ -1,0 +1,132 @@
+// Reverse-mode differentiation as a transformation of graphs. For outputs y(u) and seeds s it builds  s' dy/du  by
+// visiting the nodes backwards with  bar(operand) += bar(node) d(node)/d(operand)
+// (Griewank and Walther, Evaluating Derivatives, chapter 3).
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "costate/autodiff/chain_rule.hpp"
+#include "costate/autodiff/replay.hpp"
+
+namespace costate::detail {
+
+// The entries of one slot whose cotangents make up one output.
+struct Target {
+  Slot slot;
+  std::vector<std::size_t> indices;
+};
+
+class ReverseMode {
+ public:
+  ReverseMode(const Graph& graph, SlotSet active, Products products)
+      : graph_(graph), active_(active), products_(products), slots_(dependence(graph)), replay_(graph) {
+    replay_.run();
+    bars_.resize(graph.size());
+  }
+
+  // The first output of the graph is seeded from Slot::seed and the second from Slot::second_seed, both times `sign`.
+  Graph run(const std::vector<Target>& targets, double sign) && {
+    for (std::size_t k = 0; k < graph_.outputs.size(); ++k) {
+      for (std::size_t i = 0; i < graph_.outputs[k].size(); ++i) {
+        accumulate(graph_.outputs[k][i], sign * replay_.input(k == 0 ? Slot::seed : Slot::second_seed, i));
+      }
+    }
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      if (is_active(id) && graph_.nodes[id].op == Op::call) {
+        visit_call(id);
+      } else if (has_cotangent(bars_[id])) {
+        visit_operation(id);
+      }
+    }
+    for (const Target& target : targets) {
+      replay_.output(collect(target));
+    }
+    return share_reciprocals(simplify(replay_.graph()));
+  }
+
+ private:
+  static bool has_cotangent(const Real& bar) { return !Recorder::is_constant(bar, 0); }
+  [[nodiscard]] bool is_active(NodeId id) const { return (slots_[id] & active_) != 0; }
+
+  void accumulate(NodeId id, const Real& term) {
+    if (is_active(id)) {
+      bars_[id] = has_cotangent(bars_[id]) ? bars_[id] + term : term;
+    }
+  }
+
+  void visit_operation(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    const std::size_t count = operand_count(node.op);
+    for (std::size_t k = 0; k < count; ++k) {
+      if (is_active(node.in[k])) {
+        const Real b = count > 1 ? replay_.operand(id, 1) : Real();
+        accumulate(node.in[k], chain(node.op, k, replay_.operand(id, 0), b, replay_[id], bars_[id], products_));
+      }
+    }
+  }
+
+  void visit_call(NodeId id) {
+    const Call& call = graph_.call_of(id);
+    const Reals cotangent(&bars_[id] + 1, &bars_[id] + 1 + call.rule->result_size());
+    if (std::ranges::none_of(cotangent, has_cotangent)) {
+      return;
+    }
+    const std::vector<Reals> arguments = replay_.arguments(id);
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      if (std::ranges::any_of(call.arguments[k], [&](NodeId operand) { return is_active(operand); })) {
+        const Reals terms = call.rule->pull_back(k, arguments, cotangent);
+        for (std::size_t i = 0; i < terms.size(); ++i) {
+          accumulate(call.arguments[k][i], terms[i]);
+        }
+      }
+    }
+  }
+
+  // The indices of a target are sorted.
+  [[nodiscard]] Reals collect(const Target& target) const {
+    Reals values(target.indices.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      if (node.op == Op::input && node.slot() == target.slot) {
+        const auto place = std::ranges::lower_bound(target.indices, node.index());
+        if (place != target.indices.end() && *place == node.index()) {
+          values[static_cast<std::size_t>(place - target.indices.begin())] = bars_[id];
+        }
+      }
+    }
+    return values;
+  }
+
+  const Graph& graph_;
+  SlotSet active_;
+  Products products_;
+  std::vector<SlotSet> slots_;
+  Replay replay_;
+  Reals bars_;
+};
+
+inline Graph pull_back(const Graph& graph, const std::vector<Target>& targets, Products products = Products::plain,
+                       double sign = 1) {
+  SlotSet active = 0;
+  for (const Target& target : targets) {
+    active |= target.indices.empty() ? 0 : set_of(target.slot);
+  }
+  return ReverseMode(graph, active, products).run(targets, sign);
+}
+
+// The entries of a slot that the outputs are computed from, in order.
+inline std::vector<std::size_t> used_inputs(const Graph& graph, Slot slot) {
+  const std::vector<bool> live = feeds_output(graph);
+  std::vector<std::size_t> indices;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (live[id] && graph.nodes[id].op == Op::input && graph.nodes[id].slot() == slot) {
+      indices.push_back(graph.nodes[id].index());
+    }
+  }
+  std::ranges::sort(indices);
+  return indices;
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <numeric>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace costate {
+
+class Real;
+
+namespace detail {
+
+using Reals = std::vector<Real>;
+
+// What a call node computes: a function of a few vectors that brings its own derivative. A rule is immutable, so
+// graphs and threads share it.
+class Rule : public std::enable_shared_from_this<Rule> {
+ public:
+  static constexpr std::size_t max_arguments = 3;
+
+  Rule(std::vector<std::size_t> argument_sizes, std::size_t result_size)
+      : argument_sizes_(std::move(argument_sizes)), result_size_(result_size) {}
+  virtual ~Rule() = default;
+
+  [[nodiscard]] const std::vector<std::size_t>& argument_sizes() const { return argument_sizes_; }
+  [[nodiscard]] std::size_t result_size() const { return result_size_; }
+
+  virtual void evaluate(const double* const* arguments, double* results) const = 0;
+
+  // By default in double precision, through `scratch`, which the caller keeps between calls.
+  virtual void evaluate(const float* const* arguments, float* results, std::vector<double>& scratch) const {
+    scratch.resize(std::accumulate(argument_sizes_.begin(), argument_sizes_.end(), result_size_));
+    std::array<const double*, max_arguments> wide{};
+    double* next = scratch.data();
+    for (std::size_t i = 0; i < argument_sizes_.size(); ++i) {
+      wide[i] = next;
+      next = std::copy_n(arguments[i], argument_sizes_[i], next);
+    }
+    evaluate(wide.data(), next);
+    std::transform(next, next + result_size_, results, [](double value) { return static_cast<float>(value); });
+  }
+
+  // Records the cotangent of argument `which`, given that of the results.
+  [[nodiscard]] virtual Reals pull_back(std::size_t which, std::span<const Reals> arguments,
+                                        const Reals& cotangent) const = 0;
+
+  // True for a step function of one number, which has no derivative but may jump.
+  [[nodiscard]] virtual bool is_switch() const { return false; }
+
+  [[nodiscard]] virtual bool same_as(const Rule& other) const { return this == &other; }
+
+ private:
+  std::vector<std::size_t> argument_sizes_;
+  std::size_t result_size_;
+};
+
+}  // namespace detail
+}  // namespace costate

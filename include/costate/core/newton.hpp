@@ -1,0 +1,115 @@
+// Damped Newton's method for g(x) = 0:  x <- x - s J(x)^-1 g(x).  The damping s is halved until the next correction,
+// taken with the same Jacobian, is shorter than this one. That test does not depend on how the equations are scaled
+// (Deuflhard, Newton Methods for Nonlinear Problems, section 3.3).
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+
+#include "costate/core/vectors.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class Equations {
+ public:
+  virtual ~Equations() = default;
+  virtual void residual(const Scalar* x, Scalar* g) = 0;
+  // Factors the Jacobian at x; false if it is singular.
+  virtual bool linearize(const Scalar* x) = 0;
+  // b <- J^-1 b
+  virtual void solve(Scalar* b) = 0;
+};
+
+enum class NewtonOutcome { converged, not_finite, singular, stalled };
+
+template <Precision Scalar>
+class Newton {
+ public:
+  // On convergence x is the root and `equations` is linearised there.
+  NewtonOutcome solve(Equations<Scalar>& equations, Scalar* x, std::size_t size) {
+    for (Buffer<Scalar>* buffer : {&correction_, &trial_, &next_correction_, &magnitude_}) {
+      buffer->assign(size, 0);
+    }
+    // Near a singular root the corrections shrink only linearly, and the root has no derivative.
+    bool quadratic = true;
+    for (int iteration = 0; iteration < max_iterations; ++iteration) {
+      equations.residual(x, correction_.data());
+      if (!all_finite(correction_.data(), size)) {
+        return NewtonOutcome::not_finite;
+      }
+      if (!equations.linearize(x)) {
+        return NewtonOutcome::singular;
+      }
+      equations.solve(correction_.data());
+      const double relative = measure(x);
+      const double before = length(correction_);
+      const bool in_rounding = before <= 100 * std::sqrt(epsilon<Scalar>);
+      const double contraction = relative <= 4 * epsilon<Scalar> ? infinity : try_step(equations, x, 1) / before;
+      if (relative <= 4 * epsilon<Scalar> || (in_rounding && quadratic && !(contraction < 0.5))) {
+        return quadratic ? NewtonOutcome::converged : NewtonOutcome::singular;
+      }
+      quadratic = contraction < 0.1 || (quadratic && in_rounding);
+      if (!(contraction < 0.75) && !damp(equations, x, before)) {
+        return in_rounding ? NewtonOutcome::singular : NewtonOutcome::stalled;
+      }
+      std::copy(trial_.begin(), trial_.end(), x);
+    }
+    return length(correction_) <= std::sqrt(epsilon<Scalar>) ? NewtonOutcome::singular : NewtonOutcome::stalled;
+  }
+
+ private:
+  static constexpr int max_iterations = 200;
+
+  // Updates the magnitude of each unknown and returns the largest relative correction. An unknown whose root is zero
+  // has only its earlier magnitude to be measured against.
+  double measure(const Scalar* x) {
+    double relative = 0;
+    for (std::size_t i = 0; i < magnitude_.size(); ++i) {
+      const Scalar now = std::max(std::abs(x[i]), std::abs(x[i] - correction_[i]));
+      magnitude_[i] = std::max(now, magnitude_[i] / 2);
+      if (correction_[i] != 0) {
+        relative = std::max<double>(relative, std::abs(correction_[i]) / now);
+      }
+    }
+    return all_finite(correction_.data(), correction_.size()) ? relative : infinity;
+  }
+
+  [[nodiscard]] double length(const Buffer<Scalar>& correction) const {
+    double sum = 0;
+    for (std::size_t i = 0; i < correction.size(); ++i) {
+      const double ratio = magnitude_[i] > 0 ? correction[i] / magnitude_[i] : 0 * correction[i];
+      sum += ratio * ratio;
+    }
+    return std::sqrt(sum);
+  }
+
+  // The length of the correction that would follow a step damped by `damping`.
+  double try_step(Equations<Scalar>& equations, const Scalar* x, Scalar damping) {
+    for (std::size_t i = 0; i < trial_.size(); ++i) {
+      trial_[i] = x[i] - damping * correction_[i];
+    }
+    equations.residual(trial_.data(), next_correction_.data());
+    equations.solve(next_correction_.data());
+    return length(next_correction_);
+  }
+
+  bool damp(Equations<Scalar>& equations, const Scalar* x, double before) {
+    for (int halvings = 1; halvings <= 60; ++halvings) {
+      const Scalar damping = std::ldexp(Scalar{1}, -halvings);
+      const double after = try_step(equations, x, damping);
+      if (after < before && after <= (1 - damping / 4) * before) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  Buffer<Scalar> correction_;
+  Buffer<Scalar> trial_;
+  Buffer<Scalar> next_correction_;
+  Buffer<Scalar> magnitude_;
+};
+
+}  // namespace costate::detail

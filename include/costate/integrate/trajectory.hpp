@@ -1,0 +1,171 @@
+// A solution as a piecewise polynomial in time; see tableau.hpp for the form of each piece.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+#include "costate/core/error.hpp"
+#include "costate/core/vectors.hpp"
+
+namespace costate {
+namespace detail {
+
+struct Span {
+  double start = 0;
+  double end = 0;
+
+  [[nodiscard]] double length() const { return std::abs(end - start); }
+  [[nodiscard]] bool before(double a, double b) const { return end < start ? b < a : a < b; }
+  [[nodiscard]] double earlier(double a, double b) const { return before(b, a) ? b : a; }
+  [[nodiscard]] double later(double a, double b) const { return before(a, b) ? b : a; }
+  [[nodiscard]] double clamp(double t) const { return earlier(later(t, start), end); }
+
+  // A time that misses the span only by rounding, as 3 * 0.1 does 0.3, counts as its end.
+  template <Precision Scalar>
+  [[nodiscard]] bool contains(double t) const {
+    const double rounding = 4 * epsilon<double> * std::abs(t) + 4 * epsilon<Scalar> * length();
+    return std::isfinite(t) && std::abs(t - clamp(t)) <= rounding;
+  }
+};
+
+template <Precision Scalar>
+class DenseOutput {
+ public:
+  static constexpr std::size_t max_bytes = std::size_t{1} << 31;
+
+  struct Piece {
+    double begin;
+    double end;
+    double inverse_length;  // zero for a single point
+    std::size_t offset;
+    std::size_t degree;
+  };
+
+  DenseOutput() = default;
+  DenseOutput(const DenseOutput& other)
+      : span_(other.span_),
+        size_(other.size_),
+        pieces_(other.pieces_),
+        coefficients_(other.coefficients_.data(), other.coefficients_.data() + other.used()) {}
+  DenseOutput(DenseOutput&&) noexcept = default;
+  DenseOutput& operator=(DenseOutput other) noexcept {
+    span_ = other.span_;
+    size_ = other.size_;
+    pieces_.swap(other.pieces_);
+    coefficients_.swap(other.coefficients_);
+    return *this;
+  }
+  ~DenseOutput() = default;
+
+  // Keeps its memory.
+  void start(Span span, std::size_t size) {
+    span_ = span;
+    size_ = size;
+    pieces_.clear();
+  }
+
+  [[nodiscard]] const Span& span() const { return span_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  [[nodiscard]] std::size_t bytes() const { return used() * sizeof(Scalar) + pieces_.size() * sizeof(Piece); }
+
+  // Returns where to write the coefficients.
+  Scalar* append(double begin, double end, std::size_t degree) {
+    const std::size_t offset = used();
+    pieces_.push_back({begin, end, begin == end ? 0 : 1 / (end - begin), offset, degree});
+    if (used() > coefficients_.size()) {
+      grow();
+    }
+    return coefficients_.data() + offset;
+  }
+
+  void append_point(double t, const Scalar* y) { std::copy_n(y, padded(size_), append(t, t, 0)); }
+  void drop_last() { pieces_.pop_back(); }
+
+  // The exact value at the beginning of a piece.
+  [[nodiscard]] const Scalar* start_of(std::size_t piece) const { return coefficients_.data() + pieces_[piece].offset; }
+
+  // The last of the pieces from `first` to `last` that begins at or before t, searching from `near`.
+  [[nodiscard]] std::size_t walk(double t, std::size_t near, std::size_t first, std::size_t last) const {
+    while (near > first && span_.before(t, pieces_[near].begin)) {
+      --near;
+    }
+    while (near < last && !span_.before(t, pieces_[near + 1].begin)) {
+      ++near;
+    }
+    return near;
+  }
+
+  [[nodiscard]] std::size_t find(double t) const {
+    const auto after = std::partition_point(pieces_.begin() + 1, pieces_.end(),
+                                            [&](const Piece& piece) { return !span_.before(t, piece.begin); });
+    return static_cast<std::size_t>(after - pieces_.begin()) - 1;
+  }
+
+  // Writes whole packs.
+  void evaluate(std::size_t index, double t, Scalar* y) const {
+    const Piece& piece = pieces_[index];
+    const auto s = static_cast<Scalar>((t - piece.begin) * piece.inverse_length);
+    const std::size_t width = padded(size_);
+    for (std::size_t i = 0; i < width; i += pack_size) {
+      const Scalar* r = coefficients_.data() + piece.offset + piece.degree * width + i;
+      Pack<Scalar> value = pack(r);
+      for (std::size_t k = piece.degree; k > 0; --k) {
+        r -= width;
+        value = pack(r) + (k % 2 == 1 ? s : 1 - s) * value;
+      }
+      pack(y + i) = value;
+    }
+  }
+
+ private:
+  [[nodiscard]] std::size_t used() const {
+    return pieces_.empty() ? 0 : pieces_.back().offset + (pieces_.back().degree + 1) * padded(size_);
+  }
+
+  void grow() {
+    if (bytes() > max_bytes) {
+      const double t = pieces_.back().begin;
+      drop_last();
+      fail(ErrorKind::limit, "the stored solution passes ", max_bytes >> 20, " MiB at t = ", t, ", after ",
+           pieces_.size(), " steps; loosen rtol or shorten the span");
+    }
+    coefficients_.resize(std::min(2 * used(), max_bytes / sizeof(Scalar)));
+  }
+
+  Span span_;
+  std::size_t size_ = 0;
+  std::vector<Piece> pieces_;
+  Buffer<Scalar> coefficients_;
+};
+
+}  // namespace detail
+
+// A vector as a function of time over the span of a solve.
+template <Precision Scalar = double>
+class Trajectory {
+ public:
+  Trajectory() = default;
+  explicit Trajectory(const detail::DenseOutput<Scalar>& pieces) : pieces_(pieces) {}
+
+  Eigen::VectorX<Scalar> operator()(double t) const {
+    if (pieces_.pieces().empty()) {
+      detail::misuse("this result holds no trajectory; set Options::keep_trajectory to get state(t) and costate(t)");
+    }
+    const detail::Span& span = pieces_.span();
+    if (!span.contains<Scalar>(t)) {
+      detail::misuse("the time ", t, " is outside the span from ", span.start, " to ", span.end);
+    }
+    detail::Buffer<Scalar> y(detail::padded(pieces_.size()));
+    pieces_.evaluate(pieces_.find(span.clamp(t)), span.clamp(t), y.data());
+    return detail::view(y.data(), pieces_.size());
+  }
+
+ private:
+  detail::DenseOutput<Scalar> pieces_;
+};
+
+}  // namespace costate

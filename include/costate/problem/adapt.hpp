@@ -1,0 +1,90 @@
+// From a user's callable on Eigen vectors to a type-erased one.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "costate/autodiff/callable.hpp"
+
+namespace costate::detail {
+
+// One argument of a callable.
+template <Slot Source, int Size>
+struct VectorArgument {
+  using Type = Vector<Size>;
+
+  static Type from(const Arguments& arguments) {
+    const Reals& values = arguments[Source];
+    Type vector;
+    vector.resize(static_cast<Eigen::Index>(values.size()));
+    std::ranges::copy(values, vector.data());
+    return vector;
+  }
+};
+
+struct TimeArgument {
+  using Type = Real;
+
+  static Type from(const Arguments& arguments) { return arguments[Slot::time][0]; }
+};
+
+template <class T>
+concept Argument = requires(const Arguments& arguments) {
+  { T::from(arguments) } -> std::same_as<typename T::Type>;
+};
+
+template <class Fn, class... Parameters>
+concept ReturnsScalar = std::is_invocable_r_v<Real, Fn&, const typename Parameters::Type&...>;
+
+template <class Fn, class Output, class... Parameters>
+concept Writes = std::invocable<Fn&, const typename Parameters::Type&..., Output&>;
+
+// Empty if the signature is wrong, so that the caller's static_assert is the only error.
+template <Argument... Parameters, std::copy_constructible Fn>
+Callable adapt_scalar(std::string name, Fn fn) {
+  if constexpr (ReturnsScalar<Fn, Parameters...>) {
+    return {std::move(name), [fn = std::move(fn)](const Arguments& arguments) mutable {
+              // The arguments outlive the conversion, in case the result is an Eigen expression that refers to them.
+              return [&](const typename Parameters::Type&... values) {
+                const Real result = fn(values...);
+                return Reals{result};
+              }(Parameters::from(arguments)...);
+            }};
+  } else {
+    return {};
+  }
+}
+
+inline void require_all_set(const Reals& values, std::size_t size, const char* output) {
+  if (values.size() != size) {
+    misuse(Recorder::subject(), " gives ", output, " ", values.size(), " entries, expected ", size);
+  }
+  if (const auto unset = std::ranges::find_if(values, Recorder::is_unset); unset != values.end()) {
+    misuse(Recorder::subject(), " leaves ", output, "[", unset - values.begin(), "] unset; take ", output,
+           " by reference and set all ", size, " entries");
+  }
+}
+
+template <int Size, Argument... Parameters, std::copy_constructible Fn>
+Callable adapt_vector(std::string name, const char* output, std::size_t size, Fn fn) {
+  if constexpr (Writes<Fn, Vector<Size>, Parameters...>) {
+    return {std::move(name), [=, fn = std::move(fn)](const Arguments& arguments) mutable {
+              Vector<Size> result = Vector<Size>::Constant(static_cast<Eigen::Index>(size), Recorder::unset());
+              [&](const typename Parameters::Type&... values) {
+                fn(values..., result);
+              }(Parameters::from(arguments)...);
+              Reals values(result.data(), result.data() + result.size());
+              require_all_set(values, size, output);
+              return values;
+            }};
+  } else {
+    return {};
+  }
+}
+
+}  // namespace costate::detail

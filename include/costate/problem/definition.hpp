@@ -1,0 +1,125 @@
+// What a Problem has been told, with the types of its callables erased.
+#pragma once
+
+#include <Eigen/Core>
+#include <cmath>
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "costate/autodiff/callable.hpp"
+#include "costate/core/values.hpp"
+
+namespace costate {
+
+// Names one observation or least-squares cost of a problem, so that Solver::set can give it new data.
+class Observations {
+ public:
+  Observations() : key_(std::make_shared<const char>()) {}
+  bool operator==(const Observations&) const = default;
+
+ private:
+  std::shared_ptr<const char> key_;
+};
+
+namespace detail {
+
+using DataTable = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+template <class Derived>
+DataTable to_table(const Eigen::DenseBase<Derived>& data) {
+  return data.derived().matrix().template cast<double>();
+}
+
+struct ObservationCost {
+  Observations handle{};
+  Callable callable{};  // gives the cost, or for least squares the predicted row
+  bool least_squares = false;
+  Values times{};
+  DataTable data{};
+  DataTable sigma{};  // 1 x 1, one row, or the shape of the data; empty if not given
+
+  [[nodiscard]] double sigma_of(Eigen::Index row, Eigen::Index column) const {
+    return sigma.size() == 0 ? 1 : sigma(sigma.rows() == 1 ? 0 : row, sigma.cols() == 1 ? 0 : column);
+  }
+
+  void validate() const {
+    require_finite(times, "the observation times");
+    if (data.rows() != static_cast<Eigen::Index>(times.size())) {
+      misuse("the data have ", data.rows(), " rows, expected ", times.size(), ", one for each time");
+    }
+    const bool shared = sigma.rows() == 1 && (sigma.cols() == 1 || sigma.cols() == data.cols());
+    if (sigma.size() != 0 && !shared && (sigma.rows() != data.rows() || sigma.cols() != data.cols())) {
+      misuse("sigma is ", sigma.rows(), " x ", sigma.cols(), ", expected a number, one for each of the ", data.cols(),
+             " columns, or ", data.rows(), " x ", data.cols(), " like the data");
+    }
+    for (Eigen::Index i = 0; least_squares && i < data.rows(); ++i) {
+      for (Eigen::Index j = 0; j < data.cols(); ++j) {
+        validate_datum(i, j);
+      }
+    }
+  }
+
+ private:
+  void validate_datum(Eigen::Index i, Eigen::Index j) const {
+    if (std::isinf(data(i, j))) {
+      misuse("data(", i, ", ", j, ") is ", data(i, j), ", expected a finite number, or NaN for a missing one");
+    }
+    if (!std::isnan(data(i, j)) && !(sigma_of(i, j) > 0)) {
+      misuse("sigma for data(", i, ", ", j, ") is ", sigma_of(i, j), ", expected a positive number");
+    }
+  }
+};
+
+// A number, or a function of p.
+struct SpanEnd {
+  double time = not_a_number;
+  Callable callable{};
+};
+
+struct InitialState {
+  Values values{};      // the state itself, or the guess for a condition
+  Callable callable{};  // x0(p), or g(x0, p) if there is a guess
+
+  [[nodiscard]] bool is_condition() const { return callable && !values.empty(); }
+};
+
+struct Definition {
+  std::size_t states = 0;
+  std::size_t parameters = 0;
+  Callable dynamics{};
+  InitialState initial{};
+  SpanEnd start{};
+  SpanEnd end{};
+  std::vector<Callable> running_costs{};
+  std::vector<Callable> terminal_costs{};
+  std::vector<ObservationCost> observation_costs{};
+  std::vector<Constants> constants{};
+
+  [[nodiscard]] bool has_cost() const {
+    return !running_costs.empty() || !terminal_costs.empty() || !observation_costs.empty();
+  }
+
+  void set_initial_state(const Values& values, Callable condition = {}) {
+    const char* const name = condition ? "the guess for the initial state" : "the initial state";
+    require_size(values, states, name);
+    require_finite(values, name);
+    initial = {values, std::move(condition)};
+  }
+
+  void require_complete() const {
+    if (!dynamics) {
+      misuse("the problem has no dynamics; call dynamics()");
+    }
+    if (!initial.callable && initial.values.empty()) {
+      misuse("the problem has no initial state; call initial_state() or initial_condition()");
+    }
+    if (!start.callable && std::isnan(start.time)) {
+      misuse("the problem has no time span; call span()");
+    }
+  }
+};
+
+}  // namespace detail
+}  // namespace costate

@@ -1,0 +1,189 @@
+// An ODE-constrained objective:
+//
+//   F(p) = integral of f(x, p, t) dt + Phi(x(T), p, T) + sum_k l(x(t_k), p, t_k, y_k),
+//   where x' = rhs(x, p, t), and x(t0) is given or solves g(x(t0), p) = 0.
+#pragma once
+
+#include <Eigen/Core>
+#include <concepts>
+#include <cstddef>
+#include <utility>
+
+#include "costate/problem/adapt.hpp"
+#include "costate/problem/definition.hpp"
+
+namespace costate {
+
+// Anything that can be stored as a callable. Its signature is checked by a static_assert, which reads better.
+template <class T>
+concept ModelPart =
+    std::copy_constructible<T> && !std::convertible_to<T, Values> && !std::derived_from<T, Eigen::EigenBase<T>>;
+
+// Standard deviations of data: one number, one for each column, or one for each datum.
+class Sigma {
+ public:
+  Sigma() = default;
+  Sigma(std::initializer_list<double> values) : Sigma(Values(values)) {}
+
+  template <std::convertible_to<Values> T>
+  Sigma(const T& values) {
+    if constexpr (requires { values.cols(); }) {
+      table_ = detail::to_table(values);
+    } else {
+      const Values list = values;
+      table_ = detail::view(list.begin(), list.size());
+    }
+  }
+
+  // A vector is for the columns, unless the data are a single column.
+  [[nodiscard]] detail::DataTable for_columns(Eigen::Index columns) const {
+    return table_.cols() == 1 && columns > 1 ? detail::DataTable(table_.transpose()) : table_;
+  }
+
+ private:
+  detail::DataTable table_;
+};
+
+// N states and M parameters, either of which may be Eigen::Dynamic. Costs accumulate; the other calls replace.
+template <int N = Eigen::Dynamic, int M = Eigen::Dynamic, Precision Scalar = double>
+class Problem {
+  using X = detail::VectorArgument<detail::Slot::state, N>;
+  using P = detail::VectorArgument<detail::Slot::parameters, M>;
+  using T = detail::TimeArgument;
+  using Y = detail::VectorArgument<detail::Slot::data, Eigen::Dynamic>;
+
+ public:
+  Problem()
+    requires(N != Eigen::Dynamic && M != Eigen::Dynamic)
+      : Problem(N, M) {}
+
+  Problem(Eigen::Index states, Eigen::Index parameters) {
+    if (states < 1 || parameters < 0) {
+      detail::misuse("a problem has ", states, " states and ", parameters, " parameters, expected at least 1 and 0");
+    }
+    if ((N != Eigen::Dynamic && states != N) || (M != Eigen::Dynamic && parameters != M)) {
+      detail::misuse("a Problem<", N, ", ", M, "> was given the sizes ", states, " and ", parameters);
+    }
+    definition_.states = static_cast<std::size_t>(states);
+    definition_.parameters = static_cast<std::size_t>(parameters);
+  }
+
+  template <ModelPart Fn>
+  void dynamics(Fn fn) {
+    static_assert(detail::Writes<Fn, Vector<N>, X, P, T>,
+                  "costate: dynamics takes (const auto& x, const auto& p, auto t, auto& dxdt)");
+    definition_.dynamics = detail::adapt_vector<N, X, P, T>("dynamics", "dxdt", definition_.states, std::move(fn));
+  }
+
+  void initial_state(const Values& x0) { definition_.set_initial_state(x0); }
+
+  template <ModelPart Fn>
+  void initial_state(Fn fn) {
+    static_assert(detail::Writes<Fn, Vector<N>, P>,
+                  "costate: initial_state takes a vector or (const auto& p, auto& x0)");
+    definition_.initial = {{}, detail::adapt_vector<N, P>("initial_state", "x0", definition_.states, std::move(fn))};
+  }
+
+  // x(t0) solves g(x0, p) = 0, by Newton's method from `guess`.
+  template <ModelPart Fn>
+  void initial_condition(Fn fn, const Values& guess) {
+    static_assert(detail::Writes<Fn, Vector<N>, X, P>,
+                  "costate: initial_condition takes (const auto& x0, const auto& p, auto& g)");
+    definition_.set_initial_state(
+        guess, detail::adapt_vector<N, X, P>("initial_condition", "g", definition_.states, std::move(fn)));
+  }
+
+  // Each end is a number or a function of p. The end may come before the start.
+  template <std::copy_constructible Start, std::copy_constructible End>
+  void span(Start start, End end) {
+    detail::SpanEnd first = span_end("the start of span", std::move(start));
+    definition_.end = span_end("the end of span", std::move(end));
+    definition_.start = std::move(first);
+  }
+
+  template <ModelPart Fn>
+  void running_cost(Fn fn) {
+    static_assert(detail::ReturnsScalar<Fn, X, P, T>,
+                  "costate: running_cost takes (const auto& x, const auto& p, auto t) and returns a scalar");
+    definition_.running_costs.push_back(detail::adapt_scalar<X, P, T>("running_cost", std::move(fn)));
+  }
+
+  template <ModelPart Fn>
+  void terminal_cost(Fn fn) {
+    static_assert(detail::ReturnsScalar<Fn, X, P, T>,
+                  "costate: terminal_cost takes (const auto& x, const auto& p, auto t) and returns a scalar");
+    definition_.terminal_costs.push_back(detail::adapt_scalar<X, P, T>("terminal_cost", std::move(fn)));
+  }
+
+  template <ModelPart Fn>
+  Observations observation_cost(const Values& times, Fn fn) {
+    static_assert(detail::ReturnsScalar<Fn, X, P, T>,
+                  "costate: observation_cost takes (const auto& x, const auto& p, auto t) and returns a scalar");
+    return add({.callable = detail::adapt_scalar<X, P, T>("observation_cost", std::move(fn)),
+                .times = times,
+                .data = detail::DataTable(times.size(), 0)});
+  }
+
+  // y is the row of `data` for each time.
+  template <class Data, ModelPart Fn>
+  Observations observation_cost(const Values& times, const Eigen::DenseBase<Data>& data, Fn fn) {
+    static_assert(detail::ReturnsScalar<Fn, X, P, T, Y>,
+                  "costate: observation_cost with data takes (const auto& x, const auto& p, auto t, const auto& y) "
+                  "and returns a scalar");
+    return add({.callable = detail::adapt_scalar<X, P, T, Y>("observation_cost", std::move(fn)),
+                .times = times,
+                .data = detail::to_table(data)});
+  }
+
+  // Half the sum of ((y - data) / sigma)^2, where `fn` writes the predicted row y. NaN marks a missing datum.
+  template <class Data, ModelPart Fn>
+  Observations least_squares(const Values& times, const Eigen::DenseBase<Data>& data, Fn fn, const Sigma& sigma = {}) {
+    static_assert(detail::Writes<Fn, Vector<>, X, P, T>,
+                  "costate: least_squares takes (const auto& x, const auto& p, auto t, auto& y)");
+    const auto columns = static_cast<std::size_t>(data.cols());
+    return add({.callable = detail::adapt_vector<Eigen::Dynamic, X, P, T>("least_squares", "y", columns, std::move(fn)),
+                .least_squares = true,
+                .times = times,
+                .data = detail::to_table(data),
+                .sigma = sigma.for_columns(data.cols())});
+  }
+
+  // With y = x.
+  template <class Data>
+  Observations least_squares(const Values& times, const Eigen::DenseBase<Data>& data, const Sigma& sigma = {}) {
+    if (static_cast<std::size_t>(data.cols()) != definition_.states) {
+      detail::misuse("the data have ", data.cols(), " columns, expected ", definition_.states,
+                     ", one for each state; pass a callable to predict other quantities");
+    }
+    return least_squares(
+        times, data, [](const Vector<N>& x, const Vector<M>&, Real, Vector<>& y) { y = x; }, sigma);
+  }
+
+  Constants constants(const Values& values) { return definition_.constants.emplace_back(values); }
+
+  [[nodiscard]] const detail::Definition& definition() const { return definition_; }
+
+ private:
+  template <std::copy_constructible End>
+  static detail::SpanEnd span_end(const char* name, End end) {
+    if constexpr (Arithmetic<End>) {
+      if (!std::isfinite(static_cast<double>(end))) {
+        detail::misuse(name, " is ", end, ", expected a finite time");
+      }
+      return {.time = static_cast<double>(end)};
+    } else {
+      static_assert(detail::ReturnsScalar<End, P>,
+                    "costate: each end of span is a number, or takes (const auto& p) and returns a time");
+      return {.callable = detail::adapt_scalar<P>(name, std::move(end))};
+    }
+  }
+
+  Observations add(detail::ObservationCost cost) {
+    cost.validate();
+    return definition_.observation_costs.emplace_back(std::move(cost)).handle;
+  }
+
+  detail::Definition definition_;
+};
+
+}  // namespace costate

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <Eigen/Core>
+#include <cstddef>
+#include <utility>
+
+#include "costate/sensitivity/forward_integrator.hpp"
+
+namespace costate {
+
+template <Precision Scalar = double>
+struct AdjointSolution {
+  Eigen::VectorX<Scalar> initial_costate{};  // dF/dx(t0)
+  Eigen::VectorX<Scalar> direct_gradient{};  // dF/dp with x(t0) held fixed
+  Trajectory<Scalar> costate{};              // with Options::keep_trajectory
+  Stats stats{};                             // of both passes
+};
+
+inline namespace COSTATE_ABI {
+
+// Integrates the costate in reverse time along the latest solution of a ForwardIntegrator, under its options. The
+// discrete adjoint may repeat that solution on a finer mesh.
+template <Precision Scalar = double>
+class AdjointIntegrator {
+ public:
+  // `forward` must outlive this object.
+  explicit AdjointIntegrator(ForwardIntegrator<Scalar>& forward) : forward_(&forward) {}
+
+  // For the problem's own costs.
+  AdjointSolution<Scalar> integrate() {
+    if (!forward_->definition().has_cost()) {
+      detail::misuse(
+          "the problem has no cost to differentiate; call running_cost(), terminal_cost(), observation_cost() or "
+          "least_squares()");
+    }
+    return run(nullptr);
+  }
+
+  // For a loss computed elsewhere, whose derivative with respect to x(times[k]) is row k of `cotangents`.
+  template <class Derived>
+  AdjointSolution<Scalar> integrate(const Values& times, const Eigen::DenseBase<Derived>& cotangents) {
+    detail::ExternalLoss loss{{}, detail::to_table(cotangents)};
+    const std::size_t states = forward_->definition().states;
+    if (std::cmp_not_equal(cotangents.rows(), times.size()) || std::cmp_not_equal(cotangents.cols(), states)) {
+      detail::misuse("the cotangents are ", cotangents.rows(), " x ", cotangents.cols(), ", expected ", times.size(),
+                     " x ", states, ": a row for each time");
+    }
+    if (!loss.cotangents.allFinite()) {
+      detail::misuse("the cotangents hold NaN or infinity, expected finite numbers");
+    }
+    detail::require_finite(times, "times");
+    loss.timetable.add(times, 0);
+    loss.timetable.fit_to<Scalar>(forward_->solved().parts.span());
+    return run(&loss);
+  }
+
+ private:
+  AdjointSolution<Scalar> run(const detail::ExternalLoss* loss) {
+    auto& engine = forward_->solved();
+    engine.solved = false;  // until it is known that a repeated forward pass has finished
+    engine.reverse.run(engine.forward, loss);
+    engine.solved = true;
+    const detail::Cotangents<Scalar>& bars = engine.reverse.cotangents();
+    AdjointSolution<Scalar> solution{.initial_costate = detail::view(bars.state.data(), engine.parts.model.states()),
+                                     .direct_gradient = detail::view(bars.parameters.data(), bars.parameters.size()),
+                                     .stats = forward_->stats()};
+    if (forward_->options().keep_trajectory) {
+      solution.costate = Trajectory<Scalar>(engine.reverse.costate());
+    }
+    solution.stats.reverse = engine.reverse.work();
+    solution.stats.method =
+        engine.parts.settings.discrete ? GradientMethod::discrete_adjoint : GradientMethod::continuous_adjoint;
+    return solution;
+  }
+
+  ForwardIntegrator<Scalar>* forward_;
+};
+
+}  // namespace COSTATE_ABI
+}  // namespace costate

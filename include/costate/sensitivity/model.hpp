@@ -1,0 +1,189 @@
+// The callables of a problem as kernels, at one value of p.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "costate/autodiff/traced_function.hpp"
+#include "costate/problem/definition.hpp"
+
+namespace costate::detail::inline COSTATE_ABI {
+
+inline constexpr std::string_view domain_remedy =
+    "keep the arguments of sqrt, log, pow and division inside their domains, or bound p";
+
+// What the reverse pass adds up.
+template <Precision Scalar>
+struct Cotangents {
+  Buffer<Scalar> state;       // the costate
+  Buffer<Scalar> parameters;  // the gradient so far
+  double start = 0;           // of the ends of the span
+  double end = 0;
+};
+
+// A path together with the region of each of its switches.
+template <Precision Scalar>
+struct Mode {
+  Path<Scalar>* path = nullptr;
+  const Scalar* regions = nullptr;
+};
+
+// Refuses an `==` that holds in this mode between values that depend on p, unless it holds only for an instant.
+template <Precision Scalar>
+void refuse_held_equality(const Mode<Scalar>& mode, bool lasting, std::string_view name, double t) {
+  const std::vector<Switch>& switches = mode.path->switches();
+  for (std::size_t k = 0; k < switches.size(); ++k) {
+    const Switch& test = switches[k];
+    if (test.kind == SwitchKind::equality && mode.regions[k] != 0 && test.moves_with_p() &&
+        (lasting || !test.depends_on(set_of(Slot::state, Slot::time)))) {
+      fail(ErrorKind::not_differentiable, "the comparison ", mode.path->describe_switch(k), " in ", name,
+           " holds at t = ", t,
+           ", and a special case for equal values hides their derivative; use one formula on "
+           "both sides, such as a series under abs(a - b) < 1e-4");
+    }
+  }
+}
+
+template <Precision Scalar>
+class Model {
+ public:
+  using Function = TracedFunction<Scalar>;
+
+  Model(Definition definition, Backend backend)
+      : definition_(std::move(definition)),
+        backend_(backend),
+        p_(definition_.parameters),
+        time_(1),
+        state_bar_(definition_.states),
+        parameter_bar_(definition_.parameters) {
+    definition_.require_complete();
+    for (const Constants& block : definition_.constants) {
+      constants_.insert(constants_.end(), block.initial_values().begin(), block.initial_values().end());
+    }
+    frame_.bind(Slot::parameters, p_.data());
+    frame_.bind(Slot::constants, constants_.data());
+    frame_.bind(Slot::time, time_.data());
+  }
+  Model(const Model&) = delete;
+  Model(Model&&) = delete;
+  ~Model() = default;
+
+  [[nodiscard]] Definition& definition() { return definition_; }
+  [[nodiscard]] const Definition& definition() const { return definition_; }
+  [[nodiscard]] std::size_t states() const { return definition_.states; }
+  [[nodiscard]] Buffer<Scalar>& constants() { return constants_; }
+  [[nodiscard]] Frame<Scalar>& frame() { return frame_; }
+
+  [[nodiscard]] std::size_t traces() const {
+    std::size_t count = 0;
+    for (const Function& function : functions_) {
+      count += function.compilations();
+    }
+    return count;
+  }
+
+  // Each callable gives one output. `states` is the size of the state that they read, which may be zero.
+  Function& add(std::vector<Callable> outputs, std::size_t states, std::size_t data = 0, bool moving = false) {
+    return functions_.emplace_back(
+        Signature{std::move(outputs), {states, p_.size(), 1, constants_.size(), data}, definition_.constants, moving},
+        backend_);
+  }
+
+  void begin(const Values& p) {
+    require_size(p, p_.size(), "p");
+    require_finite<Scalar>(p, "p");
+    std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
+    for (Function& function : functions_) {
+      function.expire();
+    }
+  }
+
+  // Sets the point for the calls that follow.
+  void move_to(double t, const Scalar* x) {
+    t_ = t;
+    time_[0] = static_cast<Scalar>(t);
+    frame_.bind(Slot::state, x);
+  }
+
+  Mode<Scalar> select(Function& function) {
+    Path<Scalar>& path = function.select(frame_);
+    return {&path, frame_.input(Slot::regions)};
+  }
+
+  template <std::invocable<Frame<Scalar>&> Code>
+  void run(Code& code, Scalar* first, Scalar* second = nullptr, Scalar* third = nullptr) {
+    frame_.bind_output(0, first);
+    frame_.bind_output(1, second);
+    frame_.bind_output(2, third);
+    code(frame_);
+  }
+
+  void evaluate(Function& function, Scalar* values) { run(select(function).path->value(), values); }
+
+  Scalar evaluate_finite(Function& function) {
+    Scalar value = 0;
+    evaluate(function, &value);
+    if (!std::isfinite(value)) {
+      fail_not_finite(function.name(), " is ", value);
+    }
+    return value;
+  }
+
+  // Adds seed' d(function)/d(x, p) to `costate` and `gradient`, either of which may be null. Returns the same for t if
+  // `derivative` includes it.
+  Scalar pull_back(Function& function, const Scalar* seed, Scalar* costate, Scalar* gradient,
+                   Derivative derivative = Derivative::state_parameters) {
+    const Mode<Scalar> mode = select(function);
+    refuse_held_equality(mode, true, function.name(), t_);
+    Scalar time_bar = 0;
+    frame_.bind(Slot::seed, seed);
+    run(mode.path->pullback(derivative), state_bar_.data(), parameter_bar_.data(), &time_bar);
+    Scalar poison = 0 * time_bar;
+    for (std::size_t i = 0; costate != nullptr && i < states(); ++i) {
+      costate[i] += state_bar_[i];
+      poison += 0 * state_bar_[i];
+    }
+    for (std::size_t i = 0; gradient != nullptr && i < mode.path->parameters().size(); ++i) {
+      gradient[mode.path->parameters()[i]] += parameter_bar_[i];
+      poison += 0 * parameter_bar_[i];
+    }
+    if (poison != 0) {
+      fail_not_finite("the derivative of ", function.name(), " is NaN or infinite");
+    }
+    return time_bar;
+  }
+
+  template <Printable... Parts>
+  [[noreturn]] void fail_not_finite(const Parts&... what) const {
+    fail(ErrorKind::not_finite, what..., std::isnan(t_) ? "" : text(" at t = ", t_), "; ", domain_remedy);
+  }
+
+ private:
+  Definition definition_;
+  Backend backend_;
+  std::deque<Function> functions_;
+  Frame<Scalar> frame_;
+  double t_ = 0;
+  Buffer<Scalar> p_;
+  Buffer<Scalar> constants_;
+  Buffer<Scalar> time_;
+  Buffer<Scalar> state_bar_;
+  Buffer<Scalar> parameter_bar_;
+};
+
+// The sum of scalar callables, as one.
+inline Callable sum_of(std::vector<Callable> terms, const char* name) {
+  return {name, [terms = std::move(terms)](const Arguments& arguments) {
+            Real sum;
+            for (const Callable& term : terms) {
+              sum += term.run(arguments)[0];
+            }
+            return Reals{sum};
+          }};
+}
+
+}  // namespace costate::detail::inline COSTATE_ABI
