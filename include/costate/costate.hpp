@@ -2,6 +2,7 @@
 #pragma once
 
 #include "costate/autodiff/external.hpp"
-#include "costate/autodiff/gamma.hpp"
 #include "costate/autodiff/table.hpp"
+#include "costate/optimize/minimize.hpp"
+#include "costate/sensitivity/check_gradient.hpp"
 #include "costate/sensitivity/solver.hpp"

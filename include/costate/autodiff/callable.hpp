@@ -29,7 +29,11 @@ class Constants {
   }
 
   [[nodiscard]] Vector<> vector() const {
-    return Vector<>::NullaryExpr(size(), [&](Eigen::Index i) { return (*this)[i]; });
+    Vector<> values(size());
+    for (Eigen::Index i = 0; i < size(); ++i) {
+      values[i] = (*this)[i];
+    }
+    return values;
   }
 
   [[nodiscard]] const Values& initial_values() const { return *initial_; }

@@ -54,6 +54,9 @@ inline Real partial(Op op, std::size_t which, const Real& a, const Real& b, cons
     case Op::atanh: return 1 / ((1 - a) * (1 + a));
     case Op::erf: return 2 * std::numbers::inv_sqrtpi * exp(-a * a);
     case Op::erfc: return -2 * std::numbers::inv_sqrtpi * exp(-a * a);
+    case Op::tgamma: return r * Recorder::record(Op::digamma, a);
+    case Op::lgamma: return Recorder::record(Op::digamma, a);
+    case Op::digamma: misuse("tgamma and lgamma have a first derivative only");
     default: return 1;  // add, copy
   }
 }

@@ -14,10 +14,10 @@ namespace costate::detail {
 // NOLINTNEXTLINE(misc-no-recursion): bounded by `depth`
 inline std::string describe(const Graph& graph, NodeId id, int depth = 3) {
   static constexpr std::array<std::string_view, op_count> operations{
-      "",      "",     "",     "",      "where", "+",     "-",     "*",   "*",   "/",    "min",
-      "max",   "<",    "<=",   "==",    "pow",   "atan2", "hypot", "",    "-",   "abs",  "sqrt",
-      "floor", "cbrt", "exp",  "expm1", "log",   "log1p", "sin",   "cos", "tan", "asin", "acos",
-      "atan",  "sinh", "cosh", "tanh",  "asinh", "acosh", "atanh", "erf", "erfc"};
+      "",     "",      "",      "",      "where", "+",     "-",      "*",      "*",      "/",    "min",   "max",
+      "<",    "<=",    "==",    "pow",   "atan2", "hypot", "",       "-",      "abs",    "sqrt", "floor", "cbrt",
+      "exp",  "expm1", "log",   "log1p", "sin",   "cos",   "tan",    "asin",   "acos",   "atan", "sinh",  "cosh",
+      "tanh", "asinh", "acosh", "atanh", "erf",   "erfc",  "tgamma", "lgamma", "digamma"};
   static constexpr std::array<std::string_view, slot_count> slots{"x", "p", "t", "c", "y"};
 
   const Node& node = graph.nodes[id];

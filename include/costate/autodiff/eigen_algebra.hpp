@@ -7,13 +7,10 @@
 #include <cstddef>
 #include <utility>
 
-#include "costate/autodiff/eigen_scalar.hpp"
+#include "costate/autodiff/eigen_checks.hpp"
 #include "costate/autodiff/matrix_product.hpp"
 
 namespace costate::detail {
-
-template <class Expression>
-concept OfReals = std::same_as<typename Eigen::internal::traits<Expression>::Scalar, Real>;
 
 // The entries of a factor, in the order in which it is stored. A view of p then stays a run of p.
 template <class Factor>
@@ -108,6 +105,11 @@ struct generic_product_impl<Left, Right, DenseShape, DenseShape, GemvProduct>
 template <class Left, class Right>
   requires(costate::detail::OfReals<Left> || costate::detail::OfReals<Right>)
 struct generic_product_impl<Left, Right, DenseShape, DenseShape, GemmProduct>
+    : costate::detail::TracedProduct<Left, Right> {};
+
+template <class Left, class Right>
+  requires(costate::detail::OfReals<Left> || costate::detail::OfReals<Right>)
+struct generic_product_impl<Left, Right, DenseShape, DenseShape, CoeffBasedProductMode>
     : costate::detail::TracedProduct<Left, Right> {};
 
 template <class Triangle, costate::detail::OfReals Values, int Side, int Mode>

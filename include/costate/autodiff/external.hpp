@@ -85,8 +85,8 @@ class Function {
     auto backward = [=, pullback = std::move(pullback)](const double* const* in, double* out) {
       const Input y_bar(in[1], outputs);
       Output u_bar(out, inputs);
-      if ((y_bar.array() == 0).all()) {
-        u_bar.setZero();  // also where the function is undefined and where() has not chosen it
+      if (std::all_of(in[1], in[1] + outputs, [](double seed) { return seed == 0; })) {
+        std::fill_n(out, inputs, 0);  // also where the function is undefined and where() has not chosen it
       } else {
         pullback(Input(in[0], inputs), y_bar, u_bar);
       }

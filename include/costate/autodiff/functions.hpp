@@ -30,6 +30,8 @@ inline Real acosh(const Real& x) { return detail::Recorder::record(detail::Op::a
 inline Real atanh(const Real& x) { return detail::Recorder::record(detail::Op::atanh, x); }
 inline Real erf(const Real& x) { return detail::Recorder::record(detail::Op::erf, x); }
 inline Real erfc(const Real& x) { return detail::Recorder::record(detail::Op::erfc, x); }
+inline Real tgamma(const Real& x) { return detail::Recorder::record(detail::Op::tgamma, x); }
+inline Real lgamma(const Real& x) { return detail::Recorder::record(detail::Op::lgamma, x); }
 inline Real min(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::min, a, b); }
 inline Real max(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::max, a, b); }
 inline Real hypot(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::hypot, a, b); }

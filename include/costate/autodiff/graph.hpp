@@ -24,8 +24,10 @@ enum class Slot : std::uint32_t {
   regions,      // the frozen value of each switch
   seed,         // the cotangent of the first output
   second_seed,  // and of the second
+  state_error,  // for estimates of rounding
+  seed_error,
 };
-inline constexpr std::size_t slot_count = 8;
+inline constexpr std::size_t slot_count = 10;
 
 using SlotSet = std::uint32_t;
 
@@ -94,6 +96,19 @@ struct Graph {
   // The call that a call node or one of its results belongs to.
   [[nodiscard]] const Call& call_of(NodeId id) const {
     return calls[nodes[nodes[id].op == Op::result ? nodes[id].in[0] : id].in[0]];
+  }
+
+  // Whether all results of one call stand in order in `ids`, from `first` on.
+  [[nodiscard]] bool starts_whole_call(const NodeIds& ids, std::size_t first) const {
+    const NodeId id = ids[first];
+    if (nodes[id].op != Op::result || nodes[id].in[0] + 1 != id) {
+      return false;
+    }
+    std::size_t run = 1;
+    while (first + run < ids.size() && ids[first + run] == id + run) {
+      ++run;
+    }
+    return run >= call_of(id).rule->result_size();
   }
 
   // A switch is a step function of its operands: a comparison, a floor, or the interval of a table.

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -57,6 +59,24 @@ class ProductRule final : public Rule {
                          : of({depth, rows, columns, !left_by_rows, false}, arguments[0], cotangent);
   }
 
+  [[nodiscard]] Reals spread_errors(std::span<const Reals> arguments, std::span<const Reals> errors) const override {
+    Reals spread(result_size());
+    for (const std::size_t k : {0U, 1U}) {
+      if (std::ranges::all_of(errors[k], [](const Real& error) { return Recorder::is_constant(error, 0); })) {
+        continue;
+      }
+      Reals other = arguments[1 - k];
+      std::ranges::transform(other, other.begin(), [](const Real& entry) { return Recorder::record(Op::abs, entry); });
+      std::ranges::transform(spread, k == 0 ? of(shape_, errors[0], other) : of(shape_, other, errors[1]),
+                             spread.begin(), std::plus<>());
+    }
+    return spread;
+  }
+
+  [[nodiscard]] bool is_outer_product() const override {
+    return shape_.depth == 1 && shape_.rows >= 8 && shape_.columns >= 8;
+  }
+
   [[nodiscard]] bool same_as(const Rule& other) const override {
     const auto* rule = dynamic_cast<const ProductRule*>(&other);
     return rule != nullptr && rule->shape_ == shape_;
@@ -65,18 +85,20 @@ class ProductRule final : public Rule {
  private:
   template <Precision T>
   void multiply(const T* left, const T* right, T* result) const {
+    using Strided = Eigen::Map<const Eigen::VectorX<T>, 0, Eigen::InnerStride<>>;
     const auto [rows, depth, columns, left_by_rows, right_by_rows] = shape_;
+    const Eigen::InnerStride<> stride(right_by_rows ? columns : 1);
     for (Eigen::Index j = 0; j < columns; ++j) {
-      Eigen::Map<Eigen::VectorX<T>> out(result + j * rows, rows);
-      const Eigen::Map<const Eigen::VectorX<T>, 0, Eigen::InnerStride<>> column(
-          right + (right_by_rows ? j : j * depth), depth, Eigen::InnerStride<>(right_by_rows ? columns : 1));
-      using Matrix = Eigen::Map<const Eigen::MatrixX<T>>;
+      const T* const column = right + (right_by_rows ? j : j * depth);
+      auto out = Eigen::VectorX<T>::Map(result + j * rows, rows);
       if (depth == 1) {
-        out = column[0] * Eigen::Map<const Eigen::VectorX<T>>(left, rows);
-      } else if (left_by_rows) {
-        out.noalias() = Matrix(left, depth, rows).transpose() * column;
+        out = *column * Eigen::VectorX<T>::Map(left, rows);
+      } else if (!left_by_rows) {
+        out.noalias() = Eigen::MatrixX<T>::Map(left, rows, depth) * Strided(column, depth, stride);
+      } else if (stride.inner() == 1) {
+        out.noalias() = Eigen::MatrixX<T>::Map(left, depth, rows).transpose() * Eigen::VectorX<T>::Map(column, depth);
       } else {
-        out.noalias() = Matrix(left, rows, depth) * column;
+        out.noalias() = Eigen::MatrixX<T>::Map(left, depth, rows).transpose() * Strided(column, depth, stride);
       }
     }
   }

@@ -94,7 +94,8 @@ class NativeCode : public Xbyak::CodeGenerator {
     }
     const std::array<Xbyak::Reg64, pointer_count> pointers{rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11};
     const std::size_t k =
-        place.base < pointer_count ? place.base : place.base - pointer_count + index_of(Slot::constants);
+        (place.base < first_output_base ? place.base : place.base - first_output_base + index_of(Slot::state_error)) %
+        pointer_count;
     if (pointer_bases_[k] != place.base) {
       mov(pointers[k], ptr[rbx + place.base * sizeof(void*)]);
       pointer_bases_[k] = place.base;

@@ -1,10 +1,10 @@
 // The operations of a graph and their values. Tracing, constant folding and the interpreter all compute with `apply`.
 #pragma once
 
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include "costate/core/gamma.hpp"
 
 #include "costate/core/vectors.hpp"
 
@@ -57,9 +57,12 @@ enum class Op : std::uint32_t {
   atanh,
   erf,
   erfc,
+  tgamma,
+  lgamma,
+  digamma,
 };
 
-inline constexpr std::size_t op_count = static_cast<std::size_t>(Op::erfc) + 1;
+inline constexpr std::size_t op_count = static_cast<std::size_t>(Op::digamma) + 1;
 
 constexpr std::size_t operand_count(Op op) {
   if (op < Op::select) {
@@ -115,6 +118,9 @@ Scalar apply(Op op, Scalar a, Scalar b, Scalar c) {
     case Op::atanh: return std::atanh(a);
     case Op::erf: return std::erf(a);
     case Op::erfc: return std::erfc(a);
+    case Op::tgamma: return std::tgamma(a);
+    case Op::lgamma: return static_cast<Scalar>(log_gamma(a));
+    case Op::digamma: return static_cast<Scalar>(digamma(a));
     default: return a;
   }
 }

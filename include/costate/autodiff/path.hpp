@@ -22,8 +22,8 @@ enum class Derivative {
   state,
   state_parameters,
   state_parameters_time,
-  negated_state,  // the negated ones are the right-hand sides of the adjoint equations
-  negated_state_parameters,
+  adjoint_state,  // for Purpose::adjoint_equations
+  adjoint_state_parameters,
   switches,  // of the switches' arguments instead of the outputs: state, switch_parameters() and time
 };
 
@@ -54,6 +54,11 @@ class Path {
   Kernel<Scalar>& probe() { return probe_ ? *probe_ : probe_.emplace(graphs_.probe, backend_); }
   Kernel<Scalar>& watch() { return watch_ ? *watch_ : watch_.emplace(graphs_.watch, backend_); }
 
+  // Gives the rounding errors of the values; see rounding.hpp.
+  Kernel<Scalar>& rounding() {
+    return rounding_ ? *rounding_ : rounding_.emplace(estimate_rounding(graphs_.smooth, epsilon<Scalar>), backend_);
+  }
+
   Pullback<Scalar>& pullback(Derivative derivative) {
     auto& pullback = pullbacks_[static_cast<std::size_t>(derivative)];
     if (!pullback) {
@@ -72,7 +77,7 @@ class Path {
     const bool of_switches = derivative == Derivative::switches;
     std::vector<Target> targets{{Slot::state, std::vector<std::size_t>(state_size_)}};
     std::iota(targets[0].indices.begin(), targets[0].indices.end(), std::size_t{0});
-    if (derivative != Derivative::state && derivative != Derivative::negated_state) {
+    if (derivative != Derivative::state && derivative != Derivative::adjoint_state) {
       targets.push_back({Slot::parameters, of_switches ? switch_parameters_ : parameters_});
     }
     if (of_switches || derivative == Derivative::state_parameters_time) {
@@ -81,9 +86,9 @@ class Path {
     if (of_switches) {
       switch_arguments_ = extract(graphs_.watch, {sensitive_arguments()});
     }
-    const bool negated = derivative == Derivative::negated_state || derivative == Derivative::negated_state_parameters;
+    const bool adjoint = derivative == Derivative::adjoint_state || derivative == Derivative::adjoint_state_parameters;
     return std::make_unique<Pullback<Scalar>>(of_switches ? switch_arguments_ : graphs_.smooth, std::move(targets),
-                                              negated ? -1 : 1, backend_);
+                                              adjoint ? Purpose::adjoint_equations : Purpose::plain, backend_);
   }
 
   // A switch in time alone does not move with p, and may hold a black box that cannot be differentiated. Its region,
@@ -107,6 +112,7 @@ class Path {
   Kernel<Scalar> value_;
   std::optional<Kernel<Scalar>> probe_;
   std::optional<Kernel<Scalar>> watch_;
+  std::optional<Kernel<Scalar>> rounding_;
   std::array<std::unique_ptr<Pullback<Scalar>>, static_cast<std::size_t>(Derivative::switches) + 1> pullbacks_;
 };
 

@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 #include <vector>
+#include "costate/core/pack.hpp"
 
 #include "costate/autodiff/graph.hpp"
 
@@ -91,17 +92,8 @@ class Scheduler {
   // A call whose results are a run of an output writes them there itself.
   void aim_calls_at(const NodeIds& output, Place start) {
     for (std::size_t i = 0; i < output.size(); ++i) {
-      const Node& node = graph_.nodes[output[i]];
-      if (node.op != Op::result || output[i] != node.in[0] + 1) {
-        continue;
-      }
-      const std::size_t size = graph_.call_of(output[i]).rule->result_size();
-      std::size_t run = 1;
-      while (run < size && i + run < output.size() && output[i + run] == output[i] + run) {
-        ++run;
-      }
-      if (run == size) {
-        direct_[graph_.nodes[node.in[0]].in[0]] = start + i;
+      if (graph_.starts_whole_call(output, i)) {
+        direct_[graph_.nodes[output[i] - 1].in[0]] = start + i;
       }
     }
   }

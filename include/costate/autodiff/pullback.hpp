@@ -5,11 +5,18 @@
 #include <optional>
 #include <utility>
 #include <vector>
+#include "costate/autodiff/outer_products.hpp"
+#include "costate/autodiff/rounding.hpp"
 
 #include "costate/autodiff/kernel.hpp"
 #include "costate/autodiff/reverse_mode.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
+
+enum class Purpose {
+  plain,
+  adjoint_equations,  // negated, and with the outer products among the parameters' cotangents left as factors
+};
 
 // The vector-Jacobian product of a graph, ready to run. It uses plain products, and masked ones only for a call in
 // which those give NaN or infinity.
@@ -17,14 +24,17 @@ template <Precision Scalar>
 class Pullback {
  public:
   // `graph` must outlive this object.
-  Pullback(const Graph& graph, std::vector<Target> targets, double sign, Backend backend)
+  Pullback(const Graph& graph, std::vector<Target> targets, Purpose purpose, Backend backend)
       : graph_(&graph),
         targets_(std::move(targets)),
-        sign_(sign),
-        plain_(pull_back(graph, targets_, Products::plain, sign), backend),
+        purpose_(purpose),
+        plain_(build(Products::plain), backend),
         polynomial_(std::ranges::all_of(graph.nodes, [](const Node& node) {
           return node.op == Op::negate || (node.op <= Op::multiply && node.op != Op::select);
         })) {}
+
+  // Of the last output, for the adjoint equations.
+  [[nodiscard]] const FactoredOutput& layout() const { return layout_; }
 
   void operator()(Frame<Scalar>& frame) {
     plain_(frame);
@@ -33,12 +43,28 @@ class Pullback {
     }
   }
 
+  // Gives the rounding errors of the outputs; see rounding.hpp.
+  Kernel<Scalar>& rounding() {
+    return rounding_ ? *rounding_
+                     : rounding_.emplace(estimate_rounding(build(Products::masked), epsilon<Scalar>), plain_.backend());
+  }
+
  private:
-  void mend(Frame<Scalar>& frame) {
-    for (std::size_t k = 0; k < targets_.size(); ++k) {
-      if (!all_finite(frame.output(k), targets_[k].indices.size())) {
+  Graph build(Products products) {
+    Graph graph = pull_back(*graph_, targets_, products, purpose_ == Purpose::plain ? 1 : -1);
+    if (purpose_ == Purpose::adjoint_equations && targets_.back().slot == Slot::parameters) {
+      layout_ = factor_outer_products(graph);
+    }
+    sizes_.resize(graph.outputs.size());
+    std::ranges::transform(graph.outputs, sizes_.begin(), [](const NodeIds& ids) { return ids.size(); });
+    return graph;
+  }
+
+  [[gnu::noinline]] void mend(Frame<Scalar>& frame) {
+    for (std::size_t k = 0; k < sizes_.size(); ++k) {
+      if (!all_finite(frame.output(k), sizes_[k])) {
         if (!masked_) {
-          masked_.emplace(pull_back(*graph_, targets_, Products::masked, sign_), plain_.backend());
+          masked_.emplace(build(Products::masked), plain_.backend());
         }
         (*masked_)(frame);
         return;
@@ -48,10 +74,13 @@ class Pullback {
 
   const Graph* graph_;
   std::vector<Target> targets_;
-  double sign_;
+  Purpose purpose_;
+  FactoredOutput layout_;
+  std::vector<std::size_t> sizes_;
   Kernel<Scalar> plain_;
   bool polynomial_;
   std::optional<Kernel<Scalar>> masked_;
+  std::optional<Kernel<Scalar>> rounding_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

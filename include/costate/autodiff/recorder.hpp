@@ -42,6 +42,10 @@ class Real {
 
 namespace detail {
 
+inline Reals Rule::spread_errors(std::span<const Reals> /*arguments*/, std::span<const Reals> /*errors*/) const {
+  return {};
+}
+
 // While it lives, operations on Real in this thread are appended to its graph.
 class Recorder {
  public:
@@ -102,7 +106,7 @@ class Recorder {
     return reals;
   }
 
-  static Real record(Op op, const Real& a, const Real& b = {}, const Real& c = {}) {
+  [[gnu::noinline]] static Real record(Op op, const Real& a, const Real& b = {}, const Real& c = {}) {
     const double value = apply(op, a.value_, b.value_, c.value_);
     if ((a.trace_ | b.trace_ | c.trace_) == 0) {
       return value;

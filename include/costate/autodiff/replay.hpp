@@ -12,6 +12,12 @@
 
 namespace costate::detail {
 
+inline Reals gather(const Reals& values, const NodeIds& ids) {
+  Reals gathered(ids.size());
+  std::transform(ids.begin(), ids.end(), gathered.begin(), [&](NodeId id) { return values[id]; });
+  return gathered;
+}
+
 class Replay {
  public:
   // Given a node and its plain copy, returns what the users of that node see.
@@ -33,11 +39,7 @@ class Replay {
 
   const Real& operator[](NodeId id) const { return values_[id]; }
 
-  Reals operator[](const NodeIds& ids) const {
-    Reals values(ids.size());
-    std::transform(ids.begin(), ids.end(), values.begin(), [&](NodeId id) { return values_[id]; });
-    return values;
-  }
+  Reals operator[](const NodeIds& ids) const { return gather(values_, ids); }
 
   [[nodiscard]] const Real& operand(NodeId id, std::size_t k) const { return values_[source_.nodes[id].in[k]]; }
 

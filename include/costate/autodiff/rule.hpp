@@ -49,8 +49,14 @@ class Rule : public std::enable_shared_from_this<Rule> {
   [[nodiscard]] virtual Reals pull_back(std::size_t which, std::span<const Reals> arguments,
                                         const Reals& cotangent) const = 0;
 
+  // Records how far errors in the arguments can move the results, or nothing if the rule cannot tell.
+  [[nodiscard]] virtual Reals spread_errors(std::span<const Reals> arguments, std::span<const Reals> errors) const;
+
   // True for a step function of one number, which has no derivative but may jump.
   [[nodiscard]] virtual bool is_switch() const { return false; }
+
+  // True if the results are u v', by columns, for the arguments u and v.
+  [[nodiscard]] virtual bool is_outer_product() const { return false; }
 
   [[nodiscard]] virtual bool same_as(const Rule& other) const { return this == &other; }
 

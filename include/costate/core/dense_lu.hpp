@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "costate/core/vectors.hpp"
+#include "costate/core/pack.hpp"
 
 namespace costate::detail {
 
@@ -22,8 +22,14 @@ class DenseLu {
     row_scale_.resize(size);
     pivot_.resize(size);
     for (std::size_t i = 0; i < size; ++i) {
-      row_scale_[i] = 1 / view(row(i), size).cwiseAbs().maxCoeff();
-      view(row(i), size) *= row_scale_[i];
+      Scalar largest = 0;
+      for (std::size_t j = 0; j < size; ++j) {
+        largest = std::max(largest, std::abs(row(i)[j]));
+      }
+      row_scale_[i] = 1 / largest;
+      for (std::size_t j = 0; j < size; ++j) {
+        row(i)[j] *= row_scale_[i];
+      }
     }
     for (std::size_t k = 0; k < size; ++k) {
       if (!eliminate(k)) {
@@ -35,14 +41,14 @@ class DenseLu {
 
   // b <- A^-1 b
   void solve(Scalar* b) const {
-    view(b, size_).array() *= view(row_scale_.data(), size_).array();
+    scale(b);
     for (std::size_t i = 0; i < size_; ++i) {
       std::swap(b[i], b[pivot_[i]]);
-      b[i] -= view(row(i), i).dot(view(b, i));
+      b[i] -= dot(row(i), b, i);
     }
     for (std::size_t i = size_; i-- > 0;) {
       const std::size_t rest = size_ - i - 1;
-      b[i] = (b[i] - view(row(i) + i + 1, rest).dot(view(b + i + 1, rest))) / row(i)[i];
+      b[i] = (b[i] - dot(row(i) + i + 1, b + i + 1, rest)) / row(i)[i];
     }
   }
 
@@ -51,18 +57,24 @@ class DenseLu {
     for (std::size_t i = 0; i < size_; ++i) {
       const std::size_t rest = size_ - i - 1;
       b[i] /= row(i)[i];
-      view(b + i + 1, rest) -= b[i] * view(row(i) + i + 1, rest);
+      add_scaled(b + i + 1, -b[i], row(i) + i + 1, rest);
     }
     for (std::size_t i = size_; i-- > 0;) {
-      view(b, i) -= b[i] * view(row(i), i);
+      add_scaled(b, -b[i], row(i), i);
       std::swap(b[i], b[pivot_[i]]);
     }
-    view(b, size_).array() *= view(row_scale_.data(), size_).array();
+    scale(b);
   }
 
  private:
   Scalar* row(std::size_t i) { return lu_.data() + i * size_; }
   [[nodiscard]] const Scalar* row(std::size_t i) const { return lu_.data() + i * size_; }
+
+  void scale(Scalar* b) const {
+    for (std::size_t i = 0; i < size_; ++i) {
+      b[i] *= row_scale_[i];
+    }
+  }
 
   bool eliminate(std::size_t k) {
     pivot_[k] = k;
@@ -86,7 +98,7 @@ class DenseLu {
     for (std::size_t i = k + 1; i < size_; ++i) {
       if (row(i)[k] != 0) {
         row(i)[k] /= row(k)[k];
-        view(row(i) + k + 1, rest) -= row(i)[k] * view(row(k) + k + 1, rest);
+        add_scaled(row(i) + k + 1, -row(i)[k], row(k) + k + 1, rest);
       }
     }
     return true;

@@ -1,10 +1,15 @@
 // The two ways in which a call can fail: misuse (std::invalid_argument) and numerical failure (costate::Error).
 #pragma once
 
+#include <concepts>
+#include <initializer_list>
 #include <locale>
+#include <optional>
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <type_traits>
 
 namespace costate {
 
@@ -33,26 +38,57 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
+// A part of a message: text or a number. Not a template, so that each message costs little to compile.
+class Word {
+ public:
+  Word(std::string_view text) : text_(text) {}
+  Word(const char* text) : text_(text) {}
+  Word(const std::string& text) : text_(text) {}
+
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Word(T number) : number_(static_cast<double>(number)), digits_(std::is_integral_v<T> ? 15 : 9) {}
+
+  [[gnu::cold, gnu::noinline]] static std::string join(std::initializer_list<Word> words) {
+    std::ostringstream out;
+    out.imbue(std::locale::classic());
+    for (const Word& word : words) {
+      out.precision(word.digits_);
+      word.digits_ == 0 ? out << word.text_ : out << word.number_;
+    }
+    return out.str();
+  }
+
+  [[noreturn, gnu::cold, gnu::noinline]] static void raise(std::optional<ErrorKind> kind,
+                                                           std::initializer_list<Word> words) {
+    if (kind) {
+      throw Error(*kind, join(words));
+    }
+    throw std::invalid_argument("costate: " + join(words));
+  }
+
+ private:
+  std::string_view text_;
+  double number_ = 0;
+  int digits_ = 0;
+};
+
 template <class T>
-concept Printable = requires(std::ostream& out, const T& part) { out << part; };
+concept Printable = std::convertible_to<const T&, Word>;
 
 template <Printable... Parts>
 std::string text(const Parts&... parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  out.precision(9);
-  (out << ... << parts);
-  return out.str();
+  return Word::join({parts...});
 }
 
 template <Printable... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void misuse(const Parts&... parts) {
-  throw std::invalid_argument(text("costate: ", parts...));
+[[noreturn, gnu::cold]] void misuse(const Parts&... parts) {
+  Word::raise(std::nullopt, {parts...});
 }
 
 template <Printable... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorKind kind, const Parts&... parts) {
-  throw Error(kind, text(parts...));
+[[noreturn, gnu::cold]] void fail(ErrorKind kind, const Parts&... parts) {
+  Word::raise(kind, {parts...});
 }
 
 }  // namespace detail

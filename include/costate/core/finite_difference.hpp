@@ -44,6 +44,8 @@ class FiniteDifference {
 
  private:
   static constexpr std::size_t max_order = 5;
+  // Any further, and the steps would be lost in the rounding of the argument.
+  static constexpr int max_halvings = 26;
 
   struct Difference {
     double slope;
@@ -72,7 +74,7 @@ class FiniteDifference {
     std::array<double, max_order + 1> row{};
     std::size_t depth = 0;
     double last_bend = 0;
-    for (int level = 0; level < 60 && !best.converged; ++level, h /= 2) {
+    for (int level = 0; level < max_halvings && !best.converged; ++level, h /= 2) {
       const Difference now = difference(side, h);
       if (std::isnan(now.slope)) {
         depth = 0;
@@ -81,6 +83,7 @@ class FiniteDifference {
         continue;
       }
       const double previous = depth == 0 ? not_a_number : row[std::min(depth - 1, max_order)];
+      best.value = std::isinf(best_score) ? now.slope : best.value;
       double value = now.slope;
       const std::size_t order = std::min(depth++, max_order);
       for (std::size_t k = 0; k < order; ++k) {

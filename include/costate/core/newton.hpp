@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstddef>
 
-#include "costate/core/vectors.hpp"
+#include "costate/core/pack.hpp"
 
 namespace costate::detail {
 
@@ -34,6 +34,7 @@ class Newton {
     }
     // Near a singular root the corrections shrink only linearly, and the root has no derivative.
     bool quadratic = true;
+    double first_correction = 0;
     for (int iteration = 0; iteration < max_iterations; ++iteration) {
       equations.residual(x, correction_.data());
       if (!all_finite(correction_.data(), size)) {
@@ -44,6 +45,7 @@ class Newton {
       }
       equations.solve(correction_.data());
       const double relative = measure(x);
+      first_correction = iteration == 0 ? largest_correction() : first_correction;
       const double before = length(correction_);
       const bool in_rounding = before <= 100 * std::sqrt(epsilon<Scalar>);
       const double contraction = relative <= 4 * epsilon<Scalar> ? infinity : try_step(equations, x, 1) / before;
@@ -56,7 +58,8 @@ class Newton {
       }
       std::copy(trial_.begin(), trial_.end(), x);
     }
-    return length(correction_) <= std::sqrt(epsilon<Scalar>) ? NewtonOutcome::singular : NewtonOutcome::stalled;
+    return largest_correction() <= epsilon<Scalar> * first_correction ? NewtonOutcome::singular
+                                                                      : NewtonOutcome::stalled;
   }
 
  private:
@@ -74,6 +77,10 @@ class Newton {
       }
     }
     return all_finite(correction_.data(), correction_.size()) ? relative : infinity;
+  }
+
+  [[nodiscard]] double largest_correction() const {
+    return std::abs(std::ranges::max(correction_, {}, [](Scalar entry) { return std::abs(entry); }));
   }
 
   [[nodiscard]] double length(const Buffer<Scalar>& correction) const {

@@ -1,4 +1,4 @@
-// Plain numbers in memory: the scalar types, and buffers that are processed a SIMD pack at a time.
+// Plain numbers: the scalar types, and buffers of them.
 #pragma once
 
 #include <Eigen/Core>
@@ -30,44 +30,21 @@ inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 template <Precision Scalar>
 using Buffer = std::vector<Scalar, boost::alignment::aligned_allocator<Scalar, 64>>;
 
-// Vectors are padded with zeros to whole packs, so one loop without a remainder serves every size.
-inline constexpr std::size_t pack_size = 4;
-
 template <Precision Scalar>
-using Pack = Eigen::Array<Scalar, pack_size, 1>;
-
-constexpr std::size_t padded(std::size_t size) { return (size + pack_size - 1) / pack_size * pack_size; }
-
-template <Precision Scalar>
-Eigen::Map<const Pack<Scalar>> pack(const Scalar* first) {
-  return Eigen::Map<const Pack<Scalar>>(first);
-}
-
-template <Precision Scalar>
-Eigen::Map<Pack<Scalar>> pack(Scalar* first) {
-  return Eigen::Map<Pack<Scalar>>(first);
-}
-
-template <Precision Scalar>
-Eigen::Map<const Eigen::VectorX<Scalar>> view(const Scalar* first, std::size_t size) {
-  return {first, static_cast<Eigen::Index>(size)};
-}
-
-template <Precision Scalar>
-Eigen::Map<Eigen::VectorX<Scalar>> view(Scalar* first, std::size_t size) {
-  return {first, static_cast<Eigen::Index>(size)};
+Eigen::VectorX<Scalar> to_eigen(const Scalar* first, std::size_t size) {
+  Eigen::VectorX<Scalar> vector(static_cast<Eigen::Index>(size));
+  std::copy_n(first, size, vector.data());
+  return vector;
 }
 
 // The index of the first entry that is NaN or infinite, or `size`.
 template <Precision Scalar>
 std::size_t first_not_finite(const Scalar* values, std::size_t size) {
-  return static_cast<std::size_t>(std::find_if(values, values + size, [](Scalar v) { return !std::isfinite(v); }) -
-                                  values);
-}
-
-template <Precision Scalar>
-bool all_finite(const Scalar* values, std::size_t size) {
-  return (view(values, size) * Scalar{0}).sum() == 0;
+  std::size_t i = 0;
+  while (i < size && std::isfinite(values[i])) {
+    ++i;
+  }
+  return i;
 }
 
 }  // namespace detail

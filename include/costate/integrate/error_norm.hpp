@@ -52,11 +52,12 @@ class ErrorNorm {
     return integrals > states || std::isnan(integrals) ? integrals : states;
   }
 
-  // Adds |h| * noise, up to `cap` times the magnitude, in the next call. Returns whether that makes a difference.
-  bool allow_for_noise(const Trial<Scalar>& trial, const Scalar* noise, double cap) {
+  // Adds gain * |h| * noise, up to `cap` times the magnitude, in the next call. Returns whether that makes a
+  // difference.
+  bool allow_for_noise(const Trial<Scalar>& trial, const Scalar* noise, double gain, double cap) {
     for (std::size_t i = 0; i < shape_.width(); ++i) {
       const double magnitude = std::max(std::abs(trial.y[i]), std::abs(trial.y_next[i]));
-      slack_[i] = static_cast<Scalar>(std::min(std::abs(trial.h) * noise[i], cap * magnitude));
+      slack_[i] = static_cast<Scalar>(std::min(gain * std::abs(trial.h) * noise[i], cap * magnitude));
       slack_in_use_ = slack_in_use_ || slack_[i] > rtol_ * magnitude / 4;
     }
     return slack_in_use_;
@@ -81,31 +82,30 @@ class ErrorNorm {
     if (count == 0) {
       return 0;
     }
-    Pack<Scalar> largest = Pack<Scalar>::Zero();
-    Pack<Scalar> poison = Pack<Scalar>::Zero();
+    Pack<Scalar> largest;
+    Pack<Scalar> fine;
     for (std::size_t i = first; i < last; i += pack_size) {
-      largest = largest.max(pack(trial.y_next + i).abs());
-      poison += 0 * pack(trial.y_next + i);
+      largest = larger(largest, magnitude(load(trial.y_next + i)));
+      fine += Scalar{0} * load(trial.y_next + i);
     }
-    const Scalar top = largest.maxCoeff();
-    Pack<Scalar> fine = poison;
-    Pack<Scalar> coarse = Pack<Scalar>::Zero();
+    const Pack<Scalar> top = largest.largest();
+    Pack<Scalar> coarse;
     for (std::size_t i = first; i < last; i += pack_size) {
-      const Pack<Scalar> at_end = pack(trial.y_next + i).abs();
-      auto memory = pack(memory_.data() + i);
+      const Pack<Scalar> at_start = magnitude(load(trial.y + i));
+      const Pack<Scalar> at_end = magnitude(load(trial.y_next + i));
+      const Pack<Scalar> memory = load(memory_.data() + i);
       Pack<Scalar> scale;
       if constexpr (OfStates) {
-        scale = pack(atol_.data() + i) + rtol_ * at_end.max(pack(trial.y + i).abs()).max(negligible * memory.min(top));
+        scale = load(atol_.data() + i) + rtol_ * larger(larger(at_start, at_end), negligible * smaller(memory, top));
       } else {
-        memory = memory.max(pack(trial.y + i).abs());
-        scale = underflow + rtol_ * at_end.max(memory).max(negligible * top);
+        larger(memory, at_start).store(memory_.data() + i);
+        scale = underflow + rtol_ * larger(larger(at_start, at_end), larger(memory, negligible * top));
       }
-      if (slack_in_use_) {
-        scale += pack(slack_.data() + i);
-      }
-      const Pack<Scalar> inverse = scale.inverse();
-      fine += (pack(trial.error + i) * inverse).square();
-      coarse += (pack(trial.coarse_error + i) * inverse).square();
+      const Pack<Scalar> inverse = Scalar{1} / (slack_in_use_ ? scale + load(slack_.data() + i) : scale);
+      const Pack<Scalar> ratio = load(trial.error + i) * inverse;
+      const Pack<Scalar> coarse_ratio = load(trial.coarse_error + i) * inverse;
+      fine += ratio * ratio;
+      coarse += coarse_ratio * coarse_ratio;
     }
     const double e = fine.sum();
     const double tempered = e + 0.01 * coarse.sum();

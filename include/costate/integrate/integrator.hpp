@@ -39,6 +39,7 @@ struct StepControl {
   std::span<const double> atol{};
   double span_length = 0;
   double first_step = 0;  // zero: estimated
+  bool may_have_poles = false;
 };
 
 // Why no step could be taken.
@@ -52,7 +53,7 @@ class Integrator {
  public:
   explicit Integrator(std::shared_ptr<const Tableau> tableau) : stepper_(std::move(tableau)) {
     for (const double weight : stepper_.tableau().error) {
-      noise_gain_ += std::abs(weight);
+      noise_gain_ += 2 * std::abs(weight);
     }
   }
 
@@ -75,7 +76,7 @@ class Integrator {
     work_ = work();
     shape_ = shape;
     stepper_.reshape(shape);
-    for (Buffer<Scalar>* buffer : {&y_, &y_next_, &error_, &coarse_error_, &noise_, &disturbed_slope_}) {
+    for (Buffer<Scalar>* buffer : {&y_, &y_next_, &error_, &coarse_error_, &noise_}) {
       buffer->assign(shape.width(), 0);
     }
   }
@@ -115,7 +116,7 @@ class Integrator {
       return force_step(system, stop, output);
     }
     const int exponent = stepper_.tableau().error_exponent;
-    for (noise_is_current_ = false;; ++work_.rejected_steps) {
+    for (;; ++work_.rejected_steps) {
       t_next_ = reach(stop, longest);
       const double h = std::abs(t_next_ - t_);
       stepper_.step(system, t_, t_next_, y(), y_next_.data());
@@ -124,7 +125,8 @@ class Integrator {
         controller_.accept(h, error, exponent);
         return std::nullopt;
       }
-      if (h <= 1.5 * smallest_step()) {
+      // Any closer, and a shorter step could round to the same time.
+      if (h <= 3 * smallest_step()) {
         return diagnose();
       }
       controller_.reject(h, error > 1 ? error : not_a_number, exponent);
@@ -141,6 +143,9 @@ class Integrator {
     }
     return diagnose();
   }
+
+  // The step that has not been committed changes y by its length times the sum of these.
+  [[nodiscard]] std::span<const Term<Scalar>> quadrature() const { return stepper_.quadrature(); }
 
   void commit() {
     t_ = t_next_;
@@ -185,20 +190,19 @@ class Integrator {
   double measure_error(System<Scalar>& system) {
     stepper_.estimate_error(system, error_.data(), coarse_error_.data());
     const Trial<Scalar> trial{t_next_ - t_, y(), y_next_.data(), error_.data(), coarse_error_.data()};
+    const double tick = epsilon<Scalar> * std::max(std::abs(t_), 1e-3 * control_.span_length);
+    const bool tiny = std::abs(trial.h) <= 64 * tick;
     if (!noisy_) {
-      if (const double error = norm_(trial); !(error > 1)) {
+      // Most rejections have nothing to do with noise, so it is looked for at every fourth.
+      if (const double error = norm_(trial); !(error > 1) || (work_.rejected_steps % 4 != 3 && !tiny)) {
         return error;
       }
     }
     // Relative control cannot be met by an entry that is all rounding, nor by one that leaves zero like t^1.5.
-    if (!noise_is_current_) {
-      measure_noise(system);
-    }
-    const double tick = epsilon<Scalar> * std::max(std::abs(t_), 1e-3 * control_.span_length);
-    const bool tiny = std::abs(trial.h) <= 64 * tick;
+    measure_noise(system);
     // Near a pole the slope is noise too, and the pole must not be stepped over.
-    const bool near_pole = tiny && std::abs(t_ - last_exemption_) > 1e5 * tick;
-    noisy_ = norm_.allow_for_noise(trial, noise_.data(), near_pole ? std::sqrt(control_.rtol) : 1e30);
+    const bool near_pole = control_.may_have_poles && tiny && std::abs(t_ - last_exemption_) > 1e5 * tick;
+    noisy_ = norm_.allow_for_noise(trial, noise_.data(), noise_gain_, near_pole ? std::sqrt(control_.rtol) : 1e30);
     if (tiny && leaves_zero()) {
       norm_.exempt_zeros(trial);
       last_exemption_ = t_;
@@ -215,25 +219,26 @@ class Integrator {
     return false;
   }
 
-  // How much the slope changes when its inputs move by far less than the tolerance.
+  // Noise in one state makes the slopes that depend on it noisy in turn. Two such links are followed.
   void measure_noise(System<Scalar>& system) {
-    const auto fraction = static_cast<Scalar>(std::max(4 * epsilon<Scalar>, 1e-3 * control_.rtol));
-    const double h = t_next_ - t_;
-    const double moved = t_ + std::copysign(std::min(epsilon<Scalar> * std::abs(t_), std::abs(h)), h);
+    const Scalar fraction = insignificant<Scalar>(control_.rtol);
+    const auto h = static_cast<Scalar>(std::abs(t_next_ - t_));
+    state_errors_.assign(shape_.state_width(), 0);
     std::ranges::fill(noise_, 0);
-    for (const Scalar signed_fraction : {fraction, -fraction}) {
-      disturbed_.assign(y(), y() + shape_.state_width());
-      disturb(disturbed_.data(), shape_.states, signed_fraction);
-      system.disturb(signed_fraction);
-      system.slope(moved, disturbed_.data(), disturbed_slope_.data(), true);
-      system.disturb(0);
-      ++work_.evaluations;
-      for (std::size_t i = 0; i < noise_.size(); ++i) {
-        const Scalar change = static_cast<Scalar>(noise_gain_) * std::abs(disturbed_slope_[i] - stepper_.slope(0)[i]);
-        noise_[i] = change > noise_[i] && change <= std::numeric_limits<Scalar>::max() ? change : noise_[i];
+    for (int links = 0; links <= 2; ++links) {
+      bool spreads = links == 0;
+      for (std::size_t i = 0; i < shape_.states; ++i) {
+        spreads = spreads || h * noise_[i] > 100 * state_errors_[i];
+        state_errors_[i] = std::max(fraction * std::abs(y_[i]), h * noise_[i]);
+      }
+      if (!spreads) {
+        return;
+      }
+      system.noise(t_ + (t_next_ - t_) / 2, y(), state_errors_.data(), noise_.data());
+      for (Scalar& noise : noise_) {
+        noise = std::isfinite(noise) ? noise : 0;
       }
     }
-    noise_is_current_ = true;
   }
 
   [[nodiscard]] StepFailure diagnose() const {
@@ -266,11 +271,10 @@ class Integrator {
 
   double noise_gain_ = 0.5;  // from the slopes to the error estimate
   bool noisy_ = false;
-  bool noise_is_current_ = false;
+
   double last_exemption_ = infinity;
   Buffer<Scalar> noise_;
-  Buffer<Scalar> disturbed_;
-  Buffer<Scalar> disturbed_slope_;
+  Buffer<Scalar> state_errors_;
 };
 
 }  // namespace detail

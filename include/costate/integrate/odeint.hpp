@@ -46,8 +46,8 @@ void set_entries(State& state, double value) {
   if constexpr (Arithmetic<State>) {
     state = static_cast<Entry>(value);
   } else {
-    if constexpr (boost::numeric::odeint::is_resizeable<State>::value) {
-      state.resize(1);
+    if constexpr (requires { state.resize(1); }) {
+      state.resize(std::max<decltype(state.size())>(state.size(), 1));
     }
     std::fill_n(&state[0], state.size(), static_cast<Entry>(value));
   }

@@ -27,8 +27,12 @@ class StepController {
   }
 
   void accept(double step, double error, int exponent) {
-    const double room = root(std::max(error, 1e-12), exponent);
     // A step that was cut short by a stop says little about the one proposed.
+    if (2 * step < proposal_ && error < 0.25) {
+      last_step_ = 0;
+      return;
+    }
+    const double room = root(std::max(error, 1e-12), exponent);
     if (step < 0.99 * proposal_ && safety * room >= 1) {
       proposal_ = std::max(proposal_, step * std::min(safety * room, max_growth));
       last_step_ = 0;

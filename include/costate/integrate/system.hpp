@@ -1,8 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
-#include "costate/core/vectors.hpp"
+#include "costate/core/pack.hpp"
 
 namespace costate::detail {
 
@@ -18,6 +19,13 @@ struct Shape {
   bool operator==(const Shape&) const = default;
 };
 
+// A weight that is not zero, and the slope that it multiplies.
+template <Precision Scalar>
+struct Term {
+  Scalar weight;
+  const Scalar* slope;
+};
+
 // y' = f(t, states)
 template <Precision Scalar>
 class System {
@@ -27,19 +35,14 @@ class System {
   // The slopes of the integrals may be left alone unless `with_integrals`.
   virtual void slope(double t, const Scalar* states, Scalar* dydt, bool with_integrals) = 0;
 
-  // Moves inputs other than t and y by up to this fraction, until it is set to zero again.
-  virtual void disturb(Scalar /*fraction*/) {}
+  // How far the slope can be off through rounding, and through these errors in the states.
+  virtual void noise(double t, const Scalar* states, const Scalar* errors, Scalar* noise) = 0;
 };
 
-// Multiplies each value by 1 + fraction * u, with u spread evenly over [-1, 1] and different for each fraction's sign.
+// Differences below this fraction of a state are not worth following.
 template <Precision Scalar>
-void disturb(Scalar* values, std::size_t size, Scalar fraction) {
-  const double stride = fraction > 0 ? 0.6180339887498949 : 0.4142135623730951;
-  double u = 0.3;
-  for (std::size_t i = 0; i < size; ++i) {
-    u += u + stride < 1 ? stride : stride - 1;
-    values[i] += values[i] * fraction * static_cast<Scalar>(2 * u - 1);
-  }
+Scalar insignificant(double rtol) {
+  return static_cast<Scalar>(std::max(epsilon<Scalar>, 1e-3 * rtol));
 }
 
 }  // namespace costate::detail

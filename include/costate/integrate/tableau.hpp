@@ -43,9 +43,7 @@ struct Tableau {
 
 inline void add_scaled(Weights& sum, double factor, const Weights& term) {
   sum.resize(std::max(sum.size(), term.size()));
-  for (std::size_t j = 0; j < term.size(); ++j) {
-    sum[j] += factor * term[j];
-  }
+  add_scaled(sum.data(), factor, term.data(), term.size());
 }
 
 inline Weights only_stage(std::size_t stage) {

@@ -4,11 +4,13 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
+#include <type_traits>
 #include <vector>
 
 #include "costate/core/error.hpp"
-#include "costate/core/vectors.hpp"
+#include "costate/core/pack.hpp"
 
 namespace costate {
 namespace detail {
@@ -16,6 +18,8 @@ namespace detail {
 struct Span {
   double start = 0;
   double end = 0;
+
+  bool operator==(const Span&) const = default;
 
   [[nodiscard]] double length() const { return std::abs(end - start); }
   [[nodiscard]] bool before(double a, double b) const { return end < start ? b < a : a < b; }
@@ -90,6 +94,9 @@ class DenseOutput {
 
   // The last of the pieces from `first` to `last` that begins at or before t, searching from `near`.
   [[nodiscard]] std::size_t walk(double t, std::size_t near, std::size_t first, std::size_t last) const {
+    if (const double s = (t - pieces_[near].begin) * pieces_[near].inverse_length; s > 0 && s < 0.999) [[likely]] {
+      return near;
+    }
     while (near > first && span_.before(t, pieces_[near].begin)) {
       --near;
     }
@@ -106,22 +113,34 @@ class DenseOutput {
   }
 
   // Writes whole packs.
-  void evaluate(std::size_t index, double t, Scalar* y) const {
+  [[gnu::always_inline]] void evaluate(std::size_t index, double t, Scalar* y) const {
     const Piece& piece = pieces_[index];
     const auto s = static_cast<Scalar>((t - piece.begin) * piece.inverse_length);
-    const std::size_t width = padded(size_);
-    for (std::size_t i = 0; i < width; i += pack_size) {
-      const Scalar* r = coefficients_.data() + piece.offset + piece.degree * width + i;
-      Pack<Scalar> value = pack(r);
-      for (std::size_t k = piece.degree; k > 0; --k) {
-        r -= width;
-        value = pack(r) + (k % 2 == 1 ? s : 1 - s) * value;
-      }
-      pack(y + i) = value;
+    const Scalar* const r = coefficients_.data() + piece.offset;
+    if (piece.degree == common_degree) {
+      horner(r, std::integral_constant<std::size_t, common_degree>(), s, y);
+    } else {
+      horner(r, piece.degree, s, y);
     }
   }
 
  private:
+  // That of the default stepper, for which the loop is unrolled.
+  static constexpr std::size_t common_degree = 7;
+
+  template <std::convertible_to<std::size_t> Degree>
+  [[gnu::always_inline]] void horner(const Scalar* r, Degree degree, Scalar s, Scalar* y) const {
+    const std::size_t width = padded(size_);
+    for (std::size_t i = 0; i < width; i += pack_size) {
+      Pack<Scalar> value = load(r + degree * width + i);
+#pragma GCC unroll 7
+      for (std::size_t k = degree; k > 0; --k) {
+        value = load(r + (k - 1) * width + i) + (k % 2 == 1 ? s : 1 - s) * value;
+      }
+      value.store(y + i);
+    }
+  }
+
   [[nodiscard]] std::size_t used() const {
     return pieces_.empty() ? 0 : pieces_.back().offset + (pieces_.back().degree + 1) * padded(size_);
   }
@@ -161,7 +180,7 @@ class Trajectory {
     }
     detail::Buffer<Scalar> y(detail::padded(pieces_.size()));
     pieces_.evaluate(pieces_.find(span.clamp(t)), span.clamp(t), y.data());
-    return detail::view(y.data(), pieces_.size());
+    return detail::to_eigen(y.data(), pieces_.size());
   }
 
  private:

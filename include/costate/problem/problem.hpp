@@ -31,13 +31,17 @@ class Sigma {
       table_ = detail::to_table(values);
     } else {
       const Values list = values;
-      table_ = detail::view(list.begin(), list.size());
+      table_ = detail::to_eigen(list.begin(), list.size());
     }
   }
 
   // A vector is for the columns, unless the data are a single column.
   [[nodiscard]] detail::DataTable for_columns(Eigen::Index columns) const {
-    return table_.cols() == 1 && columns > 1 ? detail::DataTable(table_.transpose()) : table_;
+    detail::DataTable table = table_;
+    if (table.cols() == 1 && columns > 1) {
+      table.resize(1, table.rows());  // keeps the entries, since their number stays
+    }
+    return table;
   }
 
  private:

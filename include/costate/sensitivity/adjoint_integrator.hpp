@@ -61,9 +61,10 @@ class AdjointIntegrator {
     engine.reverse.run(engine.forward, loss);
     engine.solved = true;
     const detail::Cotangents<Scalar>& bars = engine.reverse.cotangents();
-    AdjointSolution<Scalar> solution{.initial_costate = detail::view(bars.state.data(), engine.parts.model.states()),
-                                     .direct_gradient = detail::view(bars.parameters.data(), bars.parameters.size()),
-                                     .stats = forward_->stats()};
+    AdjointSolution<Scalar> solution{
+        .initial_costate = detail::to_eigen(bars.state.data(), engine.parts.model.states()),
+        .direct_gradient = detail::to_eigen(bars.parameters.data(), bars.parameters.size()),
+        .stats = forward_->stats()};
     if (forward_->options().keep_trajectory) {
       solution.costate = Trajectory<Scalar>(engine.reverse.costate());
     }

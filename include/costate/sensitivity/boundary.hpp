@@ -71,10 +71,10 @@ class Boundary final : private Equations<Scalar> {
     if (!initial.callable) {
       return;
     }
-    std::copy_n(costate, seed_.size(), seed_.begin());
+    std::ranges::fill(seed_, 0);
+    add_scaled(seed_.data(), initial.is_condition() ? -1 : 1, costate, seed_.size());
     if (initial.is_condition()) {
       lu_.solve_transposed(seed_.data());
-      view(seed_.data(), seed_.size()) *= -1;
     }
     model_.move_to(t0_, x0_.data());
     model_.pull_back(*initial_, seed_.data(), nullptr, gradient);

@@ -7,9 +7,11 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <string>
 #include <vector>
+#include "costate/sensitivity/gradient_integral.hpp"
 
 #include "costate/sensitivity/parts.hpp"
 #include "costate/sensitivity/sweep.hpp"
@@ -32,7 +34,7 @@ class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
   void start(Scalar weight) override {
     weight_ = weight;
     path_ = nullptr;
-    disturbance_ = 0;
+
     free_steps_ = 0;
     piece_ = parts_.history.solution().pieces().size() - 1;
     integrator_.reset_work();
@@ -45,11 +47,8 @@ class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
     while (integrator_.time() != to) {
       step(to);
     }
-    const Scalar* const y = integrator_.y();
-    std::copy_n(y, x_.size(), bars.state.begin());
-    for (std::size_t i = 0; i < path_->parameters().size(); ++i) {
-      bars.parameters[path_->parameters()[i]] = y[x_.size() + i];
-    }
+    std::copy_n(integrator_.y(), x_.size(), bars.state.begin());
+    integral_.scatter(integrator_.y(), bars.parameters.data());
   }
 
   [[nodiscard]] Work work() const override { return integrator_.work(); }
@@ -63,15 +62,13 @@ class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
     const bool new_path = path_ != arc_.path;
     path_ = arc_.path;
     if (new_path) {
-      integrator_.reshape({parts_.model.states(), path_->parameters().size()});
-      of_state_ = &path_->pullback(Derivative::negated_state);
-      of_both_ = &path_->pullback(Derivative::negated_state_parameters);
+      of_state_ = &path_->pullback(Derivative::adjoint_state);
+      of_both_ = &path_->pullback(Derivative::adjoint_state_parameters);
+      integrator_.reshape({parts_.model.states(), of_both_->layout().size});
+      integral_.reset(of_both_->layout(), path_->parameters(), x_.size());
     }
-    Scalar* const y = integrator_.y();
-    std::ranges::copy(bars.state, y);
-    for (std::size_t i = 0; i < path_->parameters().size(); ++i) {
-      y[x_.size() + i] = bars.parameters[path_->parameters()[i]];
-    }
+    std::ranges::copy(bars.state, integrator_.y());
+    integral_.gather(bars.parameters.data(), integrator_.y());
     parts_.model.frame().bind(Slot::regions, parts_.flow.mode().regions);
     parts_.model.frame().bind(Slot::second_seed, &weight_);
     if (new_path) {
@@ -99,6 +96,7 @@ class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
     if (const auto failure = integrator_.try_step(*this, stop, longest, costate_)) {
       report(*failure);
     }
+    integral_.add_step(static_cast<Scalar>(integrator_.next_time() - t), integrator_.quadrature());
     integrator_.commit();
     if (mesh_ != nullptr && integrator_.time() != parts_.history.time(arc_.first_piece)) {
       mesh_->push_back(integrator_.time());
@@ -107,19 +105,33 @@ class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
     parts_.limit_steps(free_steps_, integrator_.time(), "reverse");
   }
 
-  void slope(double t, const Scalar* w, Scalar* dydt, bool with_integrals) override {
+  [[gnu::always_inline]] void move_to(double t, const Scalar* w) {
     const DenseOutput<Scalar>& solution = parts_.history.solution();
     piece_ = solution.walk(t, piece_, arc_.first_piece, arc_.last_piece);
     solution.evaluate(piece_, t, x_.data());
-    if (disturbance_ != 0) [[unlikely]] {
-      detail::disturb(x_.data(), x_.size(), -disturbance_);
-    }
     parts_.model.move_to(t, x_.data());
     parts_.model.frame().bind(Slot::seed, w);
+  }
+
+  void slope(double t, const Scalar* w, Scalar* dydt, bool with_integrals) override {
+    move_to(t, w);
     parts_.model.run(with_integrals ? *of_both_ : *of_state_, dydt, dydt + x_.size());
   }
 
-  void disturb(Scalar fraction) override { disturbance_ = fraction; }
+  void noise(double t, const Scalar* w, const Scalar* errors, Scalar* noise) override {
+    move_to(t, w);
+    // x(t) is also uncertain by as much as it moves between neighbouring floating-point times.
+    const Scalar fraction = insignificant<Scalar>(parts_.settings.rtol);
+    const auto tick = static_cast<Scalar>(epsilon<double> * std::abs(t));
+    const Scalar* const dxdt = parts_.flow.slope(t, x_.data());
+    x_errors_.resize(x_.size());
+    for (std::size_t i = 0; i < x_.size(); ++i) {
+      x_errors_[i] = std::max(fraction * std::abs(x_[i]), tick * std::abs(dxdt[i]));
+    }
+    parts_.model.frame().bind(Slot::state_error, x_errors_.data());
+    parts_.model.frame().bind(Slot::seed_error, errors);
+    parts_.model.run(of_both_->rounding(), noise, noise + x_.size());
+  }
 
   [[noreturn]] void report(const StepFailure& failure) const {
     const double t = integrator_.time();
@@ -127,9 +139,8 @@ class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
       fail(failure.kind, "no step of the adjoint meets the tolerance at t = ", t, "; the derivative of ",
            parts_.flow.name(), " may be singular there. Start away from the singularity, or loosen the tolerances");
     }
-    const std::string input = failure.entry < x_.size()
-                                  ? text("x[", failure.entry, "]")
-                                  : text("p[", path_->parameters()[failure.entry - x_.size()], "]");
+    const std::string input = failure.entry < x_.size() ? text("x[", failure.entry, "]")
+                                                        : text("p[", integral_.parameter(failure.entry), "]");
     if (failure.kind == ErrorKind::blow_up) {
       fail(failure.kind, "the derivative of F with respect to ", input, " blows up at t = ", t,
            "; the model is singular there, or too sensitive for so long a span. Shorten the span");
@@ -140,6 +151,7 @@ class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
 
   Parts<Scalar>& parts_;
   Integrator<Scalar> integrator_;
+  GradientIntegral<Scalar> integral_;
   DenseOutput<Scalar>* costate_ = nullptr;
   std::vector<double>* mesh_ = nullptr;
   typename History<Scalar>::Arc arc_{};
@@ -149,8 +161,9 @@ class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
   std::size_t piece_ = 0;
   std::size_t free_steps_ = 0;
   Scalar weight_ = 1;
-  Scalar disturbance_ = 0;
+
   Buffer<Scalar> x_;
+  Buffer<Scalar> x_errors_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

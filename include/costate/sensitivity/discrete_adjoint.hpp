@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <optional>
 #include <utility>
 
 #include "costate/sensitivity/parts.hpp"
@@ -53,9 +54,6 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
   [[nodiscard]] Work work() const override { return {work_.steps, 0, work_.evaluations + stepper_.evaluations()}; }
 
  private:
-  // How a time moves with the start and with the end of the span.
-  using Motion = Eigen::Array2d;
-
   void reverse_step(double t, double t_next, Cotangents<Scalar>& bars) {
     const Tableau& tableau = stepper_.tableau();
     std::copy_n(parts_.history.solution().start_of(piece_), width_, y_.begin());
@@ -63,25 +61,24 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
     stepper_.step(parts_.flow, t, t_next, y_.data(), y_next_.data());
 
     Scalar* const w = bars.state.data();
-    const Motion at_begin = motion(t);
-    const Motion at_end = motion(t_next);
-    Motion moved = Motion::Zero();
+    const std::optional<double> begin = share_of_span(t);
+    const std::optional<double> end = share_of_span(t_next);
     for (std::size_t i = tableau.stages; i-- > 0;) {
       const auto [time_bar, length_bar] = reverse_stage(i, t_next - t, bars);
-      const Motion at_stage = at_begin + tableau.c[i] * (at_end - at_begin);
-      moved += (at_stage == 0).select(0, time_bar * at_stage) + length_bar * (at_end - at_begin);
+      move(begin, 1 - tableau.c[i], time_bar, bars);
+      move(end, tableau.c[i], time_bar, bars);
+      move(begin, -1, length_bar, bars);
+      move(end, 1, length_bar, bars);
     }
     // The reverse pass moves each end of the span by its Hamiltonian. Only the difference from that belongs here.
-    if (grid_moves_) {
-      moved -= at_end * parts_.flow.hamiltonian(parts_.flow.slope(t_next, y_next_.data()), w, weight_);
+    if (end) {
+      move(end, -1, parts_.flow.hamiltonian(parts_.flow.slope(t_next, y_next_.data()), w, weight_), bars);
     }
     for (std::size_t i = 0; i < tableau.stages; ++i) {
-      view(w, width_) += view(stage_bar(i), width_);
+      add_scaled(w, 1, stage_bar(i), width_);
     }
-    if (grid_moves_) {
-      moved += at_begin * parts_.flow.hamiltonian(stepper_.slope(0), w, weight_);
-      bars.start += moved[0];
-      bars.end += moved[1];
+    if (begin) {
+      move(begin, 1, parts_.flow.hamiltonian(stepper_.slope(0), w, weight_), bars);
     }
     ++work_.steps;
   }
@@ -91,11 +88,11 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
     const Tableau& tableau = stepper_.tableau();
     const auto b = static_cast<Scalar>(h * weight(tableau.b(), i));
     for (std::size_t k = 0; k < width_; k += pack_size) {
-      Pack<Scalar> sum = b * pack(bars.state.data() + k);
+      Pack<Scalar> sum = b * load(bars.state.data() + k);
       for (std::size_t j = i + 1; j < tableau.stages; ++j) {
-        sum += static_cast<Scalar>(h * weight(tableau.a[j], i)) * pack(stage_bar(j) + k);
+        sum += static_cast<Scalar>(h * weight(tableau.a[j], i)) * load(stage_bar(j) + k);
       }
-      pack(seed_.data() + k) = sum;
+      sum.store(seed_.data() + k);
     }
     Path<Scalar>& path = *parts_.flow.mode().path;
     const Scalar cost_seed = b * weight_;
@@ -112,13 +109,21 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
     return {time_bar, grid_moves_ ? parts_.flow.hamiltonian(stepper_.slope(i), seed_.data(), cost_seed) / h : 0};
   }
 
-  // Nodes of the grid move with the span; observation times do not.
-  [[nodiscard]] Motion motion(double t) const {
+  // Nodes of the grid keep their share of the span when it moves. Nothing for times that stay, such as observations.
+  [[nodiscard]] std::optional<double> share_of_span(double t) const {
     const Span& span = parts_.span();
     const double share = (t - span.start) / (span.end - span.start);
     const bool on_grid =
         grid_moves_ && t == parts_.grid_time(std::round(share * static_cast<double>(parts_.settings.options.steps)));
-    return on_grid ? Motion(1 - share, share) : Motion(0, 0);
+    return on_grid ? std::optional(share) : std::nullopt;
+  }
+
+  // Adds factor * bar to the cotangent of a node. Where the factor is zero `bar` may be infinite, as for sqrt(t) at 0.
+  static void move(const std::optional<double>& share, double factor, double bar, Cotangents<Scalar>& bars) {
+    if (share && factor != 0) {
+      bars.start += *share == 1 ? 0 : (1 - *share) * factor * bar;
+      bars.end += *share == 0 ? 0 : *share * factor * bar;
+    }
   }
 
   Scalar* stage_bar(std::size_t stage) { return stage_bars_.data() + stage * width_; }

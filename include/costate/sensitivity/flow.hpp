@@ -43,6 +43,12 @@ class Flow final : public System<Scalar> {
     model_.run(*kernel_, dydt, shape_.integrals == 0 ? &unused_ : dydt + shape_.state_width());
   }
 
+  void noise(double t, const Scalar* x, const Scalar* errors, Scalar* noise) override {
+    move_to(t, x);
+    model_.frame().bind(Slot::state_error, errors);
+    model_.run(mode_.path->rounding(), noise, shape_.integrals == 0 ? &unused_ : noise + shape_.state_width());
+  }
+
   // Valid until the next call.
   const Scalar* slope(double t, const Scalar* x) {
     slope(t, x, slope_.data(), true);
@@ -52,7 +58,7 @@ class Flow final : public System<Scalar> {
   // w' rhs + weight * cost, from a slope.
   [[nodiscard]] double hamiltonian(const Scalar* dydt, const Scalar* costate, Scalar weight) const {
     const double cost = shape_.integrals == 0 ? 0 : dydt[shape_.state_width()];
-    return view(dydt, shape_.states).dot(view(costate, shape_.states)) + weight * cost;
+    return dot(dydt, costate, shape_.states) + weight * cost;
   }
 
  private:

@@ -86,8 +86,9 @@ class ForwardPass {
     integrator_.reshape(parts_.flow.shape());
     std::copy_n(x0_, parts_.model.states(), integrator_.y());
     begin_arc(span_.start);
-    integrator_.start(parts_.flow, span_.start,
-                      {settings.adaptive, settings.rtol, settings.atol, span_.length(), settings.options.first_step});
+    integrator_.start(
+        parts_.flow, span_.start,
+        {settings.adaptive, settings.rtol, settings.atol, span_.length(), settings.options.first_step, true});
   }
 
   void begin_arc(double t) {

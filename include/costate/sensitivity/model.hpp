@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <deque>
+#include <list>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -165,7 +165,7 @@ class Model {
  private:
   Definition definition_;
   Backend backend_;
-  std::deque<Function> functions_;
+  std::list<Function> functions_;
   Frame<Scalar> frame_;
   double t_ = 0;
   Buffer<Scalar> p_;

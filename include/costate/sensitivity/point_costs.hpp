@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,24 +24,31 @@ struct Sample {
 // Observation times in the order in which a solve meets them.
 class Timetable {
  public:
-  void clear() { given_.clear(); }
+  void clear() {
+    given_.clear();
+    span_.reset();
+  }
 
   void add(const Values& times, std::size_t cost) {
     for (std::size_t row = 0; row < times.size(); ++row) {
-      given_.push_back({times[row], cost, static_cast<Eigen::Index>(row)});
+      given_.emplace_hint(given_.end(), times[row], Sample{times[row], cost, static_cast<Eigen::Index>(row)});
     }
-    std::ranges::stable_sort(given_, {}, &Sample::time);
   }
 
   template <Precision Scalar>
   void fit_to(const Span& span) {
-    samples_ = given_;
-    for (Sample& sample : samples_) {
-      if (!span.contains<Scalar>(sample.time)) {
-        misuse("the observation time ", sample.time, " is outside the span from ", span.start, " to ", span.end);
-      }
-      sample.time = span.clamp(sample.time);
+    if (span_ == span) {
+      return;
     }
+    span_.reset();
+    samples_.clear();
+    for (const auto& [time, sample] : given_) {
+      if (!span.contains<Scalar>(time)) {
+        misuse("the observation time ", time, " is outside the span from ", span.start, " to ", span.end);
+      }
+      samples_.push_back({span.clamp(time), sample.cost, sample.row});
+    }
+    span_ = span;
     if (span.end < span.start) {
       std::ranges::reverse(samples_);
     }
@@ -48,7 +57,8 @@ class Timetable {
   [[nodiscard]] std::span<const Sample> samples() const { return samples_; }
 
  private:
-  std::vector<Sample> given_;
+  std::multimap<double, Sample> given_;
+  std::optional<Span> span_;  // that the samples fit
   std::vector<Sample> samples_;
 };
 

@@ -128,7 +128,9 @@ class ReversePass {
 
   void observe(const Sample& sample) {
     if (loss_ != nullptr) {
-      view(bars_.state.data(), parts_.model.states()) += loss_->cotangents.row(sample.row).template cast<Scalar>();
+      for (std::size_t i = 0; i < parts_.model.states(); ++i) {
+        bars_.state[i] += static_cast<Scalar>(loss_->cotangents(sample.row, static_cast<Eigen::Index>(i)));
+      }
       return;
     }
     const DenseOutput<Scalar>& solution = parts_.history.solution();

@@ -2,7 +2,10 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <concepts>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "costate/sensitivity/adjoint_integrator.hpp"
 
@@ -60,8 +63,8 @@ class Solver : private ForwardIntegrator<Scalar> {
     requires requires(Output& output) { output[0] = Scalar{}; }
   Scalar operator()(const Values& p, Output&& gradient_out) {
     const Gradient<Scalar> result = gradient(p);
-    if constexpr (
-        requires { gradient_out.shrink_to_fit(); } || requires { gradient_out.conservativeResize(0); }) {
+    using Plain = std::remove_cvref_t<Output>;
+    if constexpr (std::same_as<Plain, Eigen::VectorX<Scalar>> || std::same_as<Plain, std::vector<Scalar>>) {
       gradient_out.resize(static_cast<decltype(gradient_out.size())>(p.size()));
     }
     if (std::cmp_not_equal(gradient_out.size(), p.size())) {

@@ -34,38 +34,43 @@ class SwitchJump {
     const std::size_t first = history.flipped(arc)[0];
     for (const std::size_t k : history.flipped(arc)) {
       differentiate_time(path, k, t, history.last_state(arc - 1), k == first ? delay_ : other_delay_);
-      if (k != first && !((delay_ - other_delay_).abs() <= 1e3 * epsilon<Scalar> * delay_.abs()).all()) {
+      if (k != first && !std::ranges::equal(delay_, other_delay_, agree)) {
         fail(ErrorKind::not_differentiable, path.describe_switch(first), " and ", path.describe_switch(k), " in ",
              parts_.flow.name(), " flip together at t = ", t,
              " but move differently with p, so their order is undecided; move p a little to part them");
       }
     }
-    view(bars.state.data(), n_) += static_cast<Scalar>(change) * view(delay_.data(), n_);
+    add_scaled(bars.state.data(), static_cast<Scalar>(change), delay_.data(), n_);
     for (std::size_t i = 0; i < path.switch_parameters().size(); ++i) {
-      bars.parameters[path.switch_parameters()[i]] += static_cast<Scalar>(change) * delay_.data()[n_ + i];
+      bars.parameters[path.switch_parameters()[i]] += static_cast<Scalar>(change) * delay_[n_ + i];
     }
   }
 
  private:
+  static bool agree(Scalar a, Scalar b) { return std::abs(a - b) <= 16 * epsilon<Scalar> * std::abs(a); }
+
   // Zero if the two modes agree to rounding. Leaves the flow in the mode before, and its slope in `before_`.
   double change_of_hamiltonian(std::size_t arc, Scalar weight, const Scalar* w) {
     const History<Scalar>& history = parts_.history;
     Flow<Scalar>& flow = parts_.flow;
     const std::size_t width = flow.shape().width();
     flow.enter(history.mode(arc));
-    jump_ = view(flow.slope(history.extent(arc).start, history.first_state(arc)), width);
+    jump_.resize(width);
+    before_.resize(width);
+    flow.slope(history.extent(arc).start, history.first_state(arc), jump_.data(), true);
     flow.enter(history.mode(arc - 1));
-    before_ = view(flow.slope(history.extent(arc - 1).end, history.last_state(arc - 1)), width);
-    jump_ = before_ - jump_;
-    jump_ = (jump_.abs() <= 16 * epsilon<Scalar> * before_.abs()).select(0, jump_);
+    flow.slope(history.extent(arc - 1).end, history.last_state(arc - 1), before_.data(), true);
+    for (std::size_t i = 0; i < width; ++i) {
+      jump_[i] = agree(before_[i], jump_[i]) ? 0 : before_[i] - jump_[i];
+    }
     return flow.hamiltonian(jump_.data(), w, weight);
   }
 
   // Writes d(tau)/d(x, switch parameters) for switch k.
-  void differentiate_time(Path<Scalar>& path, std::size_t k, double t, const Scalar* x, Eigen::ArrayX<Scalar>& delay) {
+  void differentiate_time(Path<Scalar>& path, std::size_t k, double t, const Scalar* x, Buffer<Scalar>& delay) {
     seed_.assign(path.switches().size(), 0);
     seed_[k] = 1;
-    delay.setZero(static_cast<Eigen::Index>(n_ + parts_.model.definition().parameters));
+    delay.assign(n_ + path.switch_parameters().size(), 0);
     if (!path.switches()[k].moves_with_p()) {
       return;
     }
@@ -73,8 +78,11 @@ class SwitchJump {
     parts_.flow.move_to(t, x);
     parts_.model.frame().bind(Slot::seed, seed_.data());
     parts_.model.run(path.pullback(Derivative::switches), delay.data(), delay.data() + n_, &rate);
-    delay /= -(rate + view(delay.data(), n_).dot(view(before_.data(), n_)));
-    if (!all_finite(delay.data(), static_cast<std::size_t>(delay.size()))) {
+    rate += dot(delay.data(), before_.data(), n_);
+    for (Scalar& entry : delay) {
+      entry /= -rate;
+    }
+    if (!all_finite(delay.data(), delay.size())) {
       fail(ErrorKind::not_differentiable, path.describe_switch(k), " in ", parts_.flow.name(), " flips at t = ", t,
            " where the solution only grazes it, so the time of the flip has no derivative; move p a little");
     }
@@ -83,10 +91,10 @@ class SwitchJump {
   Parts<Scalar>& parts_;
   std::size_t n_;
   Buffer<Scalar> seed_;
-  Eigen::ArrayX<Scalar> before_;
-  Eigen::ArrayX<Scalar> jump_;
-  Eigen::ArrayX<Scalar> delay_;
-  Eigen::ArrayX<Scalar> other_delay_;
+  Buffer<Scalar> before_;
+  Buffer<Scalar> jump_;
+  Buffer<Scalar> delay_;
+  Buffer<Scalar> other_delay_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

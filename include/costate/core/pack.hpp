@@ -1,0 +1,128 @@
+// Four numbers handled at once. Vectors are padded with zeros to whole packs, so one loop without a remainder serves
+// every size. These are the compiler's vector types, since Eigen's arrays here would add seconds to every build.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <type_traits>
+
+#include "costate/core/vectors.hpp"
+
+namespace costate::detail {
+
+inline constexpr std::size_t pack_size = 4;
+
+constexpr std::size_t padded(std::size_t size) { return (size + pack_size - 1) / pack_size * pack_size; }
+
+#ifdef __AVX__
+inline constexpr std::size_t register_bytes = 32;
+#else
+inline constexpr std::size_t register_bytes = 16;
+#endif
+
+// The size of a register is part of the type, so that units built for different processors can be linked.
+template <Precision Scalar, std::size_t Bytes = std::min(register_bytes, pack_size * sizeof(Scalar))>
+class Pack {
+ public:
+  Pack() = default;
+  [[gnu::always_inline]] Pack(Scalar value) : low_(value - Register{}), high_(low_) {}
+
+  [[gnu::always_inline]] static Pack load(const Scalar* first) {
+    Pack pack;
+    std::memcpy(&pack.low_, first, Bytes);
+    std::memcpy(&pack.high_, first + pack_size - lanes, Bytes);
+    return pack;
+  }
+
+  // Entry by entry. A vector load of numbers that were just stored one at a time stalls the processor.
+  [[gnu::always_inline]] static Pack load_fresh(const volatile Scalar* first) {
+    if constexpr (lanes == pack_size) {
+      return {Register{first[0], first[1], first[2], first[3]}, Register{}};
+    } else {
+      return {Register{first[0], first[1]}, Register{first[2], first[3]}};
+    }
+  }
+
+  [[gnu::always_inline]] void store(Scalar* first) const {
+    std::memcpy(first, &low_, Bytes);
+    if constexpr (lanes < pack_size) {
+      std::memcpy(first + lanes, &high_, Bytes);
+    }
+  }
+
+  [[nodiscard, gnu::always_inline]] Scalar sum() const { return (at(0) + at(2)) + (at(1) + at(3)); }
+  [[nodiscard, gnu::always_inline]] Scalar largest() const {
+    return std::max(std::max(at(0), at(2)), std::max(at(1), at(3)));
+  }
+
+  // clang-format off
+  [[gnu::always_inline]] friend Pack operator+(const Pack& a, const Pack& b) { return {a.low_ + b.low_, a.high_ + b.high_}; }
+  [[gnu::always_inline]] friend Pack operator-(const Pack& a, const Pack& b) { return {a.low_ - b.low_, a.high_ - b.high_}; }
+  [[gnu::always_inline]] friend Pack operator*(const Pack& a, const Pack& b) { return {a.low_ * b.low_, a.high_ * b.high_}; }
+  [[gnu::always_inline]] friend Pack operator/(const Pack& a, const Pack& b) { return {a.low_ / b.low_, a.high_ / b.high_}; }
+  [[gnu::always_inline]] Pack& operator+=(const Pack& other) { return *this = *this + other; }
+  // clang-format on
+
+  [[gnu::always_inline]] friend Pack larger(const Pack& a, const Pack& b) {
+    return {a.low_ > b.low_ ? a.low_ : b.low_, a.high_ > b.high_ ? a.high_ : b.high_};
+  }
+  [[gnu::always_inline]] friend Pack smaller(const Pack& a, const Pack& b) {
+    return {a.low_ < b.low_ ? a.low_ : b.low_, a.high_ < b.high_ ? a.high_ : b.high_};
+  }
+  [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack(-a.low_, -a.high_)); }
+
+ private:
+  using Register [[gnu::vector_size(Bytes)]] = Scalar;
+  static constexpr std::size_t lanes = Bytes / sizeof(Scalar);
+
+  [[gnu::always_inline]] Pack(Register low, Register high) : low_(low), high_(high) {}
+
+  [[nodiscard, gnu::always_inline]] Scalar at(std::size_t i) const { return i < lanes ? low_[i] : high_[i % lanes]; }
+
+  Register low_{};
+  Register high_{};  // unused, and optimised away, if one register holds the pack
+};
+
+template <Precision Scalar>
+[[gnu::always_inline]] inline Pack<Scalar> load(const Scalar* first) {
+  return Pack<Scalar>::load(first);
+}
+
+template <Precision Scalar>
+Scalar dot(const Scalar* a, const Scalar* b, std::size_t size) {
+  Pack<Scalar> sums;
+  std::size_t i = 0;
+  for (; i + pack_size <= size; i += pack_size) {
+    sums += load(a + i) * load(b + i);
+  }
+  Scalar sum = sums.sum();
+  for (; i < size; ++i) {
+    sum += a[i] * b[i];
+  }
+  return sum;
+}
+
+// sum += factor * term
+template <Precision Scalar>
+void add_scaled(Scalar* sum, std::type_identity_t<Scalar> factor, const Scalar* term, std::size_t size) {
+  std::size_t i = 0;
+  for (; i + pack_size <= size; i += pack_size) {
+    (load(sum + i) + factor * load(term + i)).store(sum + i);
+  }
+  for (; i < size; ++i) {
+    sum[i] += factor * term[i];
+  }
+}
+
+template <Precision Scalar>
+bool all_finite(const Scalar* values, std::size_t size) {
+  Pack<Scalar> zeros;
+  std::size_t i = 0;
+  for (; i + pack_size <= size; i += pack_size) {
+    zeros += Scalar{0} * load(values + i);
+  }
+  return zeros.sum() == 0 && first_not_finite(values + i, size - i) == size - i;
+}
+
+}  // namespace costate::detail

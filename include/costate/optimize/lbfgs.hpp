@@ -1,0 +1,167 @@
+// Limited-memory BFGS with bounds. The direction is -H g on the variables that are free to move, with H built from the
+// last pairs (s, y) of steps and changes of gradient by the two-loop recursion (Nocedal and Wright, Numerical
+// Optimization, algorithm 7.4). The step is projected onto the bounds and meets the weak Wolfe conditions.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "costate/core/vectors.hpp"
+
+namespace costate::detail {
+
+// Templates, so that only programs that minimise compile their Eigen expressions.
+template <std::same_as<Eigen::VectorXd> Point>
+struct Iterate {
+  Point p;
+  double value = 0;
+  Point gradient;
+};
+
+template <std::same_as<Eigen::VectorXd> Point>
+struct Bounds {
+  Point lower;
+  Point upper;
+
+  [[nodiscard]] Point project(const Point& p) const { return p.cwiseMax(lower).cwiseMin(upper); }
+};
+
+enum class Progress { moved, converged, stuck };
+
+template <std::same_as<Eigen::VectorXd> Point>
+class Lbfgs {
+ public:
+  // Gives nothing where the objective cannot be computed.
+  using Objective = std::function<std::optional<Iterate<Point>>(const Point&)>;
+
+  // `noise` is the relative error of the objective.
+  Lbfgs(Objective objective, Iterate<Point> start, Bounds<Point> bounds, double noise)
+      : objective_(std::move(objective)),
+        bounds_(std::move(bounds)),
+        now_(std::move(start)),
+        noise_(noise),
+        scale_((now_.p.array() == 0).select(1, now_.p.cwiseAbs())),
+        first_value_(now_.value) {}
+
+  [[nodiscard]] const Iterate<Point>& best() const { return now_; }
+
+  Progress step() {
+    const Point free = free_variables();
+    const Point direction = -inverse_hessian_times(now_.gradient.cwiseProduct(free), free);
+    const double slope = now_.gradient.dot(direction);
+    if (slope == 0) {
+      return Progress::converged;
+    }
+    std::optional<Iterate<Point>> next = search(direction);
+    const double floor = noise_ * std::max(std::abs(now_.value), noise_ * std::abs(first_value_));
+    const bool gained = next && now_.value - next->value > floor;
+    // Only a model of the curvature can say that nothing is left to gain.
+    predicted_nothing_ = !pairs_.empty() ? -slope <= 100 * floor : predicted_nothing_;
+    if (next) {
+      pairs_.push_back({next->p - now_.p, next->gradient - now_.gradient});
+      now_ = std::move(*next);
+      scale_ = scale_.cwiseMax(now_.p.cwiseAbs());
+    }
+    if (pairs_.size() > memory) {
+      pairs_.pop_front();
+    }
+    idle_steps_ = gained ? 0 : idle_steps_ + 1;
+    if (next ? idle_steps_ < 3 : !pairs_.empty() && !predicted_nothing_) {
+      if (!next) {
+        pairs_.clear();
+      }
+      return Progress::moved;
+    }
+    return predicted_nothing_ || !blocked_ ? Progress::converged : Progress::stuck;
+  }
+
+ private:
+  static constexpr std::size_t memory = 20;
+
+  struct Pair {
+    Point s;
+    Point y;
+  };
+
+  // 0 for a variable that the gradient presses against its bound, else 1.
+  [[nodiscard]] Point free_variables() const {
+    return Point::NullaryExpr(now_.p.size(), [&](Eigen::Index i) {
+      return now_.p[i] == (now_.gradient[i] > 0 ? bounds_.lower[i] : bounds_.upper[i]) ? 0.0 : 1.0;
+    });
+  }
+
+  [[nodiscard]] Point inverse_hessian_times(Point q, const Point& free) const {
+    std::vector<std::pair<Pair, double>> used;
+    for (auto pair = pairs_.rbegin(); pair != pairs_.rend(); ++pair) {
+      Pair part{pair->s.cwiseProduct(free), pair->y.cwiseProduct(free)};
+      if (part.s.dot(part.y) > 0) {
+        const double alpha = part.s.dot(q) / part.s.dot(part.y);
+        q -= alpha * part.y;
+        used.emplace_back(std::move(part), alpha);
+      }
+    }
+    if (used.empty()) {
+      const double length = q.cwiseProduct(scale_).stableNorm();
+      q *= length > 0 ? 0.1 / length : 0;
+    } else {
+      const Pair& newest = used.front().first;
+      q *= newest.s.dot(newest.y) / newest.y.cwiseProduct(scale_).squaredNorm();
+    }
+    q.array() *= scale_.array().square();
+    for (auto entry = used.rbegin(); entry != used.rend(); ++entry) {
+      const auto& [pair, alpha] = *entry;
+      q += (alpha - pair.y.dot(q) / pair.s.dot(pair.y)) * pair.s;
+    }
+    return q;
+  }
+
+  // Bisection between a length that is too short and one that is too long, or at which the objective fails.
+  std::optional<Iterate<Point>> search(const Point& direction) {
+    std::optional<Iterate<Point>> found;
+    double short_length = 0;
+    double long_length = infinity;
+    double length = 1;
+    blocked_ = false;
+    for (int trial = 0; trial < 40; ++trial) {
+      const Point p = bounds_.project(now_.p + length * direction);
+      if (p == (found ? found->p : now_.p)) {
+        break;
+      }
+      std::optional<Iterate<Point>> next = objective_(p);
+      const double expected = now_.gradient.dot(p - now_.p);
+      blocked_ = blocked_ || !next;
+      if (next && expected < 0 && next->value <= now_.value + 1e-4 * expected) {
+        short_length = length;
+        found = std::move(next);
+        if (found->gradient.dot(p - now_.p) >= 0.9 * expected) {
+          break;
+        }
+      } else {
+        long_length = length;
+      }
+      length = std::isinf(long_length) ? 4 * length : short_length + 0.3 * (long_length - short_length);
+    }
+    return found;
+  }
+
+  Objective objective_;
+  Bounds<Point> bounds_;
+  Iterate<Point> now_;
+  double noise_;
+  Point scale_;  // of each variable
+  double first_value_;
+  std::deque<Pair> pairs_;
+  int idle_steps_ = 0;
+  bool predicted_nothing_ = false;
+  bool blocked_ = false;  // the last search met a point where the objective fails
+};
+
+}  // namespace costate::detail
