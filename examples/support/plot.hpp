@@ -1,0 +1,141 @@
+// Writes a CSV file and, if gnuplot is installed, a picture of it.
+#pragma once
+
+#include <Eigen/Core>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <functional>
+#include <iostream>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace plot {
+
+// Text in the given quotes, which both CSV and gnuplot escape by doubling.
+inline std::string quoted(const std::string& text, char quote) {
+  std::string result(1, quote);
+  for (const char c : text) {
+    result.append(c == quote ? 2 : 1, c == '\n' || c == '\r' ? ' ' : c);
+  }
+  return result + quote;
+}
+
+// Rows (t, f(t)) at evenly spaced times.
+inline Eigen::MatrixXd sample(double from, double to, const std::function<Eigen::VectorXd(double)>& f) {
+  const Eigen::VectorXd times = Eigen::VectorXd::LinSpaced(201, from, to);
+  Eigen::MatrixXd rows(times.size(), 1 + f(from).size());
+  for (Eigen::Index i = 0; i < times.size(); ++i) {
+    rows.row(i) << times[i], f(times[i]).transpose();
+  }
+  return rows;
+}
+
+// Rows (a, b, f(a, b)) on a grid.
+inline Eigen::MatrixXd sample(const Eigen::VectorXd& a, const Eigen::VectorXd& b,
+                              const std::function<Eigen::VectorXd(double, double)>& f) {
+  Eigen::MatrixXd rows(a.size() * b.size(), 2 + f(a[0], b[0]).size());
+  for (Eigen::Index k = 0; k < rows.rows(); ++k) {
+    rows.row(k) << a[k / b.size()], b[k % b.size()], f(a[k / b.size()], b[k % b.size()]).transpose();
+  }
+  return rows;
+}
+
+// Panels side by side in <name>.png. Each table goes to <name>_<part>.csv, with its axes in the first columns.
+class Figure {
+ public:
+  using Names = std::vector<std::string>;
+
+  explicit Figure(std::string name) : name_(std::move(name)) {}
+
+  Figure& panel(const std::string& title) {
+    ++panels_;
+    script_ << "\nset title " << quoted(title, '\'') << '\n';
+    first_in_panel_ = true;
+    return *this;
+  }
+
+  Figure& lines(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) {
+    return curves(part, names, rows, "lines linewidth 2");
+  }
+
+  Figure& points(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) {
+    return curves(part, names, rows, "points pointtype 7");
+  }
+
+  // A panel for each column after the first two, from rows in the order of sample().
+  Figure& surfaces(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) {
+    write(part, names, rows);
+    const std::string block = add_block(rows, true);
+    for (std::size_t column = 2; column < names.size(); ++column) {
+      panel(names[column]);
+      script_ << "set xlabel " << quoted(names[0], '\'') << "\nset ylabel " << quoted(names[1], '\'')
+              << "\nset xtics 1\nset view 60, 320\nset xyplane 0\nunset colorbox\nsplot " << block
+              << " using 1:2:" << column + 1 << " with pm3d notitle";
+    }
+    return *this;
+  }
+
+  void save() const {
+    if (std::system("command -v gnuplot >/dev/null") != 0) {
+      std::cout << "install gnuplot to get " << name_ << ".png\n";
+      return;
+    }
+    std::ostringstream all;
+    all << "set terminal pngcairo noenhanced size " << 480 * panels_ << ", 420\nset output "
+        << quoted("./" + name_ + ".png", '\'')
+        << "\nset grid\nset key below\nset bmargin 6\nset pm3d border linewidth 0.3\n"
+        << blocks_.str() << "set multiplot layout 1, " << panels_ << script_.str() << "\nunset multiplot\n";
+    std::FILE* const gnuplot = popen("gnuplot", "w");
+    if (gnuplot == nullptr || std::fputs(all.str().c_str(), gnuplot) < 0 || pclose(gnuplot) != 0) {
+      throw std::runtime_error("gnuplot could not draw " + name_ + ".png");
+    }
+    std::cout << "wrote " << name_ << ".png\n";
+  }
+
+ private:
+  Figure& curves(const std::string& part, const Names& names, const Eigen::MatrixXd& rows, const char* style) {
+    write(part, names, rows);
+    const std::string block = add_block(rows, false);
+    for (std::size_t column = 1; column < names.size(); ++column) {
+      script_ << (std::exchange(first_in_panel_, false) ? "set xlabel " + quoted(names[0], '\'') + "\nplot " : ", ")
+              << block << " using 1:" << column + 1 << " with " << style << " title " << quoted(names[column], '\'');
+    }
+    return *this;
+  }
+
+  // In a grid, gnuplot wants a blank line wherever the first column changes.
+  std::string add_block(const Eigen::MatrixXd& rows, bool grid) {
+    std::string block = "$table" + std::to_string(++tables_);
+    blocks_ << block << " << END\n";
+    for (Eigen::Index i = 0; i < rows.rows(); ++i) {
+      blocks_ << (grid && i > 0 && rows(i, 0) != rows(i - 1, 0) ? "\n" : "") << rows.row(i) << '\n';
+    }
+    blocks_ << "END\n";
+    return block;
+  }
+
+  void write(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) const {
+    const std::string path = name_ + "_" + part + ".csv";
+    std::ofstream file(path);
+    for (const std::string& name : names) {
+      file << quoted(name, '"') << (&name == &names.back() ? '\n' : ',');
+    }
+    file << rows.format(Eigen::IOFormat(17, Eigen::DontAlignCols, ",")) << '\n';
+    if (!file.flush()) {
+      throw std::runtime_error("cannot write " + path);
+    }
+  }
+
+  std::string name_;
+  std::ostringstream blocks_;
+  std::ostringstream script_;
+  int panels_ = 0;
+  int tables_ = 0;
+  bool first_in_panel_ = true;
+};
+
+}  // namespace plot

@@ -1,0 +1,81 @@
+// Counts calls of glibc's allocator, which Eigen and the standard library both end in.
+#include <malloc.h>
+
+#include <cstddef>
+
+#include "support/checks.hpp"
+
+namespace {
+std::size_t allocations = 0;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming,
+// readability-inconsistent-declaration-parameter-name)
+extern "C" {
+void* __libc_malloc(std::size_t size);
+void* __libc_memalign(std::size_t alignment, std::size_t size);
+
+void* malloc(std::size_t size) noexcept {
+  ++allocations;
+  return __libc_malloc(size);
+}
+
+int posix_memalign(void** memory, std::size_t alignment, std::size_t size) noexcept {
+  ++allocations;
+  *memory = __libc_memalign(alignment, size);
+  return 0;
+}
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming,
+// readability-inconsistent-declaration-parameter-name)
+
+namespace {
+
+// An oscillator of frequency p0, with a product, a branch and observations.
+costate::Problem<> oscillator() {
+  constexpr int n = 12;
+  const Eigen::MatrixXd rotation =
+      Eigen::MatrixXd::NullaryExpr(n, n, [](Eigen::Index i, Eigen::Index j) { return static_cast<double>(i - j) / n; });
+  costate::Problem<> problem(n, 1);
+  problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt = p[0] * (rotation * x); });
+  problem.initial_state(Eigen::VectorXd::Ones(n));
+  problem.span(0, 1);
+  problem.running_cost([](In x, In p, Real t) { return x[0] > 0.5 ? x[1] : sin(x[2]); });
+  problem.least_squares({0.3, 0.6}, Eigen::MatrixXd::Zero(2, n));
+  return problem;
+}
+
+}  // namespace
+
+TEST_CASE("a warm solver allocates nothing per step") {
+  for (const Method& method : adaptive_methods()) {
+    INFO(method.name);
+    costate::Solver solver(oscillator(), method.options);
+    const auto count = [&](double frequency) {
+      const std::size_t before = allocations;
+      const std::size_t steps = solver.gradient(frequency).stats.forward.steps;
+      return std::pair(allocations - before, steps);
+    };
+    count(200);
+    count(5);
+    const auto [few, few_steps] = count(5);
+    const auto [many, many_steps] = count(200);
+    REQUIRE(few > 0);
+    REQUIRE(many_steps > 20 * few_steps);
+    CHECK(many == few);
+  }
+}
+
+TEST_CASE("memory stays flat over ten thousand gradients") {
+  double captured = 1;
+  costate::Solver solver(scalar_problem(1, 1, 1, [&](Real x, In p, Real t) { return captured * p[0] * x; }));
+  const auto in_use_after = [&](int calls) {
+    for (int call = 0; call < calls; ++call) {
+      captured = 1 + call / 10 % 2;
+      solver.gradient(1);
+    }
+    return mallinfo2().uordblks;
+  };
+  const std::size_t early = in_use_after(1000);
+  CHECK(in_use_after(10'000) <= early + 4096);
+}

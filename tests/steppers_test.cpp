@@ -1,0 +1,130 @@
+#include <array>
+#include <boost/numeric/odeint/stepper/modified_midpoint.hpp>
+#include <boost/numeric/odeint/stepper/runge_kutta4.hpp>
+#include <cmath>
+#include <vector>
+
+#include "support/checks.hpp"
+
+namespace {
+
+namespace odeint = boost::numeric::odeint;
+using costate::GradientMethod;
+using costate::Stepper;
+
+// x = 1 / (2 - p sin t)
+costate::Problem<> riccati() {
+  return scalar_problem(1, 0.5, 4, [](Real x, In p, Real t) { return p[0] * cos(t) * x * x; });
+}
+
+struct Order {
+  const char* name;
+  Stepper stepper;
+  int order;
+  int steps;
+};
+
+std::vector<Order> orders() {
+  return {{"euler", Stepper::euler(), 1, 400},
+          {"midpoint", Stepper::midpoint(), 2, 200},
+          {"rk4", Stepper::rk4(), 4, 100},
+          {"dopri5", Stepper::dopri5(), 5, 60},
+          {"dop853", Stepper::dop853(), 8, 12},
+          {"modified_midpoint", odeint::modified_midpoint<std::array<double, 3>>(4), 2, 100},
+          {"runge_kutta4", odeint::runge_kutta4<Eigen::VectorXd>(), 4, 100},
+          {"cash_karp54", odeint::runge_kutta_cash_karp54<std::vector<double>>(), 5, 60},
+          {"fehlberg78", odeint::runge_kutta_fehlberg78<Eigen::Vector2d>(), 8, 12}};
+}
+
+}  // namespace
+
+TEST_CASE("every stepper shows its order, in the state between steps and in both adjoints") {
+  for (const Order& expected : orders()) {
+    for (const auto method : {GradientMethod::discrete_adjoint, GradientMethod::continuous_adjoint}) {
+      // The largest errors over several end times, since one of them may happen to vanish.
+      const auto errors = [&](int steps) {
+        std::array<double, 2> largest{};
+        for (const double end : {2.5, 3.0, 3.5, 4.0}) {
+          auto problem = riccati();
+          problem.span(0, end);
+          const auto result = costate::gradient(
+              problem, 1, {.stepper = expected.stepper, .method = method, .steps = steps, .keep_trajectory = true});
+          CHECK(result.stats.forward.steps == static_cast<std::size_t>(steps));
+          for (int k = 0; k <= 997; ++k) {
+            const double t = end * k / 997;
+            largest[0] = std::max(largest[0], std::abs(result.state(t)[0] - 1 / (2 - std::sin(t))));
+          }
+          largest[1] =
+              std::max(largest[1], std::abs(result.gradient[0] - std::sin(end) / std::pow(2 - std::sin(end), 2)));
+        }
+        return largest;
+      };
+      const auto coarse = errors(expected.steps);
+      const auto fine = errors(2 * expected.steps);
+      for (std::size_t k = 0; k < 2; ++k) {
+        const double observed = std::log2(coarse[k] / fine[k]);
+        CAPTURE(expected.name, method, k, fine[k]);
+        CHECK(observed > expected.order - 0.4);
+        CHECK(observed < expected.order + 1.5);
+      }
+    }
+  }
+}
+
+TEST_CASE("a step is the one that Odeint takes") {
+  const auto compare = [](auto method) {
+    double x = 0.5;
+    for (int k = 0; k < 8; ++k) {
+      method.do_step([](double y, double& dydt, double t) { dydt = std::cos(t) * y * y; }, x, 0.5 * k, 0.5);
+    }
+    CHECK_THAT(costate::solve(riccati(), 1, {.stepper = method, .steps = 8}).value, WithinRel(x, 1e-14));
+  };
+  compare(odeint::euler<double>());
+  compare(odeint::runge_kutta4<double>());
+  compare(odeint::runge_kutta_dopri5<double>());
+  compare(odeint::runge_kutta_fehlberg78<double>());
+}
+
+TEST_CASE("with fixed steps the gradient is that of the computed value") {
+  // Euler's method on x' = p x gives (1 + p (T - t0) / n)^n.
+  auto growth = scalar_problem(3, 1, 1, [](Real x, In p, Real t) { return p[0] * x; });
+  growth.span([](In p) { return p[1]; }, [](In p) { return p[2]; });
+  const double power = std::pow(1.3, 4);
+  check_close(costate::gradient(growth, {0.5, 1, 4}, {.stepper = Stepper::euler(), .steps = 5}).gradient,
+              {3 * power, -0.5 * power, 0.5 * power}, 1e-14);
+
+  auto problem = scalar_problem(3, 0.5, 1, [](Real x, In p, Real t) { return p[0] * cos(t) * x * x; });
+  problem.span([](In p) { return p[1]; }, [](In p) { return p[2]; });
+  problem.running_cost([](In x, In p, Real t) { return t * p[0] * x[0]; });
+  problem.observation_cost({1.234, 2.1}, [](In x, In p, Real t) { return sin(x[0]); });
+  for (const Order& order : orders()) {
+    const auto check = costate::check_gradient(problem, {0.8, 0.1, 3}, {.stepper = order.stepper, .steps = 4});
+    INFO(order.name << '\n' << check);
+    CHECK(check.max_error < 1e-8);
+  }
+}
+
+TEST_CASE("the error follows the tolerance") {
+  const double exact = std::sin(4) / std::pow(2 - std::sin(4), 2);
+  for (Method method : adaptive_methods()) {
+    std::size_t steps = 0;
+    for (const double rtol : {1e-5, 1e-8, 1e-11}) {
+      CAPTURE(method.name, rtol);
+      method.options.rtol = rtol;
+      const auto result = costate::gradient(riccati(), 1, method.options);
+      check_close(result.gradient, exact, 100 * rtol);
+      CHECK(result.stats.forward.steps > steps);
+      steps = result.stats.forward.steps;
+    }
+  }
+}
+
+TEST_CASE("atol and max_step are obeyed") {
+  const auto decay = scalar_problem(1, 1, 100, [](Real x, In p, Real t) { return -p[0] * x; });
+  const auto relative = costate::solve(decay, 1);
+  const auto absolute = costate::solve(decay, 1, {.rtol = 1e-10, .atol = 1e-8});
+  check_close(relative.value, std::exp(-100));
+  CHECK_THAT(absolute.value, WithinAbs(0, 1e-7));
+  CHECK(absolute.stats.forward.steps < relative.stats.forward.steps / 3);
+  CHECK(costate::solve(decay, 0, {.max_step = 0.1}).stats.forward.steps >= 990);
+}
