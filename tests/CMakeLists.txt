@@ -7,7 +7,8 @@ include(Catch)
 
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
-target_compile_definitions(test_settings INTERFACE TESTS_CATCH_MAJOR=${Catch2_VERSION_MAJOR})
+target_compile_definitions(test_settings INTERFACE TESTS_CATCH_MAJOR=${Catch2_VERSION_MAJOR}
+                                                   TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(test_settings INTERFACE costate::costate Catch2::Catch2WithMain Threads::Threads)
 
 add_custom_target(all_tests)

@@ -81,6 +81,8 @@ TEST_CASE("a branch may guard a domain") {
   auto tank = scalar_problem(1, 1, 3, [](Real x, In p, Real t) { return x > 0 ? -p[0] * sqrt(x) : 0; });
   tank.running_cost([](In x, In p, Real t) { return x[0]; });
   check_all_methods(tank, 1, -2.0 / 3);
+  tank.dynamics([](In x, In p, Real t, Out dxdt) { dxdt[0] = -p[0] * sqrt(max(x[0], 0)); });
+  check_all_methods(tank, 1, -2.0 / 3);
 }
 
 TEST_CASE("kinks in the state keep the gradient accurate") {
@@ -91,6 +93,40 @@ TEST_CASE("kinks in the state keep the gradient accurate") {
   // x falls at the rate p until it is 1, at t = 1 / p, and then as exp(1 - p t).
   check_all_methods(scalar_problem(1, 2, 2, [](Real x, In p, Real t) { return -p[0] * clamp(x, 0, 1); }), 1.3,
                     -2 * std::exp(-1.6));
+}
+
+TEST_CASE("a hinge is found wherever it lies") {
+  // x = 1 - (t - 1)^2 at p = 2, and the derivative of the excess over c is 2 sqrt(1 - c).
+  for (const double end : {2.3, 20.0}) {
+    for (const double c : {0.395, 0.99, 0.9952, 0.998, 0.9988}) {
+      auto problem = scalar_problem(1, 0, end, [](Real x, In p, Real t) { return p[0] - 2 * t; });
+      problem.running_cost([=](In x, In p, Real t) { return 100 * max(x[0] - c, 0); });
+      check_all_methods(problem, 2, end + 200 * std::sqrt(1 - c));
+    }
+  }
+}
+
+TEST_CASE("a jump written as u / abs(u) is a switch") {
+  auto problem = scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return 1; });
+  problem.running_cost([](In x, In p, Real t) { return (x[0] - p[0]) / abs(x[0] - p[0]); });
+  check_all_methods(problem, 0.3, -2);
+}
+
+TEST_CASE("noise does not flip a kink without end") {
+  costate::Problem<> problem(3, 1);
+  problem.dynamics(
+      [](In x, In p, Real t, Out dxdt) { dxdt << p[0] - x[0], (3 * p[0] - 3 * x[1]) / 3, abs(x[0] - x[1]); });
+  problem.initial_state({0.1, 0.1, 0});
+  problem.span(0, 50);
+  problem.terminal_cost([](In x, In p, Real t) { return x.sum(); });
+  check_all_methods(problem, 0.7, 2);
+  CHECK(costate::solve(problem, 0.7).stats.switches == 0);
+}
+
+TEST_CASE("a black box may switch on while the state is zero or tiny") {
+  const costate::Signal step([](double t) { return t > 0.37 ? 1.0 : 0.0; });
+  check_all_methods(scalar_problem(1, GENERATE(0.0, 1e-20), 1, [=](Real x, In p, Real t) { return p[0] * step(t); }), 1,
+                    0.63);
 }
 
 TEST_CASE("the jump of atan2 is a switch") {

@@ -51,7 +51,7 @@ TEST_CASE("with many parameters, random directions find the wrong one") {
   });
   const auto check = costate::check_gradient(problem, Eigen::VectorXd::LinSpaced(m, 0.1, 1.2));
   CHECK(check.passed == (factor == 1));
-  CHECK(check.rows.size() <= 5);
+  CHECK(check.rows.size() <= 17);
   CHECK_THAT(printed(check), contains(factor == 1 ? "check passed" : ", p[617]\n"));
 }
 
@@ -74,6 +74,29 @@ TEST_CASE("zero derivatives and the edge of the domain pass") {
   problem.span(0, [](In p) { return p[0]; });
   problem.observation_cost(1, [](In x, In p, Real t) { return x[0]; });
   check_passes(problem, 1, std::cos(1));
+}
+
+TEST_CASE("a weak parameter does not hide behind others, or behind a large F") {
+  const int m = GENERATE(3, 100);
+  const double offset = GENERATE(0, 1e4);
+  auto problem = scalar_problem(m, 1, 1, [f = sine(1.001)](Real x, In p, Real t) {
+    return -p[0] * x + 1e-3 * f(p[1]) + p.tail(p.size() - 2).sum();
+  });
+  problem.terminal_cost([=](In x, In p, Real t) { return offset; });
+  CHECK_THAT(printed(costate::check_gradient(problem, Eigen::VectorXd::Constant(m, 0.5))), contains(" p[1]\n"));
+}
+
+TEST_CASE("an F that is zero by cancellation passes") {
+  auto drift = scalar_problem(1, 300, 1, [](Real x, In p, Real t) { return 1e-5 * p[0]; });
+  drift.terminal_cost([](In x, In p, Real t) { return -300; });
+  check_passes(drift, 1, 1e-5);
+
+  costate::Problem<> rotation(2, 1);
+  rotation.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << -p[0] * x[1], p[0] * x[0]; });
+  rotation.initial_state({1, 0});
+  rotation.span(0, 20);
+  rotation.terminal_cost([](In x, In p, Real t) { return x.squaredNorm() - 1; });
+  CHECK(costate::check_gradient(rotation, 1).passed);
 }
 
 TEST_CASE("a jump in F does not pass") {

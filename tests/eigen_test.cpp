@@ -114,6 +114,12 @@ TEST_CASE("linear solves keep the derivative of a zero entry") {
     sum += k.llt().solve(p);
     sum += m.lu().solve(b);
     sum += m.llt().solve(b);
+    sum += k.householderQr().solve(p);
+    if constexpr (std::is_same_v<T, Real>) {
+      sum += m.lu().solve(k.col(1));
+    } else {
+      sum += m.inverse() * k.col(1);
+    }
     return sum;
   });
 }

@@ -134,6 +134,22 @@ TEST_CASE("a state that falls by many decades and recovers") {
   check_all_methods(problem, 100, 0.02 * std::exp(2));
 }
 
+TEST_CASE("a state far below another keeps its accuracy") {
+  costate::Problem<> problem(2, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << p[0] * (t - 13.9) * x[0], 0; });
+  problem.initial_state({1, 1});
+  problem.span(0, 28);
+  problem.terminal_cost([](In x, In p, Real t) { return x.sum(); });
+  check_all_methods(problem, 1, 2.8 * std::exp(2.8));
+}
+
+TEST_CASE("the square root of a state that starts at zero") {
+  auto problem = scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return p[0]; });
+  problem.running_cost([](In x, In p, Real t) { return sqrt(x[0]); });
+  check_all_methods(problem, 1, 4.0 / 3);
+  check_close(costate::gradient(problem, 1, {.steps = 1000}).gradient, 4.0 / 3, 1e-5);
+}
+
 TEST_CASE("a long chain that starts from zero") {
   constexpr int n = 30;
   costate::Problem<> problem(n, 1);

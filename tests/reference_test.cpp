@@ -131,6 +131,9 @@ TEST_CASE("the Pleiades are right under default options") {
 TEST_CASE("a matrix of parameters") {
   const auto [problem, p] = workloads::glv();
   for (const Method& method : adaptive_methods()) {
+    if (method.options.method == costate::GradientMethod::forward_sensitivities) {
+      continue;
+    }
     INFO(method.name);
     const Eigen::VectorXd g = costate::gradient(problem, p, method.options).gradient;
     check_close({g[0], g[49], g[50], g[51], g[100], g[1234], g[2549]},

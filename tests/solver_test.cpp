@@ -37,9 +37,13 @@ TEST_CASE("state and costate at any time") {
     for (const double t : {0.0, 0.123, 1.0, 1.5, 1.6, 1.999}) {
       CAPTURE(method.name, t);
       check_close(result.state(t), 3 * std::exp(t));
-      check_close(result.costate(t), std::expm1(2 - t) + (t <= 1.5 ? std::exp(1.5 - t) : 0));
+      if (method.options.method == costate::GradientMethod::forward_sensitivities) {
+        check_close(result.sensitivity(t), {std::exp(t), 3 * t * std::exp(t)});
+      } else {
+        check_close(result.costate(t), std::expm1(2 - t) + (t <= 1.5 ? std::exp(1.5 - t) : 0));
+        CHECK(result.costate(2)[0] == 0);
+      }
     }
-    CHECK(result.costate(2)[0] == 0);
   }
 }
 
@@ -253,11 +257,24 @@ TEST_CASE("minimize keeps to bounds and backs away from failures") {
   CHECK_FALSE(costate::minimize(unbounded, 0).converged);
 }
 
+TEST_CASE("minimize converges from poor starts, and only at a minimum") {
+  auto problem = exponential();
+  const Eigen::VectorXd times = Eigen::VectorXd::LinSpaced(9, 0, 2);
+  problem.least_squares(times, times.array().exp());
+  for (const costate::Values& start : {costate::Values{1, 15}, {2, 1e-4}, {1e-14, 1e-14}}) {
+    const auto minimum = costate::minimize(problem, start);
+    CHECK(minimum.converged);
+    check_close(minimum.parameters, {1, 1});
+  }
+  CHECK_FALSE(costate::minimize(scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return p[0]; }), 1).converged);
+}
+
 TEST_CASE("minimize solves Rosenbrock's function") {
   const auto problem =
       scalar_problem(2, 0, 1, [](Real x, In p, Real t) { return 100 * pow(p[1] - p[0] * p[0], 2) + pow(1 - p[0], 2); });
   const auto minimum = costate::minimize(problem, {-1.2, 1});
   CHECK(minimum.converged);
   check_close(minimum.parameters, {1, 1});
+  check_close(costate::minimize(problem, {-1.2, 1e-9}).parameters, {1, 1});
   check_close(costate::minimize(problem, {-1.2, 1}, {.lower = {-2, 0}, .upper = {0.5, 2}}).parameters, {0.5, 0.25});
 }

@@ -30,6 +30,7 @@ std::vector<Order> orders() {
           {"rk4", Stepper::rk4(), 4, 100},
           {"dopri5", Stepper::dopri5(), 5, 60},
           {"dop853", Stepper::dop853(), 8, 12},
+          {"implicit_euler", Stepper::implicit_euler(), 1, 400},
           {"modified_midpoint", odeint::modified_midpoint<std::array<double, 3>>(4), 2, 100},
           {"runge_kutta4", odeint::runge_kutta4<Eigen::VectorXd>(), 4, 100},
           {"cash_karp54", odeint::runge_kutta_cash_karp54<std::vector<double>>(), 5, 60},
@@ -98,6 +99,9 @@ TEST_CASE("with fixed steps the gradient is that of the computed value") {
   problem.running_cost([](In x, In p, Real t) { return t * p[0] * x[0]; });
   problem.observation_cost({1.234, 2.1}, [](In x, In p, Real t) { return sin(x[0]); });
   for (const Order& order : orders()) {
+    if (order.stepper.methods().implicit_method) {
+      continue;
+    }
     const auto check = costate::check_gradient(problem, {0.8, 0.1, 3}, {.stepper = order.stepper, .steps = 4});
     INFO(order.name << '\n' << check);
     CHECK(check.max_error < 1e-8);

@@ -1,4 +1,6 @@
 // Time to a gradient with a relative error of at most 1e-6, as CSV. docs/performance.md gives the rule.
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
@@ -21,10 +23,15 @@ namespace {
 constexpr double required_error = 1e-6;
 constexpr double seconds_per_setting = 0.3;
 
+// Rate constants span many decades, so there the error is that of p dF/dp.
+enum class Kind { non_stiff, stiff, kinetics };
+
 struct Case {
   std::string name;
   std::function<costate::Solver<>(const costate::Options&)> make_solver;
   Eigen::VectorXd p;
+  bool stiff;
+  Eigen::VectorXd weights;  // of the entries of the gradient in its error
 };
 
 struct Method {
@@ -41,10 +48,11 @@ struct Measurement {
 };
 
 template <int N, int M>
-Case make_case(std::string name, const workloads::Workload<N, M>& workload) {
+Case make_case(std::string name, const workloads::Workload<N, M>& workload, Kind kind) {
   return {std::move(name),
           [problem = workload.problem](const costate::Options& options) { return costate::Solver(problem, options); },
-          workload.p};
+          workload.p, kind != Kind::non_stiff,
+          kind == Kind::kinetics ? workload.p : Eigen::VectorXd::Ones(workload.p.size())};
 }
 
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
@@ -70,7 +78,8 @@ std::optional<Measurement> measure(const Case& workload, const Method& method, d
   }
   const double start = now();
   costate::Solver solver = workload.make_solver(options);
-  const double error = (solver.gradient(workload.p).gradient - exact).norm() / exact.norm();
+  const double error = (solver.gradient(workload.p).gradient - exact).cwiseProduct(workload.weights).norm() /
+                       exact.cwiseProduct(workload.weights).norm();
   const double first_call = now() - start;
   if (!(error <= required_error)) {
     return std::nullopt;
@@ -103,27 +112,59 @@ Measurement sweep(const Case& workload, const std::vector<Method>& methods) {
   return std::ranges::min(runs, {}, &Measurement::seconds);
 }
 
-std::vector<Method> candidates() {
-  std::vector<Method> methods;
-  for (const auto& [name, stepper] :
-       {std::pair{"dop853", costate::Stepper::dop853()}, std::pair{"dopri5", costate::Stepper::dopri5()}}) {
-    const std::string prefix = std::string("best/continuous/") + name;
-    methods.push_back({prefix, {.stepper = stepper}});
-    methods.push_back({prefix + "/atol=1", {.stepper = stepper}, 1});
+std::vector<Method> candidates(const Case& workload) {
+  using costate::Stepper;
+  std::vector<Method> methods{{"best/continuous/automatic", {}}, {"best/continuous/automatic/atol=1", {}, 1}};
+  if (workload.stiff) {
+    methods.push_back({"best/continuous/radau/atol=1e-3", {.stepper = Stepper::radau()}, 1e-3});
+  } else {
+    methods.push_back({"best/continuous/dop853/atol=1", {.stepper = Stepper::dop853()}, 1});
+    methods.push_back({"best/continuous/dopri5", {.stepper = Stepper::dopri5()}});
+  }
+  if (workload.p.size() < 10) {
+    methods.push_back({"best/forward/automatic", {.method = costate::GradientMethod::forward_sensitivities}});
   }
   return methods;
 }
 
+// How the cost of a gradient grows with the size of a stiff problem, under default options.
+void print_scaling() {
+  std::puts("cells,setup_seconds,steps,seconds_per_step,stored_bytes_per_step,peak_megabytes");
+  for (const Eigen::Index cells : {1'000, 10'000, 100'000}) {
+    const auto [problem, p] = workloads::diffusion(cells);
+    const double start = now();
+    costate::Solver solver(problem);
+    solver.gradient(p);
+    const double warm = now();
+    const costate::Stats stats = solver.gradient(p).stats;
+    const double seconds = now() - warm;
+    const std::size_t steps = stats.forward.steps + stats.reverse.steps;
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    std::printf("%td,%.2e,%zu,%.2e,%zu,%ld\n", cells, warm - start - seconds, steps,
+                seconds / static_cast<double>(steps), stats.bytes / stats.forward.steps, usage.ru_maxrss / 1024);
+  }
+}
+
 void run(const std::vector<std::string>& requested) {
-  const std::vector<Case> cases{make_case("lotka_volterra", workloads::lotka_volterra()),
-                                make_case("pleiades", workloads::pleiades()), make_case("glv", workloads::glv())};
+  if (requested == std::vector<std::string>{"scaling"}) {
+    print_scaling();
+    return;
+  }
+  const std::vector<Case> cases{make_case("lotka_volterra", workloads::lotka_volterra(), Kind::non_stiff),
+                                make_case("pleiades", workloads::pleiades(), Kind::non_stiff),
+                                make_case("glv", workloads::glv(), Kind::non_stiff),
+                                make_case("robertson", workloads::robertson(), Kind::kinetics),
+                                make_case("pollu", workloads::pollu(), Kind::kinetics),
+                                make_case("brusselator", workloads::brusselator(), Kind::stiff)};
   for (const std::string& name : requested) {
     if (std::ranges::find(cases, name, &Case::name) == cases.end()) {
       std::string known;
       for (const Case& workload : cases) {
         known += " " + workload.name;
       }
-      throw std::runtime_error(costate::detail::text("unknown workload ", name, "; choose from", known));
+      throw std::runtime_error(
+          costate::detail::text("unknown workload ", name, "; choose from", known, ", or scaling alone"));
     }
   }
   std::puts("workload,peer,method,seconds,gradient_error,setup_seconds");
@@ -131,7 +172,7 @@ void run(const std::vector<std::string>& requested) {
     if (!requested.empty() && std::ranges::find(requested, workload.name) == requested.end()) {
       continue;
     }
-    for (const Measurement& row : {sweep(workload, {{"default", {}}}), sweep(workload, candidates())}) {
+    for (const Measurement& row : {sweep(workload, {{"default", {}}}), sweep(workload, candidates(workload))}) {
       std::printf("%s,costate,%s,%.3e,%.1e,%.1e\n", workload.name.c_str(), row.label.c_str(), row.seconds, row.error,
                   row.setup_seconds);
     }

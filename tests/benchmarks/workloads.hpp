@@ -4,6 +4,8 @@
 #include <Eigen/Core>
 #include <cmath>
 #include <costate/costate.hpp>
+#include <numbers>
+#include <vector>
 
 namespace workloads {
 
@@ -73,6 +75,112 @@ inline Workload<Eigen::Dynamic, Eigen::Dynamic> glv() {
   problem.span(0, 10);
   problem.running_cost([](const auto& x, const auto& /*p*/, auto /*t*/) { return 0.5 * x.squaredNorm(); });
   return {problem, p};
+}
+
+inline Workload<3, 3> robertson() {
+  costate::Problem<3, 3> problem;
+  problem.dynamics([](const auto& y, const auto& p, auto /*t*/, auto& dydt) {
+    const auto slow = p[0] * y[0] - p[2] * y[1] * y[2];
+    const auto fast = p[1] * y[1] * y[1];
+    dydt << -slow, slow - fast, fast;
+  });
+  problem.initial_state({1, 0, 0});
+  problem.span(0, 1e5);
+  problem.observation_cost({1, 1e1, 1e2, 1e3, 1e4, 1e5},
+                           [](const auto& y, const auto& /*p*/, auto /*t*/) { return y[0] + 1e4 * y[1]; });
+  return {problem, Eigen::Vector3d(0.04, 3e7, 1e4)};
+}
+
+// Verwer's air pollution model, with species numbered from 1.
+inline Workload<20, 25> pollu() {
+  struct Reaction {
+    double constant;
+    std::vector<int> reactants;
+    std::vector<int> products;
+  };
+  const std::vector<Reaction> reactions{
+      {0.35, {1}, {2, 3}},         {26.6, {2, 4}, {1}},        {12300.0, {5, 2}, {1, 6}},
+      {0.00086, {7}, {5, 5, 8}},   {0.00082, {7}, {8}},        {15000.0, {7, 6}, {5, 8}},
+      {0.00013, {9}, {5, 8, 10}},  {24000.0, {9, 6}, {11}},    {16500.0, {11, 2}, {1, 10, 12}},
+      {9000.0, {11, 1}, {13}},     {0.022, {13}, {1, 11}},     {12000.0, {10, 2}, {1, 14}},
+      {1.88, {14}, {5, 7}},        {16300.0, {1, 6}, {15}},    {4800000.0, {3}, {4}},
+      {0.00035, {4}, {16}},        {0.0175, {4}, {3}},         {100000000.0, {16}, {6, 6}},
+      {444000000000.0, {16}, {3}}, {1240.0, {17, 6}, {5, 18}}, {2.1, {19}, {2}},
+      {5.78, {19}, {1, 3}},        {0.0474, {1, 4}, {19}},     {1780.0, {19, 1}, {20}},
+      {3.12, {20}, {1, 19}}};
+  costate::Problem<20, 25> problem;
+  problem.dynamics([=](const auto& y, const auto& p, auto /*t*/, auto& dydt) {
+    dydt.setZero();
+    Eigen::Index j = 0;
+    for (const Reaction& reaction : reactions) {
+      costate::Real rate = p[j++];
+      for (const int species : reaction.reactants) {
+        rate *= y[species - 1];
+      }
+      for (const int species : reaction.reactants) {
+        dydt[species - 1] -= rate;
+      }
+      for (const int species : reaction.products) {
+        dydt[species - 1] += rate;
+      }
+    }
+  });
+  problem.initial_state({0, 0.2, 0, 0.04, 0, 0, 0.1, 0.3, 0.01, 0, 0, 0, 0, 0, 0, 0, 0.007, 0, 0, 0});
+  problem.span(0, 60);
+  problem.terminal_cost([](const auto& y, const auto& /*p*/, auto /*t*/) { return y[3] + y[12] + y[14] + y[17]; });
+  return {problem, Eigen::VectorXd::NullaryExpr(25, [&](Eigen::Index j) { return reactions.data()[j].constant; })};
+}
+
+inline Workload<Eigen::Dynamic, Eigen::Dynamic> brusselator() {
+  constexpr Eigen::Index side = 24;
+  constexpr Eigen::Index cells = side * side;
+  const auto cell = [](Eigen::Index i, Eigen::Index j) { return (i + side) % side * side + (j + side) % side; };
+  Eigen::VectorXd x0(2 * cells);
+  Eigen::VectorXd p(2 * cells);
+  for (Eigen::Index i = 0; i < side; ++i) {
+    for (Eigen::Index j = 0; j < side; ++j) {
+      const double x = 2 * std::numbers::pi * static_cast<double>(i) / side;
+      const double y = 2 * std::numbers::pi * static_cast<double>(j) / side;
+      p[cell(i, j)] = 1 + 0.5 * std::sin(x) * std::cos(y);
+      p[cells + cell(i, j)] = 3.4 + std::cos(x + 2 * y);
+      x0[cell(i, j)] = 1 + 0.5 * std::sin(x + y);
+      x0[cells + cell(i, j)] = 3 + std::cos(x) * std::sin(2 * y);
+    }
+  }
+  costate::Problem<> problem(2 * cells, 2 * cells);
+  problem.dynamics([=](const auto& x, const auto& q, auto /*t*/, auto& dxdt) {
+    for (Eigen::Index i = 0; i < side; ++i) {
+      for (Eigen::Index j = 0; j < side; ++j) {
+        const Eigen::Index k = cell(i, j);
+        const auto diffusion = [&](const auto& w) {
+          return cells * (w[cell(i - 1, j)] + w[cell(i + 1, j)] + w[cell(i, j - 1)] + w[cell(i, j + 1)] - 4 * w[k]);
+        };
+        const auto reaction = x[k] * x[k] * x[cells + k] - q[cells + k] * x[k];
+        dxdt[k] = diffusion(x.head(cells)) + q[k] - x[k] + reaction;
+        dxdt[cells + k] = diffusion(x.tail(cells)) - reaction;
+      }
+    }
+  });
+  problem.initial_state(x0);
+  problem.span(0, 10);
+  problem.terminal_cost([](const auto& x, const auto& /*p*/, auto /*t*/) { return 0.25 * x.squaredNorm() / cells; });
+  return {problem, p};
+}
+
+// u_t = u_ss - p(s) u + 1 on [0, 1] with u = 0 at both ends, and a rate of decay for each cell.
+inline Workload<Eigen::Dynamic, Eigen::Dynamic> diffusion(Eigen::Index n) {
+  const auto cells = static_cast<double>(n + 1);
+  const Eigen::ArrayXd s = Eigen::ArrayXd::LinSpaced(n, 1, cells - 1) / cells;
+  costate::Problem<> problem(n, n);
+  problem.dynamics([=](const auto& u, const auto& p, auto /*t*/, auto& dudt) {
+    for (Eigen::Index i = 0; i < n; ++i) {
+      dudt[i] = cells * cells * ((i > 0 ? u[i - 1] : 0) - 2 * u[i] + (i + 1 < n ? u[i + 1] : 0)) - p[i] * u[i] + 1;
+    }
+  });
+  problem.initial_state((std::numbers::pi * s).sin());
+  problem.span(0, 0.1);
+  problem.terminal_cost([=](const auto& u, const auto& /*p*/, auto /*t*/) { return u.squaredNorm() / cells; });
+  return {problem, 1 + s};
 }
 
 }  // namespace workloads

@@ -100,6 +100,10 @@ TEST_CASE("wrong sizes in a sum or a segment") {
              contains("2 entries from index 1 of a vector with 2"));
   CHECK_THAT(misuse_of_dynamics<2>([](auto& x, auto& p, auto t, auto& dxdt) { dxdt = p.reshaped(2, 1); }),
              contains("reshapes 1 entries to 2 x 1"));
+  CHECK_THAT(misuse_of_dynamics<2>([](auto& x, auto& p, auto t, auto& dxdt) { dxdt << x.head(1)[1], 0; }),
+             contains("index 1 of a vector with 1"));
+  CHECK_THAT(misuse_of_dynamics<2>([](auto& x, auto& p, auto t, auto& dxdt) { dxdt << x.array()[5], 0; }),
+             contains("index 5 of a vector with 2"));
 }
 
 TEST_CASE("numbers that are not allowed") {

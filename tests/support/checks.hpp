@@ -44,6 +44,10 @@ inline std::vector<Method> adaptive_methods() {
           {"dopri5 discrete", {.stepper = Stepper::dopri5(), .method = GradientMethod::discrete_adjoint}},
           {"cash_karp54", {.stepper = odeint::runge_kutta_cash_karp54<double>()}},
           {"fehlberg78", {.stepper = odeint::runge_kutta_fehlberg78<double>()}},
+          {"forward", {.method = GradientMethod::forward_sensitivities}},
+          {"radau", {.stepper = Stepper::radau()}},
+          {"radau discrete", {.stepper = Stepper::radau(), .method = GradientMethod::discrete_adjoint}},
+          {"radau forward", {.stepper = Stepper::radau(), .method = GradientMethod::forward_sensitivities}},
           {"interpreter", {.backend = costate::Backend::interpreter}}};
 }
 

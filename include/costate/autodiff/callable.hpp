@@ -58,7 +58,7 @@ inline std::size_t offset_of(const void* key, const std::vector<Constants>& bloc
 }
 
 // The slots that a callable is given.
-inline constexpr std::size_t argument_count = index_of(Slot::data) + 1;
+inline constexpr std::size_t argument_count = index_of(Slot::rate) + 1;
 
 class Arguments {
  public:

@@ -1,16 +1,31 @@
 // The partial derivatives of each operation, as  seed * d(result)/d(operand).
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <numbers>
 
 #include "costate/autodiff/functions.hpp"
+#include "costate/core/compact_code.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 // A derivative may meet 0 * infinity where the true value is 0: in a value that where() does not choose, in the norm
 // of a zero vector, in a saturated exponential. `masked` gives 0 there, at several times the cost of each product.
 enum class Products { plain, masked };
+
+// Sums and products of finite numbers never meet it.
+inline Products products_for(const Graph& graph) {
+  const auto is_polynomial = [](const Node& node) {
+    return node.op == Op::negate || (node.op <= Op::multiply && node.op != Op::select);
+  };
+  return std::all_of(graph.nodes.begin(), graph.nodes.end(), is_polynomial) ? Products::plain : Products::masked;
+}
+
+inline Real times(const Real& a, const Real& b, Products products) {
+  return Recorder::record(products == Products::masked ? Op::masked_multiply : Op::multiply, a, b);
+}
 
 // The weight of `a` in max(a, b). A tie is shared, as a central difference would have it.
 inline Real share_of_larger(const Real& a, const Real& b) {
@@ -67,9 +82,9 @@ inline Real chain(Op op, std::size_t which, const Real& a, const Real& b, const 
   if (op == Op::select) {
     return which == 0 ? Real() : where(Condition(a), which == 1 ? seed : Real(), which == 1 ? Real() : seed);
   }
-  const Op times = products == Products::masked ? Op::masked_multiply : Op::multiply;
-  const Real scaled = op == Op::divide && which == 1 ? Recorder::record(times, seed, 1 / b) : seed;
-  return Recorder::record(times, scaled, partial(op, which, a, b, r));
+  const Real scaled = op == Op::divide && which == 1 ? times(seed, 1 / b, products) : seed;
+  return times(scaled, partial(op, which, a, b, r), products);
 }
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

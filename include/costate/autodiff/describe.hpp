@@ -7,18 +7,20 @@
 #include <string_view>
 
 #include "costate/autodiff/graph.hpp"
+#include "costate/core/compact_code.hpp"
 #include "costate/core/error.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 // NOLINTNEXTLINE(misc-no-recursion): bounded by `depth`
 inline std::string describe(const Graph& graph, NodeId id, int depth = 3) {
   static constexpr std::array<std::string_view, op_count> operations{
-      "",     "",      "",      "",      "where", "+",     "-",      "*",      "*",      "/",    "min",   "max",
-      "<",    "<=",    "==",    "pow",   "atan2", "hypot", "",       "-",      "abs",    "sqrt", "floor", "cbrt",
-      "exp",  "expm1", "log",   "log1p", "sin",   "cos",   "tan",    "asin",   "acos",   "atan", "sinh",  "cosh",
-      "tanh", "asinh", "acosh", "atanh", "erf",   "erfc",  "tgamma", "lgamma", "digamma"};
-  static constexpr std::array<std::string_view, slot_count> slots{"x", "p", "t", "c", "y"};
+      "",     "",     "",      "",      "where", "+",     "-",     "*",      "*",      "/",      "min",  "max",
+      "<",    "<",    "<=",    "==",    "pow",   "atan2", "hypot", "",       "-",      "abs",    "sqrt", "floor",
+      "cbrt", "exp",  "expm1", "log",   "log1p", "sin",   "cos",   "tan",    "asin",   "acos",   "atan", "sinh",
+      "cosh", "tanh", "asinh", "acosh", "atanh", "erf",   "erfc",  "tgamma", "lgamma", "digamma"};
+  static constexpr std::array<std::string_view, slot_count> slots{"x", "p", "t", "c", "y", "xdot"};
 
   const Node& node = graph.nodes[id];
   if (node.op == Op::constant) {
@@ -44,3 +46,4 @@ inline std::string describe(const Graph& graph, NodeId id, int depth = 3) {
 }
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

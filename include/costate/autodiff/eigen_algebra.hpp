@@ -46,8 +46,7 @@ Reals product(const Left& left, const Right& right) {
     for (Eigen::Index i = 0; i < shape.rows; ++i) {
       Real sum;
       for (Eigen::Index k = 0; k < shape.depth; ++k) {
-        sum += a.data()[shape.left_by_rows ? i * shape.depth + k : k * shape.rows + i] *
-               b.data()[shape.right_by_rows ? k * shape.columns + j : j * shape.depth + k];
+        sum += a[shape.left(i, k)] * b[shape.right(k, j)];
       }
       result.push_back(sum);
     }
@@ -93,6 +92,26 @@ struct TracedSubstitution {
   }
 };
 
+template <class Decomposition, class Right>
+concept SolvesWithReals = std::same_as<typename Decomposition::Scalar, Real> || OfReals<Right>;
+
+// A decomposition of plain numbers acts through its inverse, which is then one constant matrix.
+template <class Decomposition, class Right, class Result>
+void traced_solve(const Decomposition& decomposition, const Right& right, Result& result) {
+  if (decomposition.rows() != right.rows()) {
+    misuse(Recorder::subject(), " solves a system of ", decomposition.rows(), " equations with ", right.rows(),
+           " right-hand entries");
+  }
+  using Plain = Eigen::MatrixX<typename Decomposition::Scalar>;
+  if constexpr (std::same_as<typename Decomposition::Scalar, Real>) {
+    result.resize(decomposition.cols(), right.cols());
+    decomposition._solve_impl(right.template cast<Real>().eval(), result);
+  } else {
+    const Plain inverse = decomposition.solve(Plain(Plain::Identity(right.rows(), right.rows())));
+    result = inverse * right;
+  }
+}
+
 }  // namespace costate::detail
 
 namespace Eigen::internal {
@@ -119,5 +138,36 @@ struct triangular_solver_selector<Triangle, Values, Side, Mode, NoUnrolling, 1>
 template <class Triangle, costate::detail::OfReals Values, int Side, int Mode>
 struct triangular_solver_selector<Triangle, Values, Side, Mode, NoUnrolling, Dynamic>
     : costate::detail::TracedSubstitution<Triangle, Values, Side, Mode> {};
+
+template <class Decomposition, class Right>
+  requires costate::detail::SolvesWithReals<Decomposition, Right>
+struct solve_traits<Decomposition, Right, Dense> {
+  using PlainObject = Matrix<costate::Real, Decomposition::ColsAtCompileTime, Right::ColsAtCompileTime>;
+};
+
+template <class Decomposition, class Right>
+  requires costate::detail::SolvesWithReals<Decomposition, Right>
+struct evaluator<Solve<Decomposition, Right>> : evaluator<typename Solve<Decomposition, Right>::PlainObject> {
+  using Result = typename Solve<Decomposition, Right>::PlainObject;
+
+  explicit evaluator(const Solve<Decomposition, Right>& solve) {
+    costate::detail::traced_solve(solve.dec(), solve.rhs(), result_);
+    ::new (static_cast<evaluator<Result>*>(this)) evaluator<Result>(result_);
+  }
+
+ private:
+  Result result_;
+};
+
+template <class Destination, class Decomposition, class Right, class Scalar>
+  requires costate::detail::SolvesWithReals<Decomposition, Right>
+struct Assignment<Destination, Solve<Decomposition, Right>, assign_op<Scalar, Scalar>, Dense2Dense> {
+  static void run(Destination& destination, const Solve<Decomposition, Right>& solve,
+                  const assign_op<Scalar, Scalar>& /*operation*/) {
+    typename Solve<Decomposition, Right>::PlainObject result;
+    costate::detail::traced_solve(solve.dec(), solve.rhs(), result);
+    destination = result;
+  }
+};
 
 }  // namespace Eigen::internal

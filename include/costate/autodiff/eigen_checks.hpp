@@ -37,29 +37,24 @@ void check_shape(const Destination& destination, Eigen::Index rows, Eigen::Index
   }
 }
 
-}  // namespace costate::detail
-
-// NOLINTBEGIN(readability-identifier-naming): Eigen's names
-namespace Eigen {
-
-// The layer of Eigen's matrices that gives strides, here with checked indices added.
-template <int Rows, int Columns, int Options, int MaxRows, int MaxColumns>
-class DenseCoeffsBase<Matrix<costate::Real, Rows, Columns, Options, MaxRows, MaxColumns>, DirectWriteAccessors>
-    : public DenseCoeffsBase<Matrix<costate::Real, Rows, Columns, Options, MaxRows, MaxColumns>, WriteAccessors> {
-  using Derived = Matrix<costate::Real, Rows, Columns, Options, MaxRows, MaxColumns>;
+template <class Derived, int Access>
+class CheckedEntries : public Eigen::DenseCoeffsBase<Derived, Access> {
+  using Base = Eigen::DenseCoeffsBase<Derived, Access>;
+  using Index = Eigen::Index;
 
  public:
-  using Scalar = costate::Real;
-
-  Scalar& operator[](Index i) { return this->coeffRef(checked(i, this->size())); }
-  Scalar& operator()(Index i) { return (*this)[i]; }
-  Scalar& operator()(Index i, Index j) { return this->coeffRef(checked(i, this->rows()), checked(j, this->cols())); }
-  const Scalar& operator[](Index i) const { return this->coeff(checked(i, this->size())); }
-  const Scalar& operator()(Index i) const { return (*this)[i]; }
-  const Scalar& operator()(Index i, Index j) const {
-    return this->coeff(checked(i, this->rows()), checked(j, this->cols()));
+  decltype(auto) operator[](Index i) { return Base::operator()(checked(i, this->size())); }
+  decltype(auto) operator()(Index i) { return (*this)[i]; }
+  decltype(auto) operator()(Index i, Index j) {
+    return Base::operator()(checked(i, this->rows()), checked(j, this->cols()));
+  }
+  decltype(auto) operator[](Index i) const { return Base::operator()(checked(i, this->size())); }
+  decltype(auto) operator()(Index i) const { return (*this)[i]; }
+  decltype(auto) operator()(Index i, Index j) const {
+    return Base::operator()(checked(i, this->rows()), checked(j, this->cols()));
   }
 
+  // NOLINTBEGIN(readability-identifier-naming): Eigen's names
   [[nodiscard]] constexpr Index innerStride() const noexcept { return this->derived().innerStride(); }
   [[nodiscard]] constexpr Index outerStride() const noexcept { return this->derived().outerStride(); }
   [[nodiscard]] constexpr Index stride() const noexcept {
@@ -71,12 +66,26 @@ class DenseCoeffsBase<Matrix<costate::Real, Rows, Columns, Options, MaxRows, Max
   [[nodiscard]] constexpr Index colStride() const noexcept {
     return Derived::IsRowMajor ? innerStride() : outerStride();
   }
+  // NOLINTEND(readability-identifier-naming)
 
  private:
   static Index checked(Index index, Index size) {
-    costate::detail::check_index(index, size);
+    check_index(index, size);
     return index;
   }
+};
+
+}  // namespace costate::detail
+
+// NOLINTBEGIN(readability-identifier-naming): Eigen's names
+namespace Eigen {
+
+// The layers of Eigen's expressions that give strides, here with checked indices added.
+template <costate::detail::OfReals Derived>
+class DenseCoeffsBase<Derived, DirectAccessors> : public costate::detail::CheckedEntries<Derived, ReadOnlyAccessors> {};
+
+template <costate::detail::OfReals Derived>
+class DenseCoeffsBase<Derived, DirectWriteAccessors> : public costate::detail::CheckedEntries<Derived, WriteAccessors> {
 };
 
 // The layers of blocks and reshaped views that take their position, here with it checked.

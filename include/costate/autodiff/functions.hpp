@@ -54,6 +54,8 @@ inline Real trunc(const Real& x) { return where(x < 0, ceil(x), floor(x)); }
 inline Real round(const Real& x) { return where(x < 0, ceil(x - 0.5), floor(x + 0.5)); }
 inline Real fmod(const Real& x, const Real& y) { return x - y * trunc(x / y); }
 
+inline Real remainder(const Real& x, const Real& y) { return x - y * round(x / y); }
+
 inline Condition isnan(const Real& x) { return !(x <= detail::infinity); }
 inline Condition isfinite(const Real& x) { return x < detail::infinity && x > -detail::infinity; }
 inline Condition isinf(const Real& x) { return !isfinite(x) && !isnan(x); }

@@ -21,13 +21,15 @@ enum class Slot : std::uint32_t {
   time,
   constants,
   data,
+  rate,         // the derivative of the state, in an implicit equation
   regions,      // the frozen value of each switch
   seed,         // the cotangent of the first output
   second_seed,  // and of the second
+  rate_seed,    // a tangent of the rate
   state_error,  // for estimates of rounding
   seed_error,
 };
-inline constexpr std::size_t slot_count = 10;
+inline constexpr std::size_t slot_count = 12;
 
 using SlotSet = std::uint32_t;
 

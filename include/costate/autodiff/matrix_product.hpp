@@ -3,10 +3,8 @@
 #pragma once
 
 #include <Eigen/Core>
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -22,6 +20,14 @@ struct ProductShape {
   Eigen::Index columns;
   bool left_by_rows;
   bool right_by_rows;
+
+  // Where entry (i, j) of each factor is.
+  [[nodiscard]] std::size_t left(Eigen::Index i, Eigen::Index j) const {
+    return static_cast<std::size_t>(left_by_rows ? i * depth + j : j * rows + i);
+  }
+  [[nodiscard]] std::size_t right(Eigen::Index i, Eigen::Index j) const {
+    return static_cast<std::size_t>(right_by_rows ? i * columns + j : j * depth + i);
+  }
 
   bool operator==(const ProductShape&) const = default;
 };
@@ -59,19 +65,22 @@ class ProductRule final : public Rule {
                          : of({depth, rows, columns, !left_by_rows, false}, arguments[0], cotangent);
   }
 
-  [[nodiscard]] Reals spread_errors(std::span<const Reals> arguments, std::span<const Reals> errors) const override {
-    Reals spread(result_size());
-    for (const std::size_t k : {0U, 1U}) {
-      if (std::ranges::all_of(errors[k], [](const Real& error) { return Recorder::is_constant(error, 0); })) {
-        continue;
-      }
-      Reals other = arguments[1 - k];
-      std::ranges::transform(other, other.begin(), [](const Real& entry) { return Recorder::record(Op::abs, entry); });
-      std::ranges::transform(spread, k == 0 ? of(shape_, errors[0], other) : of(shape_, other, errors[1]),
-                             spread.begin(), std::plus<>());
-    }
-    return spread;
+  [[nodiscard]] Reals push_forward(std::size_t which, std::span<const Reals> arguments,
+                                   const Reals& tangent) const override {
+    return which == 0 ? of(shape_, tangent, arguments[1]) : of(shape_, arguments[0], tangent);
   }
+
+  void for_each_partial(std::size_t which, std::span<const Reals> arguments, std::size_t result,
+                        const Visit& visit) const override {
+    const auto entry = static_cast<Eigen::Index>(result);
+    for (Eigen::Index k = 0; k < shape_.depth; ++k) {
+      const std::size_t left = shape_.left(entry % shape_.rows, k);
+      const std::size_t right = shape_.right(k, entry / shape_.rows);
+      visit(which == 0 ? left : right, which == 0 ? arguments[1][right] : arguments[0][left]);
+    }
+  }
+
+  [[nodiscard]] bool is_product() const override { return true; }
 
   [[nodiscard]] bool is_outer_product() const override {
     return shape_.depth == 1 && shape_.rows >= 8 && shape_.columns >= 8;

@@ -6,17 +6,23 @@
 
 #ifdef COSTATE_HAS_XBYAK
 
-#include <xbyak/xbyak.h>
-
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <list>
 #include <optional>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "costate/autodiff/program.hpp"
+#include "costate/core/compact_code.hpp"
+
+COSTATE_COMPACT_BEGIN
+#include <xbyak/xbyak.h>
 
 namespace costate::detail {
 
@@ -93,8 +99,9 @@ class NativeCode : public Xbyak::CodeGenerator {
       return ptr[rbp + offset];
     }
     const std::array<Xbyak::Reg64, pointer_count> pointers{rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11};
+    // Outputs share theirs with slots that are rarely read.
     const std::size_t k =
-        (place.base < first_output_base ? place.base : place.base - first_output_base + index_of(Slot::state_error)) %
+        (place.base < first_output_base ? place.base : place.base - first_output_base + index_of(Slot::constants)) %
         pointer_count;
     if (pointer_bases_[k] != place.base) {
       mov(pointers[k], ptr[rbx + place.base * sizeof(void*)]);
@@ -192,7 +199,7 @@ class NativeCode : public Xbyak::CodeGenerator {
 
   // Sets all bits of `to` if the comparison holds.
   void compare(Op op, const Xbyak::Xmm& to, const Xbyak::Xmm& a, const Xbyak::Operand& b) {
-    const std::uint8_t ordering = op == Op::less ? 1 : 2;
+    const std::uint8_t ordering = op == Op::less_equal ? 2 : 1;
     const std::uint8_t predicate = op == Op::equal ? 0 : ordering;
     single_ ? vcmpss(to, a, b, predicate) : vcmpsd(to, a, b, predicate);
   }
@@ -286,5 +293,6 @@ class NativeCode : public Xbyak::CodeGenerator {
 };
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END
 
 #endif

@@ -26,7 +26,8 @@ enum class Op : std::uint32_t {
   divide,
   min,
   max,
-  less,  // comparisons give 0 or 1
+  less,          // comparisons give 0 or 1
+  less_at_kink,  // less, between the two sides of abs, min or max
   less_equal,
   equal,
   pow,
@@ -74,7 +75,7 @@ constexpr std::size_t operand_count(Op op) {
   return op < Op::copy ? 2 : 1;
 }
 
-constexpr bool is_comparison(Op op) { return op == Op::less || op == Op::less_equal || op == Op::equal; }
+constexpr bool is_comparison(Op op) { return op >= Op::less && op <= Op::equal; }
 constexpr bool is_kink(Op op) { return op == Op::abs || op == Op::min || op == Op::max; }
 
 // clang-format off
@@ -89,7 +90,8 @@ Scalar apply(Op op, Scalar a, Scalar b, Scalar c) {
     case Op::divide: return a / b;
     case Op::min: return b < a ? b : a;
     case Op::max: return b > a ? b : a;
-    case Op::less: return a < b ? 1 : 0;
+    case Op::less:
+    case Op::less_at_kink: return a < b ? 1 : 0;
     case Op::less_equal: return a <= b ? 1 : 0;
     case Op::equal: return a == b ? 1 : 0;
     case Op::pow: return std::pow(a, b);

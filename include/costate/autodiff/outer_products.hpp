@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "costate/autodiff/replay.hpp"
+#include "costate/core/compact_code.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 // Entries `first` onwards of the original output, stored by columns.
@@ -80,3 +82,4 @@ inline FactoredOutput factor_outer_products(Graph& graph) {
 }
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

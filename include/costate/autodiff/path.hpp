@@ -8,6 +8,8 @@
 #include <string>
 #include <utility>
 #include <vector>
+#include "costate/autodiff/forward_mode.hpp"
+#include "costate/autodiff/sparse_jacobian.hpp"
 
 #include "costate/autodiff/describe.hpp"
 #include "costate/autodiff/kernel.hpp"
@@ -16,24 +18,33 @@
 
 namespace costate::detail::inline COSTATE_ABI {
 
+enum class Form {
+  point,          // read at one point at a time
+  explicit_flow,  // the first output is the rate; the state and the time change while a path is in use
+  implicit_flow,  // the first output is a function of the rate too, and should be zero
+};
+
 // The vector-Jacobian products of a path. Their outputs are the cotangents of the state, of Path::parameters() and of
 // the time, as far as the name says.
 enum class Derivative {
-  state,
   state_parameters,
   state_parameters_time,
-  adjoint_state,  // for Purpose::adjoint_equations
+  adjoint_state,  // for Purpose::adjoint_equations, with the cotangent of the rate after that of the state
   adjoint_state_parameters,
   switches,  // of the switches' arguments instead of the outputs: state, switch_parameters() and time
 };
+
+// The Jacobian-vector products of a path; see forward_mode.hpp.
+enum class Tangent { of_state, of_state_parameters, rounding };
 
 // One path through the branches of a callable, with its kernels. Each is built when first needed.
 template <Precision Scalar>
 class Path {
  public:
-  // `moving` says whether the state and the time change while the path is in use.
-  Path(const Graph& recorded, std::size_t state_size, bool moving, Backend backend)
-      : graphs_(prepare(recorded, moving)),
+  // See expose_kinks for `all_kinks`.
+  Path(const Graph& recorded, std::size_t state_size, Form form, bool all_kinks, Backend backend)
+      : graphs_(prepare(recorded, form, all_kinks)),
+        form_(form),
         state_size_(state_size),
         backend_(backend),
         parameters_(used_inputs(graphs_.smooth, Slot::parameters)),
@@ -43,6 +54,7 @@ class Path {
   Path& operator=(const Path&) = delete;
   ~Path() = default;
 
+  [[nodiscard]] std::size_t size() const { return graphs_.smooth.size(); }
   [[nodiscard]] const std::vector<Switch>& switches() const { return graphs_.switches; }
   [[nodiscard]] const std::vector<std::size_t>& parameters() const { return parameters_; }
   [[nodiscard]] const std::vector<std::size_t>& switch_parameters() const { return switch_parameters_; }
@@ -54,9 +66,17 @@ class Path {
   Kernel<Scalar>& probe() { return probe_ ? *probe_ : probe_.emplace(graphs_.probe, backend_); }
   Kernel<Scalar>& watch() { return watch_ ? *watch_ : watch_.emplace(graphs_.watch, backend_); }
 
+  // Gives the rounding errors of the switches' arguments.
+  Kernel<Scalar>& watch_rounding() {
+    return watch_rounding_
+               ? *watch_rounding_
+               : watch_rounding_.emplace(estimate_rounding<Scalar>(extract(graphs_.watch, {graphs_.watch.outputs[0]})),
+                                         backend_);
+  }
+
   // Gives the rounding errors of the values; see rounding.hpp.
   Kernel<Scalar>& rounding() {
-    return rounding_ ? *rounding_ : rounding_.emplace(estimate_rounding(graphs_.smooth, epsilon<Scalar>), backend_);
+    return rounding_ ? *rounding_ : rounding_.emplace(estimate_rounding<Scalar>(graphs_.smooth), backend_);
   }
 
   Pullback<Scalar>& pullback(Derivative derivative) {
@@ -67,17 +87,43 @@ class Path {
     return *pullback;
   }
 
+  Kernel<Scalar>& tangent(Tangent kind) {
+    std::optional<Kernel<Scalar>>& kernel = tangents_[static_cast<std::size_t>(kind)];
+    if (!kernel) {
+      const SlotSet active =
+          set_of(Slot::state, Slot::rate) | (kind == Tangent::of_state ? 0 : set_of(Slot::parameters));
+      const Graph graph = push_forward(graphs_.smooth, active, products_for(graphs_.smooth));
+      kernel.emplace(kind == Tangent::rounding ? estimate_rounding<Scalar>(graph) : graph, backend_);
+    }
+    return *kernel;
+  }
+
+  // Of the first output. Null if it is too dense to form.
+  SparseJacobian<Scalar>* jacobian() {
+    if (!std::exchange(jacobian_tried_, true)) {
+      if (auto source =
+              JacobianBuilder(graphs_.smooth, form_ == Form::explicit_flow, products_for(graphs_.smooth)).run()) {
+        jacobian_ = std::make_unique<SparseJacobian<Scalar>>(std::move(*source), backend_);
+      }
+    }
+    return jacobian_.get();
+  }
+
  private:
-  static FrozenGraph prepare(const Graph& recorded, bool moving) {
+  static FrozenGraph prepare(const Graph& recorded, Form form, bool all_kinks) {
     const Graph graph = share_reciprocals(simplify(recorded));
-    return freeze(moving ? expose_kinks(graph) : graph);
+    return freeze(form == Form::point ? graph : expose_kinks(graph, all_kinks));
   }
 
   std::unique_ptr<Pullback<Scalar>> build(Derivative derivative) {
     const bool of_switches = derivative == Derivative::switches;
     std::vector<Target> targets{{Slot::state, std::vector<std::size_t>(state_size_)}};
     std::iota(targets[0].indices.begin(), targets[0].indices.end(), std::size_t{0});
-    if (derivative != Derivative::state && derivative != Derivative::adjoint_state) {
+    const bool adjoint = derivative == Derivative::adjoint_state || derivative == Derivative::adjoint_state_parameters;
+    if (adjoint) {
+      targets.push_back({Slot::rate, form_ == Form::implicit_flow ? targets[0].indices : std::vector<std::size_t>()});
+    }
+    if (derivative != Derivative::adjoint_state) {
       targets.push_back({Slot::parameters, of_switches ? switch_parameters_ : parameters_});
     }
     if (of_switches || derivative == Derivative::state_parameters_time) {
@@ -86,7 +132,6 @@ class Path {
     if (of_switches) {
       switch_arguments_ = extract(graphs_.watch, {sensitive_arguments()});
     }
-    const bool adjoint = derivative == Derivative::adjoint_state || derivative == Derivative::adjoint_state_parameters;
     return std::make_unique<Pullback<Scalar>>(of_switches ? switch_arguments_ : graphs_.smooth, std::move(targets),
                                               adjoint ? Purpose::adjoint_equations : Purpose::plain, backend_);
   }
@@ -105,6 +150,7 @@ class Path {
 
   FrozenGraph graphs_;
   Graph switch_arguments_;
+  Form form_;
   std::size_t state_size_;
   Backend backend_;
   std::vector<std::size_t> parameters_;
@@ -112,7 +158,11 @@ class Path {
   Kernel<Scalar> value_;
   std::optional<Kernel<Scalar>> probe_;
   std::optional<Kernel<Scalar>> watch_;
+  std::optional<Kernel<Scalar>> watch_rounding_;
   std::optional<Kernel<Scalar>> rounding_;
+  std::array<std::optional<Kernel<Scalar>>, 3> tangents_;
+  std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
+  bool jacobian_tried_ = false;
   std::array<std::unique_ptr<Pullback<Scalar>>, static_cast<std::size_t>(Derivative::switches) + 1> pullbacks_;
 };
 

@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 #include <vector>
+#include "costate/core/compact_code.hpp"
 #include "costate/core/pack.hpp"
 
 #include "costate/autodiff/graph.hpp"
@@ -67,6 +68,8 @@ struct Program {
   std::vector<CallSite> calls;
   std::vector<double> workspace{0.0, -0.0, 1.0};
 };
+
+COSTATE_COMPACT_BEGIN
 
 // Orders the nodes depth first from each output, which keeps few values alive at a time.
 class Scheduler {
@@ -194,5 +197,7 @@ class Scheduler {
 };
 
 inline Program schedule(const Graph& graph) { return Scheduler(graph).run(); }
+
+COSTATE_COMPACT_END
 
 }  // namespace costate::detail

@@ -29,9 +29,7 @@ class Pullback {
         targets_(std::move(targets)),
         purpose_(purpose),
         plain_(build(Products::plain), backend),
-        polynomial_(std::ranges::all_of(graph.nodes, [](const Node& node) {
-          return node.op == Op::negate || (node.op <= Op::multiply && node.op != Op::select);
-        })) {}
+        polynomial_(products_for(graph) == Products::plain) {}
 
   // Of the last output, for the adjoint equations.
   [[nodiscard]] const FactoredOutput& layout() const { return layout_; }
@@ -46,7 +44,7 @@ class Pullback {
   // Gives the rounding errors of the outputs; see rounding.hpp.
   Kernel<Scalar>& rounding() {
     return rounding_ ? *rounding_
-                     : rounding_.emplace(estimate_rounding(build(Products::masked), epsilon<Scalar>), plain_.backend());
+                     : rounding_.emplace(estimate_rounding<Scalar>(build(Products::masked)), plain_.backend());
   }
 
  private:

@@ -20,6 +20,13 @@ inline Real& operator-=(Real& a, const Real& b) { return a = a - b; }
 inline Real& operator*=(Real& a, const Real& b) { return a = a * b; }
 inline Real& operator/=(Real& a, const Real& b) { return a = a / b; }
 
+// Explains what would otherwise be an obscure error.
+template <Arithmetic T>
+void operator+=(T& /*sum*/, const Real& /*term*/) {
+  static_assert(!Arithmetic<T>,
+                "costate: a plain number cannot hold a derivative; declare it as `costate::Real sum = 0;`");
+}
+
 // Prints the value at the point being traced.
 inline std::ostream& operator<<(std::ostream& out, const Real& x) { return out << detail::Recorder::value(x); }
 

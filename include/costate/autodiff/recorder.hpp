@@ -42,10 +42,6 @@ class Real {
 
 namespace detail {
 
-inline Reals Rule::spread_errors(std::span<const Reals> /*arguments*/, std::span<const Reals> /*errors*/) const {
-  return {};
-}
-
 // While it lives, operations on Real in this thread are appended to its graph.
 class Recorder {
  public:
@@ -225,6 +221,28 @@ class Recorder {
   NodeIds guards_;
   ConstantLookup lookup_;
 };
+
+inline bool is_zero(const Real& x) { return Recorder::is_constant(x, 0); }
+
+inline void Rule::for_each_partial(std::size_t which, std::span<const Reals> arguments, std::size_t result,
+                                   const Visit& visit) const {
+  Reals unit(result_size());
+  unit[result] = 1;
+  const Reals row = pull_back(which, arguments, unit);
+  for (std::size_t i = 0; i < row.size(); ++i) {
+    visit(i, row[i]);
+  }
+}
+
+inline Reals Rule::push_forward(std::size_t which, std::span<const Reals> arguments, const Reals& tangent) const {
+  Reals results(result_size());
+  for (std::size_t k = 0; k < results.size(); ++k) {
+    for_each_partial(which, arguments, k, [&](std::size_t i, const Real& partial) {
+      results[k] = Recorder::record(Op::add, results[k], Recorder::record(Op::masked_multiply, tangent[i], partial));
+    });
+  }
+  return results;
+}
 
 // A call of one or two arguments.
 inline Reals call(const std::shared_ptr<const Rule>& rule, Reals argument) {

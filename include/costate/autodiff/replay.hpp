@@ -7,15 +7,31 @@
 #include <optional>
 #include <vector>
 
-#include "costate/autodiff/functions.hpp"
+#include "costate/autodiff/chain_rule.hpp"
 #include "costate/autodiff/simplify.hpp"
+#include "costate/core/compact_code.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 inline Reals gather(const Reals& values, const NodeIds& ids) {
   Reals gathered(ids.size());
   std::transform(ids.begin(), ids.end(), gathered.begin(), [&](NodeId id) { return values[id]; });
   return gathered;
+}
+
+// Adds the tangents of a call's results to `results`, given the tangents of all nodes.
+inline void push_through_call(const Call& call, const std::vector<Reals>& arguments, const Reals& tangents,
+                              Real* results) {
+  for (std::size_t k = 0; k < arguments.size(); ++k) {
+    if (const Reals tangent = gather(tangents, call.arguments[k]);
+        !std::all_of(tangent.begin(), tangent.end(), is_zero)) {
+      const Reals terms = call.rule->push_forward(k, arguments, tangent);
+      for (std::size_t i = 0; i < terms.size(); ++i) {
+        results[i] = is_zero(terms[i]) ? results[i] : results[i] + terms[i];
+      }
+    }
+  }
 }
 
 class Replay {
@@ -42,6 +58,13 @@ class Replay {
   Reals operator[](const NodeIds& ids) const { return gather(values_, ids); }
 
   [[nodiscard]] const Real& operand(NodeId id, std::size_t k) const { return values_[source_.nodes[id].in[k]]; }
+
+  // seed * d(node) / d(operand k)
+  [[nodiscard]] Real chain(NodeId id, std::size_t k, const Real& seed, Products products) const {
+    const Op op = source_.nodes[id].op;
+    return detail::chain(op, k, operand(id, 0), operand_count(op) > 1 ? operand(id, 1) : Real(), values_[id], seed,
+                         products);
+  }
 
   [[nodiscard]] std::vector<Reals> arguments(NodeId id) const {
     std::vector<Reals> values;
@@ -111,3 +134,4 @@ inline Graph share_reciprocals(const Graph& graph) {
 }
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

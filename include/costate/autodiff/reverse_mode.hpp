@@ -9,7 +9,9 @@
 
 #include "costate/autodiff/chain_rule.hpp"
 #include "costate/autodiff/replay.hpp"
+#include "costate/core/compact_code.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 // The entries of one slot whose cotangents make up one output.
@@ -36,7 +38,7 @@ class ReverseMode {
     for (NodeId id = graph_.size(); id-- > 0;) {
       if (is_active(id) && graph_.nodes[id].op == Op::call) {
         visit_call(id);
-      } else if (has_cotangent(bars_[id])) {
+      } else if (!is_zero(bars_[id])) {
         visit_operation(id);
       }
     }
@@ -47,12 +49,11 @@ class ReverseMode {
   }
 
  private:
-  static bool has_cotangent(const Real& bar) { return !Recorder::is_constant(bar, 0); }
   [[nodiscard]] bool is_active(NodeId id) const { return (slots_[id] & active_) != 0; }
 
   void accumulate(NodeId id, const Real& term) {
     if (is_active(id)) {
-      bars_[id] = has_cotangent(bars_[id]) ? bars_[id] + term : term;
+      bars_[id] = is_zero(bars_[id]) ? term : bars_[id] + term;
     }
   }
 
@@ -61,8 +62,7 @@ class ReverseMode {
     const std::size_t count = operand_count(node.op);
     for (std::size_t k = 0; k < count; ++k) {
       if (is_active(node.in[k])) {
-        const Real b = count > 1 ? replay_.operand(id, 1) : Real();
-        accumulate(node.in[k], chain(node.op, k, replay_.operand(id, 0), b, replay_[id], bars_[id], products_));
+        accumulate(node.in[k], replay_.chain(id, k, bars_[id], products_));
       }
     }
   }
@@ -70,7 +70,7 @@ class ReverseMode {
   void visit_call(NodeId id) {
     const Call& call = graph_.call_of(id);
     const Reals cotangent(&bars_[id] + 1, &bars_[id] + 1 + call.rule->result_size());
-    if (std::ranges::none_of(cotangent, has_cotangent)) {
+    if (std::all_of(cotangent.begin(), cotangent.end(), is_zero)) {
       return;
     }
     const std::vector<Reals> arguments = replay_.arguments(id);
@@ -130,3 +130,4 @@ inline std::vector<std::size_t> used_inputs(const Graph& graph, Slot slot) {
 }
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

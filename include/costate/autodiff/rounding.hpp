@@ -6,17 +6,25 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <limits>
 #include <vector>
 
 #include "costate/autodiff/chain_rule.hpp"
 #include "costate/autodiff/replay.hpp"
+#include "costate/core/compact_code.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 class RoundingEstimate {
  public:
-  RoundingEstimate(const Graph& graph, double epsilon)
-      : graph_(graph), epsilon_(epsilon), slots_(dependence(graph)), replay_(graph), errors_(graph.size()) {
+  RoundingEstimate(const Graph& graph, double epsilon, double underflow)
+      : graph_(graph),
+        epsilon_(epsilon),
+        underflow_(underflow),
+        slots_(dependence(graph)),
+        replay_(graph),
+        errors_(graph.size()) {
     replay_.run();
   }
 
@@ -24,7 +32,7 @@ class RoundingEstimate {
   Graph run() && {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       // What stays the same throughout a solve is no noise.
-      if ((slots_[id] & set_of(Slot::state, Slot::time, Slot::seed)) != 0) {
+      if ((slots_[id] & set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::rate_seed)) != 0) {
         visit(id);
       }
     }
@@ -37,39 +45,46 @@ class RoundingEstimate {
  private:
   void visit(NodeId id) {
     const Node& node = graph_.nodes[id];
-    if (node.op == Op::input && node.slot() != Slot::time) {
+    if (node.op == Op::input && (node.slot() == Slot::state || node.slot() == Slot::seed)) {
       errors_[id] = replay_.input(node.slot() == Slot::state ? Slot::state_error : Slot::seed_error, node.index());
     } else if (node.op == Op::call) {
       visit_call(id);
     } else {
-      errors_[id] = max(epsilon_ * abs(replay_[id]), errors_[id]);
+      errors_[id] = max(
+          epsilon_ * abs(replay_[id]) + (node.op == Op::multiply || node.op == Op::masked_multiply ? underflow_ : 0),
+          errors_[id]);
     }
     const std::size_t count = node.op == Op::digamma ? 0 : operand_count(node.op);
     for (std::size_t k = 0; k < count; ++k) {
-      if (!Recorder::is_constant(errors_[node.in[k]], 0)) {
-        const Real b = count > 1 ? replay_.operand(id, 1) : Real();
-        const Real term =
-            chain(node.op, k, replay_.operand(id, 0), b, replay_[id], errors_[node.in[k]], Products::masked);
-        errors_[id] = max(errors_[id], abs(term));
+      if (!is_zero(errors_[node.in[k]])) {
+        errors_[id] = max(errors_[id], abs(replay_.chain(id, k, errors_[node.in[k]], Products::masked)));
       }
     }
   }
 
+  // Only the terms of a product are known.
   void visit_call(NodeId id) {
-    std::vector<Reals> errors;
-    for (const NodeIds& argument : graph_.call_of(id).arguments) {
-      errors.push_back(gather(errors_, argument));
+    if (graph_.call_of(id).rule->is_product()) {
+      std::vector<Reals> sizes = replay_.arguments(id);
+      for (Reals& factor : sizes) {
+        std::transform(factor.begin(), factor.end(), factor.begin(), [](const Real& entry) { return abs(entry); });
+      }
+      push_through_call(graph_.call_of(id), sizes, errors_, &errors_[id] + 1);
     }
-    std::ranges::copy(graph_.call_of(id).rule->spread_errors(replay_.arguments(id), errors), errors_.begin() + id + 1);
   }
 
   const Graph& graph_;
   double epsilon_;
+  double underflow_;  // of a product
   std::vector<SlotSet> slots_;
   Replay replay_;
   Reals errors_;
 };
 
-inline Graph estimate_rounding(const Graph& graph, double epsilon) { return RoundingEstimate(graph, epsilon).run(); }
+template <Precision Scalar>
+Graph estimate_rounding(const Graph& graph) {
+  return RoundingEstimate(graph, epsilon<Scalar>, std::numeric_limits<Scalar>::min()).run();
+}
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

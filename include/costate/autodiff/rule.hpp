@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <numeric>
 #include <span>
@@ -49,8 +50,17 @@ class Rule : public std::enable_shared_from_this<Rule> {
   [[nodiscard]] virtual Reals pull_back(std::size_t which, std::span<const Reals> arguments,
                                         const Reals& cotangent) const = 0;
 
-  // Records how far errors in the arguments can move the results, or nothing if the rule cannot tell.
-  [[nodiscard]] virtual Reals spread_errors(std::span<const Reals> arguments, std::span<const Reals> errors) const;
+  // Records the tangent of the results, given that of argument `which`. By default from the partial derivatives.
+  [[nodiscard]] virtual Reals push_forward(std::size_t which, std::span<const Reals> arguments,
+                                           const Reals& tangent) const;
+
+  // Records the derivatives of one result with respect to the entries of argument `which`. By default from pull_back.
+  using Visit = std::function<void(std::size_t entry, const Real& partial)>;
+  virtual void for_each_partial(std::size_t which, std::span<const Reals> arguments, std::size_t result,
+                                const Visit& visit) const;
+
+  // True if each result is a sum of products of entries, one from each argument.
+  [[nodiscard]] virtual bool is_product() const { return false; }
 
   // True for a step function of one number, which has no derivative but may jump.
   [[nodiscard]] virtual bool is_switch() const { return false; }

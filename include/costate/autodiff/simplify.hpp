@@ -2,15 +2,19 @@
 // move outwards so that a - b and b - a are one node. No rewrite changes the rounding of a finite result.
 #pragma once
 
-#include <boost/container_hash/hash.hpp>
+#include <cmath>
 #include <cstddef>
+#include <functional>
 #include <optional>
+#include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "costate/autodiff/graph.hpp"
+#include "costate/core/compact_code.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 class Simplifier {
@@ -48,9 +52,7 @@ class Simplifier {
 
   struct NodeHash {
     std::size_t operator()(const Node& node) const {
-      std::size_t seed = boost::hash_range(node.in.begin(), node.in.end());
-      boost::hash_combine(seed, static_cast<NodeId>(node.op));
-      return seed;
+      return std::hash<std::string_view>()({reinterpret_cast<const char*>(&node), sizeof node});
     }
   };
 
@@ -121,7 +123,8 @@ class Simplifier {
     if (op != Op::divide && value(b) == 0.0) {
       return constant(0);
     }
-    return {share({op, {a.id, b.id, 0}}), a.negative != b.negative};
+    const bool needs_no_mask = op == Op::masked_multiply && std::isfinite(value(b).value_or(infinity));
+    return {share({needs_no_mask ? Op::multiply : op, {a.id, b.id, 0}}), a.negative != b.negative};
   }
 
   Term rewrite(const Node& node) {
@@ -168,3 +171,4 @@ inline Graph extract(Graph graph, std::vector<NodeIds> outputs) {
 }
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

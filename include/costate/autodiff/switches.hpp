@@ -6,11 +6,14 @@
 #include <vector>
 
 #include "costate/autodiff/replay.hpp"
+#include "costate/core/compact_code.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 enum class SwitchKind {
   sign,      // the region changes where the argument crosses zero
+  kink,      // likewise, between the sides of abs, min or max
   equality,  // the region is 1 only where the argument is zero
   interval,  // the region changes at many levels of the argument
 };
@@ -18,8 +21,10 @@ enum class SwitchKind {
 struct Switch {
   SwitchKind kind;
   SlotSet slots;  // on which the argument depends smoothly
+  bool may_jump;  // whether the outputs can be discontinuous there
 
   [[nodiscard]] bool depends_on(SlotSet set) const { return (slots & set) != 0; }
+
   [[nodiscard]] bool moves_with_p() const { return depends_on(set_of(Slot::state, Slot::parameters)); }
 };
 
@@ -30,24 +35,43 @@ struct FrozenGraph {
   Graph probe;   // outputs: the true region of each switch, and the guards
 };
 
-// Writes abs, min and max as comparisons where a step could pass over the kink unseen: in a function of time alone,
-// and in the argument of another switch. Other kinks stay nodes, since rounding could flip them without end.
-inline Graph expose_kinks(const Graph& graph) {
+// The nodes that make a divisor zero when they are zero themselves, and the conditions that choose them.
+inline std::vector<bool> divides(const Graph& graph) {
+  std::vector<bool> marked(graph.size(), false);
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    if (node.op == Op::divide) {
+      marked[node.in[1]] = true;
+    }
+    if (marked[id] && node.op == Op::select) {
+      marked[node.in[0]] = true;
+    }
+    if (marked[id] && (node.op == Op::multiply || node.op == Op::negate || node.op == Op::sqrt)) {
+      graph.for_each_operand(id, [&](NodeId operand) { marked[operand] = true; });
+    }
+  }
+  return marked;
+}
+
+// Writes abs, min and max as comparisons, so that no step passes over a kink unseen. Unless `all`, kinks in the state
+// stay nodes if they can cause no jump, as they can in u / abs(u) or in the argument of a switch.
+inline Graph expose_kinks(const Graph& graph, bool all) {
   const std::vector<SlotSet> slots = dependence(graph);
   const std::vector<bool> in_switch = feeds_switch(graph);
+  const std::vector<bool> in_divisor = divides(graph);
   Replay replay(graph);
   replay.run([&](NodeId id, const Real& copy) {
     const Op op = graph.nodes[id].op;
-    const SlotSet moving = slots[id] & set_of(Slot::state, Slot::time);
-    if (!is_kink(op) || moving == 0 || (moving != set_of(Slot::time) && !in_switch[id])) {
+    const SlotSet moving = slots[id] & set_of(Slot::state, Slot::time, Slot::rate);
+    const bool wanted = all || moving == set_of(Slot::time) || in_switch[id] || in_divisor[id];
+    if (!is_kink(op) || moving == 0 || (moving & set_of(Slot::rate)) != 0 || !wanted) {
       return copy;
     }
     const Real& a = replay.operand(id, 0);
-    if (op == Op::abs) {
-      return where(a < 0, -a, a);
-    }
-    const Real& b = replay.operand(id, 1);
-    return where(op == Op::min ? b < a : a < b, b, a);
+    const Real b = op == Op::abs ? Real() : replay.operand(id, 1);
+    const Op less = Op::less_at_kink;
+    const Condition takes_other(op == Op::min ? Recorder::record(less, b, a) : Recorder::record(less, a, b));
+    return where(takes_other, op == Op::abs ? -a : b, a);
   });
   replay.copy_outputs();
   return simplify(replay.graph());
@@ -80,12 +104,16 @@ inline FrozenGraph freeze(const Graph& graph) {
                      .watch = extract(replay.graph(), {outputs.end() - 2, outputs.end()}),
                      .probe = extract(graph, {nodes, graph.outputs.back()})};
   const std::vector<SlotSet> slots = dependence(frozen.watch);
+  const std::vector<bool> in_divisor = divides(graph);
   for (std::size_t k = 0; k < nodes.size(); ++k) {
     const Op op = graph.nodes[nodes[k]].op;
-    const SwitchKind kind = is_comparison(op) ? SwitchKind::sign : SwitchKind::interval;
-    frozen.switches.push_back({op == Op::equal ? SwitchKind::equality : kind, slots[frozen.watch.outputs[0][k]]});
+    const SwitchKind comparison = op == Op::less_at_kink ? SwitchKind::kink : SwitchKind::sign;
+    const SwitchKind kind = is_comparison(op) ? comparison : SwitchKind::interval;
+    frozen.switches.push_back({op == Op::equal ? SwitchKind::equality : kind, slots[frozen.watch.outputs[0][k]],
+                               op == Op::less_at_kink ? in_divisor[nodes[k]] : op != Op::equal});
   }
   return frozen;
 }
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

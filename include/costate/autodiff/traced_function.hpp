@@ -15,11 +15,23 @@
 
 namespace costate::detail::inline COSTATE_ABI {
 
+// Each callable gives one output. The sizes are those of the slots that they read.
 struct Signature {
-  std::vector<Callable> outputs;
-  std::array<std::size_t, argument_count> sizes{};  // of each slot
-  std::vector<Constants> constants;
-  bool moving = false;  // see Path
+  std::vector<Callable> outputs{};
+  std::size_t states = 0;
+  std::size_t data = 0;
+  Form form = Form::point;
+  bool all_kinks = false;
+  std::size_t parameters = 0;
+  std::vector<Constants> constants{};
+
+  [[nodiscard]] std::array<std::size_t, argument_count> sizes() const {
+    std::size_t values = 0;
+    for (const Constants& block : constants) {
+      values += block.initial_values().size();
+    }
+    return {states, parameters, 1, values, data, form == Form::implicit_flow ? states : 0};
+  }
 };
 
 template <Precision Scalar>
@@ -105,7 +117,7 @@ class TracedFunction {
     }
     std::vector<bool> outcomes = record(frame, prefix_);
     auto path =
-        std::make_unique<Path<Scalar>>(scratch_, signature_.sizes[index_of(Slot::state)], signature_.moving, backend_);
+        std::make_unique<Path<Scalar>>(scratch_, signature_.states, signature_.form, signature_.all_kinks, backend_);
     entries_.push_back({scratch_, std::move(outcomes), std::move(path)});
     ++compilations_;
   }
@@ -114,9 +126,10 @@ class TracedFunction {
   std::vector<bool> record(const Frame<Scalar>& frame, const std::vector<bool>& forced) {
     Recorder recorder(scratch_, name(), forced);
     Arguments arguments;
+    const auto sizes = signature_.sizes();
     for (std::size_t k = 0; k < argument_count; ++k) {
       const auto slot = static_cast<Slot>(k);
-      arguments[slot] = recorder.inputs(slot, frame.input(slot), signature_.sizes[k]);
+      arguments[slot] = recorder.inputs(slot, frame.input(slot), sizes[k]);
     }
     recorder.provide_constants([&](const void* key, std::size_t index) {
       return arguments[Slot::constants][offset_of(key, signature_.constants) + index];

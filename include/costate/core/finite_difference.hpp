@@ -10,8 +10,10 @@
 #include <functional>
 #include <utility>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/core/vectors.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 struct Slope {
@@ -26,12 +28,14 @@ class FiniteDifference {
   // Returns NaN where the function is undefined.
   using Function = std::function<double(double)>;
 
-  // `noise` is the error of each value, relative to the largest of them.
+  // `noise` is the least error of each value. More is found by looking (More and Wild, Estimating computational noise,
+  // SIAM Journal on Scientific Computing 33, 2011).
   FiniteDifference(Function function, double at_zero, double noise)
       : function_(std::move(function)), at_zero_(at_zero), noise_(noise) {}
 
   // Steps start at `step` and grow to at most `longest`. One-sided at the edge of the function's domain.
-  [[nodiscard]] Slope slope(double step, double longest) const {
+  [[nodiscard]] Slope slope(double step, double longest) {
+    measure_noise(step);
     Slope best;
     for (const int side : {0, 1, -1}) {
       best = extrapolate(side, first_step(side, step, longest));
@@ -53,11 +57,23 @@ class FiniteDifference {
     double noise;  // of the values
   };
 
+  // Over so short a stretch, fourth differences are all noise.
+  void measure_noise(double step) {
+    std::array<double, 7> values{at_zero_};
+    for (std::size_t k = 1; k < values.size(); ++k) {
+      values[k] = function_(static_cast<double>(k) * 1.2345e-6 * step);
+      if (k >= 4) {
+        noise_ = std::fmax(
+            noise_, std::abs(values[k] - 4 * values[k - 1] + 6 * values[k - 2] - 4 * values[k - 3] + values[k - 4]));
+      }
+    }
+  }
+
   [[nodiscard]] Difference difference(int side, double h) const {
     const double right = side < 0 ? at_zero_ : function_(h);
     const double left = side > 0 ? at_zero_ : function_(-h);
     return {(right - left) / (side == 0 ? 2 * h : h), std::abs(right + left - 2 * at_zero_),
-            noise_ * std::max({std::abs(right), std::abs(left), std::abs(at_zero_)})};
+            noise_ + 16 * epsilon<double> * std::max({std::abs(right), std::abs(left), std::abs(at_zero_)})};
   }
 
   [[nodiscard]] double first_step(int side, double h, double longest) const {
@@ -95,7 +111,7 @@ class FiniteDifference {
       const bool local = now.bend <= 0.6 * std::exchange(last_bend, now.bend) + 4 * now.noise;
       const double floor = (side == 0 ? 4 : 40) * now.noise / h;
       const double change = std::abs(value - previous);
-      const double terms = 100 * (now.bend + now.noise / noise_ * 1e-4) / h;
+      const double terms = (100 * now.bend + 1e10 * noise_) / h;
       if (const double score = change / (1e-8 * std::abs(value) + floor + 1e-300);
           local && order > 1 && score < best_score) {
         best_score = score;
@@ -111,3 +127,4 @@ class FiniteDifference {
 };
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

@@ -6,9 +6,13 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
+#include <utility>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/core/pack.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 template <Precision Scalar>
@@ -16,6 +20,8 @@ class Equations {
  public:
   virtual ~Equations() = default;
   virtual void residual(const Scalar* x, Scalar* g) = 0;
+  // How far rounding can move the residual.
+  virtual void noise(const Scalar* x, Scalar* noise) = 0;
   // Factors the Jacobian at x; false if it is singular.
   virtual bool linearize(const Scalar* x) = 0;
   // b <- J^-1 b
@@ -43,6 +49,9 @@ class Newton {
       if (!equations.linearize(x)) {
         return NewtonOutcome::singular;
       }
+      if (excess(equations, x, correction_).second <= 2) {
+        return quadratic ? NewtonOutcome::converged : NewtonOutcome::singular;
+      }
       equations.solve(correction_.data());
       const double relative = measure(x);
       first_correction = iteration == 0 ? largest_correction() : first_correction;
@@ -62,8 +71,28 @@ class Newton {
                                                                       : NewtonOutcome::stalled;
   }
 
+  // After a failure: the equation that is farthest from solved, for its rounding.
+  std::size_t worst_equation(Equations<Scalar>& equations, const Scalar* x) {
+    equations.residual(x, correction_.data());
+    return excess(equations, x, correction_).first;
+  }
+
  private:
   static constexpr int max_iterations = 200;
+
+  // The entry of the residual that is largest against its rounding, and that ratio.
+  std::pair<std::size_t, double> excess(Equations<Scalar>& equations, const Scalar* x, const Buffer<Scalar>& residual) {
+    equations.noise(x, next_correction_.data());
+    std::pair<std::size_t, double> worst{0, 0};
+    for (std::size_t i = 0; i < residual.size(); ++i) {
+      const double noise = std::isfinite(next_correction_[i]) ? next_correction_[i] : 0;
+      if (const double ratio = std::abs(residual[i]) / (noise + std::numeric_limits<double>::min());
+          ratio > worst.second) {
+        worst = {i, ratio};
+      }
+    }
+    return worst;
+  }
 
   // Updates the magnitude of each unknown and returns the largest relative correction. An unknown whose root is zero
   // has only its earlier magnitude to be measured against.
@@ -120,3 +149,4 @@ class Newton {
 };
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

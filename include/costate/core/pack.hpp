@@ -28,6 +28,15 @@ class Pack {
   Pack() = default;
   [[gnu::always_inline]] Pack(Scalar value) : low_(value - Register{}), high_(low_) {}
 
+  [[gnu::always_inline]] Pack(Scalar a, Scalar b, Scalar c, Scalar d) {
+    if constexpr (lanes == pack_size) {
+      low_ = Register{a, b, c, d};
+    } else {
+      low_ = Register{a, b};
+      high_ = Register{c, d};
+    }
+  }
+
   [[gnu::always_inline]] static Pack load(const Scalar* first) {
     Pack pack;
     std::memcpy(&pack.low_, first, Bytes);
@@ -35,13 +44,15 @@ class Pack {
     return pack;
   }
 
+  // From aligned memory. Compilers would otherwise read a pack again for each use, and loads are the scarcer.
+  [[gnu::always_inline]] static Pack load_once(const Scalar* first) {
+    const auto* const registers = reinterpret_cast<const volatile Register*>(first);
+    return {Register(registers[0]), lanes < pack_size ? Register(registers[1]) : Register{}};
+  }
+
   // Entry by entry. A vector load of numbers that were just stored one at a time stalls the processor.
   [[gnu::always_inline]] static Pack load_fresh(const volatile Scalar* first) {
-    if constexpr (lanes == pack_size) {
-      return {Register{first[0], first[1], first[2], first[3]}, Register{}};
-    } else {
-      return {Register{first[0], first[1]}, Register{first[2], first[3]}};
-    }
+    return {first[0], first[1], first[2], first[3]};
   }
 
   [[gnu::always_inline]] void store(Scalar* first) const {
@@ -66,9 +77,6 @@ class Pack {
 
   [[gnu::always_inline]] friend Pack larger(const Pack& a, const Pack& b) {
     return {a.low_ > b.low_ ? a.low_ : b.low_, a.high_ > b.high_ ? a.high_ : b.high_};
-  }
-  [[gnu::always_inline]] friend Pack smaller(const Pack& a, const Pack& b) {
-    return {a.low_ < b.low_ ? a.low_ : b.low_, a.high_ < b.high_ ? a.high_ : b.high_};
   }
   [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack(-a.low_, -a.high_)); }
 

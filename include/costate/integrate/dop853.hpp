@@ -2,8 +2,10 @@
 // (Hairer, Norsett and Wanner, Solving Ordinary Differential Equations I, section II.10).
 #pragma once
 
+#include "costate/core/compact_code.hpp"
 #include "costate/integrate/tableau.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 inline Tableau dop853_tableau() {
@@ -58,3 +60,4 @@ inline Tableau dop853_tableau() {
 }
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

@@ -1,11 +1,11 @@
 // The size of a step's error against the tolerance: the root mean square of  error_i / scale_i,  with
 //
-//   scale_i = atol_i + rtol * magnitude_i + |h| * noise_i,
+//   scale_i = atol_i + rtol * magnitude_i + noise_i,
 //
 // taken over the states and over the integrals, whichever is larger. A state's magnitude is its size at the ends of the
 // step, so control is relative and does not depend on units. An integral's is the largest that it has been. The noise
-// is what rounding does to the slope, which no step size can remove. With two estimates e and E, of high and low order,
-// the size is  |e|^2 / sqrt(|e|^2 + 0.01 |E|^2)  (Hairer, Norsett and Wanner I, section II.10).
+// is what rounding does to the estimate, which no step size can remove. With two estimates e and E, of high and low
+// order, the size is  |e|^2 / sqrt(|e|^2 + 0.01 |E|^2)  (Hairer, Norsett and Wanner I, section II.10).
 #pragma once
 
 #include <algorithm>
@@ -13,6 +13,7 @@
 #include <cstddef>
 #include <limits>
 #include <span>
+#include <utility>
 
 #include "costate/integrate/system.hpp"
 
@@ -20,7 +21,6 @@ namespace costate::detail {
 
 template <Precision Scalar>
 struct Trial {
-  double h;
   const Scalar* y;
   const Scalar* y_next;
   const Scalar* error;
@@ -33,79 +33,88 @@ class ErrorNorm {
   // `atol` is for the states, and may be empty.
   void start(Shape shape, double rtol, std::span<const double> atol, const Scalar* y) {
     shape_ = shape;
+    resolve_down_to(0);
+    // A front that spreads over a grid always has entries that are just being born, and all in the same units.
+    unborn_ = static_cast<Scalar>(shape.states > 64 ? 1e-12 : 1e-30);
     rtol_ = static_cast<Scalar>(rtol);
-    slack_.assign(shape.width(), 0);
-    slack_in_use_ = false;
+    noise_.assign(shape.width(), 0);
+    has_noise_ = false;
     memory_.assign(shape.width(), 0);
-    atol_.assign(shape.state_width(), underflow);
-    for (std::size_t i = 0; i < shape.states; ++i) {
-      atol_[i] += atol.empty() ? 0 : static_cast<Scalar>(atol[i]);
-      memory_[i] = y[i] == 0 ? std::numeric_limits<Scalar>::max() : std::abs(y[i]);
+    atol_.assign(shape.width(), underflow);
+    for (std::size_t i = 0; i < shape.state_width(); ++i) {
+      atol_[i] += i < atol.size() ? static_cast<Scalar>(atol[i]) : 0;
+      memory_[i] = y[i] == 0 ? 0 : std::numeric_limits<Scalar>::max();
     }
   }
 
   // NaN if the step is not finite.
   double operator()(const Trial<Scalar>& trial) {
-    const double states = size<true>(trial, 0, shape_.state_width(), shape_.states);
+    const double states = size<true>(trial, 0, padded(shape_.states), shape_.states);
     const double integrals = size<false>(trial, shape_.state_width(), shape_.width(), shape_.integrals);
-    slack_in_use_ = false;
     return integrals > states || std::isnan(integrals) ? integrals : states;
   }
 
-  // Adds gain * |h| * noise, up to `cap` times the magnitude, in the next call. Returns whether that makes a
-  // difference.
-  bool allow_for_noise(const Trial<Scalar>& trial, const Scalar* noise, double gain, double cap) {
-    for (std::size_t i = 0; i < shape_.width(); ++i) {
-      const double magnitude = std::max(std::abs(trial.y[i]), std::abs(trial.y_next[i]));
-      slack_[i] = static_cast<Scalar>(std::min(gain * std::abs(trial.h) * noise[i], cap * magnitude));
-      slack_in_use_ = slack_in_use_ || slack_[i] > rtol_ * magnitude / 4;
+  // Writes 1 / scale for the states and the multipliers.
+  void weigh(const Scalar* y, const Scalar* y_next, Scalar* weights) const {
+    const std::size_t middle = padded(shape_.states);
+    for (const auto& [first, last] : {std::pair{std::size_t{0}, middle}, std::pair{middle, shape_.state_width()}}) {
+      const Scalar top = largest(y_next, first, last);
+      for (std::size_t i = first; i < last; i += pack_size) {
+        (Scalar{1} / scale<true>(y, y_next, i, top)).store(weights + i);
+      }
     }
-    return slack_in_use_;
   }
 
-  // Ignores, in the next call, the entries that start the step at zero.
-  void exempt_zeros(const Trial<Scalar>& trial) {
+  // Counts this noise until further notice, unless it makes no difference. A `cap` that is not zero limits it to that
+  // fraction of each entry.
+  void allow_for_noise(const Scalar* y, const Scalar* noise, double cap) {
+    has_noise_ = false;
     for (std::size_t i = 0; i < shape_.width(); ++i) {
-      const Scalar kept = slack_in_use_ ? slack_[i] : 0;
-      slack_[i] = trial.y[i] == 0 ? std::numeric_limits<Scalar>::max() / 2 : kept;
+      noise_[i] = cap == 0 ? noise[i] : std::min(noise[i], static_cast<Scalar>(cap) * std::abs(y[i]));
+      has_noise_ = has_noise_ || noise_[i] > rtol_ * std::abs(y[i]) / 4;
     }
-    slack_in_use_ = true;
   }
+
+  void resolve_down_to(double fraction) { negligible_ = static_cast<Scalar>(std::max(fraction, 1e-100)); }
+
+  [[nodiscard]] bool has_noise() const { return has_noise_; }
+  void forget_noise() { has_noise_ = false; }
 
  private:
   static constexpr Scalar underflow = 16 * std::numeric_limits<Scalar>::min();
-  // An entry this far below the largest, and below its own start, is not followed further down.
-  static constexpr auto negligible = static_cast<Scalar>(1e-30);
+  static Scalar largest(const Scalar* y, std::size_t first, std::size_t last) {
+    Pack<Scalar> top;
+    for (std::size_t i = first; i < last; i += pack_size) {
+      top = larger(top, magnitude(load(y + i)));
+    }
+    return top.largest();
+  }
+
+  template <bool OfStates>
+  [[gnu::always_inline]] Pack<Scalar> scale(const Scalar* y, const Scalar* y_next, std::size_t i, Scalar top) const {
+    const Pack<Scalar> now = larger(magnitude(load(y + i)), magnitude(load(y_next + i)));
+    const Pack<Scalar> memory = load(memory_.data() + i);
+    const Pack<Scalar> least =
+        OfStates ? larger(negligible_ * top, unborn_ * top - memory) : larger(memory, unborn_ * top);
+    const Pack<Scalar> plain = load(atol_.data() + i) + rtol_ * larger(now, least);
+    return has_noise_ ? plain + load(noise_.data() + i) : plain;
+  }
 
   template <bool OfStates>
   double size(const Trial<Scalar>& trial, std::size_t first, std::size_t last, std::size_t count) {
     if (count == 0) {
       return 0;
     }
-    Pack<Scalar> largest;
+    const Scalar top = largest(trial.y_next, first, last);
     Pack<Scalar> fine;
-    for (std::size_t i = first; i < last; i += pack_size) {
-      largest = larger(largest, magnitude(load(trial.y_next + i)));
-      fine += Scalar{0} * load(trial.y_next + i);
-    }
-    const Pack<Scalar> top = largest.largest();
     Pack<Scalar> coarse;
     for (std::size_t i = first; i < last; i += pack_size) {
-      const Pack<Scalar> at_start = magnitude(load(trial.y + i));
-      const Pack<Scalar> at_end = magnitude(load(trial.y_next + i));
-      const Pack<Scalar> memory = load(memory_.data() + i);
-      Pack<Scalar> scale;
-      if constexpr (OfStates) {
-        scale = load(atol_.data() + i) + rtol_ * larger(larger(at_start, at_end), negligible * smaller(memory, top));
-      } else {
-        larger(memory, at_start).store(memory_.data() + i);
-        scale = underflow + rtol_ * larger(larger(at_start, at_end), larger(memory, negligible * top));
-      }
-      const Pack<Scalar> inverse = Scalar{1} / (slack_in_use_ ? scale + load(slack_.data() + i) : scale);
+      const Pack<Scalar> inverse = Scalar{1} / scale<OfStates>(trial.y, trial.y_next, i, top);
       const Pack<Scalar> ratio = load(trial.error + i) * inverse;
       const Pack<Scalar> coarse_ratio = load(trial.coarse_error + i) * inverse;
-      fine += ratio * ratio;
+      fine += ratio * ratio + Scalar{0} * load(trial.y_next + i);
       coarse += coarse_ratio * coarse_ratio;
+      larger(load(memory_.data() + i), magnitude(load(trial.y + i))).store(memory_.data() + i);
     }
     const double e = fine.sum();
     const double tempered = e + 0.01 * coarse.sum();
@@ -117,10 +126,12 @@ class ErrorNorm {
 
   Shape shape_;
   Scalar rtol_ = 0;
+  Scalar negligible_ = 0;  // relative control holds down to this fraction of the largest state
+  Scalar unborn_ = 0;      // the same for an entry that has yet to grow from zero
   Buffer<Scalar> atol_;
-  Buffer<Scalar> memory_;  // a state's magnitude at the start, an integral's largest
-  Buffer<Scalar> slack_;
-  bool slack_in_use_ = false;
+  Buffer<Scalar> memory_;  // the largest that each entry has been
+  Buffer<Scalar> noise_;
+  bool has_noise_ = false;
 };
 
 }  // namespace costate::detail

@@ -8,36 +8,34 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 
-#include "costate/integrate/error_norm.hpp"
+#include "costate/integrate/radau.hpp"
 #include "costate/integrate/runge_kutta.hpp"
 #include "costate/integrate/step_controller.hpp"
-#include "costate/integrate/trajectory.hpp"
+#include "costate/integrate/stiffness_monitor.hpp"
 
-namespace costate {
+namespace costate::detail {
 
-// The work of one pass over the span.
-struct Work {
-  std::size_t steps = 0;
-  std::size_t rejected_steps = 0;
-  std::size_t evaluations = 0;
+// With both, the integrator changes between them as stiffness comes and goes.
+struct Methods {
+  std::shared_ptr<const Tableau> explicit_method{};
+  std::shared_ptr<const CollocationTableau> implicit_method{};
 
-  Work& operator+=(const Work& other) {
-    steps += other.steps;
-    rejected_steps += other.rejected_steps;
-    evaluations += other.evaluations;
-    return *this;
+  // Of those that did this work.
+  [[nodiscard]] std::string name(const Work& work) const {
+    if (!explicit_method || !implicit_method) {
+      return explicit_method ? explicit_method->name : implicit_method->name;
+    }
+    return work.implicit_steps == 0 ? explicit_method->name : text(explicit_method->name, "+", implicit_method->name);
   }
 };
 
-namespace detail {
-
 struct StepControl {
-  bool adaptive = true;  // if not, each step goes straight to its stop
   double rtol = 0;
   std::span<const double> atol{};
-  double span_length = 0;
+  Span span{};
   double first_step = 0;  // zero: estimated
   bool may_have_poles = false;
 };
@@ -45,37 +43,43 @@ struct StepControl {
 // Why no step could be taken.
 struct StepFailure {
   ErrorKind kind;
-  std::size_t entry;  // of y, for not_finite and blow_up
+  std::size_t entry;  // of y, except for step_too_small
 };
 
 template <Precision Scalar>
 class Integrator {
  public:
-  explicit Integrator(std::shared_ptr<const Tableau> tableau) : stepper_(std::move(tableau)) {
-    for (const double weight : stepper_.tableau().error) {
-      noise_gain_ += 2 * std::abs(weight);
+  // Unless `adaptive`, each step goes straight to its stop.
+  Integrator(const Methods& methods, bool adaptive) : adaptive_(adaptive) {
+    if (methods.implicit_method) {
+      method_ = &implicit_.emplace(methods.implicit_method, adaptive, norm_, work_);
+    }
+    if (methods.explicit_method) {
+      method_ = &explicit_.emplace(methods.explicit_method, work_);
     }
   }
+  Integrator(const Integrator&) = delete;
+  Integrator& operator=(const Integrator&) = delete;
+  ~Integrator() = default;
 
   [[nodiscard]] double time() const { return t_; }
   [[nodiscard]] double next_time() const { return t_next_; }
   [[nodiscard]] double proposal() const { return controller_.proposal(); }
   [[nodiscard]] Scalar* y() { return y_.data(); }
   [[nodiscard]] const Scalar* y() const { return y_.data(); }
-  [[nodiscard]] Work work() const {
-    return {work_.steps, work_.rejected_steps, work_.evaluations + stepper_.evaluations()};
-  }
+  [[nodiscard]] const Work& work() const { return work_; }
 
-  void reset_work() {
+  // Starts a pass.
+  void reset() {
     work_ = {};
-    stepper_.reshape(shape_);
+    monitor_.start();
+    method_ = explicit_ ? static_cast<Method<Scalar>*>(&*explicit_) : method_;
   }
 
   // Sets y to zero. Fill it, then call start().
   void reshape(Shape shape) {
-    work_ = work();
     shape_ = shape;
-    stepper_.reshape(shape);
+    method_->reshape(shape);
     for (Buffer<Scalar>* buffer : {&y_, &y_next_, &error_, &coarse_error_, &noise_}) {
       buffer->assign(shape.width(), 0);
     }
@@ -83,18 +87,36 @@ class Integrator {
 
   void start(System<Scalar>& system, double t, const StepControl& control) {
     control_ = control;
+    length_ = control.span.length();
     jump_to(t);
-    noisy_ = false;
     last_exemption_ = infinity;
     norm_.start(shape_, control.rtol, control.atol, y());
-    const bool estimate = control.adaptive && control.first_step == 0 && control.span_length > 0;
+    const bool estimate = adaptive_ && control.first_step == 0 && length_ > 0;
     controller_.start(estimate ? estimate_first_step(system) : control.first_step);
   }
 
   // To be called when the time, y or the system has changed from outside.
   void jump_to(double t) {
     t_ = t;
-    stepper_.restart();
+    method_->restart();
+  }
+
+  // y', which for an implicit system has to be given after each jump. For an explicit one it is valid after a failure.
+  [[nodiscard]] const Scalar* rate() const { return method_->rate(); }
+  void set_rate(const Scalar* rate) {
+    if (implicit_) {
+      implicit_->set_rate(rate);
+    }
+  }
+
+  // After a failure: whether the rest of the way to `stop` is a sliver over which y would hardly change, as before a
+  // singularity that can be integrated.
+  [[nodiscard]] bool can_skip_to(double stop) const {
+    const double remaining = std::abs(stop - t_);
+    return remaining <= 100 * smallest_step() &&
+           std::equal(y_.begin(), y_.end(), rate(), [&](Scalar value, Scalar slope) {
+             return std::abs(slope) * remaining <= std::sqrt(control_.rtol) / 10 * std::abs(value);
+           });
   }
 
   void propose(double step) { controller_.start(step); }
@@ -103,7 +125,7 @@ class Integrator {
   [[nodiscard]] double reach(double stop, double longest) const {
     const double remaining = std::abs(stop - t_);
     const double h = std::max(std::min(controller_.proposal(), longest), smallest_step());
-    if (!control_.adaptive || 1.01 * h >= remaining) {
+    if (!adaptive_ || 1.01 * h >= remaining) {
       return stop;
     }
     return t_ + std::copysign(std::min(h, remaining / 2), stop - t_);
@@ -112,24 +134,23 @@ class Integrator {
   // Finds a step towards `stop` that meets the tolerance, and appends it to `output` if there is one.
   [[nodiscard]] std::optional<StepFailure> try_step(System<Scalar>& system, double stop, double longest,
                                                     DenseOutput<Scalar>* output) {
-    if (!control_.adaptive) {
+    if (!adaptive_) {
       return force_step(system, stop, output);
     }
-    const int exponent = stepper_.tableau().error_exponent;
     for (;; ++work_.rejected_steps) {
       t_next_ = reach(stop, longest);
       const double h = std::abs(t_next_ - t_);
-      stepper_.step(system, t_, t_next_, y(), y_next_.data());
-      const double error = measure_error(system);
+      const bool solved = method_->step(system, t_, t_next_, y(), y_next_.data());
+      const double error = measure_error(system, solved, output != nullptr);
       if (error <= 1 && interpolate(system, output)) {
-        controller_.accept(h, error, exponent);
+        controller_.accept(h, error, method_->error_exponent());
         return std::nullopt;
       }
       // Any closer, and a shorter step could round to the same time.
       if (h <= 3 * smallest_step()) {
-        return diagnose();
+        return diagnose(system, solved);
       }
-      controller_.reject(h, error > 1 ? error : not_a_number, exponent);
+      controller_.reject(h, error > 1 ? error : not_a_number, method_->error_exponent());
     }
   }
 
@@ -137,145 +158,184 @@ class Integrator {
   [[nodiscard]] std::optional<StepFailure> force_step(System<Scalar>& system, double stop,
                                                       DenseOutput<Scalar>* output) {
     t_next_ = stop;
-    stepper_.step(system, t_, t_next_, y(), y_next_.data());
-    if (all_finite(y_next_.data(), y_next_.size()) && interpolate(system, output)) {
+    if (!adaptive_) {
+      norm_.forget_noise();
+    }
+    bool solved = method_->step(system, t_, t_next_, y(), y_next_.data());
+    if (!solved) {
+      allow_for_noise(system, false);
+      solved = method_->step(system, t_, t_next_, y(), y_next_.data());
+    }
+    if (solved && all_finite(y_next_.data(), y_next_.size()) && interpolate(system, output)) {
       return std::nullopt;
     }
-    return diagnose();
+    return diagnose(system, solved);
   }
 
-  // The step that has not been committed changes y by its length times the sum of these.
-  [[nodiscard]] std::span<const Term<Scalar>> quadrature() const { return stepper_.quadrature(); }
+  // The step that has not been committed changes the integrals by its length times the sum of these.
+  [[nodiscard]] std::span<const Term<Scalar>> quadrature() const { return method_->quadrature(); }
 
-  void commit() {
+  void commit(System<Scalar>& system) {
+    const bool change = should_change_method(system);
+    method_->carry_on();
+    if (Radau<Scalar>* const implicit = in_implicit()) {
+      controller_.amend(implicit->settle(controller_.proposal()));
+      ++work_.implicit_steps;
+    }
     t_ = t_next_;
     y_.swap(y_next_);
-    stepper_.carry_on();
     ++work_.steps;
-  }
-
-  const Scalar* slope(System<Scalar>& system) { return stepper_.first_slope(system, t_, y()); }
-
-  [[nodiscard]] double smallest_step() const {
-    return 2 * epsilon<double> * std::max(std::abs(t_), epsilon<double> * control_.span_length);
+    if (change) {
+      change_method();
+    }
   }
 
  private:
+  Radau<Scalar>* in_implicit() { return implicit_ && method_ == &*implicit_ ? &*implicit_ : nullptr; }
+
+  [[nodiscard]] double smallest_step() const {
+    return 2 * epsilon<double> * std::max(std::abs(t_), epsilon<double> * length_);
+  }
+
+  bool should_change_method(System<Scalar>& system) {
+    if (!explicit_ || !implicit_) {
+      return false;
+    }
+    const double h = std::abs(t_next_ - t_);
+    if (in_implicit() != nullptr) {
+      return monitor_.should_turn_explicit(h, system.fastest_rate(),
+                                           (25 + 5 * system.solve_cost() + system.factor_cost() / 4) / 12);
+    }
+    if (!monitor_.is_due()) {
+      return false;
+    }
+    norm_.weigh(y(), y_next_.data(), noise_.data());
+    return monitor_.should_turn_implicit(h, explicit_->stiffness(system, noise_.data()),
+                                         std::abs(control_.span.end - t_next_), [&] {
+                                           system.linearize(t_, y(), rate());
+                                           return system.factor_cost() / 12;
+                                         });
+  }
+
+  void change_method() {
+    if (explicit_ && implicit_) {
+      method_ = in_implicit() != nullptr ? static_cast<Method<Scalar>*>(&*explicit_) : &*implicit_;
+    }
+    method_->reshape(shape_);
+    std::ranges::fill(coarse_error_, 0);
+    norm_.forget_noise();
+    norm_.resolve_down_to(0);
+    controller_.start(controller_.proposal());
+  }
+
   double estimate_first_step(System<Scalar>& system) {
-    const Scalar* const dydt = slope(system);
+    if (!system.is_implicit()) {
+      system.slope(t_, y(), noise_.data(), false);
+    }
+    const Scalar* const dydt = system.is_implicit() ? rate() : noise_.data();
     double time_scale = infinity;
     for (std::size_t i = 0; i < shape_.states; ++i) {
       if (y_[i] != 0 && dydt[i] != 0) {
         time_scale = std::min<double>(time_scale, std::abs(y_[i] / dydt[i]));
       }
     }
-    const double step = time_scale * std::pow(control_.rtol, 1.0 / stepper_.tableau().error_exponent);
-    return std::clamp(step, 1e-6 * control_.span_length, control_.span_length / 64);
+    return std::clamp(time_scale * std::pow(control_.rtol, 1.0 / method_->error_exponent()), 1e-6 * length_,
+                      length_ / 64);
   }
 
   bool interpolate(System<Scalar>& system, DenseOutput<Scalar>* output) {
-    if (output == nullptr) {
-      return true;
-    }
-    const std::size_t degree = stepper_.tableau().degree();
-    Scalar* const r = output->append(t_, t_next_, degree);
-    stepper_.interpolate(system, r);
-    if (all_finite(r + 3 * shape_.state_width(), (degree - 2) * shape_.state_width())) {
+    if (output == nullptr ||
+        method_->interpolate(system, output->append(t_, t_next_, method_->degree(), in_implicit() != nullptr))) {
       return true;
     }
     output->drop_last();
     return false;
   }
 
-  double measure_error(System<Scalar>& system) {
-    stepper_.estimate_error(system, error_.data(), coarse_error_.data());
-    const Trial<Scalar> trial{t_next_ - t_, y(), y_next_.data(), error_.data(), coarse_error_.data()};
-    const double tick = epsilon<Scalar> * std::max(std::abs(t_), 1e-3 * control_.span_length);
-    const bool tiny = std::abs(trial.h) <= 64 * tick;
-    if (!noisy_) {
-      // Most rejections have nothing to do with noise, so it is looked for at every fourth.
-      if (const double error = norm_(trial); !(error > 1) || (work_.rejected_steps % 4 != 3 && !tiny)) {
+  // Relative control cannot be met by an entry that is all rounding, nor by one that leaves zero like t^1.5.
+  double measure_error(System<Scalar>& system, bool solved, bool dense) {
+    const double tick = epsilon<Scalar> * std::max(std::abs(t_), 1e-3 * length_);
+    const bool tiny = std::abs(t_next_ - t_) <= 64 * tick;
+    // Near a pole the slope is noise too, and the pole must not be stepped over.
+    const bool near_pole = control_.may_have_poles && tiny && std::abs(t_ - last_exemption_) > 1e5 * tick;
+    // Most rejections have nothing to do with noise, so it is looked for at every fourth.
+    const bool suspect =
+        tiny || (in_implicit() != nullptr && implicit_->met_rounding()) || work_.rejected_steps % 4 == 3;
+    if (!solved) {
+      if (suspect) {
+        allow_for_noise(system, near_pole);
+      }
+      return not_a_number;
+    }
+    method_->estimate_error(system, dense, error_.data(), coarse_error_.data());
+    if (!norm_.has_noise()) {
+      if (const double error = size_of_error(); error <= 1 || !suspect) {
         return error;
       }
     }
-    // Relative control cannot be met by an entry that is all rounding, nor by one that leaves zero like t^1.5.
-    measure_noise(system);
-    // Near a pole the slope is noise too, and the pole must not be stepped over.
-    const bool near_pole = control_.may_have_poles && tiny && std::abs(t_ - last_exemption_) > 1e5 * tick;
-    noisy_ = norm_.allow_for_noise(trial, noise_.data(), noise_gain_, near_pole ? std::sqrt(control_.rtol) : 1e30);
-    if (tiny && leaves_zero()) {
-      norm_.exempt_zeros(trial);
-      last_exemption_ = t_;
+    allow_for_noise(system, near_pole);
+    for (std::size_t i = 0; tiny && i < y_.size(); ++i) {
+      if (error_[i] != 0 && std::isfinite(y_next_[i]) && is_exempt(i, tick)) {
+        error_[i] = coarse_error_[i] = 0;
+        last_exemption_ = std::abs(t_ - last_exemption_) <= 1e3 * tick ? last_exemption_ : t_;
+      }
     }
-    return norm_(trial);
+    return size_of_error();
   }
 
-  [[nodiscard]] bool leaves_zero() const {
+  // In a tiny step: an entry that is leaving zero, or whose slope jumps where no switch says so, as in a black box.
+  [[nodiscard]] bool is_exempt(std::size_t i, double tick) const {
+    const double h = std::abs(t_next_ - t_);
+    const bool was_calm = h <= 3 * smallest_step() && std::abs(rate()[i]) * h <= 1e-6 * std::abs(y_[i]);
+    const bool just_left = std::abs(t_ - last_exemption_) <= 1e3 * tick &&
+                           std::abs(y_[i]) * h <= 1e3 * tick * std::abs(y_next_[i] - y_[i]);
+    return y_[i] == 0 || was_calm || just_left;
+  }
+
+  double size_of_error() { return norm_({y(), y_next_.data(), error_.data(), coarse_error_.data()}); }
+
+  void allow_for_noise(System<Scalar>& system, bool near_pole) {
+    method_->measure_noise(system, control_.rtol, noise_.data());
+    norm_.allow_for_noise(y(), noise_.data(), near_pole ? std::sqrt(control_.rtol) : 0);
+  }
+
+  [[nodiscard]] StepFailure diagnose(System<Scalar>& system, bool solved) {
     for (std::size_t i = 0; i < y_.size(); ++i) {
-      if (y_[i] == 0 && error_[i] != 0) {
-        return true;
-      }
-    }
-    return false;
-  }
-
-  // Noise in one state makes the slopes that depend on it noisy in turn. Two such links are followed.
-  void measure_noise(System<Scalar>& system) {
-    const Scalar fraction = insignificant<Scalar>(control_.rtol);
-    const auto h = static_cast<Scalar>(std::abs(t_next_ - t_));
-    state_errors_.assign(shape_.state_width(), 0);
-    std::ranges::fill(noise_, 0);
-    for (int links = 0; links <= 2; ++links) {
-      bool spreads = links == 0;
-      for (std::size_t i = 0; i < shape_.states; ++i) {
-        spreads = spreads || h * noise_[i] > 100 * state_errors_[i];
-        state_errors_[i] = std::max(fraction * std::abs(y_[i]), h * noise_[i]);
-      }
-      if (!spreads) {
-        return;
-      }
-      system.noise(t_ + (t_next_ - t_) / 2, y(), state_errors_.data(), noise_.data());
-      for (Scalar& noise : noise_) {
-        noise = std::isfinite(noise) ? noise : 0;
-      }
-    }
-  }
-
-  [[nodiscard]] StepFailure diagnose() const {
-    for (std::size_t i = 0; i < y_.size(); ++i) {
-      const double rate = std::copysign(1.0, t_next_ - t_) * stepper_.slope(0)[i] / y_[i];
+      const double growth = std::copysign(1.0, t_next_ - t_) * rate()[i] / y_[i];
       const bool overflows = std::abs(y_[i]) > 1e-6 * std::numeric_limits<Scalar>::max();
-      if (overflows || (std::isfinite(rate) && rate * std::max(std::abs(t_), control_.span_length) > 1e10)) {
+      if (overflows || (std::isfinite(growth) && growth * std::max(std::abs(t_), length_) > 1e10)) {
         return {ErrorKind::blow_up, i};
       }
     }
-    if (const std::optional<std::size_t> entry = stepper_.not_finite_entry()) {
+    if (const std::optional<std::size_t> entry = method_->not_finite_entry()) {
       return {ErrorKind::not_finite, *entry};
+    }
+    if (Radau<Scalar>* const implicit = in_implicit(); implicit != nullptr && (!solved || system.is_implicit())) {
+      return {ErrorKind::no_convergence, implicit->worst_equation(system)};
     }
     const std::size_t entry = first_not_finite(y_next_.data(), y_next_.size());
     return {entry < y_next_.size() ? ErrorKind::blow_up : ErrorKind::step_too_small, entry};
   }
 
-  RungeKutta<Scalar> stepper_;
-  ErrorNorm<Scalar> norm_;
-  StepController controller_;
-  StepControl control_;
-  Shape shape_;
+  bool adaptive_;
   Work work_;
+  ErrorNorm<Scalar> norm_;
+  std::optional<RungeKutta<Scalar>> explicit_;
+  std::optional<Radau<Scalar>> implicit_;
+  Method<Scalar>* method_ = nullptr;
+  StepController controller_;
+  StiffnessMonitor monitor_;
+  StepControl control_;
+  double length_ = 0;  // of the span
+  Shape shape_;
   double t_ = 0;
   double t_next_ = 0;
+  double last_exemption_ = infinity;
   Buffer<Scalar> y_;
   Buffer<Scalar> y_next_;
   Buffer<Scalar> error_;
   Buffer<Scalar> coarse_error_;
-
-  double noise_gain_ = 0.5;  // from the slopes to the error estimate
-  bool noisy_ = false;
-
-  double last_exemption_ = infinity;
   Buffer<Scalar> noise_;
-  Buffer<Scalar> state_errors_;
 };
 
-}  // namespace detail
-}  // namespace costate
+}  // namespace costate::detail

@@ -14,8 +14,10 @@
 #include <type_traits>
 #include <utility>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/integrate/tableau.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 // Only a one-step explicit method can take a step from a given slope. Its state type does not matter here.
@@ -106,3 +108,4 @@ Tableau read_tableau(const Method& method, std::string name) {
 
 }  // namespace detail
 }  // namespace costate
+COSTATE_COMPACT_END

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -9,27 +10,29 @@
 #include <utility>
 #include <vector>
 
-#include "costate/integrate/system.hpp"
+#include "costate/integrate/method.hpp"
 #include "costate/integrate/tableau.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
-class RungeKutta {
+class RungeKutta final : public Method<Scalar> {
  public:
   using Row = std::span<const Term<Scalar>>;
 
-  explicit RungeKutta(std::shared_ptr<const Tableau> tableau) : tableau_(std::move(tableau)), end_(tableau_->stages) {}
+  RungeKutta(std::shared_ptr<const Tableau> tableau, Work& work)
+      : tableau_(std::move(tableau)), end_(tableau_->stages), work_(work) {}
   RungeKutta(const RungeKutta&) = delete;
   RungeKutta& operator=(const RungeKutta&) = delete;
-  ~RungeKutta() = default;
+  ~RungeKutta() override = default;
 
   [[nodiscard]] const Tableau& tableau() const { return *tableau_; }
-  [[nodiscard]] std::size_t evaluations() const { return evaluations_; }
+  [[nodiscard]] int error_exponent() const override { return tableau_->error_exponent; }
+  [[nodiscard]] std::size_t degree() const override { return tableau_->degree(); }
+  [[nodiscard]] const Scalar* rate() const override { return slope(0); }
 
-  void reshape(Shape shape) {
+  void reshape(Shape shape) override {
     known_ = 0;
-    evaluations_ = 0;
     if (shape == shape_ && !stages_.empty()) {
       return;
     }
@@ -55,11 +58,9 @@ class RungeKutta {
     }
   }
 
-  // The next step does not start where the last one ended.
-  void restart() { known_ = 0; }
+  void restart() override { known_ = 0; }
 
-  // The next step starts where the last one ended.
-  void carry_on() {
+  void carry_on() override {
     const bool has_end_slope = known_ > end_;
     if (has_end_slope) {
       std::copy_n(slope(end_), shape_.width(), slopes_.data());
@@ -67,18 +68,11 @@ class RungeKutta {
     known_ = has_end_slope ? 1 : 0;
   }
 
-  const Scalar* first_slope(System<Scalar>& system, double t, const Scalar* y) {
+  bool step(System<Scalar>& system, double t, double t_next, const Scalar* y, Scalar* y_next) override {
     if (known_ == 0) {
       system.slope(t, y, slopes_.data(), true);
-      ++evaluations_;
-      known_ = 1;
+      ++work_.evaluations;
     }
-    return slopes_.data();
-  }
-
-  // `y` and `y_next` must stay as they are while the functions below are used.
-  void step(System<Scalar>& system, double t, double t_next, const Scalar* y, Scalar* y_next) {
-    first_slope(system, t, y);
     known_ = 1;
     t_ = t;
     t_next_ = t_next;
@@ -87,9 +81,10 @@ class RungeKutta {
     y_next_ = y_next;
     evaluate_stages(system, end_);
     combine(stages_[end_].row, shape_.width(), y, y_next);
+    return true;
   }
 
-  void estimate_error(System<Scalar>& system, Scalar* error, Scalar* coarse_error) {
+  void estimate_error(System<Scalar>& system, bool /*dense*/, Scalar* error, Scalar* coarse_error) override {
     evaluate_stages(system, tableau_->error.size());
     combine(error_, shape_.width(), nullptr, error);
     if (!coarse_error_.empty()) {
@@ -97,8 +92,7 @@ class RungeKutta {
     }
   }
 
-  // Writes r_0, ..., r_degree for the states.
-  void interpolate(System<Scalar>& system, Scalar* r) {
+  bool interpolate(System<Scalar>& system, Scalar* r) override {
     evaluate_stages(system, stages_.size());
     const std::size_t width = state_width_;
     for (std::size_t i = 0; i < width; i += pack_size) {
@@ -112,17 +106,54 @@ class RungeKutta {
     for (std::size_t k = 0; k < dense_.size(); ++k) {
       combine(dense_[k], width, nullptr, r + (4 + k) * width);
     }
+    return all_finite(r + 3 * width, (1 + dense_.size()) * width);
   }
 
-  // The step changes y by h times the sum of these.
-  [[nodiscard]] Row quadrature() const { return stages_[end_].row; }
+  [[nodiscard]] Row quadrature() const override { return stages_[end_].row; }
+
+  // Differences far below the tolerance count as noise too, and noise in one state makes the slopes that depend on it
+  // noisy in turn. Two such links are followed.
+  void measure_noise(System<Scalar>& system, double rtol, Scalar* noise) override {
+    const auto fraction = static_cast<Scalar>(std::max(epsilon<Scalar>, 1e-3 * rtol));
+    state_errors_.assign(state_width_, 0);
+    std::fill_n(noise, shape_.width(), 0);
+    for (int links = 0; links <= 2; ++links) {
+      bool spreads = links == 0;
+      for (std::size_t i = 0; i < state_width_; ++i) {
+        spreads = spreads || noise[i] > 100 * state_errors_[i];
+        state_errors_[i] = std::max(fraction * std::abs(y_[i]), noise[i]);
+      }
+      if (!spreads) {
+        break;
+      }
+      system.noise(t_ + (t_next_ - t_) / 2, y_, slope(0), state_errors_.data(), fraction, noise);
+      std::transform(noise, noise + shape_.width(), noise,
+                     [&](Scalar value) { return std::isfinite(value) ? std::abs(h_) * value : 0; });
+    }
+    Scalar gain = 0.5;
+    for (const Term<Scalar>& term : error_) {
+      gain += 2 * std::abs(term.weight);
+    }
+    std::transform(noise, noise + shape_.width(), noise, [&](Scalar value) { return gain * value; });
+  }
+
+  // h times the rate at which the slope changes between the last two stages, which must both be at the end of the step.
+  double stiffness(System<Scalar>& system, const Scalar* weights) {
+    evaluate_stages(system, end_ + 1);
+    double slopes = 0;
+    double points = 0;
+    for (std::size_t i = 0; i < shape_.states; ++i) {
+      slopes = std::max<double>(slopes, std::abs(slope(end_)[i] - slope(end_ - 1)[i]) * weights[i]);
+      points = std::max<double>(points, std::abs(point(end_)[i] - point(end_ - 1)[i]) * weights[i]);
+    }
+    return points > 0 ? std::abs(h_) * slopes / points : 0;
+  }
 
   [[nodiscard]] double time(std::size_t stage) const { return time(stages_[stage]); }
   [[nodiscard]] const Scalar* point(std::size_t stage) const { return stage == 0 ? y_ : stages_[stage].point; }
   [[nodiscard]] const Scalar* slope(std::size_t stage) const { return stages_[stage].slope; }
 
-  // The first entry of y whose slope was NaN or infinite in the last step.
-  [[nodiscard]] std::optional<std::size_t> not_finite_entry() const {
+  [[nodiscard]] std::optional<std::size_t> not_finite_entry() const override {
     for (std::size_t i = 0; i < known_; ++i) {
       const std::size_t width = stages_[i].weighted ? shape_.width() : state_width_;
       if (const std::size_t entry = first_not_finite(slope(i), width); entry < width) {
@@ -167,7 +198,7 @@ class RungeKutta {
       }
       system.slope(time(stage), stage.point, stage.slope, stage.weighted);
     }
-    evaluations_ += count - known_;
+    work_.evaluations += count - known_;
     known_ = count;
   }
 
@@ -202,6 +233,7 @@ class RungeKutta {
 
   std::shared_ptr<const Tableau> tableau_;
   std::size_t end_;  // the stage at the end of the step
+  Work& work_;
   Shape shape_;
   std::size_t state_width_ = 0;
   std::vector<Term<Scalar>> terms_;
@@ -212,7 +244,7 @@ class RungeKutta {
   Buffer<Scalar> slopes_;
   Buffer<Scalar> points_;
   std::size_t known_ = 0;  // stages
-  std::size_t evaluations_ = 0;
+  Buffer<Scalar> state_errors_;
   double t_ = 0;
   double t_next_ = 0;
   Scalar h_ = 0;

@@ -5,10 +5,13 @@
 #include <boost/numeric/odeint/stepper/runge_kutta_dopri5.hpp>
 #include <memory>
 #include <utility>
+#include "costate/core/compact_code.hpp"
+#include "costate/integrate/integrator.hpp"
 
 #include "costate/integrate/dop853.hpp"
 #include "costate/integrate/odeint.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 // A choice of integration method.
@@ -43,13 +46,28 @@ class Stepper {
     return Stepper(detail::read_tableau(boost::numeric::odeint::runge_kutta4_classic<double>(), "rk4"));
   }
 
-  // Null if the choice is left to the library.
-  [[nodiscard]] const std::shared_ptr<const detail::Tableau>& tableau() const { return tableau_; }
+  // Radau IIA of order 9, which is L-stable: for stiff and implicit problems.
+  static Stepper radau() {
+    static const Stepper stepper(detail::radau_tableau());
+    return stepper;
+  }
+
+  // Needs Options::steps.
+  static Stepper implicit_euler() { return Stepper(detail::implicit_euler_tableau()); }
+
+  // Empty if the choice is left to the library.
+  [[nodiscard]] const detail::Methods& methods() const { return methods_; }
 
  private:
-  explicit Stepper(detail::Tableau tableau) : tableau_(std::make_shared<const detail::Tableau>(std::move(tableau))) {}
+  explicit Stepper(detail::Tableau tableau) {
+    methods_.explicit_method = std::make_shared<const detail::Tableau>(std::move(tableau));
+  }
+  explicit Stepper(detail::CollocationTableau tableau) {
+    methods_.implicit_method = std::make_shared<const detail::CollocationTableau>(std::move(tableau));
+  }
 
-  std::shared_ptr<const detail::Tableau> tableau_;
+  detail::Methods methods_;
 };
 
 }  // namespace costate
+COSTATE_COMPACT_END

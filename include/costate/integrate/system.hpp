@@ -1,20 +1,20 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 
-#include "costate/core/pack.hpp"
+#include "costate/core/lu.hpp"
 
 namespace costate::detail {
 
-// A vector y = (states, integrals), each part padded to whole packs. The integrals feed nothing, so they need no stage
-// values.
+// A vector y = (states, multipliers, integrals), each part padded to whole packs. Multipliers are unknowns without a
+// history or an error of their own. The integrals feed nothing, so they need no stage values.
 struct Shape {
   std::size_t states = 0;
   std::size_t integrals = 0;
+  std::size_t multipliers = 0;
 
-  [[nodiscard]] std::size_t state_width() const { return padded(states); }
-  [[nodiscard]] std::size_t width() const { return padded(states) + padded(integrals); }
+  [[nodiscard]] std::size_t state_width() const { return padded(states) + padded(multipliers); }
+  [[nodiscard]] std::size_t width() const { return state_width() + padded(integrals); }
 
   bool operator==(const Shape&) const = default;
 };
@@ -26,23 +26,55 @@ struct Term {
   const Scalar* slope;
 };
 
-// y' = f(t, states)
+// Explicit methods see y' = f(t, y), and implicit ones h(t, y, y') = 0, which for an explicit system is y' - f.
 template <Precision Scalar>
 class System {
  public:
+  static constexpr std::size_t max_stages = 8;
+
   virtual ~System() = default;
 
-  // The slopes of the integrals may be left alone unless `with_integrals`.
-  virtual void slope(double t, const Scalar* states, Scalar* dydt, bool with_integrals) = 0;
+  // An implicit system has no slope().
+  [[nodiscard]] virtual bool is_implicit() const = 0;
 
-  // How far the slope can be off through rounding, and through these errors in the states.
-  virtual void noise(double t, const Scalar* states, const Scalar* errors, Scalar* noise) = 0;
+  // The slopes of the integrals may be left alone unless `with_integrals`.
+  virtual void slope(double t, const Scalar* y, Scalar* dydt, bool with_integrals) = 0;
+
+  // Writes h, and then as slope() does. Calls for one `stage` tend to repeat its time.
+  virtual void residual(std::size_t stage, double t, const Scalar* y, const Scalar* rate, Scalar* out,
+                        bool with_integrals) = 0;
+
+  // How far f or h can be off through rounding, these `errors` in y, and this `fraction` of any other input.
+  virtual void noise(double t, const Scalar* y, const Scalar* rate, const Scalar* errors, Scalar fraction,
+                     Scalar* noise) = 0;
+
+  // Fixes the point of the matrices  shift * dh/dy' + dh/dy.
+  virtual void linearize(double t, const Scalar* y, const Scalar* rate) = 0;
+
+  // False if one is singular.
+  virtual bool factor(const Shifts<Scalar>& shifts) = 0;
+
+  // Solves for `count` vectors, `stride` apart; see Shifts. An iterative solver aims for errors that are small when
+  // multiplied by `weights`, and returns false if it misses.
+  virtual bool solve(Scalar* b, std::size_t count, std::size_t stride, const Scalar* weights) = 0;
+
+  // Counted in evaluations: the work of a factorisation, known after linearize(), and of a solve, known after factor().
+  [[nodiscard]] virtual double factor_cost() const = 0;
+  [[nodiscard]] virtual double solve_cost() const = 0;
+
+  // After linearize(): the fraction of the largest state below which solve() cannot tell entries apart.
+  [[nodiscard]] virtual double resolution() const = 0;
+
+  // After linearize(): a bound on the eigenvalues of df/dy, which may be infinite.
+  [[nodiscard]] virtual double fastest_rate() const = 0;
 };
 
-// Differences below this fraction of a state are not worth following.
+// The residual of an explicit system, from its slope.
 template <Precision Scalar>
-Scalar insignificant(double rtol) {
-  return static_cast<Scalar>(std::max(epsilon<Scalar>, 1e-3 * rtol));
+void subtract_from_rate(const Scalar* rate, Scalar* slope, std::size_t width) {
+  for (std::size_t i = 0; i < width; i += pack_size) {
+    (load(rate + i) - Pack<Scalar>::load_fresh(slope + i)).store(slope + i);
+  }
 }
 
 }  // namespace costate::detail

@@ -15,8 +15,11 @@
 #include <utility>
 #include <vector>
 
-#include "costate/core/dense_lu.hpp"
+#include "costate/core/compact_code.hpp"
+#include "costate/core/pack.hpp"
+#include "costate/core/row_reduction.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 // Weights of stages; those past the end are zero.
@@ -90,16 +93,10 @@ inline void raise_dense_degree(Tableau& tableau) {
     defects.push_back(defect);
   }
 
-  DenseLu<double> lu;
-  lu.factor(slopes.data(), count);
+  const std::vector<double> solution = inverse(slopes, count);
   tableau.dense.assign(count, {});
-  for (std::size_t i = 0; i < count; ++i) {
-    Weights column = only_stage(i);
-    column.resize(count);
-    lu.solve(column.data());
-    for (std::size_t k = 0; k < count; ++k) {
-      add_scaled(tableau.dense[k], column[k], defects[i]);
-    }
+  for (std::size_t k = 0; k < solution.size(); ++k) {
+    add_scaled(tableau.dense[k / count], solution[k], defects[k % count]);
   }
 }
 
@@ -122,3 +119,4 @@ inline Tableau with_dense_output(Tableau tableau) {
 }
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

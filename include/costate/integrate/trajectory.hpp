@@ -35,6 +35,20 @@ struct Span {
   }
 };
 
+// The polynomial with the coefficients r at the fraction s of its step.
+template <Precision Scalar, std::convertible_to<std::size_t> Degree>
+[[gnu::always_inline]] inline void evaluate_piece(const Scalar* r, Degree degree, std::size_t width, Scalar s,
+                                                  Scalar* y) {
+  for (std::size_t i = 0; i < width; i += pack_size) {
+    Pack<Scalar> value = load(r + degree * width + i);
+#pragma GCC unroll 7
+    for (std::size_t k = degree; k > 0; --k) {
+      value = load(r + (k - 1) * width + i) + (k % 2 == 1 ? s : 1 - s) * value;
+    }
+    value.store(y + i);
+  }
+}
+
 template <Precision Scalar>
 class DenseOutput {
  public:
@@ -46,6 +60,7 @@ class DenseOutput {
     double inverse_length;  // zero for a single point
     std::size_t offset;
     std::size_t degree;
+    bool implicit;  // the method that made it
   };
 
   DenseOutput() = default;
@@ -77,16 +92,16 @@ class DenseOutput {
   [[nodiscard]] std::size_t bytes() const { return used() * sizeof(Scalar) + pieces_.size() * sizeof(Piece); }
 
   // Returns where to write the coefficients.
-  Scalar* append(double begin, double end, std::size_t degree) {
+  Scalar* append(double begin, double end, std::size_t degree, bool implicit) {
     const std::size_t offset = used();
-    pieces_.push_back({begin, end, begin == end ? 0 : 1 / (end - begin), offset, degree});
+    pieces_.push_back({begin, end, begin == end ? 0 : 1 / (end - begin), offset, degree, implicit});
     if (used() > coefficients_.size()) {
       grow();
     }
     return coefficients_.data() + offset;
   }
 
-  void append_point(double t, const Scalar* y) { std::copy_n(y, padded(size_), append(t, t, 0)); }
+  void append_point(double t, const Scalar* y) { std::copy_n(y, padded(size_), append(t, t, 0, false)); }
   void drop_last() { pieces_.pop_back(); }
 
   // The exact value at the beginning of a piece.
@@ -113,33 +128,36 @@ class DenseOutput {
   }
 
   // Writes whole packs.
-  [[gnu::always_inline]] void evaluate(std::size_t index, double t, Scalar* y) const {
+  [[gnu::noinline]] void evaluate(std::size_t index, double t, Scalar* y) const {
     const Piece& piece = pieces_[index];
     const auto s = static_cast<Scalar>((t - piece.begin) * piece.inverse_length);
     const Scalar* const r = coefficients_.data() + piece.offset;
     if (piece.degree == common_degree) {
-      horner(r, std::integral_constant<std::size_t, common_degree>(), s, y);
+      evaluate_piece(r, std::integral_constant<std::size_t, common_degree>(), padded(size_), s, y);
     } else {
-      horner(r, piece.degree, s, y);
+      evaluate_piece(r, piece.degree, padded(size_), s, y);
+    }
+  }
+
+  void evaluate_rate(std::size_t index, double t, Scalar* rate) const {
+    const Piece& piece = pieces_[index];
+    const auto s = static_cast<Scalar>((t - piece.begin) * piece.inverse_length);
+    const std::size_t width = padded(size_);
+    for (std::size_t i = 0; i < width; i += pack_size) {
+      Pack<Scalar> value;
+      Pack<Scalar> slope;
+      for (std::size_t k = piece.degree; k > 0; --k) {
+        value += load(coefficients_.data() + piece.offset + k * width + i);
+        slope = k % 2 == 1 ? s * slope + value : (1 - s) * slope - value;
+        value = (k % 2 == 1 ? s : 1 - s) * value;
+      }
+      (static_cast<Scalar>(piece.inverse_length) * slope).store(rate + i);
     }
   }
 
  private:
   // That of the default stepper, for which the loop is unrolled.
   static constexpr std::size_t common_degree = 7;
-
-  template <std::convertible_to<std::size_t> Degree>
-  [[gnu::always_inline]] void horner(const Scalar* r, Degree degree, Scalar s, Scalar* y) const {
-    const std::size_t width = padded(size_);
-    for (std::size_t i = 0; i < width; i += pack_size) {
-      Pack<Scalar> value = load(r + degree * width + i);
-#pragma GCC unroll 7
-      for (std::size_t k = degree; k > 0; --k) {
-        value = load(r + (k - 1) * width + i) + (k % 2 == 1 ? s : 1 - s) * value;
-      }
-      value.store(y + i);
-    }
-  }
 
   [[nodiscard]] std::size_t used() const {
     return pieces_.empty() ? 0 : pieces_.back().offset + (pieces_.back().degree + 1) * padded(size_);

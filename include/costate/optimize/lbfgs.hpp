@@ -44,27 +44,18 @@ class Lbfgs {
 
   // `noise` is the relative error of the objective.
   Lbfgs(Objective objective, Iterate<Point> start, Bounds<Point> bounds, double noise)
-      : objective_(std::move(objective)),
-        bounds_(std::move(bounds)),
-        now_(std::move(start)),
-        noise_(noise),
-        scale_((now_.p.array() == 0).select(1, now_.p.cwiseAbs())),
-        first_value_(now_.value) {}
+      : objective_(std::move(objective)), bounds_(std::move(bounds)), now_(std::move(start)), noise_(noise) {
+    restart();
+  }
 
   [[nodiscard]] const Iterate<Point>& best() const { return now_; }
 
+  // A model of the curvature can be poor enough to stall, so only a fresh start that gains nothing either is the end.
   Progress step() {
     const Point free = free_variables();
     const Point direction = -inverse_hessian_times(now_.gradient.cwiseProduct(free), free);
-    const double slope = now_.gradient.dot(direction);
-    if (slope == 0) {
-      return Progress::converged;
-    }
     std::optional<Iterate<Point>> next = search(direction);
-    const double floor = noise_ * std::max(std::abs(now_.value), noise_ * std::abs(first_value_));
-    const bool gained = next && now_.value - next->value > floor;
-    // Only a model of the curvature can say that nothing is left to gain.
-    predicted_nothing_ = !pairs_.empty() ? -slope <= 100 * floor : predicted_nothing_;
+    idle_steps_ = next && now_.value - next->value > noise_ * std::abs(now_.value) ? 0 : idle_steps_ + 1;
     if (next) {
       pairs_.push_back({next->p - now_.p, next->gradient - now_.gradient});
       now_ = std::move(*next);
@@ -73,14 +64,14 @@ class Lbfgs {
     if (pairs_.size() > memory) {
       pairs_.pop_front();
     }
-    idle_steps_ = gained ? 0 : idle_steps_ + 1;
-    if (next ? idle_steps_ < 3 : !pairs_.empty() && !predicted_nothing_) {
-      if (!next) {
-        pairs_.clear();
-      }
+    if (next && idle_steps_ < 3) {
       return Progress::moved;
     }
-    return predicted_nothing_ || !blocked_ ? Progress::converged : Progress::stuck;
+    if (value_at_restart_ - now_.value > 1e3 * noise_ * std::abs(now_.value)) {
+      restart();
+      return Progress::moved;
+    }
+    return blocked_ ? Progress::stuck : Progress::converged;
   }
 
  private:
@@ -90,6 +81,16 @@ class Lbfgs {
     Point s;
     Point y;
   };
+
+  // A variable near zero takes its scale from the distance over which it would double F, up to 1.
+  void restart() {
+    pairs_.clear();
+    idle_steps_ = 0;
+    value_at_restart_ = now_.value;
+    scale_ = now_.p.binaryExpr(now_.gradient, [&](double p, double slope) {
+      return std::max(std::abs(p), now_.value == 0 ? 1 : std::min(std::abs(now_.value / slope), 1.0));
+    });
+  }
 
   // 0 for a variable that the gradient presses against its bound, else 1.
   [[nodiscard]] Point free_variables() const {
@@ -132,12 +133,13 @@ class Lbfgs {
     blocked_ = false;
     for (int trial = 0; trial < 40; ++trial) {
       const Point p = bounds_.project(now_.p + length * direction);
-      if (p == (found ? found->p : now_.p)) {
+      if (p == (found ? found->p : now_.p) ||
+          (!found && -now_.gradient.dot(direction) * length <= 1e-3 * noise_ * std::abs(now_.value))) {
         break;
       }
       std::optional<Iterate<Point>> next = objective_(p);
       const double expected = now_.gradient.dot(p - now_.p);
-      blocked_ = blocked_ || !next;
+      blocked_ = !next;
       if (next && expected < 0 && next->value <= now_.value + 1e-4 * expected) {
         short_length = length;
         found = std::move(next);
@@ -157,11 +159,11 @@ class Lbfgs {
   Iterate<Point> now_;
   double noise_;
   Point scale_;  // of each variable
-  double first_value_;
+  double value_at_restart_ = 0;
   std::deque<Pair> pairs_;
   int idle_steps_ = 0;
-  bool predicted_nothing_ = false;
-  bool blocked_ = false;  // the last search met a point where the objective fails
+
+  bool blocked_ = false;  // even the shortest step of the last search made the objective fail
 };
 
 }  // namespace costate::detail

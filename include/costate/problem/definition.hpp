@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "costate/autodiff/callable.hpp"
+#include "costate/core/compact_code.hpp"
 #include "costate/core/values.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 // Names one observation or least-squares cost of a problem, so that Solver::set can give it new data.
@@ -89,6 +91,7 @@ struct Definition {
   std::size_t states = 0;
   std::size_t parameters = 0;
   Callable dynamics{};
+  bool implicit = false;
   InitialState initial{};
   SpanEnd start{};
   SpanEnd end{};
@@ -110,7 +113,7 @@ struct Definition {
 
   void require_complete() const {
     if (!dynamics) {
-      misuse("the problem has no dynamics; call dynamics()");
+      misuse("the problem has no dynamics; call dynamics() or implicit_dynamics()");
     }
     if (!initial.callable && initial.values.empty()) {
       misuse("the problem has no initial state; call initial_state() or initial_condition()");
@@ -123,3 +126,4 @@ struct Definition {
 
 }  // namespace detail
 }  // namespace costate
+COSTATE_COMPACT_END

@@ -1,7 +1,7 @@
 // An ODE-constrained objective:
 //
 //   F(p) = integral of f(x, p, t) dt + Phi(x(T), p, T) + sum_k l(x(t_k), p, t_k, y_k),
-//   where x' = rhs(x, p, t), and x(t0) is given or solves g(x(t0), p) = 0.
+//   where x' = rhs(x, p, t) or h(x, x', p, t) = 0, and x(t0) is given or solves g(x(t0), p) = 0.
 #pragma once
 
 #include <Eigen/Core>
@@ -52,6 +52,7 @@ class Sigma {
 template <int N = Eigen::Dynamic, int M = Eigen::Dynamic, Precision Scalar = double>
 class Problem {
   using X = detail::VectorArgument<detail::Slot::state, N>;
+  using Rate = detail::VectorArgument<detail::Slot::rate, N>;
   using P = detail::VectorArgument<detail::Slot::parameters, M>;
   using T = detail::TimeArgument;
   using Y = detail::VectorArgument<detail::Slot::data, Eigen::Dynamic>;
@@ -77,6 +78,17 @@ class Problem {
     static_assert(detail::Writes<Fn, Vector<N>, X, P, T>,
                   "costate: dynamics takes (const auto& x, const auto& p, auto t, auto& dxdt)");
     definition_.dynamics = detail::adapt_vector<N, X, P, T>("dynamics", "dxdt", definition_.states, std::move(fn));
+    definition_.implicit = false;
+  }
+
+  // h(x, xdot, p, t) = 0, of index 1 at most. The algebraic part of the initial state is then only a guess.
+  template <ModelPart Fn>
+  void implicit_dynamics(Fn fn) {
+    static_assert(detail::Writes<Fn, Vector<N>, X, Rate, P, T>,
+                  "costate: implicit_dynamics takes (const auto& x, const auto& xdot, const auto& p, auto t, auto& h)");
+    definition_.dynamics =
+        detail::adapt_vector<N, X, Rate, P, T>("implicit_dynamics", "h", definition_.states, std::move(fn));
+    definition_.implicit = true;
   }
 
   void initial_state(const Values& x0) { definition_.set_initial_state(x0); }

@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <utility>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/sensitivity/forward_integrator.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 template <Precision Scalar = double>
@@ -28,11 +30,7 @@ class AdjointIntegrator {
 
   // For the problem's own costs.
   AdjointSolution<Scalar> integrate() {
-    if (!forward_->definition().has_cost()) {
-      detail::misuse(
-          "the problem has no cost to differentiate; call running_cost(), terminal_cost(), observation_cost() or "
-          "least_squares()");
-    }
+    forward_->require_cost();
     return run(nullptr);
   }
 
@@ -61,16 +59,15 @@ class AdjointIntegrator {
     engine.reverse.run(engine.forward, loss);
     engine.solved = true;
     const detail::Cotangents<Scalar>& bars = engine.reverse.cotangents();
+    const auto method =
+        engine.parts.settings.discrete ? GradientMethod::discrete_adjoint : GradientMethod::continuous_adjoint;
     AdjointSolution<Scalar> solution{
         .initial_costate = detail::to_eigen(bars.state.data(), engine.parts.model.states()),
         .direct_gradient = detail::to_eigen(bars.parameters.data(), bars.parameters.size()),
-        .stats = forward_->stats()};
+        .stats = forward_->stats_with(method, engine.reverse.work(), engine.reverse.linear_solver())};
     if (forward_->options().keep_trajectory) {
       solution.costate = Trajectory<Scalar>(engine.reverse.costate());
     }
-    solution.stats.reverse = engine.reverse.work();
-    solution.stats.method =
-        engine.parts.settings.discrete ? GradientMethod::discrete_adjoint : GradientMethod::continuous_adjoint;
     return solution;
   }
 
@@ -79,3 +76,4 @@ class AdjointIntegrator {
 
 }  // namespace COSTATE_ABI
 }  // namespace costate
+COSTATE_COMPACT_END

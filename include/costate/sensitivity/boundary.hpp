@@ -7,11 +7,12 @@
 #include <string>
 #include <utility>
 
-#include "costate/core/dense_lu.hpp"
+#include "costate/core/compact_code.hpp"
 #include "costate/core/newton.hpp"
 #include "costate/integrate/trajectory.hpp"
 #include "costate/sensitivity/model.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
 
 template <Precision Scalar>
@@ -20,7 +21,7 @@ class Boundary final : private Equations<Scalar> {
   explicit Boundary(Model<Scalar>& model) : model_(model), x0_(model.states()), seed_(model.states()) {
     const Definition& definition = model.definition();
     const auto add = [&](const Callable& callable, std::size_t states) {
-      return callable ? &model.add({callable}, states) : nullptr;
+      return callable ? &model.add({{callable}, states}) : nullptr;
     };
     start_ = add(definition.start.callable, 0);
     end_ = add(definition.end.callable, 0);
@@ -42,7 +43,10 @@ class Boundary final : private Equations<Scalar> {
     std::transform(initial.values.begin(), initial.values.end(), x0_.begin(),
                    [](double value) { return static_cast<Scalar>(value); });
     if (initial.is_condition()) {
-      solve_condition();
+      if (const NewtonOutcome outcome = newton_.solve(*this, x0_.data(), x0_.size());
+          outcome != NewtonOutcome::converged) {
+        report(outcome);
+      }
     } else if (initial.callable) {
       model_.move_to(t0, nullptr);
       model_.evaluate(*initial_, x0_.data());
@@ -74,46 +78,72 @@ class Boundary final : private Equations<Scalar> {
     std::ranges::fill(seed_, 0);
     add_scaled(seed_.data(), initial.is_condition() ? -1 : 1, costate, seed_.size());
     if (initial.is_condition()) {
-      lu_.solve_transposed(seed_.data());
+      factored(true).solve(seed_.data());
     }
     model_.move_to(t0_, x0_.data());
     model_.pull_back(*initial_, seed_.data(), nullptr, gradient);
   }
 
- private:
-  static constexpr std::size_t max_unknowns = 10'000;
+  // Writes dx0/dp_k to zeroed columns that are `stride` apart.
+  void push_forward_initial_state(Scalar* columns, std::size_t stride) {
+    const InitialState& initial = model_.definition().initial;
+    if (!initial.callable) {
+      return;
+    }
+    Lu<Scalar>* const lu = initial.is_condition() ? &factored(false) : nullptr;
+    model_.move_to(t0_, x0_.data());
+    const Mode<Scalar> mode = model_.select(*initial_);
+    refuse_held_equality(mode, true, initial_->name(), t0_);
+    Buffer<Scalar> unit(model_.definition().parameters);
+    std::ranges::fill(seed_, 0);
+    model_.frame().bind(Slot::seed, seed_.data());
+    model_.frame().bind(Slot::second_seed, unit.data());
+    for (const std::size_t k : mode.path->parameters()) {
+      unit[k] = lu != nullptr ? -1 : 1;
+      model_.run(mode.path->tangent(Tangent::of_state_parameters), columns + k * stride);
+      unit[k] = 0;
+      if (lu != nullptr) {
+        lu->solve(columns + k * stride);
+      }
+      if (!all_finite(columns + k * stride, seed_.size())) {
+        model_.fail_not_finite("the derivative of ", initial_->name(), " is NaN or infinite");
+      }
+    }
+  }
 
+ private:
   void residual(const Scalar* x, Scalar* g) override {
     model_.move_to(t0_, x);
     model_.evaluate(*initial_, g);
   }
 
-  bool linearize(const Scalar* x) override {
-    const std::size_t n = x0_.size();
-    jacobian_.resize(n * n);
+  void noise(const Scalar* x, Scalar* noise) override {
     model_.move_to(t0_, x);
-    Pullback<Scalar>& row = model_.select(*initial_).path->pullback(Derivative::state);
-    model_.frame().bind(Slot::seed, seed_.data());
-    std::ranges::fill(seed_, 0);
-    for (std::size_t i = 0; i < n; ++i) {
-      seed_[i] = 1;
-      model_.run(row, jacobian_.data() + i * n);
-      seed_[i] = 0;
-    }
-    return lu_.factor(jacobian_.data(), n);
+    model_.estimate_rounding(*model_.select(*initial_).path, noise);
   }
 
-  void solve(Scalar* b) override { lu_.solve(b); }
+  bool linearize(const Scalar* x) override {
+    model_.move_to(t0_, x);
+    jacobian_ = &model_.jacobian(model_.select(*initial_));
+    jacobian_->evaluate(model_.frame());
+    return lu(false).factor(jacobian_->by_state.data());
+  }
 
-  void solve_condition() {
-    if (x0_.size() > max_unknowns) {
-      fail(ErrorKind::limit, "initial_condition has ", x0_.size(), " unknowns, and its dense Jacobian allows ",
-           max_unknowns, "; give the state by initial_state");
+  void solve(Scalar* b) override { lu(false).solve(b); }
+
+  Lu<Scalar>& lu(bool transposed) {
+    return jacobian_->lu(transposed, model_.algebra().pivot_search(jacobian_->pattern));
+  }
+
+  // At the root.
+  Lu<Scalar>& factored(bool transposed) {
+    if (!lu(transposed).factor(jacobian_->by_state.data())) {
+      report(NewtonOutcome::singular);
     }
-    const NewtonOutcome outcome = newton_.solve(*this, x0_.data(), x0_.size());
-    if (outcome == NewtonOutcome::converged) {
-      return;
-    }
+    return lu(transposed);
+  }
+
+  [[noreturn]] void report(NewtonOutcome outcome) const {
     std::string point = text("x0 = (", x0_[0]);
     for (std::size_t i = 1; i < std::min<std::size_t>(x0_.size(), 6); ++i) {
       point += text(", ", x0_[i]);
@@ -138,9 +168,9 @@ class Boundary final : private Equations<Scalar> {
   double t0_ = 0;
   Buffer<Scalar> x0_;
   Buffer<Scalar> seed_;
-  Buffer<Scalar> jacobian_;
-  DenseLu<Scalar> lu_;
+  SparseJacobian<Scalar>* jacobian_ = nullptr;
   Newton<Scalar> newton_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI
+COSTATE_COMPACT_END

@@ -17,9 +17,11 @@
 #include <utility>
 #include <vector>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/core/finite_difference.hpp"
 #include "costate/sensitivity/solver.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 struct GradientCheck {
@@ -59,16 +61,20 @@ template <std::same_as<double> Scalar>  // a template, so that only programs tha
 class GradientChecker {
  public:
   static constexpr std::size_t most_checked_singly = 64;
-  static constexpr int random_directions = 4;
+  static constexpr int directions_in_band = 2;
+  static constexpr int bands = 8;
 
   // `gradient` was computed with the relative tolerance `rtol`.
-  GradientChecker(const Definition& definition, const Options& options, const Values& p, const Values& gradient,
-                  double rtol)
-      : solver_(definition, tightened(options)),
+  GradientChecker(const Definition& definition, const Options& options, const LinearAlgebra<Scalar>& algebra,
+                  const Values& p, const Values& gradient, double rtol)
+      : solver_(definition, tightened(options), algebra),
         p_(p.begin(), p.end()),
         rtol_(rtol),
         value_(solver_.value(p)),
         tight_gradient_(solver_.gradient(p).gradient) {
+    Options looser = solver_.options();
+    looser.rtol *= 10;
+    noise_ = std::abs(Solver<Scalar>(definition, looser, algebra).value(p) - value_);
     check_.gradient = to_eigen(gradient.begin(), p.size());
     check_.finite_difference = to_eigen(Direction(p.size(), not_a_number).data(), p.size());
   }
@@ -94,8 +100,12 @@ class GradientChecker {
       return {.rtol = tight_rtol,
               .max_step = options.max_step,
               .max_steps = 10 * std::min(options.max_steps, Options().max_steps),
-              .backend = options.backend};
+              .backend = options.backend,
+              .linear_solver = options.linear_solver,
+              .preconditioner = options.preconditioner};
     }
+    options.rtol = tight_rtol;
+    options.atol = {};
     options.method = GradientMethod::discrete_adjoint;
     return options;
   }
@@ -114,38 +124,33 @@ class GradientChecker {
     return p_[i] == 0 ? otherwise : std::abs(p_[i]);
   }
 
+  // A parameter with a weak effect on F would hide behind the others. So parameters are sorted into bands by their
+  // effect, and within a direction each changes F about equally.
   void check_directions() {
+    const auto effect = [&](std::size_t i) { return std::abs(tight_gradient_[i]) * size_of(i); };
+    double strongest = 0;
+    for (std::size_t i = 0; i < p_.size(); ++i) {
+      strongest = std::max(strongest, effect(i));
+    }
     std::minstd_rand random;
-    const Direction lengths = balanced_lengths();
-    for (int k = 1; k <= random_directions && check_.passed; ++k) {
-      Direction direction = lengths;
-      for (double& entry : direction) {
+    for (int k = 0; k < bands * directions_in_band && check_.passed; ++k) {
+      const int band = k / directions_in_band;
+      const double top = strongest * std::pow(20, -band);
+      const double bottom = band + 1 < bands ? strongest * std::pow(20, -band - 1) : -1;
+      Direction direction(p_.size());
+      for (std::size_t i = 0; i < p_.size(); ++i) {
         const double u = static_cast<double>(random()) / std::minstd_rand::max() - 0.5;
-        entry *= u + std::copysign(0.5, u);
+        if (effect(i) > bottom && effect(i) <= top) {
+          direction[i] = (u + std::copysign(0.5, u)) * size_of(i) * (bottom > 0 ? bottom / effect(i) : 1);
+        }
       }
-      add(compare(text("direction ", k), direction, 1, 1));
+      if (std::any_of(direction.begin(), direction.end(), [](double entry) { return entry != 0; })) {
+        add(compare(text("direction ", check_.rows.size() + 1), direction, 1, 10));
+      }
       if (!check_.passed) {
         check_parameter(find_culprit(direction));
       }
     }
-  }
-
-  // Steps with which every parameter changes F about equally, so that none can hide behind the others.
-  [[nodiscard]] Direction balanced_lengths() const {
-    double log_sum = 0;
-    double count = 0;
-    for (std::size_t i = 0; i < p_.size(); ++i) {
-      if (tight_gradient_[i] != 0) {
-        log_sum += std::log(std::abs(tight_gradient_[i]) * size_of(i));
-        ++count;
-      }
-    }
-    Direction lengths(p_.size());
-    for (std::size_t i = 0; i < p_.size(); ++i) {
-      const double slope = std::abs(tight_gradient_[i]);
-      lengths[i] = slope == 0 ? size_of(i) : std::min(std::exp(log_sum / count) / slope, std::max(size_of(i), 1.0));
-    }
-    return lengths;
   }
 
   // Halves the range of parameters, keeping the half that disagrees more.
@@ -153,7 +158,7 @@ class GradientChecker {
     const auto disagreement = [&](std::size_t first, std::size_t count) {
       Direction part(p_.size());
       std::copy_n(direction.data() + first, count, part.data() + first);
-      const GradientCheck::Row row = compare("", part, 1, 1);
+      const GradientCheck::Row row = compare("", part, 1, 10);
       return std::isnan(row.finite_difference) ? infinity : std::abs(row.adjoint - row.finite_difference);
     };
     std::size_t first = 0;
@@ -179,7 +184,7 @@ class GradientChecker {
         return not_a_number;  // an end of the span has moved past an observation
       }
     };
-    const Slope slope = FiniteDifference(along, value_, tight_rtol).slope(scale / 100, largest_scale / 100);
+    const Slope slope = FiniteDifference(along, value_, noise_).slope(scale / 100, largest_scale / 100);
     double size = 0;
     for (std::size_t i = 0; i < p_.size(); ++i) {
       size = std::hypot(size, tight_gradient_[i] * direction[i]);
@@ -211,6 +216,7 @@ class GradientChecker {
   Direction p_;
   double rtol_;
   double value_;
+  double noise_ = 0;  // of F
   Values tight_gradient_;
   GradientCheck check_;
 };
@@ -221,11 +227,13 @@ inline namespace COSTATE_ABI {
 
 template <int N, int M, Precision Scalar>
 GradientCheck check_gradient(const Problem<N, M, Scalar>& problem, const Values& p, const Options& options = {}) {
-  const double rtol = detail::Settings<Scalar>(options, problem.definition().states).rtol;
-  return detail::GradientChecker<std::common_type_t<Scalar, double>>(problem.definition(), options, p,
-                                                                     gradient(problem, p, options).gradient, rtol)
+  using Wide = std::common_type_t<Scalar, double>;
+  const Values adjoint = gradient(problem, p, options).gradient;
+  return detail::GradientChecker<Wide>(problem.definition(), options, detail::linear_algebra_for<N, Wide>(), p, adjoint,
+                                       detail::effective_rtol<Scalar>(options))
       .run();
 }
 
 }  // namespace COSTATE_ABI
 }  // namespace costate
+COSTATE_COMPACT_END

@@ -1,31 +1,43 @@
-// The continuous adjoint. With x(t) from the dense output, it integrates backwards
+// The continuous adjoint. With x(t) from the dense output, it integrates the costate w and the gradient so far, G,
+// backwards, both under error control:
 //
-//   w' = -(rhs_x' w + f_x),    G' = -(rhs_p' w + f_p),
+//   w' = -(rhs_x' w + f_x),    G' = -(rhs_p' w + f_p).
 //
-// where w is the costate and G the gradient so far, both under error control
-// (Bradley, PDE-constrained optimization and the adjoint method, section 2).
+// For implicit dynamics the multiplier lambda is a further unknown, so that h_xdot is never differentiated in time:
+//
+//   w' = -(h_x' lambda + f_x),    w = -h_xdot' lambda,    G' = -(h_p' lambda + f_p)
+//
+// (Bradley, PDE-constrained optimization and the adjoint method; Cao, Li, Petzold and Serban, SIAM Journal on
+// Scientific Computing 24, 2003).
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <vector>
-#include "costate/sensitivity/gradient_integral.hpp"
 
-#include "costate/sensitivity/parts.hpp"
+#include "costate/sensitivity/gradient_integral.hpp"
+#include "costate/sensitivity/linear_pass.hpp"
 #include "costate/sensitivity/sweep.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
 template <Precision Scalar>
-class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
- public:
-  explicit ContinuousAdjoint(Parts<Scalar>& parts)
-      : parts_(parts), integrator_(parts.settings.tableau), x_(padded(parts.model.states())) {}
+class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> {
+  using Pass = LinearPass<Scalar>;
+  using Pass::cursor;
+  using Pass::integrator;
+  using Pass::parts;
 
-  // Where to keep w(t), and the time of each step; either may be null. Steps that are kept, like fixed ones, end at
-  // every forward step.
+ public:
+  ContinuousAdjoint(Parts<Scalar>& shared, const Methods& methods, bool adaptive)
+      : Pass(shared, methods, adaptive, true),
+        width_(padded(shared.model.states())),
+        seed_offset_(this->is_implicit() ? width_ : 0) {}
+
+  // Where to keep w(t), and the time of each step; either may be null. Steps whose times are kept end at every forward
+  // step.
   void keep(DenseOutput<Scalar>* costate, std::vector<double>* mesh) {
     costate_ = costate;
     mesh_ = mesh;
@@ -34,136 +46,117 @@ class ContinuousAdjoint final : public Sweep<Scalar>, private System<Scalar> {
   void start(Scalar weight) override {
     weight_ = weight;
     path_ = nullptr;
-
-    free_steps_ = 0;
-    piece_ = parts_.history.solution().pieces().size() - 1;
-    integrator_.reset_work();
+    this->begin_pass();
   }
 
   void run(std::size_t arc, double from, double to, Cotangents<Scalar>& bars) override {
-    arc_ = parts_.history.arcs()[arc];
-    piece_ = std::min(piece_, arc_.last_piece);
-    load(from, bars);
-    while (integrator_.time() != to) {
-      step(to);
+    cursor().enter(arc);
+    begin_stretch(from, bars);
+    const double arc_start = parts().history.extent(arc).start;
+    while (integrator().time() != to) {
+      if (!this->try_step(to, mesh_ != nullptr, costate_)) {
+        break;
+      }
+      integral_.add_step(static_cast<Scalar>(integrator().next_time() - integrator().time()),
+                         integrator().quadrature());
+      integrator().commit(*this);
+      if (mesh_ != nullptr && integrator().time() != arc_start) {
+        mesh_->push_back(integrator().time());
+      }
     }
-    std::copy_n(integrator_.y(), x_.size(), bars.state.begin());
-    integral_.scatter(integrator_.y(), bars.parameters.data());
+    std::copy_n(integrator().y(), width_, bars.state.begin());
+    integral_.scatter(integrator().y(), bars.parameters.data());
   }
 
-  [[nodiscard]] Work work() const override { return integrator_.work(); }
+  [[nodiscard]] Work work() const override { return integrator().work(); }
 
  private:
-  // What the forward pass resolved must not be stepped over on the way back.
-  static constexpr std::size_t most_forward_steps = 3;
+  [[nodiscard]] std::size_t integrals_offset() const { return width_ + seed_offset_; }
 
-  void load(double t, const Cotangents<Scalar>& bars) {
-    const bool first = path_ == nullptr;
-    const bool new_path = path_ != arc_.path;
-    path_ = arc_.path;
+  void begin_stretch(double t, const Cotangents<Scalar>& bars) {
+    const bool new_path = path_ != parts().flow.mode().path;
+    path_ = parts().flow.mode().path;
     if (new_path) {
+      const std::size_t n = parts().model.states();
       of_state_ = &path_->pullback(Derivative::adjoint_state);
       of_both_ = &path_->pullback(Derivative::adjoint_state_parameters);
-      integrator_.reshape({parts_.model.states(), of_both_->layout().size});
-      integral_.reset(of_both_->layout(), path_->parameters(), x_.size());
+      integrator().reshape({n, of_both_->layout().size, this->is_implicit() ? n : 0});
+      integral_.reset(of_both_->layout(), path_->parameters(), integrals_offset());
     }
-    std::ranges::copy(bars.state, integrator_.y());
-    integral_.gather(bars.parameters.data(), integrator_.y());
-    parts_.model.frame().bind(Slot::regions, parts_.flow.mode().regions);
-    parts_.model.frame().bind(Slot::second_seed, &weight_);
+    std::copy_n(bars.state.begin(), width_, integrator().y());
+    integral_.gather(bars.parameters.data(), integrator().y());
     if (new_path) {
-      const Settings<Scalar>& settings = parts_.settings;
-      const double step = first ? forward_extent(t, 2) / 2 : integrator_.proposal();
-      integrator_.start(*this, t, {settings.adaptive, settings.rtol, {}, parts_.span().length(), step});
+      this->start_integrator(t);
     }
-    integrator_.jump_to(t);
+    integrator().jump_to(t);
   }
 
-  // The start of the forward step that lies `count` steps back from t.
-  double forward_node(double t, std::size_t count) {
-    piece_ = parts_.history.solution().walk(t, piece_, arc_.first_piece, arc_.last_piece);
-    const std::size_t back = parts_.history.time(piece_) == t ? count : count - 1;
-    return parts_.history.time(piece_ - std::min(back, piece_ - arc_.first_piece));
-  }
-
-  double forward_extent(double t, std::size_t count) { return std::abs(t - forward_node(t, count)); }
-
-  void step(double to) {
-    const double t = integrator_.time();
-    const bool follow = mesh_ != nullptr || !parts_.settings.adaptive;
-    const double stop = follow ? parts_.span().later(to, forward_node(t, 1)) : to;
-    const double longest = std::min(forward_extent(t, most_forward_steps), parts_.max_step());
-    if (const auto failure = integrator_.try_step(*this, stop, longest, costate_)) {
-      report(*failure);
-    }
-    integral_.add_step(static_cast<Scalar>(integrator_.next_time() - t), integrator_.quadrature());
-    integrator_.commit();
-    if (mesh_ != nullptr && integrator_.time() != parts_.history.time(arc_.first_piece)) {
-      mesh_->push_back(integrator_.time());
-    }
-    free_steps_ += integrator_.time() == stop ? 0U : 1U;
-    parts_.limit_steps(free_steps_, integrator_.time(), "reverse");
-  }
-
-  [[gnu::always_inline]] void move_to(double t, const Scalar* w) {
-    const DenseOutput<Scalar>& solution = parts_.history.solution();
-    piece_ = solution.walk(t, piece_, arc_.first_piece, arc_.last_piece);
-    solution.evaluate(piece_, t, x_.data());
-    parts_.model.move_to(t, x_.data());
-    parts_.model.frame().bind(Slot::seed, w);
+  // Writes w', for implicit dynamics -h_xdot' lambda, and G'.
+  template <std::invocable<Frame<Scalar>&> Code>
+  [[gnu::always_inline]] void evaluate(Code& code, const Scalar* y, Scalar* out) {
+    parts().model.frame().bind(Slot::seed, y + seed_offset_);
+    parts().model.frame().bind(Slot::second_seed, &weight_);
+    parts().model.run(code, out, out + width_, out + integrals_offset());
   }
 
   void slope(double t, const Scalar* w, Scalar* dydt, bool with_integrals) override {
-    move_to(t, w);
-    parts_.model.run(with_integrals ? *of_both_ : *of_state_, dydt, dydt + x_.size());
+    cursor().move_to(t);
+    evaluate(with_integrals ? *of_both_ : *of_state_, w, dydt);
   }
 
-  void noise(double t, const Scalar* w, const Scalar* errors, Scalar* noise) override {
-    move_to(t, w);
-    // x(t) is also uncertain by as much as it moves between neighbouring floating-point times.
-    const Scalar fraction = insignificant<Scalar>(parts_.settings.rtol);
-    const auto tick = static_cast<Scalar>(epsilon<double> * std::abs(t));
-    const Scalar* const dxdt = parts_.flow.slope(t, x_.data());
-    x_errors_.resize(x_.size());
-    for (std::size_t i = 0; i < x_.size(); ++i) {
-      x_errors_[i] = std::max(fraction * std::abs(x_[i]), tick * std::abs(dxdt[i]));
-    }
-    parts_.model.frame().bind(Slot::state_error, x_errors_.data());
-    parts_.model.frame().bind(Slot::seed_error, errors);
-    parts_.model.run(of_both_->rounding(), noise, noise + x_.size());
+  void residual(std::size_t stage, double t, const Scalar* y, const Scalar* rate, Scalar* out,
+                bool with_integrals) override {
+    cursor().move_to(stage, t);
+    evaluate(with_integrals ? *of_both_ : *of_state_, y, out);
+    subtract_from_rate(rate, out, width_);
+    subtract_from_rate(y, out + width_, seed_offset_);
   }
 
-  [[noreturn]] void report(const StepFailure& failure) const {
-    const double t = integrator_.time();
-    if (failure.kind == ErrorKind::step_too_small) {
-      fail(failure.kind, "no step of the adjoint meets the tolerance at t = ", t, "; the derivative of ",
-           parts_.flow.name(), " may be singular there. Start away from the singularity, or loosen the tolerances");
-    }
-    const std::string input = failure.entry < x_.size() ? text("x[", failure.entry, "]")
-                                                        : text("p[", integral_.parameter(failure.entry), "]");
-    if (failure.kind == ErrorKind::blow_up) {
-      fail(failure.kind, "the derivative of F with respect to ", input, " blows up at t = ", t,
-           "; the model is singular there, or too sensitive for so long a span. Shorten the span");
-    }
-    fail(failure.kind, "the derivative of ", parts_.flow.name(), " with respect to ", input,
-         " is NaN or infinite at t = ", t, "; ", domain_remedy);
+  void noise(double t, const Scalar* y, const Scalar* /*rate*/, const Scalar* errors, Scalar fraction,
+             Scalar* noise) override {
+    this->move_with_errors(t, fraction);
+    parts().model.frame().bind(Slot::seed_error, errors + seed_offset_);
+    evaluate(of_both_->rounding(), y, noise);
   }
 
-  Parts<Scalar>& parts_;
-  Integrator<Scalar> integrator_;
+  // For implicit dynamics,  shift dw + B' dl = r  and  dw + A' dl = q  give  (shift A' - B') dl = shift q - r.
+  bool solve(Scalar* b, std::size_t count, std::size_t stride, const Scalar* weights) override {
+    if (!this->is_implicit()) {
+      return this->matrix().solve(b, count, stride, weights);
+    }
+    const Shifts<Scalar>& shifts = this->matrix().shifts();
+    for (std::size_t k = 0; k < count; ++k) {
+      std::swap_ranges(b + k * stride, b + k * stride + width_, b + k * stride + width_);
+    }
+    for (std::size_t k = 0; k < count; ++k) {
+      Scalar* const r = b + k * stride + width_;
+      std::transform(r, r + width_, r, std::negate<>());
+      add_scaled(r, shifts.real[(k + 1) / 2], b + k * stride, width_);
+      if (k > 0) {
+        const Scalar imaginary = shifts.imaginary[(k + 1) / 2];
+        add_scaled(r, k % 2 == 1 ? -imaginary : imaginary, b + (k % 2 == 1 ? k + 1 : k - 1) * stride, width_);
+      }
+    }
+    const bool solved = this->matrix().solve(b + width_, count, stride, weights + width_);
+    for (std::size_t k = 0; k < count; ++k) {
+      this->matrix().subtract_transposed_mass(b + k * stride + width_, b + k * stride);
+    }
+    return solved;
+  }
+
+  [[nodiscard]] std::string input_of(std::size_t entry) const override {
+    return entry < integrals_offset() ? text("x[", entry % width_, "]") : text("p[", integral_.parameter(entry), "]");
+  }
+
+  std::size_t width_;
+  std::size_t seed_offset_;  // of lambda in y, or of w for explicit dynamics
   GradientIntegral<Scalar> integral_;
   DenseOutput<Scalar>* costate_ = nullptr;
   std::vector<double>* mesh_ = nullptr;
-  typename History<Scalar>::Arc arc_{};
   Path<Scalar>* path_ = nullptr;
   Pullback<Scalar>* of_state_ = nullptr;
   Pullback<Scalar>* of_both_ = nullptr;
-  std::size_t piece_ = 0;
-  std::size_t free_steps_ = 0;
   Scalar weight_ = 1;
-
-  Buffer<Scalar> x_;
-  Buffer<Scalar> x_errors_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

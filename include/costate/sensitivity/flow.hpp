@@ -1,31 +1,67 @@
 // The dynamics and the running cost, in one mode, as a system for the integrator: y = (x, integral of the cost).
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <string>
 
 #include "costate/integrate/system.hpp"
-#include "costate/sensitivity/model.hpp"
+#include "costate/sensitivity/iteration_matrix.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
+// A system whose implicit steps solve with the iteration matrix of the model.
 template <Precision Scalar>
-class Flow final : public System<Scalar> {
+class ModelSystem : public System<Scalar> {
+ public:
+  ModelSystem(Model<Scalar>& model, bool adjoint) : matrix_(model, adjoint), implicit_(model.is_implicit()) {}
+
+  [[nodiscard]] bool is_implicit() const final { return implicit_; }
+  bool factor(const Shifts<Scalar>& shifts) final { return matrix_.factor(shifts); }
+  [[nodiscard]] double factor_cost() const override { return matrix_.factor_cost(); }
+  [[nodiscard]] double solve_cost() const final { return matrix_.solve_cost(); }
+
+  [[nodiscard]] double resolution() const final { return matrix_.resolution(); }
+  [[nodiscard]] double fastest_rate() const final { return matrix_.fastest_rate(); }
+
+  IterationMatrix<Scalar>& matrix() { return matrix_; }
+  [[nodiscard]] LinearSolver linear_solver() const { return matrix_.solver(); }
+
+ private:
+  IterationMatrix<Scalar> matrix_;
+  bool implicit_;
+};
+
+template <Precision Scalar>
+class Flow final : public ModelSystem<Scalar> {
  public:
   explicit Flow(Model<Scalar>& model)
-      : model_(model),
-        function_(model.add({model.definition().dynamics, sum_of(model.definition().running_costs, "running_cost")},
-                            model.states(), 0, true)),
+      : ModelSystem<Scalar>(model, false),
+        model_(model),
+        function_(model.add(
+            {.outputs = {model.definition().dynamics, sum_of(model.definition().running_costs, "running_cost")},
+             .states = model.states(),
+             .form = model.is_implicit() ? Form::implicit_flow : Form::explicit_flow})),
         shape_{model.states(), model.definition().running_costs.empty() ? 0U : 1U},
+        name_(function_.name() + (shape_.integrals == 0 ? "" : " or running_cost")),
         slope_(shape_.width()) {}
 
   [[nodiscard]] Shape shape() const { return shape_; }
   [[nodiscard]] const Mode<Scalar>& mode() const { return mode_; }
-  [[nodiscard]] const char* name() const { return shape_.integrals == 0 ? "dynamics" : "dynamics or running_cost"; }
+  [[nodiscard]] const std::string& name() const { return name_; }
 
   // The mode that a point is in. Its regions last until the next call.
-  Mode<Scalar> mode_at(double t, const Scalar* x) {
+  Mode<Scalar> mode_at(double t, const Scalar* x, const Scalar* rate) {
     model_.move_to(t, x);
-    return model_.select(function_);
+    model_.frame().bind(Slot::rate, rate);
+    const Mode<Scalar> mode = model_.select(function_);
+    for (std::size_t k = 0; k < mode.path->switches().size(); ++k) {
+      if (mode.path->switches()[k].depends_on(set_of(Slot::rate))) {
+        misuse("implicit_dynamics switches on xdot in ", mode.path->describe_switch(k),
+               "; compare states instead, by making that velocity a state, or use abs, min or max");
+      }
+    }
+    return mode;
   }
 
   void enter(const Mode<Scalar>& mode) {
@@ -33,38 +69,66 @@ class Flow final : public System<Scalar> {
     kernel_ = &mode.path->value();
   }
 
-  void move_to(double t, const Scalar* x) {
+  // Only implicit dynamics read the rate.
+  void move_to(double t, const Scalar* x, const Scalar* rate) {
     model_.move_to(t, x);
+    model_.frame().bind(Slot::rate, rate);
     model_.frame().bind(Slot::regions, mode_.regions);
   }
 
   void slope(double t, const Scalar* x, Scalar* dydt, bool /*with_integrals*/) override {
-    move_to(t, x);
-    model_.run(*kernel_, dydt, shape_.integrals == 0 ? &unused_ : dydt + shape_.state_width());
+    move_to(t, x, nullptr);
+    run(*kernel_, dydt);
   }
 
-  void noise(double t, const Scalar* x, const Scalar* errors, Scalar* noise) override {
-    move_to(t, x);
+  void residual(std::size_t /*stage*/, double t, const Scalar* x, const Scalar* rate, Scalar* out,
+                bool /*with_integrals*/) override {
+    move_to(t, x, rate);
+    run(*kernel_, out);
+    if (!this->is_implicit()) {
+      subtract_from_rate(rate, out, shape_.state_width());
+    }
+  }
+
+  void noise(double t, const Scalar* x, const Scalar* rate, const Scalar* errors, Scalar /*fraction*/,
+             Scalar* noise) override {
+    move_to(t, x, rate);
     model_.frame().bind(Slot::state_error, errors);
-    model_.run(mode_.path->rounding(), noise, shape_.integrals == 0 ? &unused_ : noise + shape_.state_width());
+    run(mode_.path->rounding(), noise);
   }
 
-  // Valid until the next call.
-  const Scalar* slope(double t, const Scalar* x) {
-    slope(t, x, slope_.data(), true);
+  void linearize(double t, const Scalar* x, const Scalar* rate) override {
+    move_to(t, x, rate);
+    this->matrix().linearize(mode_);
+  }
+
+  bool solve(Scalar* b, std::size_t count, std::size_t stride, const Scalar* weights) override {
+    return this->matrix().solve(b, count, stride, weights);
+  }
+
+  // The rate and the running cost at a point of the solution, valid until the next call.
+  const Scalar* slope_at(double t, const Scalar* x, const Scalar* rate) {
+    move_to(t, x, rate);
+    run(*kernel_, slope_.data());
+    std::copy_n(rate, this->is_implicit() ? shape_.states : 0, slope_.begin());
     return slope_.data();
   }
 
-  // w' rhs + weight * cost, from a slope.
+  // w' xdot + weight * cost, from a slope.
   [[nodiscard]] double hamiltonian(const Scalar* dydt, const Scalar* costate, Scalar weight) const {
     const double cost = shape_.integrals == 0 ? 0 : dydt[shape_.state_width()];
     return dot(dydt, costate, shape_.states) + weight * cost;
   }
 
  private:
+  void run(Kernel<Scalar>& kernel, Scalar* out) {
+    model_.run(kernel, out, shape_.integrals == 0 ? &unused_ : out + shape_.state_width());
+  }
+
   Model<Scalar>& model_;
   TracedFunction<Scalar>& function_;
   Shape shape_;
+  std::string name_;
   Mode<Scalar> mode_;
   Kernel<Scalar>* kernel_ = nullptr;
   Buffer<Scalar> slope_;

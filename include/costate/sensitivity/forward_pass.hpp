@@ -20,13 +20,14 @@ class ForwardPass {
  public:
   explicit ForwardPass(Parts<Scalar>& parts)
       : parts_(parts),
-        integrator_(parts.settings.tableau),
+        integrator_(parts.settings.methods, parts.settings.adaptive),
         time_watch_(parts.model, parts.flow, Watched::time),
         state_watch_(parts.model, parts.flow, Watched::state),
-        x_after_(padded(parts.model.states())) {}
+        x_after_(padded(parts.model.states())),
+        rate_(x_after_.size()) {}
 
   [[nodiscard]] double value() const { return value_; }
-  [[nodiscard]] Work work() const { return integrator_.work(); }
+  [[nodiscard]] Work work() const { return Work(earlier_work_) += integrator_.work(); }
 
   // Fixes p, the span and the initial state.
   void begin(const Values& p) {
@@ -34,7 +35,8 @@ class ForwardPass {
     span_ = parts_.boundary.span();
     parts_.costs.timetable().template fit_to<Scalar>(span_);
     x0_ = parts_.boundary.initial_state(span_.start);
-    integrator_.reset_work();
+    earlier_work_ = {};
+    integrator_.reset();
   }
 
   // Steps end at each of `stops`, and for the discrete adjoint or fixed steps at each observation.
@@ -64,7 +66,7 @@ class ForwardPass {
       free_steps_ += integrator_.time() == target ? 0U : 1U;
       parts_.limit_steps(free_steps_, integrator_.time(), "forward");
     }
-    parts_.history.end_arc(span_.end, integrator_.y());
+    parts_.history.end_arc(span_.end, integrator_.y(), integrator_.rate());
     const Shape shape = parts_.flow.shape();
     value_ = (shape.integrals == 0 ? 0 : integrator_.y()[shape.state_width()]) + parts_.costs.value(solution());
     if (!std::isfinite(static_cast<Scalar>(value_))) {
@@ -77,7 +79,13 @@ class ForwardPass {
 
   void start() {
     const Settings<Scalar>& settings = parts_.settings;
-    parts_.history.start(span_, parts_.model.states());
+    parts_.history.start(span_, parts_.model.states(), parts_.model.is_implicit());
+    earlier_work_ = work();
+    integrator_.reset();
+    std::ranges::fill(rate_, 0);
+    if (parts_.consistency) {
+      parts_.consistency->forget();
+    }
     time_watch_.start(span_);
     state_watch_.start(span_);
     free_steps_ = 0;
@@ -86,18 +94,38 @@ class ForwardPass {
     integrator_.reshape(parts_.flow.shape());
     std::copy_n(x0_, parts_.model.states(), integrator_.y());
     begin_arc(span_.start);
-    integrator_.start(
-        parts_.flow, span_.start,
-        {settings.adaptive, settings.rtol, settings.atol, span_.length(), settings.options.first_step, true});
+    integrator_.start(parts_.flow, span_.start,
+                      {settings.rtol, settings.atol, span_, settings.options.first_step, true});
   }
 
   void begin_arc(double t) {
-    parts_.flow.enter(parts_.history.begin_arc(parts_.flow.mode_at(t, integrator_.y()), flipped_));
+    Mode<Scalar> mode = parts_.flow.mode_at(t, integrator_.y(), rate_.data());
+    // Algebraic variables that jump may flip further switches.
+    for (int round = 0; parts_.consistency && make_consistent(mode, t); ++round) {
+      if (round == 20) {
+        fail(ErrorKind::chattering, "no branch of implicit_dynamics has a consistent solution at t = ", t,
+             "; check that its algebraic equations can be met on one side of each comparison");
+      }
+      mode = parts_.flow.mode_at(t, integrator_.y(), rate_.data());
+    }
+    parts_.flow.enter(parts_.history.begin_arc(mode, flipped_, rate_.data()));
     time_watch_.reset();
     state_watch_.reset();
     time_flip_.reset();
     searched_until_ = t;
     arc_start_ = t;
+  }
+
+  // Returns whether the state has moved by more than the error of the steps.
+  bool make_consistent(const Mode<Scalar>& mode, double t) {
+    Scalar* const x = integrator_.y();
+    std::copy_n(x, x_after_.size(), x_after_.begin());
+    parts_.consistency->make_consistent(mode, t, x, rate_.data());
+    integrator_.set_rate(rate_.data());
+    const auto is_close = [&](Scalar a, Scalar b) {
+      return std::abs(a - b) <= std::sqrt(parts_.settings.rtol) * (std::abs(a) + std::abs(b));
+    };
+    return !mode.path->switches().empty() && !std::equal(x_after_.begin(), x_after_.end(), x, is_close);
   }
 
   // One step towards `target`, or up to a flip and across it.
@@ -122,7 +150,7 @@ class ForwardPass {
     }
     const std::optional<Flip> flip = state_watch_.find(t, integrator_.next_time(), solution());
     if (!flip) {
-      integrator_.commit();
+      integrator_.commit(parts_.flow);
       return;
     }
     solution().evaluate(solution().pieces().size() - 1, flip->after, x_after_.data());
@@ -131,14 +159,15 @@ class ForwardPass {
       if (const auto failure = integrator_.force_step(parts_.flow, flip->before, &solution())) {
         report(*failure);
       }
-      integrator_.commit();
+      integrator_.commit(parts_.flow);
     }
     cross(flip->after);
   }
 
   // A branch that is undefined beyond its own switch, as in x > 0 ? sqrt(x) : 0, lets steps come near but never across.
   bool nudge_across() {
-    const Scalar* const slope = integrator_.slope(parts_.flow);
+    state_watch_.drop_margins();
+    const Scalar* const slope = parts_.flow.slope_at(integrator_.time(), integrator_.y(), integrator_.rate());
     const double t = integrator_.time();
     const double tick = std::copysign(epsilon<Scalar> * std::max(std::abs(t), span_.length()), span_.end - t);
     for (int doublings = 0; doublings < 12 && all_finite(slope, x_after_.size()); ++doublings) {
@@ -161,7 +190,8 @@ class ForwardPass {
     if (state_watch_.list_flipped(t, x_after_.data(), flipped_)) {
       limit_chatter(t);
     }
-    parts_.history.end_arc(integrator_.time(), integrator_.y());
+    parts_.history.end_arc(integrator_.time(), integrator_.y(), integrator_.rate());
+    std::copy_n(integrator_.rate(), rate_.size(), rate_.begin());
     std::ranges::copy(x_after_, integrator_.y());
     integrator_.jump_to(t);
     begin_arc(t);
@@ -182,6 +212,7 @@ class ForwardPass {
   [[noreturn]] void report(const StepFailure& failure) const {
     const double t = integrator_.time();
     const bool of_state = failure.entry < parts_.model.states();
+    const char* const output = parts_.model.is_implicit() ? "h[" : "dxdt[";
     const char* const more_steps = parts_.settings.adaptive ? "" : ", or raise Options::steps";
     if (failure.kind == ErrorKind::blow_up) {
       fail(failure.kind, of_state ? text("x[", failure.entry, "]") : "the integral of running_cost",
@@ -190,9 +221,14 @@ class ForwardPass {
     }
     if (failure.kind == ErrorKind::not_finite) {
       fail(failure.kind,
-           of_state ? text("dynamics gives NaN or infinity in dxdt[", failure.entry, "]")
-                    : "running_cost is NaN or infinite",
+           of_state
+               ? text(parts_.model.definition().dynamics.name, " gives NaN or infinity in ", output, failure.entry, "]")
+               : "running_cost is NaN or infinite",
            " at t = ", t, "; ", domain_remedy, more_steps);
+    }
+    if (failure.kind == ErrorKind::no_convergence) {
+      fail(failure.kind, "Newton's method fails in the step from t = ", t, ", worst in the equation for ", output,
+           failure.entry, "]; the solution may end or turn singular there. End the span earlier", more_steps);
     }
     fail(failure.kind, "no step meets the tolerance at t = ", t,
          "; the model may be singular there. Look for a division by zero, or loosen the tolerances");
@@ -205,6 +241,7 @@ class ForwardPass {
   Span span_;
   const Scalar* x0_ = nullptr;
   double value_ = 0;
+  Work earlier_work_;  // of passes that this one repeats
   std::vector<double> stops_;
   std::size_t free_steps_ = 0;  // those that no stop asked for
 
@@ -214,6 +251,7 @@ class ForwardPass {
   std::size_t quick_flips_ = 0;
   std::vector<std::size_t> flipped_;
   Buffer<Scalar> x_after_;
+  Buffer<Scalar> rate_;  // at the start of an arc
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

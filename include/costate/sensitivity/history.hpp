@@ -21,7 +21,10 @@ class History {
     std::size_t last_piece;   // a single point, the end of the arc
   };
 
-  void start(const Span& span, std::size_t states) {
+  // Only implicit dynamics need the rates at the ends of each arc.
+  void start(const Span& span, std::size_t states, bool with_rates) {
+    rate_width_ = with_rates ? padded(states) : 0;
+    rates_.clear();
     solution_.start(span, states);
     arcs_.clear();
     regions_.clear();
@@ -29,14 +32,16 @@ class History {
   }
 
   // Returns the mode with regions that last until the next call.
-  Mode<Scalar> begin_arc(const Mode<Scalar>& mode, std::span<const std::size_t> flipped) {
+  Mode<Scalar> begin_arc(const Mode<Scalar>& mode, std::span<const std::size_t> flipped, const Scalar* rate) {
+    rates_.insert(rates_.end(), rate, rate + rate_width_);
     arcs_.push_back({mode.path, regions_.size(), flipped_.size(), solution_.pieces().size(), 0});
     regions_.insert(regions_.end(), mode.regions, mode.regions + mode.path->switches().size());
     flipped_.insert(flipped_.end(), flipped.begin(), flipped.end());
     return this->mode(arcs_.size() - 1);
   }
 
-  void end_arc(double t, const Scalar* x) {
+  void end_arc(double t, const Scalar* x, const Scalar* rate) {
+    rates_.insert(rates_.end(), rate, rate + rate_width_);
     arcs_.back().last_piece = solution_.pieces().size();
     solution_.append_point(t, x);
   }
@@ -54,6 +59,9 @@ class History {
   [[nodiscard]] const Scalar* first_state(std::size_t arc) const { return solution_.start_of(arcs_[arc].first_piece); }
   [[nodiscard]] const Scalar* last_state(std::size_t arc) const { return solution_.start_of(arcs_[arc].last_piece); }
 
+  [[nodiscard]] const Scalar* first_rate(std::size_t arc) const { return rates_.data() + 2 * arc * rate_width_; }
+  [[nodiscard]] const Scalar* last_rate(std::size_t arc) const { return first_rate(arc) + rate_width_; }
+
   // The switches of the arc before whose flip began this one.
   [[nodiscard]] std::span<const std::size_t> flipped(std::size_t arc) const {
     const std::size_t end = arc + 1 < arcs_.size() ? arcs_[arc + 1].flipped : flipped_.size();
@@ -61,13 +69,15 @@ class History {
   }
 
   [[nodiscard]] std::size_t bytes() const {
-    return solution_.bytes() + arcs_.size() * sizeof(Arc) + regions_.size() * sizeof(Scalar);
+    return solution_.bytes() + arcs_.size() * sizeof(Arc) + (regions_.size() + rates_.size()) * sizeof(Scalar);
   }
 
  private:
   DenseOutput<Scalar> solution_;
   std::vector<Arc> arcs_;
   std::vector<Scalar> regions_;
+  std::vector<Scalar> rates_;
+  std::size_t rate_width_ = 0;
   std::vector<std::size_t> flipped_;
 };
 

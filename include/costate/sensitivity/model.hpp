@@ -2,11 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <list>
 #include <string_view>
 #include <utility>
 #include <vector>
+#include "costate/sensitivity/options.hpp"
 
 #include "costate/autodiff/traced_function.hpp"
 #include "costate/problem/definition.hpp"
@@ -23,6 +25,13 @@ struct Cotangents {
   Buffer<Scalar> parameters;  // the gradient so far
   double start = 0;           // of the ends of the span
   double end = 0;
+
+  void reset(std::size_t state_size, std::size_t parameter_count) {
+    state.assign(state_size, 0);
+    parameters.assign(parameter_count, 0);
+    start = 0;
+    end = 0;
+  }
 };
 
 // A path together with the region of each of its switches.
@@ -53,14 +62,13 @@ class Model {
  public:
   using Function = TracedFunction<Scalar>;
 
-  Model(Definition definition, Backend backend)
+  Model(Definition definition, const Settings<Scalar>& settings)
       : definition_(std::move(definition)),
-        backend_(backend),
+        settings_(settings),
         p_(definition_.parameters),
         time_(1),
         state_bar_(definition_.states),
         parameter_bar_(definition_.parameters) {
-    definition_.require_complete();
     for (const Constants& block : definition_.constants) {
       constants_.insert(constants_.end(), block.initial_values().begin(), block.initial_values().end());
     }
@@ -75,6 +83,11 @@ class Model {
   [[nodiscard]] Definition& definition() { return definition_; }
   [[nodiscard]] const Definition& definition() const { return definition_; }
   [[nodiscard]] std::size_t states() const { return definition_.states; }
+  [[nodiscard]] bool is_implicit() const { return definition_.implicit; }
+  [[nodiscard]] double time() const { return t_; }
+  [[nodiscard]] const Settings<Scalar>& settings() const { return settings_; }
+  [[nodiscard]] const LinearAlgebra<Scalar>& algebra() const { return settings_.algebra; }
+
   [[nodiscard]] Buffer<Scalar>& constants() { return constants_; }
   [[nodiscard]] Frame<Scalar>& frame() { return frame_; }
 
@@ -86,11 +99,12 @@ class Model {
     return count;
   }
 
-  // Each callable gives one output. `states` is the size of the state that they read, which may be zero.
-  Function& add(std::vector<Callable> outputs, std::size_t states, std::size_t data = 0, bool moving = false) {
-    return functions_.emplace_back(
-        Signature{std::move(outputs), {states, p_.size(), 1, constants_.size(), data}, definition_.constants, moving},
-        backend_);
+  Function& add(Signature signature) {
+    signature.parameters = p_.size();
+    // Fixed steps are not cut at kinks, so that they stay the map that the user asked for.
+    signature.all_kinks = settings_.adaptive;
+    signature.constants = definition_.constants;
+    return functions_.emplace_back(std::move(signature), settings_.options.backend);
   }
 
   void begin(const Values& p) {
@@ -120,6 +134,26 @@ class Model {
     frame_.bind_output(1, second);
     frame_.bind_output(2, third);
     code(frame_);
+  }
+
+  SparseJacobian<Scalar>& jacobian(const Mode<Scalar>& mode) {
+    SparseJacobian<Scalar>* const jacobian = mode.path->jacobian();
+    if (jacobian == nullptr) {
+      fail(ErrorKind::limit,
+           "the Jacobian of the model is too dense to form; give a shared sum a variable of its own, or with "
+           "explicit dynamics and run-time sizes use LinearSolver::krylov");
+    }
+    return *jacobian;
+  }
+
+  // Of the first output, at the current point.
+  void estimate_rounding(Path<Scalar>& path, Scalar* errors) {
+    Scalar cost = 0;
+    const Scalar* const x = frame_.input(Slot::state);
+    std::transform(x, x + states(), state_bar_.begin(),
+                   [](Scalar value) { return static_cast<Scalar>(epsilon<Scalar>) * std::abs(value); });
+    frame_.bind(Slot::state_error, state_bar_.data());
+    run(path.rounding(), errors, &cost);
   }
 
   void evaluate(Function& function, Scalar* values) { run(select(function).path->value(), values); }
@@ -164,7 +198,7 @@ class Model {
 
  private:
   Definition definition_;
-  Backend backend_;
+  const Settings<Scalar>& settings_;
   std::list<Function> functions_;
   Frame<Scalar> frame_;
   double t_ = 0;

@@ -6,17 +6,22 @@
 #include <cstdint>
 #include <memory>
 #include <vector>
+#include "costate/core/compact_code.hpp"
+#include "costate/problem/definition.hpp"
+#include "costate/sensitivity/linear_algebra.hpp"
 
 #include "costate/autodiff/backend.hpp"
 #include "costate/core/values.hpp"
 #include "costate/integrate/stepper.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 enum class GradientMethod {
-  automatic,           // discrete with fixed steps, else continuous
-  continuous_adjoint,  // integrates the adjoint equation along the dense output, with its own error control
-  discrete_adjoint,    // differentiates the steps that computed F
+  automatic,              // discrete with fixed steps, else continuous
+  continuous_adjoint,     // integrates the adjoint equation along the dense output, with its own error control
+  discrete_adjoint,       // differentiates the steps that computed F
+  forward_sensitivities,  // integrates dx/dp, at a cost that grows with the number of parameters
 };
 
 struct Options {
@@ -30,21 +35,30 @@ struct Options {
   std::int64_t max_steps = 1'000'000;
   bool keep_trajectory = false;  // gives a gradient's result state(t) and costate(t)
   Backend backend = Backend::native;
+  LinearSolver linear_solver = LinearSolver::automatic;  // for implicit steps
+  Preconditioner preconditioner{};                       // selects LinearSolver::krylov
 };
 
 namespace detail {
 
+template <Precision Scalar>
+double effective_rtol(const Options& options) {
+  return std::max(options.rtol, 8 * epsilon<Scalar>);
+}
+
 // Options that have been checked, with every automatic choice made.
 template <Precision Scalar>
 struct Settings {
-  Settings(const Options& given, std::size_t states)
+  Settings(const Options& given, const Definition& definition, const LinearAlgebra<Scalar>& solvers)
       : options(given),
-        rtol(std::max(given.rtol, 8 * epsilon<Scalar>)),
-        atol(broadcast(given.atol, states, 0, "atol")),
+        rtol(effective_rtol<Scalar>(given)),
+        atol(broadcast(given.atol, definition.states, 0, "atol")),
         adaptive(given.steps == 0),
         discrete(given.method == GradientMethod::automatic ? !adaptive
                                                            : given.method == GradientMethod::discrete_adjoint),
-        tableau(given.stepper.tableau()) {
+        methods(given.stepper.methods()),
+        algebra(solvers) {
+    definition.require_complete();
     if (!(given.rtol > 0 && given.rtol < 1)) {
       misuse("rtol is ", given.rtol, ", expected a positive number below 1");
     }
@@ -60,13 +74,8 @@ struct Settings {
       misuse("first_step is ", given.first_step, " and max_step is ", given.max_step,
              ", expected positive lengths, in either direction of time");
     }
-    if (!tableau) {
-      // The large weights of the eighth-order pair lose too many of a float's digits.
-      tableau = (std::same_as<Scalar, float> ? Stepper::dopri5() : Stepper::dop853()).tableau();
-    }
-    if (adaptive && tableau->error.empty()) {
-      misuse("the stepper ", tableau->name, " has no error estimate; set Options::steps to the number of steps");
-    }
+    choose_methods(definition.implicit);
+    choose_linear_solver();
   }
 
   // Otherwise observations are read from the dense output.
@@ -77,8 +86,46 @@ struct Settings {
   std::vector<double> atol;
   bool adaptive;
   bool discrete;
-  std::shared_ptr<const Tableau> tableau;
+  Methods methods;
+  LinearAlgebra<Scalar> algebra;
+
+ private:
+  void choose_methods(bool implicit) {
+    if (!methods.explicit_method && !methods.implicit_method) {
+      // The large weights of the eighth-order pair lose too many of a float's digits.
+      Stepper non_stiff;
+      if constexpr (std::same_as<Scalar, float>) {
+        non_stiff = Stepper::dopri5();
+      } else {
+        non_stiff = Stepper::dop853();
+      }
+      methods = {implicit ? nullptr : non_stiff.methods().explicit_method,
+                 implicit || adaptive ? Stepper::radau().methods().implicit_method : nullptr};
+    }
+    const Tableau* const tableau = methods.explicit_method.get();
+    if (implicit && tableau != nullptr) {
+      misuse("the stepper ", tableau->name,
+             " is explicit and cannot solve implicit_dynamics; use Stepper::radau() or Stepper::implicit_euler()");
+    }
+    if (adaptive && (tableau != nullptr ? tableau->error.empty() : methods.implicit_method->stages() == 1)) {
+      misuse("the stepper ", methods.name(Work{.steps = 1}),
+             " has no error estimate; set Options::steps to the number of steps");
+    }
+  }
+
+  void choose_linear_solver() {
+    algebra.requested = options.preconditioner ? LinearSolver::krylov : options.linear_solver;
+    if (options.linear_solver != LinearSolver::automatic && options.linear_solver != algebra.requested) {
+      misuse("a preconditioner was given with a direct linear solver; leave out one of them");
+    }
+    if (algebra.sparse_pivots == nullptr &&
+        (algebra.requested == LinearSolver::sparse || algebra.requested == LinearSolver::krylov)) {
+      misuse("a problem with a fixed size of at most ", largest_small_system,
+             " states has only the dense linear solver; use Problem<> with run-time sizes");
+    }
+  }
 };
 
 }  // namespace detail
 }  // namespace costate
+COSTATE_COMPACT_END

@@ -68,11 +68,11 @@ class PointCosts {
   explicit PointCosts(Model<Scalar>& model) : model_(model), x_(padded(model.states())) {
     const Definition& definition = model.definition();
     if (!definition.terminal_costs.empty()) {
-      terminal_ = &model.add({sum_of(definition.terminal_costs, "terminal_cost")}, model.states());
+      terminal_ = &model.add({{sum_of(definition.terminal_costs, "terminal_cost")}, model.states()});
     }
     for (const ObservationCost& cost : definition.observation_costs) {
       const auto columns = static_cast<std::size_t>(cost.data.cols());
-      functions_.push_back(&model.add({cost.callable}, model.states(), cost.least_squares ? 0 : columns));
+      functions_.push_back(&model.add({{cost.callable}, model.states(), cost.least_squares ? 0 : columns}));
       row_.resize(std::max(row_.size(), columns));
     }
     read_data();

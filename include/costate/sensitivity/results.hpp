@@ -1,6 +1,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <array>
 #include <cstddef>
 #include <ostream>
 #include <string>
@@ -12,28 +13,57 @@ namespace costate {
 
 struct Stats {
   Work forward{};
-  Work reverse{};
+  Work reverse{};            // of the adjoint, or of the forward sensitivities
   std::size_t switches = 0;  // branches that flipped along the way
   std::size_t bytes = 0;     // of the stored solution
   std::size_t traces = 0;    // paths of callables that this call had to turn into kernels
-  std::string stepper{};
+  std::string stepper{};     // of the forward pass: "dop853+radau9" if it changed method
+  std::string reverse_stepper{};
   GradientMethod method = GradientMethod::automatic;  // stays automatic if no gradient was computed
   Backend backend = Backend::interpreter;
+  LinearSolver linear_solver = LinearSolver::automatic;  // stays automatic without implicit steps
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Work& work) {
-  return out << work.steps << " steps, " << work.rejected_steps << " rejected, " << work.evaluations << " evaluations";
+  out << work.steps << " steps, " << work.rejected_steps << " rejected, " << work.evaluations << " evaluations";
+  return work.implicit_steps == 0
+             ? out
+             : out << ", " << work.implicit_steps << " implicit steps, " << work.factorizations << " factorizations";
 }
 
 inline std::ostream& operator<<(std::ostream& out, const Stats& stats) {
+  constexpr std::array methods{"", "continuous adjoint", "discrete adjoint", "forward sensitivities"};
+  constexpr std::array solvers{"", ", dense LU", ", sparse LU", ", GMRES"};
   out << "forward (" << stats.stepper << "): " << stats.forward << '\n';
   if (stats.method != GradientMethod::automatic) {
-    out << "reverse (" << (stats.method == GradientMethod::discrete_adjoint ? "discrete" : "continuous")
-        << " adjoint): " << stats.reverse << '\n';
+    out << methods[static_cast<std::size_t>(stats.method)] << " (" << stats.reverse_stepper << "): " << stats.reverse
+        << '\n';
   }
   return out << stats.switches << " switches, " << stats.bytes << " bytes stored, "
-             << (stats.backend == Backend::native ? "native" : "interpreted") << " kernels\n";
+             << (stats.backend == Backend::native ? "native" : "interpreted") << " kernels"
+             << solvers[static_cast<std::size_t>(stats.linear_solver)] << '\n';
 }
+
+// dx(t)/dp, with a column for each parameter.
+template <Precision Scalar = double>
+class Sensitivity {
+ public:
+  Sensitivity() = default;
+  Sensitivity(const detail::DenseOutput<Scalar>& columns, std::size_t states) : columns_(columns), states_(states) {}
+
+  Eigen::MatrixX<Scalar> operator()(double t) const {
+    if (states_ == 0) {
+      detail::misuse("this result holds no sensitivities; call sensitivities() to get sensitivity(t)");
+    }
+    const Eigen::VectorX<Scalar> values = columns_(t);
+    const auto height = static_cast<Eigen::Index>(detail::padded(states_));
+    return values.reshaped(height, values.size() / height).topRows(static_cast<Eigen::Index>(states_));
+  }
+
+ private:
+  Trajectory<Scalar> columns_;
+  std::size_t states_ = 0;
+};
 
 template <Precision Scalar = double>
 struct Solution {
@@ -51,6 +81,7 @@ struct Gradient {
   Trajectory<Scalar> state{};    // with Options::keep_trajectory
   Trajectory<Scalar> costate{};  // likewise: d(cost from t on) / dx(t)
   Stats stats{};
+  Sensitivity<Scalar> sensitivity{};  // likewise, in place of the costate, from forward sensitivities
 };
 
 }  // namespace costate

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstddef>
 #include <iterator>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -28,11 +29,17 @@ template <Precision Scalar>
 class ReversePass {
  public:
   explicit ReversePass(Parts<Scalar>& parts)
-      : parts_(parts), continuous_(parts), discrete_(parts), jump_(parts), x_(padded(parts.model.states())) {}
+      : parts_(parts),
+        continuous_(parts, parts.settings.methods, parts.settings.adaptive),
+        discrete_(parts.settings.discrete ? std::make_unique<DiscreteAdjoint<Scalar>>(parts) : nullptr),
+        jump_(parts),
+        cursor_(parts) {}
 
   [[nodiscard]] const Cotangents<Scalar>& cotangents() const { return bars_; }
   [[nodiscard]] const DenseOutput<Scalar>& costate() const { return costate_; }
   [[nodiscard]] Work work() const { return work_; }
+
+  [[nodiscard]] LinearSolver linear_solver() const { return continuous_.linear_solver(); }
 
   // Differentiates `loss`, or the problem's own costs if it is null.
   void run(ForwardPass<Scalar>& forward, const ExternalLoss* loss) {
@@ -60,14 +67,10 @@ class ReversePass {
       if (refine) {
         forward.run(mesh_);
       }
-      sweep_back(discrete_);
+      sweep_back(*discrete_);
     }
     parts_.boundary.pull_back_span(bars_);
-    if (const std::size_t i = first_not_finite(bars_.parameters.data(), bars_.parameters.size());
-        i < bars_.parameters.size()) {
-      fail(ErrorKind::not_finite, "the derivative of ", parts_.flow.name(), " with respect to p[", i,
-           "] is NaN or infinite between t = ", parts_.span().start, " and ", parts_.span().end, "; ", domain_remedy);
-    }
+    parts_.require_finite(bars_);
   }
 
  private:
@@ -79,27 +82,21 @@ class ReversePass {
     const History<Scalar>& history = parts_.history;
     const std::size_t last = history.arcs().size() - 1;
     const Scalar weight = loss_ == nullptr ? 1 : 0;
-    bars_.state.assign(x_.size(), 0);
-    bars_.parameters.assign(parts_.model.definition().parameters, 0);
-    bars_.start = 0;
-    bars_.end = 0;
-    if (loss_ == nullptr) {
-      parts_.costs.pull_back_terminal(parts_.span().end, history.last_state(last), parts_.boundary.end_moves(), bars_);
-    }
-    if (parts_.boundary.end_moves()) {
-      bars_.end += hamiltonian(last, parts_.span().end, history.last_state(last), weight);
-    }
+    bars_.reset(padded(parts_.model.states()), parts_.model.definition().parameters);
+    parts_.pull_back_end(weight, bars_);
     sweep.start(weight);
     pending_ = samples();
-    piece_ = history.arcs()[last].last_piece;
+
     for (std::size_t arc = last + 1; arc-- > 0;) {
       sweep_arc(sweep, arc);
       if (arc > 0) {
-        jump_.apply(arc, weight, bars_);
+        jump_.pull_back(arc, weight, bars_);
       }
     }
     if (parts_.boundary.start_moves()) {
-      bars_.start -= hamiltonian(0, parts_.span().start, history.first_state(0), weight);
+      const Scalar* const slope =
+          parts_.flow.slope_at(parts_.span().start, history.first_state(0), history.first_rate(0));
+      bars_.start -= parts_.flow.hamiltonian(slope, bars_.state.data(), weight);
     }
     work_ += sweep.work();
   }
@@ -108,9 +105,8 @@ class ReversePass {
     const History<Scalar>& history = parts_.history;
     const Span& span = parts_.span();
     const Span extent = history.extent(arc);
-    parts_.flow.enter(history.mode(arc));
-    refuse_held_equality(history.mode(arc), extent.length() > std::cbrt(epsilon<Scalar>) * span.length(),
-                         parts_.flow.name(), extent.start);
+    parts_.enter(arc);
+    cursor_.enter(arc);
     double t = extent.end;
     const auto go_back_to = [&](double stop) {
       if (stop != t) {
@@ -127,35 +123,31 @@ class ReversePass {
   }
 
   void observe(const Sample& sample) {
-    if (loss_ != nullptr) {
-      for (std::size_t i = 0; i < parts_.model.states(); ++i) {
-        bars_.state[i] += static_cast<Scalar>(loss_->cotangents(sample.row, static_cast<Eigen::Index>(i)));
-      }
-      return;
+    cursor_.move_to(sample.time);
+    const Scalar* const x = cursor_.state();
+    if (loss_ == nullptr) {
+      parts_.costs.pull_back(sample, x, bars_);
     }
-    const DenseOutput<Scalar>& solution = parts_.history.solution();
-    piece_ = solution.walk(sample.time, piece_, 0, solution.pieces().size() - 1);
-    solution.evaluate(piece_, sample.time, x_.data());
-    parts_.costs.pull_back(sample, x_.data(), bars_);
-  }
-
-  double hamiltonian(std::size_t arc, double t, const Scalar* x, Scalar weight) {
-    parts_.flow.enter(parts_.history.mode(arc));
-    return parts_.flow.hamiltonian(parts_.flow.slope(t, x), bars_.state.data(), weight);
+    for (std::size_t i = 0; loss_ != nullptr && i < parts_.model.states(); ++i) {
+      bars_.state[i] += static_cast<Scalar>(loss_->cotangents(sample.row, static_cast<Eigen::Index>(i)));
+    }
+    if (Consistency<Scalar>* const algebra = parts_.algebraic_part(sample.time, x, cursor_.rate())) {
+      algebra->pull_back(bars_.state.data(), bars_.parameters.data(), false);
+    }
   }
 
   Parts<Scalar>& parts_;
   ContinuousAdjoint<Scalar> continuous_;
-  DiscreteAdjoint<Scalar> discrete_;
+  std::unique_ptr<DiscreteAdjoint<Scalar>> discrete_;
   SwitchJump<Scalar> jump_;
+  Cursor<Scalar> cursor_;
   const ExternalLoss* loss_ = nullptr;
   std::span<const Sample> pending_;
-  std::size_t piece_ = 0;
+
   Cotangents<Scalar> bars_;
   DenseOutput<Scalar> costate_;
   std::vector<double> mesh_;
   Work work_;
-  Buffer<Scalar> x_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

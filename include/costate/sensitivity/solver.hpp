@@ -21,7 +21,8 @@ class Solver : private ForwardIntegrator<Scalar> {
   template <int N, int M>
   explicit Solver(const Problem<N, M, Scalar>& problem, const Options& options = {}) : Forward(problem, options) {}
 
-  Solver(const detail::Definition& definition, const Options& options) : Forward(definition, options) {}
+  Solver(const detail::Definition& definition, const Options& options, const detail::LinearAlgebra<Scalar>& algebra)
+      : Forward(definition, options, algebra) {}
 
   using Forward::initial_state;
   using Forward::options;
@@ -38,6 +39,10 @@ class Solver : private ForwardIntegrator<Scalar> {
     Forward& forward = *this;
     // 1. Solve for x(t0) and integrate forward.
     forward.integrate(p);
+    if (options().method == GradientMethod::forward_sensitivities) {
+      Forward::require_cost();
+      return forward.differentiate(options().keep_trajectory);
+    }
     // 2. Integrate the costate backward, and with it the gradient integral.
     AdjointSolution<Scalar> adjoint = AdjointIntegrator(forward).integrate();
     // 3. Add what comes through the initial state.
@@ -46,6 +51,12 @@ class Solver : private ForwardIntegrator<Scalar> {
     return {forward.value(), std::move(adjoint.direct_gradient),
             options().keep_trajectory ? forward.state() : Trajectory<Scalar>(), std::move(adjoint.costate),
             std::move(adjoint.stats)};
+  }
+
+  // x(t) and dx(t)/dp, and with them F and its gradient, which are zero if the problem has no cost.
+  Gradient<Scalar> sensitivities(const Values& p) {
+    Forward::integrate(p);
+    return Forward::differentiate(true);
   }
 
   // The gradient of a loss computed elsewhere, whose derivative with respect to x(times[k]) is row k of `cotangents`.
@@ -83,6 +94,11 @@ Solution<Scalar> solve(const Problem<N, M, Scalar>& problem, const Values& p, co
 template <int N, int M, Precision Scalar>
 Gradient<Scalar> gradient(const Problem<N, M, Scalar>& problem, const Values& p, const Options& options = {}) {
   return Solver(problem, options).gradient(p);
+}
+
+template <int N, int M, Precision Scalar>
+Gradient<Scalar> sensitivities(const Problem<N, M, Scalar>& problem, const Values& p, const Options& options = {}) {
+  return Solver(problem, options).sensitivities(p);
 }
 
 }  // namespace costate::inline COSTATE_ABI

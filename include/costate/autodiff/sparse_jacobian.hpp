@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "costate/autodiff/jacobian.hpp"
+#include "costate/autodiff/kernel.hpp"
+#include "costate/core/lu.hpp"
+
+namespace costate::detail::inline COSTATE_ABI {
+
+// A Jacobian ready to be evaluated, and its factorisations, which keep their pivots from one solve to the next.
+template <Precision Scalar>
+struct SparseJacobian {
+  SparseJacobian(JacobianGraph source, Backend backend)
+      : pattern(std::move(source.pattern)),
+        has_rate(std::move(source.has_rate)),
+        rate_part_varies(source.rate_part_varies),
+        kernel(source.graph, backend),
+        by_state(pattern.entries()),
+        by_rate(pattern.entries()) {}
+
+  void evaluate(Frame<Scalar>& frame) {
+    frame.bind_output(0, by_state.data());
+    frame.bind_output(1, by_rate.data());
+    kernel(frame);
+  }
+
+  Lu<Scalar>& lu(bool transposed, PivotSearch search) {
+    std::optional<Lu<Scalar>>& factors = factorizations[transposed ? 1 : 0];
+    return factors ? *factors : factors.emplace(pattern, transposed, search);
+  }
+
+  Pattern pattern;
+  std::vector<bool> has_rate;
+  bool rate_part_varies;
+  Kernel<Scalar> kernel;
+  Buffer<Scalar> by_state;
+  Buffer<Scalar> by_rate;
+  std::array<std::optional<Lu<Scalar>>, 2> factorizations;
+  double expected_operations = not_a_number;  // of a factorisation, once they have been counted
+};
+
+}  // namespace costate::detail::inline COSTATE_ABI

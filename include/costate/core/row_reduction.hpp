@@ -1,0 +1,104 @@
+// Gauss-Jordan elimination of a small dense matrix, for its rank, its null space or its inverse. Beside each entry it
+// keeps the size of the terms that made it, so that what is only their rounding counts as zero, whatever the units.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+
+#include "costate/core/compact_code.hpp"
+#include "costate/core/vectors.hpp"
+
+COSTATE_COMPACT_BEGIN
+namespace costate::detail {
+
+class RowReduction {
+ public:
+  // `tolerance` is the relative size below which a difference is zero.
+  RowReduction(std::size_t rows, std::size_t columns, double tolerance)
+      : rows_(rows),
+        columns_(columns),
+        tolerance_(tolerance),
+        values_(rows * columns),
+        terms_(rows * columns),
+        row_sizes_(rows) {}
+
+  void set(std::size_t i, std::size_t j, double value) {
+    values_[i * columns_ + j] = value;
+    terms_[i * columns_ + j] = std::abs(value);
+    row_sizes_[i] = std::max(row_sizes_[i], std::abs(value));
+  }
+
+  [[nodiscard]] double operator()(std::size_t i, std::size_t j) const { return values_[i * columns_ + j]; }
+
+  // Of an entry as a pivot: its size within its row, and zero if that row has served already.
+  [[nodiscard]] double merit(std::size_t i, std::size_t j) const {
+    return row_sizes_[i] > 0 ? std::abs((*this)(i, j)) / row_sizes_[i] : 0;
+  }
+
+  // The number of rows if the column has no pivot left.
+  [[nodiscard]] std::size_t best_row(std::size_t column) const {
+    std::size_t best = rows_;
+    for (std::size_t i = 0; i < rows_; ++i) {
+      best = merit(i, column) > (best == rows_ ? 0 : merit(best, column)) ? i : best;
+    }
+    return best;
+  }
+
+  // Clears `column` in the other rows; in those that have served only if `fully`.
+  void eliminate(std::size_t row, std::size_t column, bool fully) {
+    row_sizes_[row] = 0;
+    for (std::size_t i = 0; i < rows_; ++i) {
+      if (i == row || (*this)(i, column) == 0 || (!fully && row_sizes_[i] == 0)) {
+        continue;
+      }
+      const double factor = (*this)(i, column) / (*this)(row, column);
+      for (std::size_t j = 0; j < columns_; ++j) {
+        double& value = values_[i * columns_ + j];
+        double& terms = terms_[i * columns_ + j];
+        terms = std::max(terms, std::abs(factor) * terms_[row * columns_ + j]);
+        value -= factor * (*this)(row, j);
+        value = std::abs(value) <= tolerance_ * terms ? 0 : value;
+      }
+    }
+  }
+
+  // Reduces the first `count` columns, and returns the pivot row of each, or the number of rows where there is none.
+  std::vector<std::size_t> reduce(std::size_t count) {
+    std::vector<std::size_t> pivots(count);
+    for (std::size_t j = 0; j < count; ++j) {
+      pivots[j] = best_row(j);
+      if (pivots[j] < rows_) {
+        eliminate(pivots[j], j, true);
+      }
+    }
+    return pivots;
+  }
+
+ private:
+  std::size_t rows_;
+  std::size_t columns_;
+  double tolerance_;
+  std::vector<double> values_;
+  std::vector<double> terms_;
+  std::vector<double> row_sizes_;
+};
+
+// Of a regular matrix stored by rows.
+inline std::vector<double> inverse(const std::vector<double>& matrix, std::size_t size) {
+  RowReduction both(size, 2 * size, epsilon<double>);
+  for (std::size_t k = 0; k < matrix.size(); ++k) {
+    both.set(k / size, k % size, matrix[k]);
+    both.set(k / size, size + k / size, 1);
+  }
+  const std::vector<std::size_t> pivots = both.reduce(size);
+  std::vector<double> result(matrix.size());
+  for (std::size_t k = 0; k < matrix.size(); ++k) {
+    result[k] = both(pivots[k / size], size + k % size) / both(pivots[k / size], k / size);
+  }
+  return result;
+}
+
+}  // namespace costate::detail
+COSTATE_COMPACT_END

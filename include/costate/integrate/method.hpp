@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "costate/integrate/system.hpp"
+
+namespace costate {
+
+// The work of one pass over the span.
+struct Work {
+  std::size_t steps = 0;
+  std::size_t implicit_steps = 0;  // among them
+  std::size_t rejected_steps = 0;
+  std::size_t evaluations = 0;
+  std::size_t factorizations = 0;  // each with a new Jacobian
+
+  Work& operator+=(const Work& other) {
+    steps += other.steps;
+    implicit_steps += other.implicit_steps;
+    rejected_steps += other.rejected_steps;
+    evaluations += other.evaluations;
+    factorizations += other.factorizations;
+    return *this;
+  }
+};
+
+namespace detail {
+
+// One step of some method. The calls after step() refer to that step.
+template <Precision Scalar>
+class Method {
+ public:
+  virtual ~Method() = default;
+
+  virtual void reshape(Shape shape) = 0;
+
+  // The next step does not start where the last one ended.
+  virtual void restart() = 0;
+
+  // The next step starts where the last one ended.
+  virtual void carry_on() = 0;
+
+  // False if the stage equations could not be solved. `y` and `y_next` must stay as they are until the next step.
+  virtual bool step(System<Scalar>& system, double t, double t_next, const Scalar* y, Scalar* y_next) = 0;
+
+  // With `dense`, the estimate also covers the inside of the step.
+  virtual void estimate_error(System<Scalar>& system, bool dense, Scalar* error, Scalar* coarse_error) = 0;
+
+  // The estimate is O(h^this).
+  [[nodiscard]] virtual int error_exponent() const = 0;
+
+  // Writes r_0 to r_degree for the states, and returns whether they are finite; see tableau.hpp.
+  virtual bool interpolate(System<Scalar>& system, Scalar* r) = 0;
+  [[nodiscard]] virtual std::size_t degree() const = 0;
+
+  // The step changes the integrals by its length times the sum of these.
+  [[nodiscard]] virtual std::span<const Term<Scalar>> quadrature() const = 0;
+
+  // Writes how much of the error estimate may be rounding, given a relative tolerance.
+  virtual void measure_noise(System<Scalar>& system, double rtol, Scalar* noise) = 0;
+
+  // y' at the start of the step.
+  [[nodiscard]] virtual const Scalar* rate() const = 0;
+
+  // The first entry for which the system gave NaN or infinity.
+  [[nodiscard]] virtual std::optional<std::size_t> not_finite_entry() const = 0;
+};
+
+}  // namespace detail
+}  // namespace costate

@@ -1,0 +1,93 @@
+// Reads the stored solution, and moves the model along it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+#include "costate/sensitivity/parts.hpp"
+
+namespace costate::detail::inline COSTATE_ABI {
+
+template <Precision Scalar>
+class Cursor {
+ public:
+  explicit Cursor(Parts<Scalar>& parts)
+      : parts_(parts),
+        width_(padded(parts.model.states())),
+        implicit_(parts.model.is_implicit()),
+        points_(2 * width_) {}
+
+  // Times are then read within this arc, whose mode the flow must be in.
+  void enter(std::size_t arc) {
+    arc_ = arc;
+    const auto& pieces = parts_.history.arcs()[arc];
+    restrict_to(pieces.first_piece, std::max(pieces.first_piece + 1, pieces.last_piece) - 1);
+  }
+
+  // The node of the solution that lies `count` steps from t, backwards or forwards, within the arc.
+  double node(double t, std::size_t count, bool backwards) {
+    const auto& arc = parts_.history.arcs()[arc_];
+    const std::size_t piece = parts_.history.solution().walk(t, piece_, arc.first_piece, arc.last_piece);
+    const std::size_t back = parts_.history.time(piece) == t ? count : count - 1;
+    return parts_.history.time(backwards ? piece - std::min(back, piece - arc.first_piece)
+                                         : std::min(piece + count, arc.last_piece));
+  }
+
+  // Reads only the step that holds t, since the rate has a small jump at each node.
+  void keep_to_step(double t) {
+    const auto& arc = parts_.history.arcs()[arc_];
+    const std::size_t piece = parts_.history.solution().walk(t, piece_, arc.first_piece, arc.last_piece - 1);
+    restrict_to(piece, piece);
+  }
+
+  [[nodiscard]] const Scalar* state() const { return parts_.model.frame().input(Slot::state); }
+  [[nodiscard]] const Scalar* rate() const { return parts_.model.frame().input(Slot::rate); }
+
+  [[gnu::always_inline]] void move_to(double t) {
+    read(t, points_.data());
+    parts_.flow.move_to(t, points_.data(), points_.data() + width_);
+  }
+
+  // Remembers the point of each stage, for the iterations of an implicit step.
+  void move_to(std::size_t stage, double t) {
+    points_.resize(std::max(points_.size(), 2 * (stage + 2) * width_));
+    Scalar* const point = points_.data() + 2 * (stage + 1) * width_;
+    if (times_[stage] != t) {
+      times_[stage] = t;
+      read(t, point);
+    }
+    parts_.flow.move_to(t, point, point + width_);
+  }
+
+ private:
+  void restrict_to(std::size_t first, std::size_t last) {
+    first_ = first;
+    last_ = last;
+    piece_ = std::clamp(piece_, first, last);
+    times_.fill(not_a_number);
+  }
+
+  [[gnu::always_inline]] void read(double t, Scalar* point) {
+    const DenseOutput<Scalar>& solution = parts_.history.solution();
+    piece_ = solution.walk(t, piece_, first_, last_);
+    solution.evaluate(piece_, t, point);
+    if (implicit_ && solution.pieces()[piece_].degree == 0) {
+      std::copy_n(parts_.history.first_rate(arc_), width_, point + width_);
+    } else if (implicit_) {
+      solution.evaluate_rate(piece_, t, point + width_);
+    }
+  }
+
+  Parts<Scalar>& parts_;
+  std::size_t width_;
+  bool implicit_;
+  std::size_t arc_ = 0;
+  std::size_t first_ = 0;
+  std::size_t last_ = 0;
+  std::size_t piece_ = 0;
+  Buffer<Scalar> points_;  // a state and a rate, and then those of each stage
+  std::array<double, System<Scalar>::max_stages> times_{};
+};
+
+}  // namespace costate::detail::inline COSTATE_ABI
