@@ -188,6 +188,44 @@ TEST_CASE("a large mass matrix, regular or singular") {
   check_implicit(problem, 1, -2 * std::exp(-1));
 }
 
+TEST_CASE("finite elements with algebraic boundary rows") {
+  // The lowest mode decays at a known rate, and a boundary value of p1 adds p1 everywhere.
+  const Eigen::Index n = GENERATE(10, 30, 100, 2500);
+  const auto cells = static_cast<double>(n - 1);
+  const Eigen::ArrayXd mode = Eigen::ArrayXd::LinSpaced(n, 0, std::numbers::pi).sin();
+  auto problem = dae(2, mode, 0.1, [=](In x, In xdot, In p, Real t, Out h) {
+    h << x[0] - p[1],
+        (xdot.head(n - 2) + 4 * xdot.segment(1, n - 2) + xdot.tail(n - 2)) / 6 -
+            p[0] * cells * cells * (x.head(n - 2) - 2 * x.segment(1, n - 2) + x.tail(n - 2)),
+        x[n - 1] - p[1];
+  });
+  problem.initial_state([=](In p, Out x0) { x0 = mode + p[1]; });
+  problem.terminal_cost([=](In x, In p, Real t) { return x[n / 2]; });
+  const double cosine = std::cos(std::numbers::pi / cells);
+  const double exponent = -0.6 * cells * cells * (1 - cosine) / (2 + cosine);
+  for (const double boundary : {0.0, 1.0}) {
+    check_close(costate::gradient(problem, {1, boundary}).gradient, {exponent * std::exp(exponent) * mode[n / 2], 1});
+  }
+}
+
+TEST_CASE("the transistor amplifier, whose consistent start has zeros") {
+  auto problem = dae(5, {0, 3, 3, 6, 3, 3, 6, 0}, 0.2, [](In y, In v, In c, Real t, Out h) {
+    const Real first = 1e-6 * expm1((y[1] - y[2]) / 0.026);
+    const Real second = 1e-6 * expm1((y[4] - y[5]) / 0.026);
+    h << c[0] * (v[0] - v[1]) + (y[0] - 0.1 * sin(200 * std::numbers::pi * t)) / 1000,
+        c[0] * (v[1] - v[0]) + (2 * y[1] - 6) / 9000 + 0.01 * first, c[1] * v[2] + y[2] / 9000 - first,
+        c[2] * (v[3] - v[4]) + (y[3] - 6) / 9000 + 0.99 * first,
+        c[2] * (v[4] - v[3]) + (2 * y[4] - 6) / 9000 + 0.01 * second, c[3] * v[5] + y[5] / 9000 - second,
+        c[4] * (v[6] - v[7]) + (y[6] - 6) / 9000 + 0.99 * second, c[4] * (v[7] - v[6]) + y[7] / 9000;
+  });
+  problem.terminal_cost(last);
+  const std::vector<double> capacitances{1e-6, 2e-6, 3e-6, 4e-6, 5e-6};
+  // From the Test Set for IVP Solvers.
+  check_close(costate::solve(problem, capacitances).value, 1.236995868091548);
+  problem.span(0, 0.02);
+  CHECK(costate::check_gradient(problem, capacitances).passed);
+}
+
 TEST_CASE("a DAE that cannot be solved is refused with the cause") {
   const Residual pendulum = [](In x, In v, In p, Real t, Out h) {
     h << v[0] - x[2], v[1] - x[3], v[2] + x[4] * x[0], v[3] + x[4] * x[1] + p[0], x[0] * x[0] + x[1] * x[1] - 1;

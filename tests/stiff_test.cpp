@@ -127,6 +127,43 @@ TEST_CASE("van der Pol's oscillator through its jumps") {
   CHECK_THAT(1e-6 * result.gradient[0], WithinAbs(difference, 1e-6));
 }
 
+TEST_CASE("a relaxation oscillation, whose timing amplifies every error") {
+  costate::Problem<> problem(2, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << x[1], p[0] * (1 - x[0] * x[0]) * x[1] - x[0]; });
+  problem.initial_state({2, 0});
+  problem.span(0, 3000);
+  problem.terminal_cost([](In x, In p, Real t) { return x[0]; });
+  // From central differences of SciPy's LSODA.
+  check_close(costate::gradient(problem, 1000).gradient, -3.5335059e-3);
+}
+
+TEST_CASE("transients of the adjoint that are shorter than time's resolution") {
+  auto [problem, p] = workloads::robertson();
+  problem.span(0, 1e11);
+  // At the end y0 = p2^2 / (p0^2 p1 t) to five digits.
+  const Eigen::RowVector3d last(0, 0, 1);
+  for (const auto method : {GradientMethod::continuous_adjoint, GradientMethod::discrete_adjoint}) {
+    const Eigen::VectorXd gradient = costate::Solver(problem, {.method = method}).pullback(p, 1e11, last);
+    const double y0 = p[2] * p[2] / (p[0] * p[0] * p[1] * 1e11);
+    check_close(gradient.cwiseProduct(p), {2 * y0, y0, -2 * y0}, 1e-4);
+  }
+}
+
+TEST_CASE("stiffness is noticed in float") {
+  const auto problem =
+      scalar_problem<float>(1, 0, GENERATE(10.0, 4000.0), [](Real x, In p, Real t) { return 1e6 * (p[0] * p[0] - x); });
+  check_close(costate::gradient(problem, 3).gradient, 6, 1e-4);
+
+  costate::Problem<3, 3, float> robertson;
+  robertson.dynamics(workloads::robertson_dynamics);
+  robertson.initial_state({1, 0, 0});
+  robertson.span(0, 1e5);
+  robertson.observation_cost({1, 1e1, 1e2, 1e3, 1e4, 1e5},
+                             [](const auto& y, const auto& p, auto t) { return y[0] + 1e4 * y[1]; });
+  check_close(costate::gradient(robertson, {0.04, 3e7, 1e4}).gradient,
+              {-14.429498617763857, -1.8547320209276596e-08, 5.5580672812371185e-05}, 1e-4);
+}
+
 TEST_CASE("Radau shows order 9, and damps what it does not resolve") {
   const auto error = [](int steps, GradientMethod method) {
     const auto problem = scalar_problem(1, 0.5, 4, [](Real x, In p, Real t) { return p[0] * cos(t) * x * x; });

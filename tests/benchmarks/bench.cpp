@@ -101,8 +101,13 @@ Measurement sweep(const Case& workload, const std::vector<Method>& methods) {
   for (const Method& method : methods) {
     const std::size_t enough = runs.size() + 2;
     for (int halves = 6; halves <= 24 && runs.size() < enough; ++halves) {
-      if (const std::optional<Measurement> run = measure(workload, method, halves / 2.0)) {
-        runs.push_back(*run);
+      try {
+        if (const std::optional<Measurement> run = measure(workload, method, halves / 2.0)) {
+          runs.push_back(*run);
+        }
+      } catch (const costate::Error& error) {
+        std::fprintf(stderr, "# %s %s@%g: %s\n", workload.name.c_str(), method.name.c_str(), halves / 2.0,
+                     error.what());
       }
     }
   }

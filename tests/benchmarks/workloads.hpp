@@ -77,13 +77,15 @@ inline Workload<Eigen::Dynamic, Eigen::Dynamic> glv() {
   return {problem, p};
 }
 
+inline constexpr auto robertson_dynamics = [](const auto& y, const auto& p, auto /*t*/, auto& dydt) {
+  const auto slow = p[0] * y[0] - p[2] * y[1] * y[2];
+  const auto fast = p[1] * y[1] * y[1];
+  dydt << -slow, slow - fast, fast;
+};
+
 inline Workload<3, 3> robertson() {
   costate::Problem<3, 3> problem;
-  problem.dynamics([](const auto& y, const auto& p, auto /*t*/, auto& dydt) {
-    const auto slow = p[0] * y[0] - p[2] * y[1] * y[2];
-    const auto fast = p[1] * y[1] * y[1];
-    dydt << -slow, slow - fast, fast;
-  });
+  problem.dynamics(robertson_dynamics);
   problem.initial_state({1, 0, 0});
   problem.span(0, 1e5);
   problem.observation_cost({1, 1e1, 1e2, 1e3, 1e4, 1e5},

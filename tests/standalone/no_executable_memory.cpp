@@ -31,6 +31,6 @@ TEST_CASE("without executable memory the interpreter gives the same answer") {
   const auto refused = costate::gradient(problem, 1);
   refuse = false;
   CHECK(refused.stats.backend == costate::Backend::interpreter);
-  CHECK(refused.gradient[0] == allowed.gradient[0]);
+  check_close(refused.gradient, allowed.gradient, 1e-13);
   check_close(refused.gradient, -std::exp(-1));
 }

@@ -13,7 +13,7 @@ namespace costate {
 
 enum class Backend {
   native,       // machine code where it can be had, else the interpreter
-  interpreter,  // portable, and gives the same bits
+  interpreter,  // portable, and gives the same answers
 };
 
 }  // namespace costate

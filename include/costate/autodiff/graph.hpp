@@ -66,6 +66,9 @@ struct Node {
   }
 };
 
+// As an output, leaves that entry as it is.
+inline constexpr double untouched = std::bit_cast<double>(std::uint64_t{0x7FF8'0000'0000'C057});
+
 struct Call {
   std::shared_ptr<const Rule> rule;
   std::vector<NodeIds> arguments;

@@ -18,8 +18,8 @@ namespace costate::detail::inline COSTATE_ABI {
 template <Precision Scalar>
 class Kernel {
  public:
-  // Beyond this, straight-line code no longer fits any cache and the interpreter is as fast.
-  static constexpr std::size_t max_native_instructions = 1'000'000;
+  // Beyond this the code would take a gigabyte of address space.
+  static constexpr std::size_t max_native_instructions = 8'000'000;
 
   Kernel(const Graph& graph, [[maybe_unused]] Backend backend) : program_(schedule(graph)) {
     workspace_.assign(program_.workspace.begin(), program_.workspace.end());
@@ -38,7 +38,7 @@ class Kernel {
 #ifdef __clang__
   [[clang::no_sanitize("function")]]
 #endif
-  void
+  [[gnu::always_inline]] void
   operator()(Frame<Scalar>& frame) {
     frame.bind_workspace(workspace_.data());
     if (entry_ != nullptr) [[likely]] {

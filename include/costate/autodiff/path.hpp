@@ -98,6 +98,20 @@ class Path {
     return *kernel;
   }
 
+  [[nodiscard]] const Graph& graph() const { return graphs_.smooth; }
+
+  // A kernel that the caller derives from this path, kept under `key`.
+  template <std::invocable Build>
+  Kernel<Scalar>& derived_kernel(std::size_t key, Build graph) {
+    for (DerivedKernel* entry = derived_.get(); entry != nullptr; entry = entry->next.get()) {
+      if (entry->key == key) {
+        return entry->kernel;
+      }
+    }
+    derived_ = std::make_unique<DerivedKernel>(DerivedKernel{key, {graph(), backend_}, std::move(derived_)});
+    return derived_->kernel;
+  }
+
   // Of the first output. Null if it is too dense to form.
   SparseJacobian<Scalar>* jacobian() {
     if (!std::exchange(jacobian_tried_, true)) {
@@ -110,6 +124,12 @@ class Path {
   }
 
  private:
+  struct DerivedKernel {
+    std::size_t key;
+    Kernel<Scalar> kernel;
+    std::unique_ptr<DerivedKernel> next;
+  };
+
   static FrozenGraph prepare(const Graph& recorded, Form form, bool all_kinks) {
     const Graph graph = share_reciprocals(simplify(recorded));
     return freeze(form == Form::point ? graph : expose_kinks(graph, all_kinks));
@@ -163,6 +183,7 @@ class Path {
   std::array<std::optional<Kernel<Scalar>>, 3> tangents_;
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
   bool jacobian_tried_ = false;
+  std::unique_ptr<DerivedKernel> derived_;
   std::array<std::unique_ptr<Pullback<Scalar>>, static_cast<std::size_t>(Derivative::switches) + 1> pullbacks_;
 };
 

@@ -82,6 +82,9 @@ class Scheduler {
     }
     for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
       for (std::uint32_t i = 0; i < graph_.outputs[k].size(); ++i) {
+        if (graph_.nodes[graph_.outputs[k][i]] == Node::constant(untouched)) {
+          continue;
+        }
         const Place value = compute(graph_.outputs[k][i]);
         if (const Place target{first_output_base + k, i}; value != target) {
           program_.instructions.push_back({Op::copy, target, {value}});

@@ -31,6 +31,9 @@ class Pullback {
         plain_(build(Products::plain), backend),
         polynomial_(products_for(graph) == Products::plain) {}
 
+  [[nodiscard]] Graph graph() { return build(Products::plain); }
+  [[nodiscard]] bool is_polynomial() const { return polynomial_; }
+
   // Of the last output, for the adjoint equations.
   [[nodiscard]] const FactoredOutput& layout() const { return layout_; }
 

@@ -2,12 +2,12 @@
 // move outwards so that a - b and b - a are one node. No rewrite changes the rounding of a finite result.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
-#include <functional>
+#include <cstdint>
 #include <optional>
-#include <string_view>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -22,6 +22,8 @@ class Simplifier {
   Graph run(const Graph& source) && {
     const std::vector<bool> live = feeds_output(source);
     terms_.resize(source.size());
+    // Each node gives at most itself and its negative.
+    known_.assign(std::bit_ceil(2 * static_cast<std::size_t>(std::count(live.begin(), live.end(), true)) + 8), vacant);
     for (NodeId id = 0; id < source.size(); ++id) {
       const Node& node = source.nodes[id];
       if (!live[id] || node.op == Op::result) {
@@ -30,7 +32,7 @@ class Simplifier {
       if (node.op == Op::call) {
         copy_call(source.call_of(id), id);
       } else if (operand_count(node.op) == 0) {
-        terms_[id] = {node.op == Op::input ? graph_.append(node) : share(node), false};
+        terms_[id] = {share(node), false};
       } else {
         terms_[id] = rewrite(node);
       }
@@ -42,6 +44,8 @@ class Simplifier {
   }
 
  private:
+  static constexpr NodeId vacant = ~NodeId{0};
+
   // A node of the new graph, or its negative.
   struct Term {
     NodeId id = 0;
@@ -50,15 +54,20 @@ class Simplifier {
     Term operator-() const { return {id, !negative}; }
   };
 
-  struct NodeHash {
-    std::size_t operator()(const Node& node) const {
-      return std::hash<std::string_view>()({reinterpret_cast<const char*>(&node), sizeof node});
-    }
-  };
-
+  // Finds or adds a node, through an open-addressed table that never fills.
   NodeId share(const Node& node) {
-    const auto [entry, is_new] = known_.try_emplace(node, graph_.size());
-    return is_new ? graph_.append(node) : entry->second;
+    const std::uint64_t mixed =
+        ((std::uint64_t{node.in[0]} << 32U | node.in[1]) ^ (std::uint64_t{node.in[2]} << 20U)) * 0x9E3779B97F4A7C15 +
+        static_cast<std::uint64_t>(node.op) * 0xD1B54A32D192ED03;
+    for (std::size_t place = mixed >> 32U;; ++place) {
+      NodeId& entry = known_[place & (known_.size() - 1)];
+      if (entry == vacant) {
+        entry = graph_.append(node);
+      }
+      if (graph_.nodes[entry] == node) {
+        return entry;
+      }
+    }
   }
 
   Term constant(double value) { return {share(Node::constant(value)), false}; }
@@ -159,7 +168,7 @@ class Simplifier {
 
   Graph graph_;
   std::vector<Term> terms_;
-  std::unordered_map<Node, NodeId, NodeHash> known_;
+  NodeIds known_;
 };
 
 inline Graph simplify(const Graph& graph) { return Simplifier().run(graph); }

@@ -2,6 +2,7 @@
 // an input, its region. What remains is smooth, and the argument of each switch says where its region would change.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -56,6 +57,9 @@ inline std::vector<bool> divides(const Graph& graph) {
 // Writes abs, min and max as comparisons, so that no step passes over a kink unseen. Unless `all`, kinks in the state
 // stay nodes if they can cause no jump, as they can in u / abs(u) or in the argument of a switch.
 inline Graph expose_kinks(const Graph& graph, bool all) {
+  if (std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) { return is_kink(node.op); })) {
+    return graph;
+  }
   const std::vector<SlotSet> slots = dependence(graph);
   const std::vector<bool> in_switch = feeds_switch(graph);
   const std::vector<bool> in_divisor = divides(graph);

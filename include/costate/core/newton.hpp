@@ -38,8 +38,9 @@ class Newton {
     for (Buffer<Scalar>* buffer : {&correction_, &trial_, &next_correction_, &magnitude_}) {
       buffer->assign(size, 0);
     }
-    // Near a singular root the corrections shrink only linearly, and the root has no derivative.
-    bool quadratic = true;
+    // Near a singular root the corrections shrink steadily but only linearly, and the root has no derivative.
+    int linear_steps = 0;
+    const auto arrival = [&] { return linear_steps < 6 ? NewtonOutcome::converged : NewtonOutcome::singular; };
     double first_correction = 0;
     for (int iteration = 0; iteration < max_iterations; ++iteration) {
       equations.residual(x, correction_.data());
@@ -49,21 +50,23 @@ class Newton {
       if (!equations.linearize(x)) {
         return NewtonOutcome::singular;
       }
-      if (excess(equations, x, correction_).second <= 2) {
-        return quadratic ? NewtonOutcome::converged : NewtonOutcome::singular;
+      const double over_rounding = excess(equations, x, correction_).second;
+      if (over_rounding <= 4) {
+        return arrival();
       }
       equations.solve(correction_.data());
       const double relative = measure(x);
       first_correction = iteration == 0 ? largest_correction() : first_correction;
       const double before = length(correction_);
-      const bool in_rounding = before <= 100 * std::sqrt(epsilon<Scalar>);
+      const bool in_rounding = over_rounding <= 1e3 || before <= 100 * std::sqrt(epsilon<Scalar>);
       const double contraction = relative <= 4 * epsilon<Scalar> ? infinity : try_step(equations, x, 1) / before;
-      if (relative <= 4 * epsilon<Scalar> || (in_rounding && quadratic && !(contraction < 0.5))) {
-        return quadratic ? NewtonOutcome::converged : NewtonOutcome::singular;
+      if (relative <= 4 * epsilon<Scalar> || (in_rounding && !(contraction < 0.5))) {
+        return arrival();
       }
-      quadratic = contraction < 0.1 || (quadratic && in_rounding);
+      linear_steps =
+          contraction > 0.1 && contraction < 0.5 ? linear_steps + 1 : static_cast<int>(in_rounding) * linear_steps;
       if (!(contraction < 0.75) && !damp(equations, x, before)) {
-        return in_rounding ? NewtonOutcome::singular : NewtonOutcome::stalled;
+        return NewtonOutcome::stalled;
       }
       std::copy(trial_.begin(), trial_.end(), x);
     }

@@ -64,13 +64,18 @@ class RowReduction {
     }
   }
 
-  // Reduces the first `count` columns, and returns the pivot row of each, or the number of rows where there is none.
+  // Each row in turn takes its largest entry among the first `count` columns as its pivot. Returns the pivot row of
+  // each of those, or the number of rows where there is none.
   std::vector<std::size_t> reduce(std::size_t count) {
-    std::vector<std::size_t> pivots(count);
-    for (std::size_t j = 0; j < count; ++j) {
-      pivots[j] = best_row(j);
-      if (pivots[j] < rows_) {
-        eliminate(pivots[j], j, true);
+    std::vector<std::size_t> pivots(count, rows_);
+    for (std::size_t i = 0; i < rows_; ++i) {
+      std::size_t best = 0;
+      for (std::size_t j = 1; j < count; ++j) {
+        best = std::abs((*this)(i, j)) > std::abs((*this)(i, best)) ? j : best;
+      }
+      if ((*this)(i, best) != 0) {
+        pivots[best] = i;
+        eliminate(i, best, true);
       }
     }
     return pivots;

@@ -49,9 +49,9 @@ class ErrorNorm {
 
   // NaN if the step is not finite.
   double operator()(const Trial<Scalar>& trial) {
-    const double states = size<true>(trial, 0, padded(shape_.states), shape_.states);
-    const double integrals = size<false>(trial, shape_.state_width(), shape_.width(), shape_.integrals);
-    return integrals > states || std::isnan(integrals) ? integrals : states;
+    const double states = squared_size<true>(trial, 0, padded(shape_.states), shape_.states);
+    const double integrals = squared_size<false>(trial, shape_.state_width(), shape_.width(), shape_.integrals);
+    return std::sqrt(integrals > states || std::isnan(integrals) ? integrals : states);
   }
 
   // Writes 1 / scale for the states and the multipliers.
@@ -101,7 +101,7 @@ class ErrorNorm {
   }
 
   template <bool OfStates>
-  double size(const Trial<Scalar>& trial, std::size_t first, std::size_t last, std::size_t count) {
+  double squared_size(const Trial<Scalar>& trial, std::size_t first, std::size_t last, std::size_t count) {
     if (count == 0) {
       return 0;
     }
@@ -121,7 +121,7 @@ class ErrorNorm {
     if (std::isinf(tempered)) {
       return infinity;
     }
-    return tempered == 0 ? 0 : e / std::sqrt(tempered * static_cast<double>(count));
+    return tempered == 0 ? 0 : e * (e / (tempered * static_cast<double>(count)));
   }
 
   Shape shape_;

@@ -37,7 +37,8 @@ struct StepControl {
   std::span<const double> atol{};
   Span span{};
   double first_step = 0;  // zero: estimated
-  bool may_have_poles = false;
+  // Linear equations along a known solution have no poles of their own, and their coefficients change slowly.
+  bool linear = false;
 };
 
 // Why no step could be taken.
@@ -64,6 +65,7 @@ class Integrator {
 
   [[nodiscard]] double time() const { return t_; }
   [[nodiscard]] double next_time() const { return t_next_; }
+  [[nodiscard]] double step_length() const { return h_; }
   [[nodiscard]] double proposal() const { return controller_.proposal(); }
   [[nodiscard]] Scalar* y() { return y_.data(); }
   [[nodiscard]] const Scalar* y() const { return y_.data(); }
@@ -98,6 +100,9 @@ class Integrator {
   // To be called when the time, y or the system has changed from outside.
   void jump_to(double t) {
     t_ = t;
+    jumped_at_ = t;
+    too_fast_.reset();
+    still_steps_ = 0;
     method_->restart();
   }
 
@@ -138,16 +143,19 @@ class Integrator {
       return force_step(system, stop, output);
     }
     for (;; ++work_.rejected_steps) {
-      t_next_ = reach(stop, longest);
-      const double h = std::abs(t_next_ - t_);
-      const bool solved = method_->step(system, t_, t_next_, y(), y_next_.data());
+      // A transient after a jump may be over before the time can change. It is followed with the time standing still.
+      const bool stands = may_stand_still() && controller_.proposal() < smallest_step();
+      t_next_ = stands ? t_ : reach(stop, longest);
+      h_ = stands ? std::copysign(controller_.proposal(), stop - t_) : t_next_ - t_;
+      const double h = std::abs(h_);
+      const bool solved = method_->step(system, {t_, t_next_, h_}, y(), y_next_.data());
       const double error = measure_error(system, solved, output != nullptr);
       if (error <= 1 && interpolate(system, output)) {
         controller_.accept(h, error, method_->error_exponent());
         return std::nullopt;
       }
       // Any closer, and a shorter step could round to the same time.
-      if (h <= 3 * smallest_step()) {
+      if (h <= 3 * smallest_step() && !(is_too_fast(system) && may_stand_still() && h > 1e-20 * smallest_step())) {
         return diagnose(system, solved);
       }
       controller_.reject(h, error > 1 ? error : not_a_number, method_->error_exponent());
@@ -158,13 +166,14 @@ class Integrator {
   [[nodiscard]] std::optional<StepFailure> force_step(System<Scalar>& system, double stop,
                                                       DenseOutput<Scalar>* output) {
     t_next_ = stop;
+    h_ = stop - t_;
     if (!adaptive_) {
       norm_.forget_noise();
     }
-    bool solved = method_->step(system, t_, t_next_, y(), y_next_.data());
+    bool solved = method_->step(system, {t_, t_next_, h_}, y(), y_next_.data());
     if (!solved) {
       allow_for_noise(system, false);
-      solved = method_->step(system, t_, t_next_, y(), y_next_.data());
+      solved = method_->step(system, {t_, t_next_, h_}, y(), y_next_.data());
     }
     if (solved && all_finite(y_next_.data(), y_next_.size()) && interpolate(system, output)) {
       return std::nullopt;
@@ -182,6 +191,10 @@ class Integrator {
       controller_.amend(implicit->settle(controller_.proposal()));
       ++work_.implicit_steps;
     }
+    still_steps_ += t_ == t_next_ ? 1 : 0;
+    if (std::abs(h_) > 1e3 * tick()) {
+      too_fast_.reset();
+    }
     t_ = t_next_;
     y_.swap(y_next_);
     ++work_.steps;
@@ -197,11 +210,27 @@ class Integrator {
     return 2 * epsilon<double> * std::max(std::abs(t_), epsilon<double> * length_);
   }
 
+  [[nodiscard]] double tick() const { return epsilon<double> * std::max(std::abs(t_), 1e-3 * length_); }
+
+  // Whether steps are tiny because the system has rates of that size. Their errors are then real.
+  bool is_too_fast(System<Scalar>& system) {
+    if (!too_fast_ && implicit_ && !system.is_implicit()) {
+      system.linearize(t_, y(), rate());
+      implicit_->forget_factors();
+      too_fast_ = std::isfinite(system.fastest_rate()) && system.fastest_rate() * tick() > 1e-4;
+    }
+    return too_fast_ == true;
+  }
+
+  [[nodiscard]] bool may_stand_still() const {
+    return control_.linear && too_fast_ == true && std::abs(t_ - jumped_at_) <= 1e3 * tick() && still_steps_ < 10'000;
+  }
+
   bool should_change_method(System<Scalar>& system) {
     if (!explicit_ || !implicit_) {
       return false;
     }
-    const double h = std::abs(t_next_ - t_);
+    const double h = std::abs(h_);
     if (in_implicit() != nullptr) {
       return monitor_.should_turn_explicit(h, system.fastest_rate(),
                                            (25 + 5 * system.solve_cost() + system.factor_cost() / 4) / 12);
@@ -254,10 +283,12 @@ class Integrator {
 
   // Relative control cannot be met by an entry that is all rounding, nor by one that leaves zero like t^1.5.
   double measure_error(System<Scalar>& system, bool solved, bool dense) {
-    const double tick = epsilon<Scalar> * std::max(std::abs(t_), 1e-3 * length_);
-    const bool tiny = std::abs(t_next_ - t_) <= 64 * tick;
+    const double tick = this->tick();
+    const double coarse_tick = tick * (epsilon<Scalar> / epsilon<double>);  // as the model sees time
+    const bool tiny = std::abs(h_) <= 64 * tick;
     // Near a pole the slope is noise too, and the pole must not be stepped over.
-    const bool near_pole = control_.may_have_poles && tiny && std::abs(t_ - last_exemption_) > 1e5 * tick;
+    const bool near_pole =
+        !control_.linear && std::abs(h_) <= 64 * coarse_tick && std::abs(t_ - last_exemption_) > 1e5 * coarse_tick;
     // Most rejections have nothing to do with noise, so it is looked for at every fourth.
     const bool suspect =
         tiny || (in_implicit() != nullptr && implicit_->met_rounding()) || work_.rejected_steps % 4 == 3;
@@ -274,7 +305,7 @@ class Integrator {
       }
     }
     allow_for_noise(system, near_pole);
-    for (std::size_t i = 0; tiny && i < y_.size(); ++i) {
+    for (std::size_t i = 0; tiny && !is_too_fast(system) && i < y_.size(); ++i) {
       if (error_[i] != 0 && std::isfinite(y_next_[i]) && is_exempt(i, tick)) {
         error_[i] = coarse_error_[i] = 0;
         last_exemption_ = std::abs(t_ - last_exemption_) <= 1e3 * tick ? last_exemption_ : t_;
@@ -285,7 +316,7 @@ class Integrator {
 
   // In a tiny step: an entry that is leaving zero, or whose slope jumps where no switch says so, as in a black box.
   [[nodiscard]] bool is_exempt(std::size_t i, double tick) const {
-    const double h = std::abs(t_next_ - t_);
+    const double h = std::abs(h_);
     const bool was_calm = h <= 3 * smallest_step() && std::abs(rate()[i]) * h <= 1e-6 * std::abs(y_[i]);
     const bool just_left = std::abs(t_ - last_exemption_) <= 1e3 * tick &&
                            std::abs(y_[i]) * h <= 1e3 * tick * std::abs(y_next_[i] - y_[i]);
@@ -301,9 +332,9 @@ class Integrator {
 
   [[nodiscard]] StepFailure diagnose(System<Scalar>& system, bool solved) {
     for (std::size_t i = 0; i < y_.size(); ++i) {
-      const double growth = std::copysign(1.0, t_next_ - t_) * rate()[i] / y_[i];
+      const double growth = std::copysign(1.0, h_) * rate()[i] / y_[i];
       const bool overflows = std::abs(y_[i]) > 1e-6 * std::numeric_limits<Scalar>::max();
-      if (overflows || (std::isfinite(growth) && growth * std::max(std::abs(t_), length_) > 1e10)) {
+      if (overflows || (t_ != jumped_at_ && std::isfinite(growth) && growth * std::max(std::abs(t_), length_) > 1e10)) {
         return {ErrorKind::blow_up, i};
       }
     }
@@ -330,6 +361,10 @@ class Integrator {
   Shape shape_;
   double t_ = 0;
   double t_next_ = 0;
+  double h_ = 0;
+  double jumped_at_ = 0;
+  std::optional<bool> too_fast_;
+  int still_steps_ = 0;
   double last_exemption_ = infinity;
   Buffer<Scalar> y_;
   Buffer<Scalar> y_next_;

@@ -28,6 +28,13 @@ struct Work {
 
 namespace detail {
 
+// The length is signed, and is the difference of the times unless it is too short to change them.
+struct Interval {
+  double begin = 0;
+  double end = 0;
+  double length = 0;
+};
+
 // One step of some method. The calls after step() refer to that step.
 template <Precision Scalar>
 class Method {
@@ -43,7 +50,7 @@ class Method {
   virtual void carry_on() = 0;
 
   // False if the stage equations could not be solved. `y` and `y_next` must stay as they are until the next step.
-  virtual bool step(System<Scalar>& system, double t, double t_next, const Scalar* y, Scalar* y_next) = 0;
+  virtual bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) = 0;
 
   // With `dense`, the estimate also covers the inside of the step.
   virtual void estimate_error(System<Scalar>& system, bool dense, Scalar* error, Scalar* coarse_error) = 0;

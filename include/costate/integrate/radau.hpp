@@ -64,6 +64,8 @@ class Radau final : public Method<Scalar> {
     restarted_ = true;
   }
 
+  void forget_factors() { stale_ = true; }
+
   // For an implicit system, after restart().
   void set_rate(const Scalar* rate) { std::copy_n(rate, shape_.states, rate_.begin()); }
 
@@ -83,10 +85,10 @@ class Radau final : public Method<Scalar> {
     return keep && !stale_ ? std::abs(h_) : wanted;
   }
 
-  bool step(System<Scalar>& system, double t, double t_next, const Scalar* y, Scalar* y_next) override {
-    t_ = t;
-    t_next_ = t_next;
-    h_ = t_next - t;
+  bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) override {
+    t_ = interval.begin;
+    t_next_ = interval.end;
+    h_ = interval.length;
     y_next_ = y_next;
     std::copy_n(y, shape_.width(), start_.begin());
     predict(system.is_implicit());
@@ -196,9 +198,7 @@ class Radau final : public Method<Scalar> {
   static constexpr double inside = 0.4;
 
   Scalar* residual(std::size_t stage) { return residuals_.data() + stage * shape_.width(); }
-  [[nodiscard]] double time(std::size_t stage) const {
-    return tableau_->c[stage] >= 1 ? t_next_ : t_ + tableau_->c[stage] * h_;
-  }
+  [[nodiscard]] double time(std::size_t stage) const { return stage_time(tableau_->c[stage], t_, t_next_); }
 
   // out_i = factor * sum_j matrix_ij in_j, for one row or for all; the vectors of `in` are `stride` apart.
   template <std::size_t Rows = 0>

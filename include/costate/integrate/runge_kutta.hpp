@@ -41,14 +41,12 @@ class RungeKutta final : public Method<Scalar> {
     const Tableau& method = *tableau_;
     const std::size_t count = method.a.size();
     slopes_.assign(count * shape.width(), 0);
-    points_.assign(count * state_width_, 0);
+    point_.assign(state_width_, 0);
     terms_.clear();
     terms_.reserve(count * (count + method.dense.size() + 2));  // so that rows stay where they are
     stages_.clear();
     for (std::size_t i = 0; i < count; ++i) {
-      const bool weighted = weight(method.b(), i) != 0 || weight(method.error, i) != 0 || i == 0 || i == end_;
-      stages_.push_back({compress(method.a[i]), points_.data() + i * state_width_, slopes_.data() + i * shape.width(),
-                         method.c[i], weighted});
+      stages_.push_back({compress(method.a[i]), slopes_.data() + i * shape.width(), method.c[i], method.weighs(i)});
     }
     error_ = compress(method.error);
     coarse_error_ = compress(method.coarse_error);
@@ -68,15 +66,15 @@ class RungeKutta final : public Method<Scalar> {
     known_ = has_end_slope ? 1 : 0;
   }
 
-  bool step(System<Scalar>& system, double t, double t_next, const Scalar* y, Scalar* y_next) override {
+  bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) override {
     if (known_ == 0) {
-      system.slope(t, y, slopes_.data(), true);
+      system.slope(interval.begin, y, slopes_.data(), true);
       ++work_.evaluations;
     }
     known_ = 1;
-    t_ = t;
-    t_next_ = t_next;
-    h_ = static_cast<Scalar>(t_next - t);
+    t_ = interval.begin;
+    t_next_ = interval.end;
+    h_ = static_cast<Scalar>(interval.length);
     y_ = y;
     y_next_ = y_next;
     evaluate_stages(system, end_);
@@ -140,17 +138,27 @@ class RungeKutta final : public Method<Scalar> {
   // h times the rate at which the slope changes between the last two stages, which must both be at the end of the step.
   double stiffness(System<Scalar>& system, const Scalar* weights) {
     evaluate_stages(system, end_ + 1);
+    const Scalar* const last_point = point(end_ - 1);
     double slopes = 0;
     double points = 0;
     for (std::size_t i = 0; i < shape_.states; ++i) {
       slopes = std::max<double>(slopes, std::abs(slope(end_)[i] - slope(end_ - 1)[i]) * weights[i]);
-      points = std::max<double>(points, std::abs(point(end_)[i] - point(end_ - 1)[i]) * weights[i]);
+      points = std::max<double>(points, std::abs(y_next_[i] - last_point[i]) * weights[i]);
     }
     return points > 0 ? std::abs(h_) * slopes / points : 0;
   }
 
-  [[nodiscard]] double time(std::size_t stage) const { return time(stages_[stage]); }
-  [[nodiscard]] const Scalar* point(std::size_t stage) const { return stage == 0 ? y_ : stages_[stage].point; }
+  [[nodiscard]] double time(std::size_t stage) const { return stage_time(stages_[stage].c, t_, t_next_); }
+
+  // Valid until the next call.
+  const Scalar* point(std::size_t stage) {
+    if (stage == 0) {
+      return y_;
+    }
+    combine(stages_[stage].row, state_width_, y_, point_.data());
+    return point_.data();
+  }
+
   [[nodiscard]] const Scalar* slope(std::size_t stage) const { return stages_[stage].slope; }
 
   [[nodiscard]] std::optional<std::size_t> not_finite_entry() const override {
@@ -166,7 +174,6 @@ class RungeKutta final : public Method<Scalar> {
  private:
   struct Stage {
     Row row;
-    Scalar* point;
     Scalar* slope;
     double c;
     bool weighted;  // in the integrals
@@ -182,21 +189,16 @@ class RungeKutta final : public Method<Scalar> {
     return Row(terms_).subspan(first);
   }
 
-  // Never past the end of the step, where the model may be undefined.
-  [[nodiscard]] double time(const Stage& stage) const { return stage.c >= 1 ? t_next_ : t_ + stage.c * (t_next_ - t_); }
-
   // Makes the stages before `count` known.
   void evaluate_stages(System<Scalar>& system, std::size_t count) {
     if (count <= known_) {
       return;
     }
-    for (const Stage& stage : std::span(stages_).subspan(known_, count - known_)) {
-      if (state_width_ == pack_size) {
-        combine_pack(stage.row, 0, y_, stage.point);
-      } else {
-        combine(stage.row, state_width_, y_, stage.point);
+    if (count - known_ == 1 ||
+        !system.slopes({*tableau_, shape_, known_, count, t_, t_next_, h_, y_, slopes_.data()})) {
+      for (std::size_t i = known_; i < count; ++i) {
+        system.slope(time(i), point(i), stages_[i].slope, stages_[i].weighted);
       }
-      system.slope(time(stage), stage.point, stage.slope, stage.weighted);
     }
     work_.evaluations += count - known_;
     known_ = count;
@@ -242,7 +244,7 @@ class RungeKutta final : public Method<Scalar> {
   Row coarse_error_;
   std::vector<Row> dense_;
   Buffer<Scalar> slopes_;
-  Buffer<Scalar> points_;
+  Buffer<Scalar> point_;
   std::size_t known_ = 0;  // stages
   Buffer<Scalar> state_errors_;
   double t_ = 0;

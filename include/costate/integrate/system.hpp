@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include "costate/integrate/tableau.hpp"
 
 #include "costate/core/lu.hpp"
 
@@ -19,11 +20,30 @@ struct Shape {
   bool operator==(const Shape&) const = default;
 };
 
+// Never past the end of the step, where the model may be undefined.
+inline double stage_time(double c, double t, double t_next) { return c >= 1 ? t_next : t + c * (t_next - t); }
+
 // A weight that is not zero, and the slope that it multiplies.
 template <Precision Scalar>
 struct Term {
   Scalar weight;
   const Scalar* slope;
+};
+
+// The stages from `first` up to `last` of an explicit step.
+template <Precision Scalar>
+struct StageRun {
+  const Tableau& tableau;
+  Shape shape;
+  std::size_t first;
+  std::size_t last;
+  double t;
+  double t_next;
+  Scalar h;
+  const Scalar* y;
+  Scalar* slopes;  // of all stages
+
+  [[nodiscard]] double time(std::size_t stage) const { return stage_time(tableau.c[stage], t, t_next); }
 };
 
 // Explicit methods see y' = f(t, y), and implicit ones h(t, y, y') = 0, which for an explicit system is y' - f.
@@ -39,6 +59,9 @@ class System {
 
   // The slopes of the integrals may be left alone unless `with_integrals`.
   virtual void slope(double t, const Scalar* y, Scalar* dydt, bool with_integrals) = 0;
+
+  // Evaluates several stages at once, or returns false to have them asked for one by one.
+  virtual bool slopes(const StageRun<Scalar>& /*run*/) { return false; }
 
   // Writes h, and then as slope() does. Calls for one `stage` tend to repeat its time.
   virtual void residual(std::size_t stage, double t, const Scalar* y, const Scalar* rate, Scalar* out,

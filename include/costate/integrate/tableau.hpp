@@ -41,6 +41,10 @@ struct Tableau {
   std::vector<Weights> dense{};  // r_4, r_5, ...
 
   [[nodiscard]] const Weights& b() const { return a[stages]; }
+  // Whether the integrals need this stage.
+  [[nodiscard]] bool weighs(std::size_t stage) const {
+    return weight(b(), stage) != 0 || weight(error, stage) != 0 || stage == 0 || stage == stages;
+  }
   [[nodiscard]] std::size_t degree() const { return 3 + dense.size(); }
 };
 

@@ -108,17 +108,12 @@ class DenseOutput {
   [[nodiscard]] const Scalar* start_of(std::size_t piece) const { return coefficients_.data() + pieces_[piece].offset; }
 
   // The last of the pieces from `first` to `last` that begins at or before t, searching from `near`.
-  [[nodiscard]] std::size_t walk(double t, std::size_t near, std::size_t first, std::size_t last) const {
+  [[nodiscard, gnu::always_inline]] std::size_t walk(double t, std::size_t near, std::size_t first,
+                                                     std::size_t last) const {
     if (const double s = (t - pieces_[near].begin) * pieces_[near].inverse_length; s > 0 && s < 0.999) [[likely]] {
       return near;
     }
-    while (near > first && span_.before(t, pieces_[near].begin)) {
-      --near;
-    }
-    while (near < last && !span_.before(t, pieces_[near + 1].begin)) {
-      ++near;
-    }
-    return near;
+    return walk_far(t, near, first, last);
   }
 
   [[nodiscard]] std::size_t find(double t) const {
@@ -128,7 +123,9 @@ class DenseOutput {
   }
 
   // Writes whole packs.
-  [[gnu::noinline]] void evaluate(std::size_t index, double t, Scalar* y) const {
+  [[gnu::noinline]] void evaluate(std::size_t index, double t, Scalar* y) const { evaluate_inline(index, t, y); }
+
+  [[gnu::always_inline]] void evaluate_inline(std::size_t index, double t, Scalar* y) const {
     const Piece& piece = pieces_[index];
     const auto s = static_cast<Scalar>((t - piece.begin) * piece.inverse_length);
     const Scalar* const r = coefficients_.data() + piece.offset;
@@ -158,6 +155,17 @@ class DenseOutput {
  private:
   // That of the default stepper, for which the loop is unrolled.
   static constexpr std::size_t common_degree = 7;
+
+  [[nodiscard, gnu::noinline]] std::size_t walk_far(double t, std::size_t near, std::size_t first,
+                                                    std::size_t last) const {
+    while (near > first && span_.before(t, pieces_[near].begin)) {
+      --near;
+    }
+    while (near < last && !span_.before(t, pieces_[near + 1].begin)) {
+      ++near;
+    }
+    return near;
+  }
 
   [[nodiscard]] std::size_t used() const {
     return pieces_.empty() ? 0 : pieces_.back().offset + (pieces_.back().degree + 1) * padded(size_);

@@ -59,12 +59,10 @@ class AdjointIntegrator {
     engine.reverse.run(engine.forward, loss);
     engine.solved = true;
     const detail::Cotangents<Scalar>& bars = engine.reverse.cotangents();
-    const auto method =
-        engine.parts.settings.discrete ? GradientMethod::discrete_adjoint : GradientMethod::continuous_adjoint;
     AdjointSolution<Scalar> solution{
         .initial_costate = detail::to_eigen(bars.state.data(), engine.parts.model.states()),
         .direct_gradient = detail::to_eigen(bars.parameters.data(), bars.parameters.size()),
-        .stats = forward_->stats_with(method, engine.reverse.work(), engine.reverse.linear_solver())};
+        .stats = forward_->stats_with(engine.reverse.method(), engine.reverse.work(), engine.reverse.linear_solver())};
     if (forward_->options().keep_trajectory) {
       solution.costate = Trajectory<Scalar>(engine.reverse.costate());
     }

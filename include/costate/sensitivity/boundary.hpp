@@ -119,7 +119,7 @@ class Boundary final : private Equations<Scalar> {
 
   void noise(const Scalar* x, Scalar* noise) override {
     model_.move_to(t0_, x);
-    model_.estimate_rounding(*model_.select(*initial_).path, noise);
+    model_.estimate_rounding(*model_.select(*initial_).path, x, noise);
   }
 
   bool linearize(const Scalar* x) override {

@@ -58,8 +58,7 @@ class Consistency final : private Equations<Scalar> {
     std::copy_n(x, n_, given_.begin());
     NewtonOutcome outcome = search(rate, 0);
     for (int attempt = 1; outcome != NewtonOutcome::converged && attempt <= 2; ++attempt) {
-      // A rate of zero is often singular, as for xdot^3, and a large block may be singular after all.
-      largest_block_ = outcome == NewtonOutcome::singular && n_ <= 2000 ? n_ : largest_block_;
+      // A rate of zero is often singular, as for xdot^3.
       outcome = search(rate, attempt == 1 ? 1 : -1);
     }
     if (outcome != NewtonOutcome::converged) {
@@ -93,7 +92,7 @@ class Consistency final : private Equations<Scalar> {
     std::copy_n(rate, n_, rate_.begin());
     evaluate_jacobian();
     if (!same) {
-      null_space().analyze(jacobian_->by_rate.data(), largest_block_);
+      null_space().analyze(jacobian_->by_rate.data());
     }
     assemble();
   }
@@ -147,7 +146,7 @@ class Consistency final : private Equations<Scalar> {
   void enter(const Mode<Scalar>& mode, double t) {
     if (mode.path != mode_.path) {
       jacobian_ = &model_.jacobian(mode);
-      null_space_.emplace(jacobian_->pattern, jacobian_->has_rate);
+      null_space_.emplace(jacobian_->pattern, jacobian_->has_rate, model_.algebra().sparse_pivots);
     }
     mode_ = mode;
     t_ = t;
@@ -177,7 +176,7 @@ class Consistency final : private Equations<Scalar> {
 
   std::size_t analyze() {
     evaluate_jacobian();
-    return null_space().analyze(jacobian_->by_rate.data(), largest_block_);
+    return null_space().analyze(jacobian_->by_rate.data());
   }
 
   // The dimension of the null space at a point nearby that is in no way special.
@@ -242,7 +241,14 @@ class Consistency final : private Equations<Scalar> {
 
   void noise(const Scalar* u, Scalar* noise) override {
     unpack(u);
-    model_.estimate_rounding(*mode_.path, noise);
+    // An entry that moves with the free ones has their rounding too.
+    for (std::size_t i = 0; i < n_; ++i) {
+      row_[i] = std::abs(x_[i]);
+      for (std::size_t k = 0; k < null_space().block_of(i).free.size(); ++k) {
+        row_[i] += std::abs(static_cast<Scalar>(null_space().entry(i, k)) * u[null_space().block_of(i).free[k]]);
+      }
+    }
+    model_.estimate_rounding(*mode_.path, row_.data(), noise);
   }
 
   bool linearize(const Scalar* u) override {
@@ -254,7 +260,7 @@ class Consistency final : private Equations<Scalar> {
 
   void solve(Scalar* b) override { lu(false).solve(b); }
 
-  // K, in which a block with null vectors counts as dense.
+  // K
   void assemble() {
     const Pattern& source = jacobian_->pattern;
     Pattern pattern;
@@ -274,9 +280,9 @@ class Consistency final : private Equations<Scalar> {
           add(c, jacobian_->by_rate[e]);
         }
         const auto& block = null_space().block_of(c);
-        for (std::size_t k = 0; !block.basis.empty() && k < block.columns.size(); ++k) {
-          if (const std::uint32_t j = block.columns[k]; null_space().free()[j] && null_space().entry(c, j) != 0) {
-            add(j, jacobian_->by_state[e] * null_space().entry(c, j));
+        for (std::size_t k = 0; k < block.free.size(); ++k) {
+          if (null_space().entry(c, k) != 0) {
+            add(block.free[k], jacobian_->by_state[e] * null_space().entry(c, k));
           }
         }
       }
@@ -343,10 +349,9 @@ class Consistency final : private Equations<Scalar> {
       model_.fail_not_finite("implicit_dynamics gives NaN or infinity in h[", first_not_finite(row_.data(), n_), "]");
     }
     if (outcome == NewtonOutcome::stalled) {
-      fail(ErrorKind::no_convergence,
-           "inconsistent start: Newton's method found no xdot and algebraic variables with h[",
-           newton_.worst_equation(*this, u_.data()), "] = 0 at t = ", t_,
-           "; check that equation and the initial state, or give a closer guess");
+      fail(ErrorKind::no_convergence, free_.empty() ? "inconsistent start" : "after a switch",
+           ": Newton's method found no xdot and algebraic variables with h[", newton_.worst_equation(*this, u_.data()),
+           "] = 0 at t = ", t_, "; check that equation and the initial state, or give a closer guess");
     }
     const std::optional<std::size_t> row = dependent_row();
     const std::string equation = row ? text("equation h[", *row, "]") : "an equation";
@@ -377,7 +382,7 @@ class Consistency final : private Equations<Scalar> {
   double t_ = 0;
   SparseJacobian<Scalar>* jacobian_ = nullptr;
   std::optional<NullSpace<Scalar>> null_space_;
-  std::size_t largest_block_ = 32;
+
   std::size_t algebraic_ = 0;
   std::vector<bool> free_;  // at the start of the solve
   bool loses_rank_ = false;

@@ -12,6 +12,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <functional>
 #include <string>
@@ -43,8 +44,14 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
     mesh_ = mesh;
   }
 
+  // If watched, the largest  sum_i |w_i xdot_i| |t - t0|  so far: the terms that cancel when the solution is merely
+  // early or late. Through the jumps of a relaxation oscillation they are far larger than the gradient.
+  void watch_timing(bool on) { watches_timing_ = on; }
+  [[nodiscard]] double timing() const { return timing_; }
+
   void start(Scalar weight) override {
     weight_ = weight;
+    timing_ = 0;
     path_ = nullptr;
     this->begin_pass();
   }
@@ -57,9 +64,11 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
       if (!this->try_step(to, mesh_ != nullptr, costate_)) {
         break;
       }
-      integral_.add_step(static_cast<Scalar>(integrator().next_time() - integrator().time()),
-                         integrator().quadrature());
+      integral_.add_step(static_cast<Scalar>(integrator().step_length()), integrator().quadrature());
       integrator().commit(*this);
+      if (watches_timing_) {
+        measure_timing();
+      }
       if (mesh_ != nullptr && integrator().time() != arc_start) {
         mesh_->push_back(integrator().time());
       }
@@ -73,6 +82,17 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
  private:
   [[nodiscard]] std::size_t integrals_offset() const { return width_ + seed_offset_; }
 
+  void measure_timing() {
+    const double t = integrator().time();
+    cursor().move_to(t);
+    const Scalar* const rate = parts().flow.slope_at(t, cursor().state(), cursor().rate());
+    double sum = 0;
+    for (std::size_t i = 0; i < parts().model.states(); ++i) {
+      sum += std::abs(integrator().y()[i] * rate[i]);
+    }
+    timing_ = std::max(timing_, sum * std::abs(t - parts().span().start));
+  }
+
   void begin_stretch(double t, const Cotangents<Scalar>& bars) {
     const bool new_path = path_ != parts().flow.mode().path;
     path_ = parts().flow.mode().path;
@@ -80,6 +100,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
       const std::size_t n = parts().model.states();
       of_state_ = &path_->pullback(Derivative::adjoint_state);
       of_both_ = &path_->pullback(Derivative::adjoint_state_parameters);
+      fused_.enter(*path_, n);
       integrator().reshape({n, of_both_->layout().size, this->is_implicit() ? n : 0});
       integral_.reset(of_both_->layout(), path_->parameters(), integrals_offset());
     }
@@ -102,6 +123,21 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   void slope(double t, const Scalar* w, Scalar* dydt, bool with_integrals) override {
     cursor().move_to(t);
     evaluate(with_integrals ? *of_both_ : *of_state_, w, dydt);
+  }
+
+  bool slopes(const StageRun<Scalar>& stages) override {
+    if (!fused_.applies(stages)) {
+      return false;
+    }
+    stage_states_.resize(std::max(stage_states_.size(), stages.last * width_));
+    cursor().read_stages(stages, stage_states_.data());
+    parts().flow.move_to(stages.t, stage_states_.data(), nullptr);
+    parts().model.frame().bind(Slot::second_seed, &weight_);
+    fused_(stages, parts().model.frame(), Slot::seed, [&] { return of_both_->graph(); });
+    // One by one, a stage can fall back on masked products.
+    const std::size_t width = stages.shape.width();
+    return of_both_->is_polynomial() ||
+           all_finite(stages.slopes + stages.first * width, (stages.last - stages.first) * width);
   }
 
   void residual(std::size_t stage, double t, const Scalar* y, const Scalar* rate, Scalar* out,
@@ -151,12 +187,16 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   std::size_t width_;
   std::size_t seed_offset_;  // of lambda in y, or of w for explicit dynamics
   GradientIntegral<Scalar> integral_;
+  FusedStages<Scalar> fused_;
+  Buffer<Scalar> stage_states_;
   DenseOutput<Scalar>* costate_ = nullptr;
   std::vector<double>* mesh_ = nullptr;
   Path<Scalar>* path_ = nullptr;
   Pullback<Scalar>* of_state_ = nullptr;
   Pullback<Scalar>* of_both_ = nullptr;
   Scalar weight_ = 1;
+  bool watches_timing_ = false;
+  double timing_ = 0;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

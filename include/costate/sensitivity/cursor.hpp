@@ -44,9 +44,21 @@ class Cursor {
   [[nodiscard]] const Scalar* state() const { return parts_.model.frame().input(Slot::state); }
   [[nodiscard]] const Scalar* rate() const { return parts_.model.frame().input(Slot::rate); }
 
-  [[gnu::always_inline]] void move_to(double t) {
+  void move_to(double t) {
     read(t, points_.data());
     parts_.flow.move_to(t, points_.data(), points_.data() + width_);
+  }
+
+  // Writes x at the time of each stage.
+  void read_stages(const StageRun<Scalar>& run, Scalar* states) {
+    const DenseOutput<Scalar>& solution = parts_.history.solution();
+    std::size_t piece = piece_;
+    for (std::size_t stage = run.first; stage < run.last; ++stage) {
+      const double t = run.time(stage);
+      piece = solution.walk(t, piece, first_, last_);
+      solution.evaluate_inline(piece, t, states + stage * width_);
+    }
+    piece_ = piece;
   }
 
   // Remembers the point of each stage, for the iterations of an implicit step.
@@ -68,7 +80,7 @@ class Cursor {
     times_.fill(not_a_number);
   }
 
-  [[gnu::always_inline]] void read(double t, Scalar* point) {
+  void read(double t, Scalar* point) {
     const DenseOutput<Scalar>& solution = parts_.history.solution();
     piece_ = solution.walk(t, piece_, first_, last_);
     solution.evaluate(piece_, t, point);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <string>
+#include "costate/sensitivity/fused_stages.hpp"
 
 #include "costate/integrate/system.hpp"
 #include "costate/sensitivity/iteration_matrix.hpp"
@@ -67,6 +68,7 @@ class Flow final : public ModelSystem<Scalar> {
   void enter(const Mode<Scalar>& mode) {
     mode_ = mode;
     kernel_ = &mode.path->value();
+    fused_.enter(*mode.path, shape_.states);
   }
 
   // Only implicit dynamics read the rate.
@@ -79,6 +81,15 @@ class Flow final : public ModelSystem<Scalar> {
   void slope(double t, const Scalar* x, Scalar* dydt, bool /*with_integrals*/) override {
     move_to(t, x, nullptr);
     run(*kernel_, dydt);
+  }
+
+  bool slopes(const StageRun<Scalar>& stages) override {
+    if (!fused_.applies(stages)) {
+      return false;
+    }
+    move_to(stages.t, stages.y, nullptr);
+    fused_(stages, model_.frame(), Slot::state, [&]() -> const Graph& { return mode_.path->graph(); });
+    return true;
   }
 
   void residual(std::size_t /*stage*/, double t, const Scalar* x, const Scalar* rate, Scalar* out,
@@ -131,6 +142,7 @@ class Flow final : public ModelSystem<Scalar> {
   std::string name_;
   Mode<Scalar> mode_;
   Kernel<Scalar>* kernel_ = nullptr;
+  FusedStages<Scalar> fused_;
   Buffer<Scalar> slope_;
   Scalar unused_ = 0;
 };

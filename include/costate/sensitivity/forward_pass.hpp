@@ -94,8 +94,7 @@ class ForwardPass {
     integrator_.reshape(parts_.flow.shape());
     std::copy_n(x0_, parts_.model.states(), integrator_.y());
     begin_arc(span_.start);
-    integrator_.start(parts_.flow, span_.start,
-                      {settings.rtol, settings.atol, span_, settings.options.first_step, true});
+    integrator_.start(parts_.flow, span_.start, {settings.rtol, settings.atol, span_, settings.options.first_step});
   }
 
   void begin_arc(double t) {
@@ -231,7 +230,8 @@ class ForwardPass {
            failure.entry, "]; the solution may end or turn singular there. End the span earlier", more_steps);
     }
     fail(failure.kind, "no step meets the tolerance at t = ", t,
-         "; the model may be singular there. Look for a division by zero, or loosen the tolerances");
+         "; the model is singular there, or changes faster than time can be told apart. Look for a division by zero, "
+         "or loosen the tolerances");
   }
 
   Parts<Scalar>& parts_;

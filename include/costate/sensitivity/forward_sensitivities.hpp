@@ -11,9 +11,11 @@
 #include <span>
 #include <string>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/sensitivity/linear_pass.hpp"
 #include "costate/sensitivity/switch_jump.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
 
 template <Precision Scalar>
@@ -202,3 +204,4 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI
+COSTATE_COMPACT_END

@@ -42,9 +42,12 @@ class LinearPass : public ModelSystem<Scalar> {
   void start_integrator(double t) {
     const Span& span = parts_.span();
     const double step = integrator_.work().steps == 0 ? extent(t, 2) / 2 : integrator_.proposal();
-    integrator_.start(
-        *this, t,
-        {parts_.settings.rtol, {}, backwards_ ? Span{span.end, span.start} : span, step > 0 ? step : span.length()});
+    integrator_.start(*this, t,
+                      {parts_.settings.rtol,
+                       {},
+                       backwards_ ? Span{span.end, span.start} : span,
+                       step > 0 ? step : span.length(),
+                       true});
   }
 
   // A step towards `to`. With `follow` it stays within one step of the solution. Returns whether there is one to

@@ -146,10 +146,10 @@ class Model {
     return *jacobian;
   }
 
-  // Of the first output, at the current point.
-  void estimate_rounding(Path<Scalar>& path, Scalar* errors) {
+  // Of the first output, at the current point, where the state is rounded like the numbers `x`.
+  void estimate_rounding(Path<Scalar>& path, const Scalar* x, Scalar* errors) {
     Scalar cost = 0;
-    const Scalar* const x = frame_.input(Slot::state);
+
     std::transform(x, x + states(), state_bar_.begin(),
                    [](Scalar value) { return static_cast<Scalar>(epsilon<Scalar>) * std::abs(value); });
     frame_.bind(Slot::state_error, state_bar_.data());

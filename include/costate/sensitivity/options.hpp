@@ -18,7 +18,7 @@ COSTATE_COMPACT_BEGIN
 namespace costate {
 
 enum class GradientMethod {
-  automatic,              // discrete with fixed steps, else continuous
+  automatic,              // discrete with fixed steps or where the continuous one is ill-conditioned
   continuous_adjoint,     // integrates the adjoint equation along the dense output, with its own error control
   discrete_adjoint,       // differentiates the steps that computed F
   forward_sensitivities,  // integrates dx/dp, at a cost that grows with the number of parameters

@@ -31,7 +31,6 @@ class ReversePass {
   explicit ReversePass(Parts<Scalar>& parts)
       : parts_(parts),
         continuous_(parts, parts.settings.methods, parts.settings.adaptive),
-        discrete_(parts.settings.discrete ? std::make_unique<DiscreteAdjoint<Scalar>>(parts) : nullptr),
         jump_(parts),
         cursor_(parts) {}
 
@@ -39,6 +38,7 @@ class ReversePass {
   [[nodiscard]] const DenseOutput<Scalar>& costate() const { return costate_; }
   [[nodiscard]] Work work() const { return work_; }
 
+  [[nodiscard]] GradientMethod method() const { return method_; }
   [[nodiscard]] LinearSolver linear_solver() const { return continuous_.linear_solver(); }
 
   // Differentiates `loss`, or the problem's own costs if it is null.
@@ -46,28 +46,21 @@ class ReversePass {
     const Settings<Scalar>& settings = parts_.settings;
     loss_ = loss;
     work_ = {};
-    // Steps chosen for x alone can be far too long for its derivative, as at an equilibrium. So the discrete adjoint
-    // runs on a mesh that the continuous one has refined.
-    const bool refine = settings.discrete && settings.adaptive;
-    const bool keep = settings.options.keep_trajectory;
     mesh_.clear();
-    if (loss != nullptr && (settings.steps_to_observations())) {
+    if (loss != nullptr && settings.steps_to_observations()) {
       std::ranges::transform(samples(), std::back_inserter(mesh_), &Sample::time);
       forward.run(mesh_);
     }
-    if (!settings.discrete || refine || keep) {
-      costate_.start({parts_.span().end, parts_.span().start}, parts_.model.states());
-      continuous_.keep(keep ? &costate_ : nullptr, refine ? &mesh_ : nullptr);
-      sweep_back(continuous_);
-      if (keep) {
-        costate_.append_point(parts_.span().start, bars_.state.data());
-      }
+    const bool free_choice = settings.options.method == GradientMethod::automatic && settings.adaptive;
+    continuous_.watch_timing(free_choice && forward.work().implicit_steps > 0);
+    if (!settings.discrete || (!settings.adaptive && settings.options.keep_trajectory)) {
+      run_continuous(false);
     }
     if (settings.discrete) {
-      if (refine) {
-        forward.run(mesh_);
-      }
-      sweep_back(*discrete_);
+      run_discrete(forward, false);
+    } else if (continuous_.timing() > 1e4 * size_of_result(forward.value())) {
+      // The continuous adjoint amplifies the error of the dense output by that ratio. The discrete one does not use it.
+      run_discrete(forward, true);
     }
     parts_.boundary.pull_back_span(bars_);
     parts_.require_finite(bars_);
@@ -76,6 +69,48 @@ class ReversePass {
  private:
   std::span<const Sample> samples() {
     return (loss_ != nullptr ? loss_->timetable : parts_.costs.timetable()).samples();
+  }
+
+  void run_continuous(bool with_mesh) {
+    const bool keep = parts_.settings.options.keep_trajectory;
+    method_ = GradientMethod::continuous_adjoint;
+    costate_.start({parts_.span().end, parts_.span().start}, parts_.model.states());
+    continuous_.keep(keep ? &costate_ : nullptr, with_mesh ? &mesh_ : nullptr);
+    sweep_back(continuous_);
+    if (keep) {
+      costate_.append_point(parts_.span().start, bars_.state.data());
+    }
+  }
+
+  // Steps chosen for x alone can be far too long for its derivative, as at an equilibrium. So adaptive steps are first
+  // refined by the continuous adjoint, and then perhaps halved.
+  void run_discrete(ForwardPass<Scalar>& forward, bool halve) {
+    if (parts_.settings.adaptive) {
+      mesh_.assign(1, parts_.span().end);
+      run_continuous(true);
+      for (std::size_t k = 1, count = mesh_.size(); halve && k < count; ++k) {
+        mesh_.push_back((mesh_[k - 1] + mesh_[k]) / 2);
+      }
+      std::ranges::transform(samples(), std::back_inserter(mesh_), &Sample::time);
+      forward.run(mesh_);
+    }
+    if (!discrete_) {
+      discrete_ = std::make_unique<DiscreteAdjoint<Scalar>>(parts_);
+    }
+    method_ = GradientMethod::discrete_adjoint;
+    sweep_back(*discrete_);
+  }
+
+  // F, and how it changes with each parameter and initial state in proportion.
+  double size_of_result(double value) {
+    double size = loss_ == nullptr ? std::abs(value) : 0;
+    for (std::size_t i = 0; i < bars_.parameters.size(); ++i) {
+      size += std::abs(bars_.parameters[i] * parts_.model.frame().input(Slot::parameters)[i]);
+    }
+    for (std::size_t i = 0; i < parts_.model.states(); ++i) {
+      size += std::abs(bars_.state[i] * parts_.history.first_state(0)[i]);
+    }
+    return size;
   }
 
   void sweep_back(Sweep<Scalar>& sweep) {
@@ -148,6 +183,7 @@ class ReversePass {
   DenseOutput<Scalar> costate_;
   std::vector<double> mesh_;
   Work work_;
+  GradientMethod method_ = GradientMethod::automatic;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

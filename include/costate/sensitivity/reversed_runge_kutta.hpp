@@ -57,7 +57,7 @@ class ReversedRungeKutta {
     const Tableau& tableau = stepper_.tableau();
 
     stepper_.restart();
-    stepper_.step(parts_.flow, t, t_next, y_.data(), y_next_.data());
+    stepper_.step(parts_.flow, {t, t_next, t_next - t}, y_.data(), y_next_.data());
 
     Scalar* const w = bars.state.data();
     const std::optional<double> begin = share_of_span(t);
