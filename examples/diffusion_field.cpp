@@ -21,12 +21,12 @@ int main() {
   const Eigen::ArrayXd s = Eigen::ArrayXd::LinSpaced(n + 1, 0.5, n + 0.5) / (n + 1);
   const Eigen::ArrayXd truth = 1 + s - 0.9 * (-((s - 0.4) / 0.12).square()).exp();
   const auto measured = costate::solve(problem, truth.log());
-  const std::vector<double> times{0.02, 0.05, 0.1, 0.2, 0.5};
+  const Eigen::Vector<double, 5> times{0.02, 0.05, 0.1, 0.2, 0.5};
   std::mt19937 random(1);
   std::normal_distribution noise(0.0, 1e-3);
   Eigen::MatrixXd data(times.size(), n);
   for (Eigen::Index k = 0; k < data.rows(); ++k) {
-    data.row(k) = measured.state(times.data()[k]).unaryExpr([&](double u) { return u + noise(random); });
+    data.row(k) = measured.state(times[k]).unaryExpr([&](double u) { return u + noise(random); });
   }
   problem.least_squares(times, data, 1e-3);
   // A mild preference for a smooth field.

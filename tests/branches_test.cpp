@@ -164,7 +164,8 @@ TEST_CASE("an equality that hides a derivative is refused") {
 }
 
 TEST_CASE("an equality that holds for an instant is allowed") {
-  check_all_methods(scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return p[0] * (x == 0 ? 1 : x / x); }), 2, 1);
+  check_all_methods(scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return p[0] * (x == 0 ? 1 : x / abs(x)); }), 2,
+                    1);
   check_all_methods(scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return t == 0 ? p[0] : p[0] * t / t; }), 2, 1);
 }
 

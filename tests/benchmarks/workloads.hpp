@@ -130,7 +130,8 @@ inline Workload<20, 25> pollu() {
   problem.initial_state({0, 0.2, 0, 0.04, 0, 0, 0.1, 0.3, 0.01, 0, 0, 0, 0, 0, 0, 0, 0.007, 0, 0, 0});
   problem.span(0, 60);
   problem.terminal_cost([](const auto& y, const auto& /*p*/, auto /*t*/) { return y[3] + y[12] + y[14] + y[17]; });
-  return {problem, Eigen::VectorXd::NullaryExpr(25, [&](Eigen::Index j) { return reactions.data()[j].constant; })};
+  return {problem, Eigen::VectorXd::NullaryExpr(
+                       25, [&](Eigen::Index j) { return reactions[static_cast<std::size_t>(j)].constant; })};
 }
 
 inline Workload<Eigen::Dynamic, Eigen::Dynamic> brusselator() {

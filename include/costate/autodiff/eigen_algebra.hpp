@@ -69,23 +69,26 @@ struct TracedProduct : Eigen::internal::generic_product_impl_base<Left, Right, T
 template <class Triangle, class Values, int Side, int Mode>
 struct TracedSubstitution {
   static void run(const Triangle& triangle, Values& values) {
-    constexpr bool left = Side == Eigen::OnTheLeft;
-    constexpr bool downwards = ((Mode & Eigen::Lower) != 0) == left;
-    const auto entry = [&](Eigen::Index i, Eigen::Index j) {
-      return left ? triangle.coeff(i, j) : triangle.coeff(j, i);
-    };
+    if constexpr (Side == Eigen::OnTheLeft) {
+      substitute<(Mode & Eigen::Lower) != 0>(triangle, values);
+    } else {
+      Eigen::Transpose<Values> transposed(values);
+      substitute<(Mode & Eigen::Lower) == 0>(triangle.transpose(), transposed);
+    }
+  }
+
+  template <bool Downwards, class Left, class Right>
+  static void substitute(const Left& triangle, Right& x) {
     const Eigen::Index size = triangle.rows();
-    for (Eigen::Index system = 0; system < (left ? values.cols() : values.rows()); ++system) {
-      const auto x = [&](Eigen::Index i) -> Real& {
-        return left ? values.coeffRef(i, system) : values.coeffRef(system, i);
-      };
+    for (Eigen::Index column = 0; column < x.cols(); ++column) {
       for (Eigen::Index step = 0; step < size; ++step) {
-        const Eigen::Index i = downwards ? step : size - 1 - step;
-        for (Eigen::Index j = downwards ? 0 : i + 1; j < (downwards ? i : size); ++j) {
-          x(i) -= entry(i, j) * x(j);
+        const Eigen::Index i = Downwards ? step : size - 1 - step;
+        const Eigen::Index first = Downwards ? 0 : i + 1;
+        for (Eigen::Index j = first; j < first + step; ++j) {
+          x.coeffRef(i, column) -= triangle.coeff(i, j) * x.coeff(j, column);
         }
         if constexpr ((Mode & Eigen::UnitDiag) == 0) {
-          x(i) /= entry(i, i);
+          x.coeffRef(i, column) /= triangle.coeff(i, i);
         }
       }
     }

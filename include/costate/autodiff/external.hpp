@@ -21,8 +21,8 @@ class ExternalRule final : public Rule {
   using Body = std::function<void(const double* const* arguments, double* results)>;
 
   // `derivative` takes the argument and the cotangent. Without one, differentiating throws `refusal`.
-  ExternalRule(std::vector<std::size_t> argument_sizes, std::size_t result_size, Body body,
-               std::shared_ptr<const Rule> derivative, std::string refusal)
+  ExternalRule(Indices argument_sizes, std::size_t result_size, Body body, std::shared_ptr<const Rule> derivative,
+               std::string refusal)
       : Rule(std::move(argument_sizes), result_size),
         body_(std::move(body)),
         derivative_(std::move(derivative)),
@@ -55,7 +55,7 @@ class Signal {
  public:
   explicit Signal(std::function<double(double)> function)
       : rule_(std::make_shared<detail::ExternalRule>(
-            std::vector<std::size_t>{1}, 1,
+            detail::Indices{1}, 1,
             [function = std::move(function)](const double* const* in, double* out) { *out = function(*in[0]); },
             nullptr,
             "the gradient needs the derivative of a Signal, because its argument or the time at which it is read "
@@ -80,8 +80,8 @@ class Function {
     if (inputs < 1 || outputs < 1) {
       detail::misuse("a Function has ", inputs, " inputs and ", outputs, " outputs, expected at least 1 of each");
     }
-    const auto u_size = static_cast<std::size_t>(inputs);
-    const auto y_size = static_cast<std::size_t>(outputs);
+    const auto u_size = static_cast<std::uint32_t>(inputs);
+    const auto y_size = static_cast<std::uint32_t>(outputs);
     auto backward = [=, pullback = std::move(pullback)](const double* const* in, double* out) {
       const Input y_bar(in[1], outputs);
       Output u_bar(out, inputs);

@@ -63,7 +63,8 @@ class JacobianBuilder {
     replay_.output(by_rate_);
     result_.graph = share_reciprocals(simplify(replay_.graph()));
     const std::vector<SlotSet> slots = dependence(result_.graph);
-    result_.rate_part_varies = std::ranges::any_of(result_.graph.outputs[1], [&](NodeId id) { return slots[id] != 0; });
+    result_.rate_part_varies = std::any_of(result_.graph.outputs[1].begin(), result_.graph.outputs[1].end(),
+                                           [&](NodeId id) { return slots[id] != 0; });
     return std::move(result_);
   }
 
@@ -106,7 +107,8 @@ class JacobianBuilder {
       arguments = replay_.arguments(id);
     }
     for (std::size_t k = 0; k < arguments.size(); ++k) {
-      if (std::ranges::any_of(call.arguments[k], [&](NodeId operand) { return is_active(operand); })) {
+      if (std::any_of(call.arguments[k].begin(), call.arguments[k].end(),
+                      [&](NodeId operand) { return is_active(operand); })) {
         call.rule->for_each_partial(k, arguments, id - call_node - 1, [&](std::size_t i, const Real& partial) {
           if (is_active(call.arguments[k][i]) && !is_zero(partial)) {
             accumulate(call.arguments[k][i], times(bar, partial, products_));

@@ -61,6 +61,10 @@ class Kernel {
         at(out) = at(in[0]) * at(in[1]);
       } else if (op == Op::add) {
         at(out) = at(in[0]) + at(in[1]);
+      } else if (op == Op::subtract) {
+        at(out) = at(in[0]) - at(in[1]);
+      } else if (op == Op::copy) {
+        at(out) = at(in[0]);
       } else if (op == Op::call) {
         run_call(this, bases, out.index);
       } else {
@@ -94,20 +98,11 @@ class Kernel {
   [[noreturn, gnu::noinline]] void rethrow() { std::rethrow_exception(std::exchange(exception_, nullptr)); }
 
 #ifdef COSTATE_HAS_XBYAK
-  template <std::size_t Index>
-  [[gnu::flatten]] static Scalar function(Scalar a, Scalar b) {
-    return apply<Scalar>(static_cast<Op>(Index), a, b, 0);
-  }
-
-  template <std::size_t... Index>
-  static Callbacks callbacks(std::index_sequence<Index...> /*operations*/) {
-    return {{reinterpret_cast<std::uintptr_t>(&function<Index>)...}, reinterpret_cast<std::uintptr_t>(&run_call)};
-  }
-
   void compile() {
     try {
-      code_ = std::make_unique<NativeCode>(program_, std::same_as<Scalar, float>,
-                                           callbacks(std::make_index_sequence<op_count>()));
+      code_ = std::make_unique<NativeCode>(
+          program_, std::same_as<Scalar, float>,
+          Callbacks{reinterpret_cast<std::uintptr_t>(&apply<Scalar>), reinterpret_cast<std::uintptr_t>(&run_call)});
     } catch (const Xbyak::Error&) {
       return;  // The system refuses executable memory.
     }

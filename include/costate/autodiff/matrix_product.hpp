@@ -37,9 +37,9 @@ template <std::same_as<Real> Scalar>
 class ProductRule final : public Rule {
  public:
   explicit ProductRule(const ProductShape& shape)
-      : Rule(
-            {static_cast<std::size_t>(shape.rows * shape.depth), static_cast<std::size_t>(shape.depth * shape.columns)},
-            static_cast<std::size_t>(shape.rows * shape.columns)),
+      : Rule({static_cast<std::uint32_t>(shape.rows * shape.depth),
+              static_cast<std::uint32_t>(shape.depth * shape.columns)},
+             static_cast<std::size_t>(shape.rows * shape.columns)),
         shape_(shape) {}
 
   static Reals of(const ProductShape& shape, Reals left, Reals right) {

@@ -28,8 +28,8 @@ namespace costate::detail {
 
 // What the emitted code calls back into, as addresses of plain functions.
 struct Callbacks {
-  std::array<std::uintptr_t, op_count> functions;  // Scalar(Scalar, Scalar)
-  std::uintptr_t call;                             // void(context, bases, index of the call)
+  std::uintptr_t apply;  // Scalar(Op, Scalar, Scalar, Scalar)
+  std::uintptr_t call;   // void(context, bases, index of the call)
 };
 
 // The entry point is void(Scalar* const* bases, void* context).
@@ -38,14 +38,14 @@ class NativeCode : public Xbyak::CodeGenerator {
   NativeCode(const Program& program, bool single_precision, const Callbacks& callbacks)
       : CodeGenerator(max_bytes_per_instruction * (program.instructions.size() + 1), Xbyak::DontSetProtectRWE),
         single_(single_precision) {
-    const std::vector<NextUses> next_uses = find_next_uses(program);
+    const Indices next_uses = find_next_uses(program);
     push(rbx);
     push(rbp);
     push(rsi);  // the context, which also aligns the stack
     mov(rbx, rdi);
     mov(rbp, ptr[rbx + workspace_base * sizeof(void*)]);
     for (std::size_t i = 0; i < program.instructions.size(); ++i) {
-      next_ = next_uses[i];
+      next_ = &next_uses[4 * i];
       emit(program.instructions[i], callbacks);
     }
     pop(rsi);
@@ -60,9 +60,6 @@ class NativeCode : public Xbyak::CodeGenerator {
   static constexpr int register_count = 14;  // xmm14 and xmm15 are scratch
   static constexpr std::uint32_t never = std::numeric_limits<std::uint32_t>::max();
 
-  // When each operand of an instruction, and then its result, is read next.
-  using NextUses = std::array<std::uint32_t, 4>;
-
   struct Register {
     std::optional<Place> holds;
     std::uint32_t next_use = never;
@@ -70,20 +67,21 @@ class NativeCode : public Xbyak::CodeGenerator {
     bool locked = false;
   };
 
-  static std::vector<NextUses> find_next_uses(const Program& program) {
-    std::vector<NextUses> uses(program.instructions.size());
+  // For each instruction, when its three operands and then its result are read next.
+  static Indices find_next_uses(const Program& program) {
+    Indices uses(4 * program.instructions.size());
     std::array<std::vector<std::uint32_t>, workspace_base + 1> upcoming;
     const auto next = [&](Place place) -> std::uint32_t& {
       std::vector<std::uint32_t>& of_base = upcoming[place.base];
       of_base.resize(std::max<std::size_t>(of_base.size(), place.index + 1), never);
       return of_base[place.index];
     };
-    for (auto i = static_cast<std::uint32_t>(uses.size()); i-- > 0;) {
+    for (auto i = static_cast<std::uint32_t>(program.instructions.size()); i-- > 0;) {
       const Instruction& instruction = program.instructions[i];
       const std::size_t count = operand_count(instruction.op);
-      uses[i][3] = next(instruction.out);
+      uses[4 * i + 3] = next(instruction.out);
       for (std::size_t k = 0; k < count; ++k) {
-        uses[i][k] = next(instruction.in[k]);
+        uses[std::size_t{4} * i + k] = next(instruction.in[k]);
       }
       for (std::size_t k = 0; k < count; ++k) {
         next(instruction.in[k]) = i;
@@ -263,6 +261,7 @@ class NativeCode : public Xbyak::CodeGenerator {
     evict_all();
     vmovaps(xmm0, a);
     vmovaps(xmm1, xmm15);
+    mov(edi, static_cast<std::uint32_t>(instruction.op));
     call_out(function);
     registers_[0] = {instruction.out, next_[3], false, false};
   }
@@ -276,7 +275,7 @@ class NativeCode : public Xbyak::CodeGenerator {
       mov(edx, instruction.out.index);
       call_out(callbacks.call);
     } else if (op >= Op::floor || op == Op::pow || op == Op::atan2 || op == Op::hypot) {
-      emit_function(instruction, callbacks.functions[static_cast<std::size_t>(op)]);
+      emit_function(instruction, callbacks.apply);
     } else if (op >= Op::add && op <= Op::max && op != Op::masked_multiply) {
       emit_arithmetic(instruction);
     } else {
@@ -287,7 +286,7 @@ class NativeCode : public Xbyak::CodeGenerator {
   static constexpr std::size_t pointer_count = 9;
 
   bool single_;
-  NextUses next_{};
+  const std::uint32_t* next_ = nullptr;
   std::array<Register, register_count> registers_{};
   std::array<std::optional<std::uint32_t>, pointer_count> pointer_bases_{};
 };

@@ -80,7 +80,7 @@ constexpr bool is_kink(Op op) { return op == Op::abs || op == Op::min || op == O
 
 // clang-format off
 template <Precision Scalar>
-Scalar apply(Op op, Scalar a, Scalar b, Scalar c) {
+[[gnu::noinline]] Scalar apply(Op op, Scalar a, Scalar b, Scalar c) {
   switch (op) {
     case Op::select: return a != 0 ? b : c;
     case Op::add: return a + b;

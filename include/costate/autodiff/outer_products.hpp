@@ -24,7 +24,7 @@ struct OuterProduct {
 };
 
 struct FactoredOutput {
-  std::vector<std::size_t> plain;  // the entries of the original with which the new output starts
+  Indices plain;  // the entries of the original with which the new output starts
   std::vector<OuterProduct> products;
   std::size_t size = 0;
 };
@@ -50,7 +50,7 @@ inline FactoredOutput factor_outer_products(Graph& graph) {
       layout.products.push_back({i, factors[0].size(), factors[1].size(), 0});
       i += factors[0].size() * factors[1].size() - 1;
     } else {
-      layout.plain.push_back(i);
+      layout.plain.push_back(static_cast<std::uint32_t>(i));
     }
   }
   layout.size = ids.size();

@@ -56,8 +56,8 @@ class Path {
 
   [[nodiscard]] std::size_t size() const { return graphs_.smooth.size(); }
   [[nodiscard]] const std::vector<Switch>& switches() const { return graphs_.switches; }
-  [[nodiscard]] const std::vector<std::size_t>& parameters() const { return parameters_; }
-  [[nodiscard]] const std::vector<std::size_t>& switch_parameters() const { return switch_parameters_; }
+  [[nodiscard]] const Indices& parameters() const { return parameters_; }
+  [[nodiscard]] const Indices& switch_parameters() const { return switch_parameters_; }
   [[nodiscard]] std::string describe_switch(std::size_t k) const {
     return describe(graphs_.probe, graphs_.probe.outputs[0][k]);
   }
@@ -137,11 +137,11 @@ class Path {
 
   std::unique_ptr<Pullback<Scalar>> build(Derivative derivative) {
     const bool of_switches = derivative == Derivative::switches;
-    std::vector<Target> targets{{Slot::state, std::vector<std::size_t>(state_size_)}};
-    std::iota(targets[0].indices.begin(), targets[0].indices.end(), std::size_t{0});
+    std::vector<Target> targets{{Slot::state, Indices(state_size_)}};
+    std::iota(targets[0].indices.begin(), targets[0].indices.end(), 0U);
     const bool adjoint = derivative == Derivative::adjoint_state || derivative == Derivative::adjoint_state_parameters;
     if (adjoint) {
-      targets.push_back({Slot::rate, form_ == Form::implicit_flow ? targets[0].indices : std::vector<std::size_t>()});
+      targets.push_back({Slot::rate, form_ == Form::implicit_flow ? targets[0].indices : Indices()});
     }
     if (derivative != Derivative::adjoint_state) {
       targets.push_back({Slot::parameters, of_switches ? switch_parameters_ : parameters_});
@@ -173,8 +173,8 @@ class Path {
   Form form_;
   std::size_t state_size_;
   Backend backend_;
-  std::vector<std::size_t> parameters_;
-  std::vector<std::size_t> switch_parameters_;
+  Indices parameters_;
+  Indices switch_parameters_;
   Kernel<Scalar> value_;
   std::optional<Kernel<Scalar>> probe_;
   std::optional<Kernel<Scalar>> watch_;

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <utility>
 #include <vector>
 #include "costate/core/compact_code.hpp"
@@ -74,7 +73,8 @@ COSTATE_COMPACT_BEGIN
 // Orders the nodes depth first from each output, which keeps few values alive at a time.
 class Scheduler {
  public:
-  explicit Scheduler(const Graph& graph) : graph_(graph), places_(graph.size()), direct_(graph.calls.size()) {}
+  explicit Scheduler(const Graph& graph)
+      : graph_(graph), places_(graph.size(), nowhere), direct_(graph.calls.size(), nowhere) {}
 
   Program run() && {
     for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
@@ -95,6 +95,8 @@ class Scheduler {
   }
 
  private:
+  static constexpr Place nowhere{workspace_base + 1, 0};
+
   // A call whose results are a run of an output writes them there itself.
   void aim_calls_at(const NodeIds& output, Place start) {
     for (std::size_t i = 0; i < output.size(); ++i) {
@@ -117,9 +119,9 @@ class Scheduler {
     while (!stack_.empty()) {
       const NodeId id = stack_.back();
       const std::size_t height = stack_.size();
-      if (!places_[id]) {
+      if (places_[id] == nowhere) {
         graph_.for_each_operand(id, [&](NodeId operand) {
-          if (!places_[operand]) {
+          if (places_[operand] == nowhere) {
             stack_.push_back(operand);
           }
         });
@@ -129,14 +131,14 @@ class Scheduler {
         continue;
       }
       stack_.pop_back();
-      if (!places_[id]) {
+      if (places_[id] == nowhere) {
         places_[id] = emit(id);
       }
     }
     return place(root);
   }
 
-  [[nodiscard]] Place place(NodeId id) const { return places_[id].value_or(Place{}); }
+  [[nodiscard]] Place place(NodeId id) const { return places_[id]; }
 
   Place emit(NodeId id) {
     const Node& node = graph_.nodes[id];
@@ -162,8 +164,8 @@ class Scheduler {
     return out;
   }
 
-  Place emit_call(const Call& call, const std::optional<Place>& direct) {
-    CallSite site{call.rule, {}, direct ? *direct : allocate(call.rule->result_size())};
+  Place emit_call(const Call& call, Place direct) {
+    CallSite site{call.rule, {}, direct != nowhere ? direct : allocate(call.rule->result_size())};
     for (const NodeIds& argument : call.arguments) {
       site.arguments.push_back(gather(argument));
     }
@@ -193,8 +195,8 @@ class Scheduler {
   }
 
   const Graph& graph_;
-  std::vector<std::optional<Place>> places_;
-  std::vector<std::optional<Place>> direct_;
+  std::vector<Place> places_;
+  std::vector<Place> direct_;
   NodeIds stack_;
   Program program_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <utility>
@@ -56,13 +57,14 @@ class Pullback {
     if (purpose_ == Purpose::adjoint_equations && targets_.back().slot == Slot::parameters) {
       layout_ = factor_outer_products(graph);
     }
-    sizes_.resize(graph.outputs.size());
-    std::ranges::transform(graph.outputs, sizes_.begin(), [](const NodeIds& ids) { return ids.size(); });
+
+    std::transform(graph.outputs.begin(), graph.outputs.end(), sizes_.begin(),
+                   [](const NodeIds& ids) { return ids.size(); });
     return graph;
   }
 
   [[gnu::noinline]] void mend(Frame<Scalar>& frame) {
-    for (std::size_t k = 0; k < sizes_.size(); ++k) {
+    for (std::size_t k = 0; k < targets_.size(); ++k) {
       if (!all_finite(frame.output(k), sizes_[k])) {
         if (!masked_) {
           masked_.emplace(build(Products::masked), plain_.backend());
@@ -77,7 +79,7 @@ class Pullback {
   std::vector<Target> targets_;
   Purpose purpose_;
   FactoredOutput layout_;
-  std::vector<std::size_t> sizes_;
+  std::array<std::size_t, output_count> sizes_{};
   Kernel<Scalar> plain_;
   bool polynomial_;
   std::optional<Kernel<Scalar>> masked_;

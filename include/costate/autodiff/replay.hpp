@@ -115,13 +115,13 @@ inline Graph share_reciprocals(const Graph& graph) {
   const std::vector<bool> live = feeds_output(graph);
   const std::vector<bool> exact = feeds_switch(graph);
   const auto is_division = [&](NodeId id) { return graph.nodes[id].op == Op::divide && live[id] && !exact[id]; };
-  std::vector<int> divisions(graph.size(), 0);
+  Indices divisions(graph.size(), 0);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (is_division(id)) {
       ++divisions[graph.nodes[id].in[1]];
     }
   }
-  if (std::ranges::none_of(divisions, [](int count) { return count > 1; })) {
+  if (std::none_of(divisions.begin(), divisions.end(), [](std::uint32_t count) { return count > 1; })) {
     return graph;
   }
   Replay replay(graph);

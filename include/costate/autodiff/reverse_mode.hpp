@@ -17,7 +17,7 @@ namespace costate::detail {
 // The entries of one slot whose cotangents make up one output.
 struct Target {
   Slot slot;
-  std::vector<std::size_t> indices;
+  Indices indices;
 };
 
 class ReverseMode {
@@ -75,7 +75,8 @@ class ReverseMode {
     }
     const std::vector<Reals> arguments = replay_.arguments(id);
     for (std::size_t k = 0; k < arguments.size(); ++k) {
-      if (std::ranges::any_of(call.arguments[k], [&](NodeId operand) { return is_active(operand); })) {
+      if (std::any_of(call.arguments[k].begin(), call.arguments[k].end(),
+                      [&](NodeId operand) { return is_active(operand); })) {
         const Reals terms = call.rule->pull_back(k, arguments, cotangent);
         for (std::size_t i = 0; i < terms.size(); ++i) {
           accumulate(call.arguments[k][i], terms[i]);
@@ -90,7 +91,7 @@ class ReverseMode {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_.nodes[id];
       if (node.op == Op::input && node.slot() == target.slot) {
-        const auto place = std::ranges::lower_bound(target.indices, node.index());
+        const auto place = std::lower_bound(target.indices.begin(), target.indices.end(), node.index());
         if (place != target.indices.end() && *place == node.index()) {
           values[static_cast<std::size_t>(place - target.indices.begin())] = bars_[id];
         }
@@ -117,15 +118,21 @@ inline Graph pull_back(const Graph& graph, const std::vector<Target>& targets, P
 }
 
 // The entries of a slot that the outputs are computed from, in order.
-inline std::vector<std::size_t> used_inputs(const Graph& graph, Slot slot) {
+inline Indices used_inputs(const Graph& graph, Slot slot) {
   const std::vector<bool> live = feeds_output(graph);
-  std::vector<std::size_t> indices;
+  Indices used;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (live[id] && graph.nodes[id].op == Op::input && graph.nodes[id].slot() == slot) {
-      indices.push_back(graph.nodes[id].index());
+    if (const Node& node = graph.nodes[id]; live[id] && node.op == Op::input && node.slot() == slot) {
+      used.resize(std::max(used.size(), node.index() + 1));
+      used[node.index()] = 1;
     }
   }
-  std::ranges::sort(indices);
+  Indices indices;
+  for (std::uint32_t i = 0; i < used.size(); ++i) {
+    if (used[i] != 0) {
+      indices.push_back(i);
+    }
+  }
   return indices;
 }
 

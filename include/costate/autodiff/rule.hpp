@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "costate/core/vectors.hpp"
+
 namespace costate {
 
 class Real;
@@ -24,11 +26,11 @@ class Rule : public std::enable_shared_from_this<Rule> {
  public:
   static constexpr std::size_t max_arguments = 3;
 
-  Rule(std::vector<std::size_t> argument_sizes, std::size_t result_size)
+  Rule(Indices argument_sizes, std::size_t result_size)
       : argument_sizes_(std::move(argument_sizes)), result_size_(result_size) {}
   virtual ~Rule() = default;
 
-  [[nodiscard]] const std::vector<std::size_t>& argument_sizes() const { return argument_sizes_; }
+  [[nodiscard]] const Indices& argument_sizes() const { return argument_sizes_; }
   [[nodiscard]] std::size_t result_size() const { return result_size_; }
 
   virtual void evaluate(const double* const* arguments, double* results) const = 0;
@@ -71,7 +73,7 @@ class Rule : public std::enable_shared_from_this<Rule> {
   [[nodiscard]] virtual bool same_as(const Rule& other) const { return this == &other; }
 
  private:
-  std::vector<std::size_t> argument_sizes_;
+  Indices argument_sizes_;
   std::size_t result_size_;
 };
 

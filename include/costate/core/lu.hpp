@@ -304,13 +304,12 @@ class Lu {
     for (std::uint32_t e = 0, count = fill_.pattern.starts[j + 1] - fill_.diagonal[j] - Count; e < count; ++e) {
       // The products are added in pairs, so that they overlap.
       const auto term = [&](std::uint32_t i) { return l[i] * Number::at(u[i], e); };
-      Number v = Number::at(values, columns[e]) - term(0);
+      const Number v = Number::at(values, columns[e]) - term(0);
       if constexpr (Count == 4) {
-        v = (v - term(1)) - (term(2) + term(3));
-      } else if constexpr (Count == 2) {
-        v = v - term(1);
+        ((v - term(1)) - (term(2) + term(3))).put(values, columns[e]);
+      } else {
+        (Count == 2 ? v - term(Count - 1) : v).put(values, columns[e]);
       }
-      v.put(values, columns[e]);
     }
   }
 

@@ -41,7 +41,7 @@ class Newton {
     // Near a singular root the corrections shrink steadily but only linearly, and the root has no derivative.
     int linear_steps = 0;
     const auto arrival = [&] { return linear_steps < 6 ? NewtonOutcome::converged : NewtonOutcome::singular; };
-    double first_correction = 0;
+    double peak_correction = 0;
     for (int iteration = 0; iteration < max_iterations; ++iteration) {
       equations.residual(x, correction_.data());
       if (!all_finite(correction_.data(), size)) {
@@ -56,7 +56,7 @@ class Newton {
       }
       equations.solve(correction_.data());
       const double relative = measure(x);
-      first_correction = iteration == 0 ? largest_correction() : first_correction;
+      peak_correction = std::max(peak_correction, largest_correction());
       const double before = length(correction_);
       const bool in_rounding = over_rounding <= 1e3 || before <= 100 * std::sqrt(epsilon<Scalar>);
       const double contraction = relative <= 4 * epsilon<Scalar> ? infinity : try_step(equations, x, 1) / before;
@@ -70,8 +70,7 @@ class Newton {
       }
       std::copy(trial_.begin(), trial_.end(), x);
     }
-    return largest_correction() <= epsilon<Scalar> * first_correction ? NewtonOutcome::singular
-                                                                      : NewtonOutcome::stalled;
+    return largest_correction() <= epsilon<Scalar> * peak_correction ? NewtonOutcome::singular : NewtonOutcome::stalled;
   }
 
   // After a failure: the equation that is farthest from solved, for its rounding.
@@ -112,7 +111,8 @@ class Newton {
   }
 
   [[nodiscard]] double largest_correction() const {
-    return std::abs(std::ranges::max(correction_, {}, [](Scalar entry) { return std::abs(entry); }));
+    return std::abs(*std::max_element(correction_.begin(), correction_.end(),
+                                      [](Scalar a, Scalar b) { return std::abs(a) < std::abs(b); }));
   }
 
   [[nodiscard]] double length(const Buffer<Scalar>& correction) const {

@@ -191,7 +191,7 @@ class NullSpace {
     for (std::size_t i = 0; i < rows; ++i) {
       for_each_entry(block.rows[i], [&](std::uint32_t j, Scalar value) { matrix.set(i, j, value); });
     }
-    const std::vector<std::size_t> pivots = matrix.reduce(size);
+    const Indices pivots = matrix.reduce(size);
     block.free.clear();
     block.basis.clear();
     for (std::size_t j = 0; j < size; ++j) {

@@ -16,8 +16,6 @@
 COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
-using Indices = std::vector<std::uint32_t>;
-
 // By rows. The entries of row i are those from starts[i] up to starts[i + 1].
 struct Pattern {
   Indices starts{0};

@@ -66,15 +66,15 @@ class RowReduction {
 
   // Each row in turn takes its largest entry among the first `count` columns as its pivot. Returns the pivot row of
   // each of those, or the number of rows where there is none.
-  std::vector<std::size_t> reduce(std::size_t count) {
-    std::vector<std::size_t> pivots(count, rows_);
+  Indices reduce(std::size_t count) {
+    Indices pivots(count, static_cast<std::uint32_t>(rows_));
     for (std::size_t i = 0; i < rows_; ++i) {
       std::size_t best = 0;
       for (std::size_t j = 1; j < count; ++j) {
         best = std::abs((*this)(i, j)) > std::abs((*this)(i, best)) ? j : best;
       }
       if ((*this)(i, best) != 0) {
-        pivots[best] = i;
+        pivots[best] = static_cast<std::uint32_t>(i);
         eliminate(i, best, true);
       }
     }
@@ -97,7 +97,7 @@ inline std::vector<double> inverse(const std::vector<double>& matrix, std::size_
     both.set(k / size, k % size, matrix[k]);
     both.set(k / size, size + k / size, 1);
   }
-  const std::vector<std::size_t> pivots = both.reduce(size);
+  const Indices pivots = both.reduce(size);
   std::vector<double> result(matrix.size());
   for (std::size_t k = 0; k < matrix.size(); ++k) {
     result[k] = both(pivots[k / size], size + k % size) / both(pivots[k / size], k / size);

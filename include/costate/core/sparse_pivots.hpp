@@ -48,8 +48,8 @@ template <std::same_as<double> Value>
 Indices sparse_order(const Pattern& pattern) {
   Indices order(pattern.size());
   std::iota(order.begin(), order.end(), 0U);
-  const auto missing =
-      std::ranges::count_if(order, [&](std::uint32_t i) { return std::ranges::count(pattern.row(i), i) == 0; });
+  const auto missing = std::count_if(order.begin(), order.end(),
+                                     [&](std::uint32_t i) { return std::ranges::count(pattern.row(i), i) == 0; });
   const Eigen::SparseMatrix<Value> matrix = to_sparse(pattern, std::vector<Value>(pattern.entries(), 1), order);
   Eigen::PermutationMatrix<Eigen::Dynamic> permutation;
   if (missing == 0) {

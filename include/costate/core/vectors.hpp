@@ -7,6 +7,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <type_traits>
 #include <vector>
@@ -26,6 +27,9 @@ template <Precision Scalar>
 inline constexpr double epsilon = std::numeric_limits<Scalar>::epsilon();
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+// One type for all lists of positions, since each further kind of vector adds to every build.
+using Indices = std::vector<std::uint32_t>;
 
 template <Precision Scalar>
 using Buffer = std::vector<Scalar, boost::alignment::aligned_allocator<Scalar, 64>>;

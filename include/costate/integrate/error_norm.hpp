@@ -31,8 +31,11 @@ template <Precision Scalar>
 class ErrorNorm {
  public:
   // `atol` is for the states, and may be empty.
-  void start(Shape shape, double rtol, std::span<const double> atol, const Scalar* y) {
+  void start(Shape shape, double rtol, std::span<const double> atol, const Scalar* y, bool linear) {
     shape_ = shape;
+    // On a grid, following a derivative that decays for hundreds of e-foldings would cost more than all the rest.
+    keeps_peak_ = linear && shape.states > 64;
+    peak_ = 0;
     resolve_down_to(0);
     // A front that spreads over a grid always has entries that are just being born, and all in the same units.
     unborn_ = static_cast<Scalar>(shape.states > 64 ? 1e-12 : 1e-30);
@@ -58,7 +61,7 @@ class ErrorNorm {
   void weigh(const Scalar* y, const Scalar* y_next, Scalar* weights) const {
     const std::size_t middle = padded(shape_.states);
     for (const auto& [first, last] : {std::pair{std::size_t{0}, middle}, std::pair{middle, shape_.state_width()}}) {
-      const Scalar top = largest(y_next, first, last);
+      const Scalar top = std::max(largest(y_next, first, last), first == 0 ? peak_ : 0);
       for (std::size_t i = first; i < last; i += pack_size) {
         (Scalar{1} / scale<true>(y, y_next, i, top)).store(weights + i);
       }
@@ -75,7 +78,9 @@ class ErrorNorm {
     }
   }
 
-  void resolve_down_to(double fraction) { negligible_ = static_cast<Scalar>(std::max(fraction, 1e-100)); }
+  void resolve_down_to(double fraction) {
+    negligible_ = static_cast<Scalar>(std::max(fraction, keeps_peak_ ? 1e-16 : 1e-100));
+  }
 
   [[nodiscard]] bool has_noise() const { return has_noise_; }
   void forget_noise() { has_noise_ = false; }
@@ -105,7 +110,8 @@ class ErrorNorm {
     if (count == 0) {
       return 0;
     }
-    const Scalar top = largest(trial.y_next, first, last);
+    peak_ = OfStates && keeps_peak_ ? std::max(peak_, largest(trial.y, first, last)) : peak_;
+    const Scalar top = std::max(largest(trial.y_next, first, last), OfStates ? peak_ : 0);
     Pack<Scalar> fine;
     Pack<Scalar> coarse;
     for (std::size_t i = first; i < last; i += pack_size) {
@@ -126,6 +132,8 @@ class ErrorNorm {
 
   Shape shape_;
   Scalar rtol_ = 0;
+  bool keeps_peak_ = false;
+  Scalar peak_ = 0;        // stands in for the largest state
   Scalar negligible_ = 0;  // relative control holds down to this fraction of the largest state
   Scalar unborn_ = 0;      // the same for an entry that has yet to grow from zero
   Buffer<Scalar> atol_;

@@ -92,7 +92,7 @@ class Integrator {
     length_ = control.span.length();
     jump_to(t);
     last_exemption_ = infinity;
-    norm_.start(shape_, control.rtol, control.atol, y());
+    norm_.start(shape_, control.rtol, control.atol, y(), control.linear);
     const bool estimate = adaptive_ && control.first_step == 0 && length_ > 0;
     controller_.start(estimate ? estimate_first_step(system) : control.first_step);
   }
@@ -251,7 +251,7 @@ class Integrator {
       method_ = in_implicit() != nullptr ? static_cast<Method<Scalar>*>(&*explicit_) : &*implicit_;
     }
     method_->reshape(shape_);
-    std::ranges::fill(coarse_error_, 0);
+    std::fill(coarse_error_.begin(), coarse_error_.end(), 0);
     norm_.forget_noise();
     norm_.resolve_down_to(0);
     controller_.start(controller_.proposal());

@@ -10,7 +10,6 @@
 // After the primary templates that it specialises. Without it, Odeint never sizes buffers of type Eigen::VectorXd.
 #include <boost/numeric/odeint/external/eigen/eigen_resize.hpp>
 #include <cstddef>
-#include <string>
 #include <type_traits>
 #include <utility>
 
@@ -89,8 +88,8 @@ double read_column(Method method, std::size_t j, Tableau& tableau) {
 }
 
 template <OdeintRungeKutta Method>
-Tableau read_tableau(const Method& method, std::string name) {
-  Tableau tableau{.name = std::move(name), .order = method.order()};
+Tableau read_tableau(const Method& method, const char* name) {
+  Tableau tableau{.name = name, .order = method.order()};
   Weights b;
   do {
     b.push_back(read_column(method, b.size(), tableau));

@@ -315,6 +315,12 @@ class Radau final : public Method<Scalar> {
     norm_.weigh(start_.data(), y_next_, weights_.data());
   }
 
+  void track_contraction(int iteration, double ratio) {
+    // The first correction also removes what is easy, so the ratio to the second flatters the iteration.
+    const double expected = std::max(4 * contraction_, 1e-3);
+    contraction_ = iteration == 1 ? expected : std::max(ratio, iteration == 2 && costly_ ? 0.2 : 0.0);
+  }
+
   // With `thorough`, each iteration has a new Jacobian.
   bool iterate(System<Scalar>& system, bool thorough) {
     met_rounding_ = false;
@@ -327,9 +333,7 @@ class Radau final : public Method<Scalar> {
       if (std::isnan(size)) {
         return false;
       }
-      // The first correction also removes what is easy, so the ratio to the second flatters the iteration.
-      const double expected = std::max(4 * contraction_, 1e-3);
-      contraction_ = iteration == 1 ? expected : std::max(size / last, iteration == 2 && costly_ ? 0.2 : 0.0);
+      track_contraction(iteration, size / last);
       // Corrections that have stopped shrinking inside the tolerance are rounding.
       if (size * contraction_ <= goal * (1 - contraction_) ||
           size <= (iteration > 2 && contraction_ > 0.5 ? 1 : 1e-3 * goal)) {
@@ -405,7 +409,8 @@ class Radau final : public Method<Scalar> {
     const auto rounding = static_cast<Scalar>(epsilon<Scalar>);
     const Scalar* const point = stage_point(stage);
     for (std::size_t i = 0; i < width_; ++i) {
-      slope_[i] = rounding * std::max(std::abs(point[i]), std::abs(start_[i]));
+      // A state that falls far within the step is not excused by the rounding of its start; a shorter step cures that.
+      slope_[i] = rounding * std::max(std::abs(point[i]), i < padded(shape_.states) ? 0 : std::abs(start_[i]));
     }
     system.noise(time(stage), point, rates_.data() + stage * width_, slope_.data(), rounding, noise);
     std::replace_if(

@@ -52,7 +52,7 @@ class RungeKutta final : public Method<Scalar> {
     coarse_error_ = compress(method.coarse_error);
     dense_.clear();
     for (const Weights& row : method.dense) {
-      dense_.push_back(compress(row));
+      dense_.push_back({compress(row), nullptr, 0, false});
     }
   }
 
@@ -102,7 +102,7 @@ class RungeKutta final : public Method<Scalar> {
       (change - bend - h_ * load(slope(end_) + i)).store(r + 3 * width + i);
     }
     for (std::size_t k = 0; k < dense_.size(); ++k) {
-      combine(dense_[k], width, nullptr, r + (4 + k) * width);
+      combine(dense_[k].row, width, nullptr, r + (4 + k) * width);
     }
     return all_finite(r + 3 * width, (1 + dense_.size()) * width);
   }
@@ -242,7 +242,7 @@ class RungeKutta final : public Method<Scalar> {
   std::vector<Stage> stages_;
   Row error_;
   Row coarse_error_;
-  std::vector<Row> dense_;
+  std::vector<Stage> dense_;  // only their rows
   Buffer<Scalar> slopes_;
   Buffer<Scalar> point_;
   std::size_t known_ = 0;  // stages

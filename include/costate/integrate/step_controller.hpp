@@ -24,16 +24,18 @@ class StepController {
   void amend(double step) { proposal_ = step; }
 
   void reject(double step, double error, int exponent) {
-    // An error that is absurd again and again comes from an unstable step, which may be too long by many decades.
-    const bool absurd = !(error < 1e12);
-    const double least = absurd && absurd_ >= 2 ? 0.01 : 0.1;
-    proposal_ = step * (std::isfinite(error) ? std::max(least, safety * root(error, exponent)) : 3 * least);
-    absurd_ = absurd ? absurd_ + 1 : 0;
+    // An error that does not fall with the step comes from instability or an unresolved transient, and the step may be
+    // too
+    // long by many decades.
+    const bool stubborn = rejected_ && !(error < std::min(rejected_error_ / 2, 1e12));
+    stubborn_ = stubborn ? stubborn_ + 1 : 0;
+    const double usual = std::isfinite(error) ? std::max(0.1, safety * root(error, exponent)) : 0.3;
+    proposal_ = step * std::min(usual, std::pow(0.3, std::min(stubborn_, 3)));
+    rejected_error_ = error;
     rejected_ = true;
   }
 
   void accept(double step, double error, int exponent) {
-    absurd_ = 0;
     // A step that was cut short by a stop says little about the one proposed.
     if (2 * step < proposal_ && error < 0.25) {
       last_step_ = 0;
@@ -65,7 +67,8 @@ class StepController {
   double last_step_ = 0;
   double last_room_ = 1;
   bool rejected_ = false;
-  int absurd_ = 0;
+  int stubborn_ = 0;
+  double rejected_error_ = 0;
 };
 
 }  // namespace costate::detail

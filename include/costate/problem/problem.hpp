@@ -30,7 +30,7 @@ class Sigma {
     if constexpr (requires { values.cols(); }) {
       table_ = detail::to_table(values);
     } else {
-      const Values list = values;
+      const Values& list = values;
       table_ = detail::to_eigen(list.begin(), list.size());
     }
   }

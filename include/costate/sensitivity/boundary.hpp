@@ -75,7 +75,7 @@ class Boundary final : private Equations<Scalar> {
     if (!initial.callable) {
       return;
     }
-    std::ranges::fill(seed_, 0);
+    std::fill(seed_.begin(), seed_.end(), 0);
     add_scaled(seed_.data(), initial.is_condition() ? -1 : 1, costate, seed_.size());
     if (initial.is_condition()) {
       factored(true).solve(seed_.data());
@@ -95,7 +95,7 @@ class Boundary final : private Equations<Scalar> {
     const Mode<Scalar> mode = model_.select(*initial_);
     refuse_held_equality(mode, true, initial_->name(), t0_);
     Buffer<Scalar> unit(model_.definition().parameters);
-    std::ranges::fill(seed_, 0);
+    std::fill(seed_.begin(), seed_.end(), 0);
     model_.frame().bind(Slot::seed, seed_.data());
     model_.frame().bind(Slot::second_seed, unit.data());
     for (const std::size_t k : mode.path->parameters()) {

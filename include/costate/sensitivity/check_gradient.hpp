@@ -203,7 +203,7 @@ class GradientChecker {
     const double error =
         difference == 0 ? 0
                         : difference / std::max({size, 1e-4 * slope.terms, slope.converged ? 1e6 * slope.error : 0});
-    return {std::move(name), adjoint, slope.value, std::isnan(error) ? infinity : error, passed};
+    return {std::move(name), adjoint, slope.value, std::fmin(error, infinity), passed};
   }
 
   void add(GradientCheck::Row row) {

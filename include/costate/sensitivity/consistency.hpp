@@ -100,7 +100,7 @@ class Consistency final : private Equations<Scalar> {
   // Takes the algebraic part out of a cotangent of x, and adds what it is worth to `gradient`. Returns the same for t.
   Scalar pull_back(Scalar* costate, Scalar* gradient, bool with_time) {
     static constexpr Scalar no_cost = 0;
-    std::ranges::fill(v_, 0);
+    std::fill(v_.begin(), v_.end(), 0);
     null_space().add_product(costate, v_.data(), true);
     factored(true).solve(v_.data());
     Scalar time_bar = 0;
@@ -111,7 +111,7 @@ class Consistency final : private Equations<Scalar> {
                state_bar_.data(), parameter_bar_.data(), &time_bar);
     add_scaled(costate, -1, state_bar_.data(), n_);
     // What rounding has left of the algebraic part would look like a jump to the integrator.
-    std::ranges::fill(v_, 0);
+    std::fill(v_.begin(), v_.end(), 0);
     null_space().add_product(costate, v_.data(), true);
     add_scaled(costate, -1, v_.data(), n_);
     for (std::size_t i = 0; i < mode_.path->parameters().size(); ++i) {
@@ -124,8 +124,8 @@ class Consistency final : private Equations<Scalar> {
   void push_forward(Scalar* columns, std::size_t stride) {
     Lu<Scalar>& lu = factored(false);
     Scalar cost = 0;
-    std::ranges::fill(u_, 0);
-    std::ranges::fill(parameter_bar_, 0);
+    std::fill(u_.begin(), u_.end(), 0);
+    std::fill(parameter_bar_.begin(), parameter_bar_.end(), 0);
     move();
     model_.frame().bind(Slot::rate_seed, u_.data());
     model_.frame().bind(Slot::second_seed, parameter_bar_.data());

@@ -47,7 +47,10 @@ class ForwardPass {
         stops_.push_back(sample.time);
       }
     }
-    std::ranges::sort(stops_, [&](double a, double b) { return span_.before(a, b); });
+    // Heap sort, which is the quickest to compile.
+    const auto earlier = [&](double a, double b) { return span_.before(a, b); };
+    std::make_heap(stops_.begin(), stops_.end(), earlier);
+    std::sort_heap(stops_.begin(), stops_.end(), earlier);
     start();
     auto stop = stops_.begin();
     double node = 1;
@@ -82,7 +85,7 @@ class ForwardPass {
     parts_.history.start(span_, parts_.model.states(), parts_.model.is_implicit());
     earlier_work_ = work();
     integrator_.reset();
-    std::ranges::fill(rate_, 0);
+    std::fill(rate_.begin(), rate_.end(), 0);
     if (parts_.consistency) {
       parts_.consistency->forget();
     }
@@ -191,7 +194,7 @@ class ForwardPass {
     }
     parts_.history.end_arc(integrator_.time(), integrator_.y(), integrator_.rate());
     std::copy_n(integrator_.rate(), rate_.size(), rate_.begin());
-    std::ranges::copy(x_after_, integrator_.y());
+    std::copy(x_after_.begin(), x_after_.end(), integrator_.y());
     integrator_.jump_to(t);
     begin_arc(t);
   }
@@ -249,7 +252,7 @@ class ForwardPass {
   double searched_until_ = 0;
   double arc_start_ = 0;
   std::size_t quick_flips_ = 0;
-  std::vector<std::size_t> flipped_;
+  Indices flipped_;
   Buffer<Scalar> x_after_;
   Buffer<Scalar> rate_;  // at the start of an arc
 };

@@ -77,7 +77,7 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
     for (std::size_t k = 0; k < m_; ++k) {
       bars_.parameters[k] += dot(bars_.state.data(), column(k), width_);
     }
-    std::ranges::fill(bars_.state, 0);
+    std::fill(bars_.state.begin(), bars_.state.end(), 0);
   }
 
   // A time that moves by `delay` for each parameter takes this slope with it.
@@ -146,7 +146,7 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
     Frame<Scalar>& frame = parts().model.frame();
     Scalar unused = 0;
     frame.bind(Slot::second_seed, unit_.data());
-    std::ranges::fill(unit_, 0);
+    std::fill(unit_.begin(), unit_.end(), 0);
     for (std::size_t k = 0; k < m_; ++k) {
       unit_[k] = 1;
       frame.bind(Slot::seed, y + k * width_);

@@ -14,6 +14,27 @@
 namespace costate::detail::inline COSTATE_ABI {
 
 COSTATE_COMPACT_BEGIN
+// y + h sum_j a_j k_j, where the slopes from stage `first` on have been traced and the others are inputs.
+inline Reals stage_point(Replay& replay, const Weights& a, Shape shape, std::size_t first, const Reals& slopes) {
+  const std::size_t width = shape.width();
+  Reals point(shape.states);
+  for (std::size_t i = 0; i < shape.states; ++i) {
+    // The newest slope comes last, since the rest is ready before it.
+    Real older;
+    Real newest;
+    for (std::size_t j = 0; j < a.size(); ++j) {
+      const Real k = j < first ? replay.input(Slot::rate, j * width + i) : slopes[j * width + i];
+      if (j + 1 < a.size()) {
+        older += a[j] * k;
+      } else {
+        newest = (replay.input(Slot::time, 0) * a[j]) * k;
+      }
+    }
+    point[i] = (replay.input(Slot::data, i) + replay.input(Slot::time, 0) * older) + newest;
+  }
+  return point;
+}
+
 // `slope` has the slopes of the states as its first output and those of the integrals as its last, and reads y from the
 // slot `unknown`. The result reads y from Slot::data, earlier slopes from Slot::rate, and h and then the time of each
 // stage from Slot::time. If the state is not the unknown, it reads that of each stage in turn.
@@ -23,21 +44,7 @@ inline Graph fuse_stages(const Graph& slope, Slot unknown, const Tableau& tablea
   Replay replay(slope);
   Reals slopes(last * width, untouched);
   for (std::size_t stage = first; stage < last; ++stage) {
-    Reals point(shape.states);
-    for (std::size_t i = 0; i < shape.states; ++i) {
-      // The newest slope comes last, since the rest is ready before it.
-      Real older;
-      Real newest;
-      for (std::size_t j = 0; j < tableau.a[stage].size(); ++j) {
-        const Real k = j < first ? replay.input(Slot::rate, j * width + i) : slopes[j * width + i];
-        if (j + 1 < tableau.a[stage].size()) {
-          older += tableau.a[stage][j] * k;
-        } else {
-          newest = (replay.input(Slot::time, 0) * tableau.a[stage][j]) * k;
-        }
-      }
-      point[i] = (replay.input(Slot::data, i) + replay.input(Slot::time, 0) * older) + newest;
-    }
+    const Reals point = stage_point(replay, tableau.a[stage], shape, first, slopes);
     replay.run([&](NodeId id, const Real& copy) {
       const Node& node = slope.nodes[id];
       if (node.op != Op::input || (set_of(node.slot()) & set_of(unknown, Slot::state, Slot::time)) == 0) {

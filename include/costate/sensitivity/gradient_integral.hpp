@@ -17,7 +17,7 @@ template <Precision Scalar>
 class GradientIntegral {
  public:
   // The integrals start at `offset` in y. The arguments must outlive their use.
-  void reset(const FactoredOutput& layout, const std::vector<std::size_t>& parameters, std::size_t offset) {
+  void reset(const FactoredOutput& layout, const Indices& parameters, std::size_t offset) {
     layout_ = &layout;
     parameters_ = &parameters;
     offset_ = offset;
@@ -58,7 +58,7 @@ class GradientIntegral {
     }
     const Scalar* sum = sums_.data();
     for (const OuterProduct& product : layout_->products) {
-      const std::size_t* parameter = parameters_->data() + product.first;
+      const std::uint32_t* parameter = parameters_->data() + product.first;
       for (std::size_t j = 0; j < product.columns; ++j) {
         for (std::size_t i = 0; i < product.rows; ++i) {
           gradient[*parameter++] += sum[j * padded(product.rows) + i];
@@ -66,7 +66,7 @@ class GradientIntegral {
       }
       sum += padded(product.rows) * padded(product.columns);
     }
-    std::ranges::fill(sums_, 0);
+    std::fill(sums_.begin(), sums_.end(), 0);
   }
 
  private:
@@ -96,7 +96,7 @@ class GradientIntegral {
   }
 
   const FactoredOutput* layout_ = nullptr;
-  const std::vector<std::size_t>* parameters_ = nullptr;
+  const Indices* parameters_ = nullptr;
   std::size_t offset_ = 0;
   Buffer<Scalar> sums_;
 };

@@ -32,7 +32,7 @@ class History {
   }
 
   // Returns the mode with regions that last until the next call.
-  Mode<Scalar> begin_arc(const Mode<Scalar>& mode, std::span<const std::size_t> flipped, const Scalar* rate) {
+  Mode<Scalar> begin_arc(const Mode<Scalar>& mode, std::span<const std::uint32_t> flipped, const Scalar* rate) {
     rates_.insert(rates_.end(), rate, rate + rate_width_);
     arcs_.push_back({mode.path, regions_.size(), flipped_.size(), solution_.pieces().size(), 0});
     regions_.insert(regions_.end(), mode.regions, mode.regions + mode.path->switches().size());
@@ -63,7 +63,7 @@ class History {
   [[nodiscard]] const Scalar* last_rate(std::size_t arc) const { return first_rate(arc) + rate_width_; }
 
   // The switches of the arc before whose flip began this one.
-  [[nodiscard]] std::span<const std::size_t> flipped(std::size_t arc) const {
+  [[nodiscard]] std::span<const std::uint32_t> flipped(std::size_t arc) const {
     const std::size_t end = arc + 1 < arcs_.size() ? arcs_[arc + 1].flipped : flipped_.size();
     return std::span(flipped_).subspan(arcs_[arc].flipped, end - arcs_[arc].flipped);
   }
@@ -78,7 +78,7 @@ class History {
   std::vector<Scalar> regions_;
   std::vector<Scalar> rates_;
   std::size_t rate_width_ = 0;
-  std::vector<std::size_t> flipped_;
+  Indices flipped_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -60,7 +60,7 @@ class Krylov final : public IterativeSolver<Scalar> {
                        std::divides<>());
       }
       for (std::size_t part = 0; part < parts; ++part) {
-        std::ranges::fill(shifted_, 0);
+        std::fill(shifted_.begin(), shifted_.end(), 0);
         add_scaled(shifted_.data(), real, plain_.data() + part * n_, n_);
         add_scaled(shifted_.data(), part == 0 ? -imaginary : imaginary, plain_.data() + (1 - part) * n_,
                    parts == 2 ? n_ : 0);

@@ -83,7 +83,10 @@ struct LinearAlgebra {
     const bool dense = direct_solver(pattern) == LinearSolver::dense;
     const double limit = dense ? 3e8 : 1500.0 * pattern.entries();
     const double operations = dense ? pattern.entries() * n / 3 : sparse_operations(pattern, limit);
-    return operations <= limit ? operations : infinity;
+    if (operations > limit) {
+      return infinity;
+    }
+    return operations;
   }
 };
 

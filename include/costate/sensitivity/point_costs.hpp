@@ -50,7 +50,7 @@ class Timetable {
     }
     span_ = span;
     if (span.end < span.start) {
-      std::ranges::reverse(samples_);
+      std::reverse(samples_.begin(), samples_.end());
     }
   }
 
@@ -72,7 +72,7 @@ class PointCosts {
     }
     for (const ObservationCost& cost : definition.observation_costs) {
       const auto columns = static_cast<std::size_t>(cost.data.cols());
-      functions_.push_back(&model.add({{cost.callable}, model.states(), cost.least_squares ? 0 : columns}));
+      terms_.push_back({&model.add({{cost.callable}, model.states(), cost.least_squares ? 0 : columns}), 0});
       row_.resize(std::max(row_.size(), columns));
     }
     read_data();
@@ -81,12 +81,12 @@ class PointCosts {
   // To be called when the times or the data have changed.
   void read_data() {
     timetable_.clear();
-    first_prediction_.clear();
+
     Eigen::Index rows = 0;
     Eigen::Index columns = 0;
-    for (std::size_t k = 0; k < functions_.size(); ++k) {
+    for (std::size_t k = 0; k < terms_.size(); ++k) {
       timetable_.add(cost(k).times, k);
-      first_prediction_.push_back(rows);
+      terms_[k].first_prediction = rows;
       rows += cost(k).least_squares ? cost(k).data.rows() : 0;
       columns = std::max(columns, cost(k).least_squares ? cost(k).data.cols() : 0);
     }
@@ -104,7 +104,7 @@ class PointCosts {
       piece = solution.walk(sample.time, piece, 0, last);
       solution.evaluate(piece, sample.time, x_.data());
       move_to(sample, x_.data());
-      sum += cost(sample.cost).least_squares ? squares(sample) : model_.evaluate_finite(*functions_[sample.cost]);
+      sum += cost(sample.cost).least_squares ? squares(sample) : model_.evaluate_finite(*terms_[sample.cost].function);
     }
     if (terminal_ != nullptr) {
       model_.move_to(solution.span().end, solution.start_of(last));
@@ -121,7 +121,7 @@ class PointCosts {
       const double r = residual(sample, j);
       row_.data()[j] = static_cast<Scalar>(r == 0 ? 0 : r / term.sigma_of(sample.row, j));
     }
-    model_.pull_back(*functions_[sample.cost], term.least_squares ? row_.data() : &one, bars.state.data(),
+    model_.pull_back(*terms_[sample.cost].function, term.least_squares ? row_.data() : &one, bars.state.data(),
                      bars.parameters.data());
   }
 
@@ -135,6 +135,11 @@ class PointCosts {
   }
 
  private:
+  struct Term {
+    TracedFunction<Scalar>* function;
+    Eigen::Index first_prediction;
+  };
+
   [[nodiscard]] const ObservationCost& cost(std::size_t k) const { return model_.definition().observation_costs[k]; }
 
   void move_to(const Sample& sample, const Scalar* x) {
@@ -147,7 +152,7 @@ class PointCosts {
   }
 
   Scalar* prediction(const Sample& sample) {
-    return predictions_.data() + (first_prediction_[sample.cost] + sample.row) * predictions_.cols();
+    return predictions_.data() + (terms_[sample.cost].first_prediction + sample.row) * predictions_.cols();
   }
 
   // Zero where the datum is missing.
@@ -158,7 +163,7 @@ class PointCosts {
   }
 
   double squares(const Sample& sample) {
-    model_.evaluate(*functions_[sample.cost], prediction(sample));
+    model_.evaluate(*terms_[sample.cost].function, prediction(sample));
     double sum = 0;
     for (Eigen::Index j = 0; j < cost(sample.cost).data.cols(); ++j) {
       const double r = residual(sample, j);
@@ -172,10 +177,10 @@ class PointCosts {
 
   Model<Scalar>& model_;
   TracedFunction<Scalar>* terminal_ = nullptr;
-  std::vector<TracedFunction<Scalar>*> functions_;
+  std::vector<Term> terms_;
   Timetable timetable_;
   Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> predictions_;
-  std::vector<Eigen::Index> first_prediction_;
+
   Buffer<Scalar> x_;
   Buffer<Scalar> row_;  // of data, or of seeds
 };

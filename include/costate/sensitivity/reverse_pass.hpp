@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <iterator>
 #include <memory>
 #include <span>
 #include <vector>
@@ -48,7 +47,7 @@ class ReversePass {
     work_ = {};
     mesh_.clear();
     if (loss != nullptr && settings.steps_to_observations()) {
-      std::ranges::transform(samples(), std::back_inserter(mesh_), &Sample::time);
+      add_samples_to_mesh();
       forward.run(mesh_);
     }
     const bool free_choice = settings.options.method == GradientMethod::automatic && settings.adaptive;
@@ -71,6 +70,12 @@ class ReversePass {
     return (loss_ != nullptr ? loss_->timetable : parts_.costs.timetable()).samples();
   }
 
+  void add_samples_to_mesh() {
+    for (const Sample& sample : samples()) {
+      mesh_.push_back(sample.time);
+    }
+  }
+
   void run_continuous(bool with_mesh) {
     const bool keep = parts_.settings.options.keep_trajectory;
     method_ = GradientMethod::continuous_adjoint;
@@ -91,7 +96,7 @@ class ReversePass {
       for (std::size_t k = 1, count = mesh_.size(); halve && k < count; ++k) {
         mesh_.push_back((mesh_[k - 1] + mesh_[k]) / 2);
       }
-      std::ranges::transform(samples(), std::back_inserter(mesh_), &Sample::time);
+      add_samples_to_mesh();
       forward.run(mesh_);
     }
     if (!discrete_) {

@@ -32,7 +32,7 @@ class SwitchWatch final : private Watch {
     indices_.clear();
     margins_.assign(switches.size(), 0);
     has_kinks_ = false;
-    for (std::size_t k = 0; k < switches.size(); ++k) {
+    for (std::uint32_t k = 0; k < switches.size(); ++k) {
       const bool in_state = switches[k].depends_on(set_of(Slot::state));
       if (watched_ == Watched::state ? in_state : !in_state && switches[k].depends_on(set_of(Slot::time))) {
         indices_.push_back(k);
@@ -50,15 +50,15 @@ class SwitchWatch final : private Watch {
     return indices_.empty() ? std::nullopt : locator_.first_flip(*this, from, to);
   }
 
-  void drop_margins() { std::ranges::fill(margins_, 0); }
+  void drop_margins() { std::fill(margins_.begin(), margins_.end(), 0); }
 
   // Appends the switches that have flipped at this point, and returns whether there are any.
-  bool list_flipped(double t, const Scalar* x, std::vector<std::size_t>& flipped) {
+  bool list_flipped(double t, const Scalar* x, Indices& flipped) {
     const std::size_t before = flipped.size();
     if (!indices_.empty()) {
       evaluate(t, x);
     }
-    for (const std::size_t k : indices_) {
+    for (const std::uint32_t k : indices_) {
       if (has_flipped(k)) {
         flipped.push_back(k);
       }
@@ -77,7 +77,7 @@ class SwitchWatch final : private Watch {
     }
     evaluate(t, x_.data());
     bool flipped = false;
-    for (const std::size_t k : indices_) {
+    for (const std::uint32_t k : indices_) {
       *arguments++ = kind(k) == SwitchKind::equality ? 1 : beyond_margin(k);
       flipped = flipped || has_flipped(k);
     }
@@ -127,7 +127,7 @@ class SwitchWatch final : private Watch {
   Watched watched_;
   FlipLocator locator_;
   const DenseOutput<Scalar>* solution_ = nullptr;
-  std::vector<std::size_t> indices_;
+  Indices indices_;
   Buffer<Scalar> x_;
   Buffer<Scalar> arguments_;
   Buffer<Scalar> regions_;
