@@ -1,5 +1,5 @@
 set(COSTATE_TEST_FILES "*.cpp" CACHE STRING "The files of tests/ that make up unit_tests, as a list of patterns")
-option(COSTATE_JOIN_TESTS "Compile unit_tests as two large units, which is faster from scratch" OFF)
+option(COSTATE_JOIN_TESTS "Compile unit_tests as two large units, which share the library's instantiations" ON)
 
 find_package(Catch2 REQUIRED CONFIG)
 find_package(Threads REQUIRED)

@@ -22,7 +22,9 @@ struct VectorArgument {
     const Reals& values = arguments[Source];
     Type vector;
     vector.resize(static_cast<Eigen::Index>(values.size()));
-    std::copy(values.begin(), values.end(), vector.data());
+    if constexpr (Size != 0) {
+      std::copy(values.begin(), values.end(), vector.data());
+    }
     return vector;
   }
 };
