@@ -22,8 +22,8 @@ struct VectorArgument {
     const Reals& values = arguments[Source];
     Type vector;
     vector.resize(static_cast<Eigen::Index>(values.size()));
-    if constexpr (Size != 0) {
-      std::copy(values.begin(), values.end(), vector.data());
+    for (Eigen::Index i = 0; i < vector.size(); ++i) {
+      vector.data()[i] = values.data()[i];
     }
     return vector;
   }
