@@ -3,7 +3,7 @@
 #include <numbers>
 #include <vector>
 
-#include "support/checks.hpp"
+#include "support/references.hpp"
 
 namespace {
 
@@ -46,19 +46,9 @@ std::string refusal(ErrorKind kind, const costate::Values& x0, const Residual& h
 }  // namespace
 
 TEST_CASE("equations that are nonlinear in the derivative, from an initial condition") {
-  auto problem = dae(5, {1, 0}, 3, [](In x, In v, In p, Real t, Out h) {
-    h << (1 + p[0] * x[1] * x[1]) * v[0] + p[1] * pow(v[0], 3) + 0.3 * sin(t) * v[1] - x[1],
-        0.2 * x[0] * v[0] + (2 + p[0] * cos(t)) * v[1] + 0.1 * pow(v[1], 3) + p[2] * sin(x[0]) + 0.4 * x[1];
-  });
-  problem.initial_condition(
-      [](In x, In p, Out g) { g << x[0] + pow(x[0], 3) + 0.5 * x[1] - p[3], exp(x[1]) - 0.3 * x[0] - p[0] * p[4]; },
-      {1, 0});
-  problem.running_cost([](In x, In p, Real t) { return pow(x[0] - cos(t), 2) + p[1] * x[1] * x[1]; });
-  problem.terminal_cost([](In x, In p, Real t) { return 0.5 * p[2] * x[0] * x[0] + p[4] * x[0] * x[1]; });
-  const std::vector<double> p{0.5, 0.3, 2, 1.5, 3};
-  check_close(costate::solve(problem, p).value, 2.3127876552959856);
-  check_implicit(problem, p,
-                 {1.1719449006461906, 1.1593227172716656, 0.07037136936269958, 0.568568396948281, 0.06646182697487386});
+  const auto [name, problem, p, value, gradient] = references::implicit();
+  check_close(costate::solve(problem, p).value, value);
+  check_implicit(problem, p, gradient);
   CHECK(costate::check_gradient(problem, p).passed);
   CHECK(costate::check_gradient(problem, p, {.stepper = costate::Stepper::implicit_euler(), .steps = 12}).max_error <
         1e-7);
@@ -66,13 +56,9 @@ TEST_CASE("equations that are nonlinear in the derivative, from an initial condi
 }
 
 TEST_CASE("Robertson's kinetics with a conservation law") {
-  auto problem = dae(3, {1, 0, 0}, 100, [](In y, In ydot, In p, Real t, Out h) {
-    const Real slow = p[0] * y[0] - p[2] * y[1] * y[2];
-    h << ydot[0] + slow, ydot[1] - slow + p[1] * y[1] * y[1], y.sum() - 1;
-  });
-  problem.running_cost([](In y, In p, Real t) { return y[2] + 1e4 * y[1]; });
-  check_close(costate::solve(problem, {0.04, 3e7, 1e4}).value, 38.53353486045578);
-  check_implicit(problem, {0.04, 3e7, 1e4}, {473.37552784452436, 9.639511614891115e-08, -0.0015930921782801204});
+  const auto [name, problem, p, value, gradient] = references::robertson_dae();
+  check_close(costate::solve(problem, p).value, value);
+  check_implicit(problem, p, gradient);
 }
 
 TEST_CASE("every kind of cost may depend on an algebraic variable, however the equations are scaled") {

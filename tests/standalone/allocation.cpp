@@ -1,28 +1,40 @@
 // Counts calls of glibc's allocator, which Eigen and the standard library both end in.
 #include <malloc.h>
 
+#include <algorithm>
 #include <cstddef>
 
 #include "support/checks.hpp"
 
 namespace {
 std::size_t allocations = 0;
+std::size_t bytes_in_use = 0;
+std::size_t peak_bytes = 0;
+
+void* counted(void* memory) {
+  ++allocations;
+  bytes_in_use += malloc_usable_size(memory);
+  peak_bytes = std::max(peak_bytes, bytes_in_use);
+  return memory;
 }
+}  // namespace
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming,
 // readability-inconsistent-declaration-parameter-name)
 extern "C" {
 void* __libc_malloc(std::size_t size);
 void* __libc_memalign(std::size_t alignment, std::size_t size);
+void __libc_free(void* memory);
 
-void* malloc(std::size_t size) noexcept {
-  ++allocations;
-  return __libc_malloc(size);
+void free(void* memory) noexcept {
+  bytes_in_use -= malloc_usable_size(memory);
+  __libc_free(memory);
 }
 
+void* malloc(std::size_t size) noexcept { return counted(__libc_malloc(size)); }
+
 int posix_memalign(void** memory, std::size_t alignment, std::size_t size) noexcept {
-  ++allocations;
-  *memory = __libc_memalign(alignment, size);
+  *memory = counted(__libc_memalign(alignment, size));
   return 0;
 }
 }
@@ -74,8 +86,22 @@ TEST_CASE("memory stays flat over ten thousand gradients") {
       captured = 1 + call / 10 % 2;
       solver.gradient(1);
     }
-    return mallinfo2().uordblks;
+    return bytes_in_use;
   };
   const std::size_t early = in_use_after(1000);
   CHECK(in_use_after(10'000) <= early + 4096);
+}
+
+TEST_CASE("a long run stays within its budget, and the backward solve needs none") {
+  const auto problem = scalar_problem(1, 1, 1, [](Real x, In p, Real t) { return p[0] * cos(t) * x; });
+  const auto peak_of = [&](const costate::Options& options) {
+    const std::size_t before = peak_bytes = bytes_in_use;
+    costate::gradient(problem, 1, options);
+    return peak_bytes - before;
+  };
+  const std::size_t set_up = peak_of({.steps = 10});
+  CHECK(peak_of({.steps = 100'000}) > 30'000'000);
+  CHECK(peak_of({.steps = 100'000, .memory = 1'000'000}) < set_up + 1'000'000);
+  const auto backward = costate::GradientMethod::backward_solve;
+  CHECK(peak_of({.method = backward, .steps = 100'000}) < peak_of({.method = backward, .steps = 1000}) + 4096);
 }

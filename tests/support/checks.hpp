@@ -48,6 +48,7 @@ inline std::vector<Method> adaptive_methods() {
           {"radau", {.stepper = Stepper::radau()}},
           {"radau discrete", {.stepper = Stepper::radau(), .method = GradientMethod::discrete_adjoint}},
           {"radau forward", {.stepper = Stepper::radau(), .method = GradientMethod::forward_sensitivities}},
+          {"checkpoints", {.checkpoints = 20}},
           {"interpreter", {.backend = costate::Backend::interpreter}}};
 }
 

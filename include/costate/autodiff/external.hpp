@@ -21,12 +21,15 @@ class ExternalRule final : public Rule {
   using Body = std::function<void(const double* const* arguments, double* results)>;
 
   // `derivative` takes the argument and the cotangent. Without one, differentiating throws `refusal`.
-  ExternalRule(Indices argument_sizes, std::size_t result_size, Body body, std::shared_ptr<const Rule> derivative,
-               std::string refusal)
+  ExternalRule(const char* name, Indices argument_sizes, std::size_t result_size, Body body,
+               std::shared_ptr<const Rule> derivative, std::string refusal)
       : Rule(std::move(argument_sizes), result_size),
+        name_(name),
         body_(std::move(body)),
         derivative_(std::move(derivative)),
         refusal_(std::move(refusal)) {}
+
+  [[nodiscard]] const char* name() const override { return name_; }
 
   using Rule::evaluate;
   void evaluate(const double* const* arguments, double* results) const override {
@@ -43,6 +46,7 @@ class ExternalRule final : public Rule {
   }
 
  private:
+  const char* name_;
   Body body_;
   std::shared_ptr<const Rule> derivative_;
   std::string refusal_;
@@ -55,7 +59,7 @@ class Signal {
  public:
   explicit Signal(std::function<double(double)> function)
       : rule_(std::make_shared<detail::ExternalRule>(
-            detail::Indices{1}, 1,
+            "Signal", detail::Indices{1}, 1,
             [function = std::move(function)](const double* const* in, double* out) { *out = function(*in[0]); },
             nullptr,
             "the gradient needs the derivative of a Signal, because its argument or the time at which it is read "
@@ -95,9 +99,12 @@ class Function {
       Output y(out, outputs);
       value(Input(in[0], inputs), y);
     };
-    auto derivative = std::make_shared<detail::ExternalRule>(std::vector{u_size, y_size}, u_size, std::move(backward),
-                                                             nullptr, "a Function has a first derivative only");
-    rule_ = std::make_shared<detail::ExternalRule>(std::vector{u_size}, y_size, std::move(forward), derivative, "");
+    auto derivative = std::make_shared<detail::ExternalRule>(
+        "Function", std::vector{u_size, y_size}, u_size, std::move(backward), nullptr,
+        "hessian and hessian_product do not support a Function, which has a first derivative only; write it with Real, "
+        "or take differences of gradients");
+    rule_ = std::make_shared<detail::ExternalRule>("Function", std::vector{u_size}, y_size, std::move(forward),
+                                                   derivative, "");
   }
 
   // Of one number.

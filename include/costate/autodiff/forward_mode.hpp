@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
+#include <vector>
 
 #include "costate/autodiff/chain_rule.hpp"
 #include "costate/autodiff/replay.hpp"
@@ -11,27 +13,36 @@
 COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
-// The tangents of the outputs. Those of the state, the parameters and the rate, as far as they are `active`, are read
-// from Slot::seed, Slot::second_seed and Slot::rate_seed.
-inline Graph push_forward(const Graph& graph, SlotSet active, Products products) {
-  Replay replay(graph);
-  replay.run();
-  const std::vector<bool> live = feeds_output(graph);
-  Reals dots(graph.size());
+// Records the tangents of the nodes that are `live`, given the `values` of all and in `dots` the tangents of the
+// inputs.
+inline void record_tangents(const Graph& graph, const std::vector<bool>& live, const Reals& values, Products products,
+                            Reals& dots) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.nodes[id];
-    if (node.op == Op::input && (set_of(node.slot()) & active) != 0) {
-      const Slot of_state = node.slot() == Slot::state ? Slot::seed : Slot::rate_seed;
-      dots[id] = replay.input(node.slot() == Slot::parameters ? Slot::second_seed : of_state, node.index());
-    } else if (node.op == Op::call && live[id]) {
-      push_through_call(graph.call_of(id), replay.arguments(id), dots, &dots[id] + 1);
+    if (node.op == Op::call && live[id]) {
+      push_through_call(graph.call_of(id), gather(values, graph.call_of(id)), dots, &dots[id] + 1);
     }
     for (std::size_t k = 0; k < operand_count(node.op) && live[id] && !graph.is_switch(id); ++k) {
       if (!is_zero(dots[node.in[k]])) {
-        dots[id] += replay.chain(id, k, dots[node.in[k]], products);
+        dots[id] += chain(graph, values, id, k, dots[node.in[k]], products);
       }
     }
   }
+}
+
+// The tangents of the outputs. Those of the state, the parameters, the time and the rate, as far as they are `active`,
+// are read from Slot::seed, Slot::second_seed, Slot::time_seed and Slot::rate_seed.
+inline Graph push_forward(const Graph& graph, SlotSet active, Products products) {
+  constexpr std::array seeds{Slot::seed, Slot::second_seed, Slot::time_seed, Slot{}, Slot{}, Slot::rate_seed};
+  Replay replay(graph);
+  replay.run();
+  Reals dots(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (const Node& node = graph.nodes[id]; node.op == Op::input && (set_of(node.slot()) & active) != 0) {
+      dots[id] = replay.input(seeds[index_of(node.slot())], node.index());
+    }
+  }
+  record_tangents(graph, feeds_output(graph), replay.values(), products, dots);
   for (const NodeIds& output : graph.outputs) {
     replay.output(gather(dots, output));
   }

@@ -26,10 +26,11 @@ enum class Slot : std::uint32_t {
   seed,         // the cotangent of the first output
   second_seed,  // and of the second
   rate_seed,    // a tangent of the rate
+  time_seed,
   state_error,  // for estimates of rounding
   seed_error,
 };
-inline constexpr std::size_t slot_count = 12;
+inline constexpr std::size_t slot_count = 13;
 
 using SlotSet = std::uint32_t;
 

@@ -46,6 +46,8 @@ class ProductRule final : public Rule {
     return call(std::make_shared<ProductRule>(shape), std::move(left), std::move(right));
   }
 
+  [[nodiscard]] const char* name() const override { return "product"; }
+
   void evaluate(const double* const* arguments, double* results) const override {
     multiply(arguments[0], arguments[1], results);
   }

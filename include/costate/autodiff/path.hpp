@@ -35,7 +35,7 @@ enum class Derivative {
 };
 
 // The Jacobian-vector products of a path; see forward_mode.hpp.
-enum class Tangent { of_state, of_state_parameters, rounding };
+enum class Tangent { of_state, of_state_parameters, of_state_parameters_time, rounding };
 
 // One path through the branches of a callable, with its kernels. Each is built when first needed.
 template <Precision Scalar>
@@ -49,6 +49,7 @@ class Path {
         backend_(backend),
         parameters_(used_inputs(graphs_.smooth, Slot::parameters)),
         switch_parameters_(used_inputs(graphs_.watch, Slot::parameters)),
+        reads_state_(!used_inputs(graphs_.smooth, Slot::state).empty()),
         value_(graphs_.smooth, backend) {}
   Path(const Path&) = delete;
   Path& operator=(const Path&) = delete;
@@ -58,6 +59,7 @@ class Path {
   [[nodiscard]] const std::vector<Switch>& switches() const { return graphs_.switches; }
   [[nodiscard]] const Indices& parameters() const { return parameters_; }
   [[nodiscard]] const Indices& switch_parameters() const { return switch_parameters_; }
+  [[nodiscard]] bool moves_with_p() const { return reads_state_ || !parameters_.empty(); }
   [[nodiscard]] std::string describe_switch(std::size_t k) const {
     return describe(graphs_.probe, graphs_.probe.outputs[0][k]);
   }
@@ -90,8 +92,9 @@ class Path {
   Kernel<Scalar>& tangent(Tangent kind) {
     std::optional<Kernel<Scalar>>& kernel = tangents_[static_cast<std::size_t>(kind)];
     if (!kernel) {
-      const SlotSet active =
-          set_of(Slot::state, Slot::rate) | (kind == Tangent::of_state ? 0 : set_of(Slot::parameters));
+      const SlotSet active = set_of(Slot::state, Slot::rate) |
+                             (kind == Tangent::of_state ? 0 : set_of(Slot::parameters)) |
+                             (kind == Tangent::of_state_parameters_time ? set_of(Slot::time) : 0);
       const Graph graph = push_forward(graphs_.smooth, active, products_for(graphs_.smooth));
       kernel.emplace(kind == Tangent::rounding ? estimate_rounding<Scalar>(graph) : graph, backend_);
     }
@@ -175,12 +178,13 @@ class Path {
   Backend backend_;
   Indices parameters_;
   Indices switch_parameters_;
+  bool reads_state_;
   Kernel<Scalar> value_;
   std::optional<Kernel<Scalar>> probe_;
   std::optional<Kernel<Scalar>> watch_;
   std::optional<Kernel<Scalar>> watch_rounding_;
   std::optional<Kernel<Scalar>> rounding_;
-  std::array<std::optional<Kernel<Scalar>>, 3> tangents_;
+  std::array<std::optional<Kernel<Scalar>>, static_cast<std::size_t>(Tangent::rounding) + 1> tangents_;
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
   bool jacobian_tried_ = false;
   std::unique_ptr<DerivedKernel> derived_;

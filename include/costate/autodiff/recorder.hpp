@@ -154,6 +154,18 @@ class Recorder {
     return {outcomes_.begin(), outcomes_.begin() + static_cast<std::ptrdiff_t>(guards_.size())};
   }
 
+  // All that has been recorded, with `values` as its only output, and a Real for each node. These have no values.
+  std::pair<Graph, Reals> so_far(std::span<const Real> values) {
+    NodeIds output = ids(values);
+    Reals reals(graph_.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      reals[id] = graph_.nodes[id].op == Op::constant ? graph_.nodes[id].value() : Real(not_a_number, id, trace_);
+    }
+    return {Graph{graph_.nodes, graph_.calls, {std::move(output)}}, std::move(reals)};
+  }
+
+  static NodeId node(const Real& x) { return x.node_; }
+
   void output(std::span<const Real> values) { graph_.outputs.push_back(ids(values)); }
 
   void provide_constants(ConstantLookup lookup) { lookup_ = std::move(lookup); }

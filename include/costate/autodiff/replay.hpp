@@ -20,6 +20,36 @@ inline Reals gather(const Reals& values, const NodeIds& ids) {
   return gathered;
 }
 
+inline std::vector<Reals> gather(const Reals& values, const Call& call) {
+  std::vector<Reals> arguments;
+  for (const NodeIds& argument : call.arguments) {
+    arguments.push_back(gather(values, argument));
+  }
+  return arguments;
+}
+
+// seed * d(node) / d(operand k), given the values of all nodes.
+inline Real chain(const Graph& graph, const Reals& values, NodeId id, std::size_t k, const Real& seed,
+                  Products products) {
+  const auto& [op, in] = graph.nodes[id];
+  return chain(op, k, values[in[0]], operand_count(op) > 1 ? values[in[1]] : Real(), values[id], seed, products);
+}
+
+// Computes a node that is not an input from the values of its operands.
+inline void compute(const Graph& graph, NodeId id, Reals& values) {
+  const Node& node = graph.nodes[id];
+  const std::size_t count = operand_count(node.op);
+  if (node.op == Op::constant) {
+    values[id] = node.value();
+  } else if (node.op == Op::call) {
+    const Reals results = Recorder::call(graph.call_of(id).rule, gather(values, graph.call_of(id)));
+    std::copy(results.begin(), results.end(), values.begin() + id + 1);
+  } else if (count > 0) {
+    values[id] = Recorder::record(node.op, values[node.in[0]], count > 1 ? values[node.in[1]] : Real(),
+                                  count > 2 ? values[node.in[2]] : Real());
+  }
+}
+
 // Adds the tangents of a call's results to `results`, given the tangents of all nodes.
 inline void push_through_call(const Call& call, const std::vector<Reals>& arguments, const Reals& tangents,
                               Real* results) {
@@ -59,20 +89,12 @@ class Replay {
 
   [[nodiscard]] const Real& operand(NodeId id, std::size_t k) const { return values_[source_.nodes[id].in[k]]; }
 
-  // seed * d(node) / d(operand k)
   [[nodiscard]] Real chain(NodeId id, std::size_t k, const Real& seed, Products products) const {
-    const Op op = source_.nodes[id].op;
-    return detail::chain(op, k, operand(id, 0), operand_count(op) > 1 ? operand(id, 1) : Real(), values_[id], seed,
-                         products);
+    return detail::chain(source_, values_, id, k, seed, products);
   }
 
-  [[nodiscard]] std::vector<Reals> arguments(NodeId id) const {
-    std::vector<Reals> values;
-    for (const NodeIds& argument : source_.call_of(id).arguments) {
-      values.push_back((*this)[argument]);
-    }
-    return values;
-  }
+  [[nodiscard]] std::vector<Reals> arguments(NodeId id) const { return gather(values_, source_.call_of(id)); }
+  [[nodiscard]] const Reals& values() const { return values_; }
 
   Real input(Slot slot, std::size_t index) { return recorder_.input(slot, index); }
   void output(const Reals& values) { recorder_.output(values); }
@@ -88,18 +110,10 @@ class Replay {
 
  private:
   void copy(NodeId id) {
-    const Node& node = source_.nodes[id];
-    const std::size_t count = operand_count(node.op);
-    if (node.op == Op::constant) {
-      values_[id] = node.value();
-    } else if (node.op == Op::input) {
+    if (const Node& node = source_.nodes[id]; node.op == Op::input) {
       values_[id] = input(node.slot(), node.index());
-    } else if (node.op == Op::call) {
-      const Reals results = Recorder::call(source_.call_of(id).rule, arguments(id));
-      std::copy(results.begin(), results.end(), values_.begin() + id + 1);
-    } else if (count > 0) {
-      values_[id] = Recorder::record(node.op, operand(id, 0), count > 1 ? operand(id, 1) : Real(),
-                                     count > 2 ? operand(id, 2) : Real());
+    } else {
+      compute(source_, id, values_);
     }
   }
 

@@ -33,6 +33,9 @@ class Rule : public std::enable_shared_from_this<Rule> {
   [[nodiscard]] const Indices& argument_sizes() const { return argument_sizes_; }
   [[nodiscard]] std::size_t result_size() const { return result_size_; }
 
+  // For messages.
+  [[nodiscard]] virtual const char* name() const = 0;
+
   virtual void evaluate(const double* const* arguments, double* results) const = 0;
 
   // By default in double precision, through `scratch`, which the caller keeps between calls.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -10,6 +11,9 @@
 #include "costate/core/lu.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
+
+// What is solved for. Each has factors of its own, since their passes take turns.
+enum class Unknown { state, cotangent, tangent };
 
 // A Jacobian ready to be evaluated, and its factorisations, which keep their pivots from one solve to the next.
 template <Precision Scalar>
@@ -28,9 +32,9 @@ struct SparseJacobian {
     kernel(frame);
   }
 
-  Lu<Scalar>& lu(bool transposed, PivotSearch search) {
-    std::optional<Lu<Scalar>>& factors = factorizations[transposed ? 1 : 0];
-    return factors ? *factors : factors.emplace(pattern, transposed, search);
+  Lu<Scalar>& lu(Unknown unknown, PivotSearch search) {
+    std::optional<Lu<Scalar>>& factors = factorizations[static_cast<std::size_t>(unknown)];
+    return factors ? *factors : factors.emplace(pattern, unknown == Unknown::cotangent, search);
   }
 
   Pattern pattern;
@@ -39,7 +43,7 @@ struct SparseJacobian {
   Kernel<Scalar> kernel;
   Buffer<Scalar> by_state;
   Buffer<Scalar> by_rate;
-  std::array<std::optional<Lu<Scalar>>, 2> factorizations;
+  std::array<std::optional<Lu<Scalar>>, 3> factorizations;
   double expected_operations = not_a_number;  // of a factorisation, once they have been counted
 };
 

@@ -28,6 +28,8 @@ class PiecewiseConstantRule : public Rule {
  public:
   explicit PiecewiseConstantRule(std::size_t result_size) : Rule({1}, result_size) {}
 
+  [[nodiscard]] const char* name() const override { return "Table"; }
+
   [[nodiscard]] Reals pull_back(std::size_t /*which*/, std::span<const Reals> /*arguments*/,
                                 const Reals& /*cotangent*/) const override {
     return Reals(1);

@@ -1,6 +1,7 @@
 // The two ways in which a call can fail: misuse (std::invalid_argument) and numerical failure (costate::Error).
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <initializer_list>
 #include <locale>
@@ -23,6 +24,7 @@ enum class ErrorKind {
   not_differentiable,  // F has no derivative at this p
   chattering,          // a branch flips back and forth without end
   limit,               // a stated limit on size was passed
+  not_reproducible,    // a pass that was repeated, or run backwards, did not recover the state
 };
 
 // A numerical failure. The message names the time, the cause and a remedy.
@@ -54,7 +56,7 @@ class Word {
     out.imbue(std::locale::classic());
     for (const Word& word : words) {
       out.precision(word.digits_);
-      word.digits_ == 0 ? out << word.text_ : out << word.number_;
+      word.digits_ == 0 ? out << word.text_ : out << (std::isnan(word.number_) ? NAN : word.number_);  // not -nan
     }
     return out.str();
   }
@@ -89,6 +91,26 @@ template <Printable... Parts>
 template <Printable... Parts>
 [[noreturn, gnu::cold]] void fail(ErrorKind kind, const Parts&... parts) {
   Word::raise(kind, {parts...});
+}
+
+// For a trial at a p that the library has chosen. Misuse counts as failure too, since p may have overflowed or moved an
+// end of the span past an observation.
+template <std::invocable Trial>
+bool succeeds(Trial trial, std::string* message = nullptr) {
+  const auto failed = [&](const std::exception& error) {
+    if (message != nullptr) {
+      *message = error.what();
+    }
+    return false;
+  };
+  try {
+    trial();
+    return true;
+  } catch (const Error& error) {
+    return failed(error);
+  } catch (const std::invalid_argument& error) {
+    return failed(error);
+  }
 }
 
 }  // namespace detail

@@ -17,6 +17,7 @@
 
 #include "costate/core/pack.hpp"
 #include "costate/core/pivots.hpp"
+#include "costate/core/snapshot.hpp"
 
 namespace costate::detail {
 
@@ -96,13 +97,55 @@ class Lu {
 
   // The values are in the order of the pattern given. Returns false if a matrix is singular to working precision.
   bool factor(const Scalar* a, const Scalar* b, const Shifts<Scalar>& shifts) {
-    if (!factors_.empty() && refactor(a, b, shifts) &&
-        growth_.largest() <= std::max<Scalar>(1e4, 100 * first_growth_)) {
+    if (refactor(a, b, shifts) && growth_.largest() <= std::max<Scalar>(1e4, 100 * first_growth_)) {
       return true;
     }
     const bool regular = choose_pivots(a, b, shifts.real[0]) && refactor(a, b, shifts);
     first_growth_ = growth_.largest();
     return regular;
+  }
+
+  // The next factorisation searches for its pivots.
+  void forget_pivots() { factors_.clear(); }
+
+  // The pivots alone; refactor() then brings back the factors.
+  void keep(Snapshot& snapshot) {
+    bool chosen = !factors_.empty();
+    snapshot(chosen, pivots_.rows, pivots_.columns, first_growth_);
+    if (snapshot.restoring()) {
+      chosen ? lay_out_factors() : forget_pivots();
+    }
+  }
+
+  // With the pivots as they are.
+  bool refactor(const Scalar* a, const Scalar* b, const Shifts<Scalar>& shifts) {
+    if (factors_.empty()) {
+      return false;
+    }
+    const std::uint32_t n = pattern_.size();
+    const std::uint32_t size = fill_.operations > 20.0 * n ? group : 1;
+    growth_ = 0;
+    std::array<Row, group> rows;
+    for (std::uint32_t first = 0; first < n; first += size) {
+      const std::uint32_t count = std::min(size, n - first);
+      for (std::uint32_t r = 0; r < count; ++r) {
+        rows[r] = scatter(first + r, work_.data() + r * (n | 1U) * Number::size, a, b, shifts);
+      }
+      for (std::uint32_t limit = band; count > 1 && limit < first + band; limit += band) {
+        for (std::uint32_t r = 0; r < count; ++r) {
+          eliminate_before(std::min(limit, first), rows[r], first + r);
+        }
+        limit = std::max(limit, next_column(rows, count) / band * band);
+      }
+      for (std::uint32_t r = 0; r < count; ++r) {
+        eliminate_before(first + r, rows[r], first + r);
+        if (!store(rows[r], first + r)) {
+          dependent_row_ = pivots_.rows[first + r];
+          return false;
+        }
+      }
+    }
+    return true;
   }
 
   // Of one real matrix.
@@ -198,13 +241,19 @@ class Lu {
       }
       return false;
     }
+    lay_out_factors();
+    return true;
+  }
+
+  void lay_out_factors() {
+    const std::uint32_t n = pattern_.size();
+    place_of_column_.resize(n);
     for (std::uint32_t k = 0; k < n; ++k) {
       place_of_column_[pivots_.columns[k]] = k;
     }
     fill_ = Fill::of(pattern_, pivots_.rows, place_of_column_);
     factors_.resize(fill_.pattern.entries() * Number::size);
     work_.resize(group * (n | 1U) * Number::size);
-    return true;
   }
 
   // Large factors do not fit the caches, so a group of rows takes turns with a band of pivot rows.
@@ -217,33 +266,6 @@ class Lu {
     std::uint32_t next;  // the entry of L to eliminate next
     Pack<Scalar> terms;  // the largest that its pivot has been
   };
-
-  bool refactor(const Scalar* a, const Scalar* b, const Shifts<Scalar>& shifts) {
-    const std::uint32_t n = pattern_.size();
-    const std::uint32_t size = fill_.operations > 20.0 * n ? group : 1;
-    growth_ = 0;
-    std::array<Row, group> rows;
-    for (std::uint32_t first = 0; first < n; first += size) {
-      const std::uint32_t count = std::min(size, n - first);
-      for (std::uint32_t r = 0; r < count; ++r) {
-        rows[r] = scatter(first + r, work_.data() + r * (n | 1U) * Number::size, a, b, shifts);
-      }
-      for (std::uint32_t limit = band; count > 1 && limit < first + band; limit += band) {
-        for (std::uint32_t r = 0; r < count; ++r) {
-          eliminate_before(std::min(limit, first), rows[r], first + r);
-        }
-        limit = std::max(limit, next_column(rows, count) / band * band);
-      }
-      for (std::uint32_t r = 0; r < count; ++r) {
-        eliminate_before(first + r, rows[r], first + r);
-        if (!store(rows[r], first + r)) {
-          dependent_row_ = pivots_.rows[first + r];
-          return false;
-        }
-      }
-    }
-    return true;
-  }
 
   [[gnu::always_inline]] Row scatter(std::uint32_t k, Scalar* values, const Scalar* a, const Scalar* b,
                                      const Shifts<Scalar>& shifts) const {

@@ -15,6 +15,7 @@
 #include <span>
 #include <utility>
 
+#include "costate/core/snapshot.hpp"
 #include "costate/integrate/system.hpp"
 
 namespace costate::detail {
@@ -84,6 +85,8 @@ class ErrorNorm {
 
   [[nodiscard]] bool has_noise() const { return has_noise_; }
   void forget_noise() { has_noise_ = false; }
+
+  void keep(Snapshot& snapshot) { snapshot(peak_, negligible_, memory_, noise_, has_noise_); }
 
  private:
   static constexpr Scalar underflow = 16 * std::numeric_limits<Scalar>::min();

@@ -12,6 +12,7 @@
 #include <optional>
 #include <vector>
 
+#include "costate/core/snapshot.hpp"
 #include "costate/core/vectors.hpp"
 
 namespace costate::detail {
@@ -39,6 +40,8 @@ class FlipLocator {
     rounding_ = rounding;
     width_ = span_length / 64;
   }
+
+  void keep(Snapshot& snapshot) { snapshot(width_); }
 
   std::optional<Flip> first_flip(Watch& watch, double from, double to) {
     size_ = watch.size();

@@ -23,6 +23,11 @@ struct Methods {
   std::shared_ptr<const Tableau> explicit_method{};
   std::shared_ptr<const CollocationTableau> implicit_method{};
 
+  // The highest of their dense outputs.
+  [[nodiscard]] std::size_t degree() const {
+    return std::max(explicit_method ? explicit_method->degree() : 0, implicit_method ? implicit_method->stages() : 0);
+  }
+
   // Of those that did this work.
   [[nodiscard]] std::string name(const Work& work) const {
     if (!explicit_method || !implicit_method) {
@@ -74,6 +79,7 @@ class Integrator {
   // Starts a pass.
   void reset() {
     work_ = {};
+    rejections_ = 0;
     monitor_.start();
     method_ = explicit_ ? static_cast<Method<Scalar>*>(&*explicit_) : method_;
   }
@@ -97,6 +103,16 @@ class Integrator {
     controller_.start(estimate ? estimate_first_step(system) : control.first_step);
   }
 
+  // Between steps: all that the later ones depend on, apart from the system.
+  void keep(Snapshot& snapshot) {
+    snapshot(method_, controller_, monitor_, t_, jumped_at_, too_fast_, still_steps_, rejections_, last_exemption_, y_);
+    if (snapshot.restoring()) {
+      prepare_method();
+    }
+    norm_.keep(snapshot);
+    method_->keep(snapshot);
+  }
+
   // To be called when the time, y or the system has changed from outside.
   void jump_to(double t) {
     t_ = t;
@@ -113,6 +129,9 @@ class Integrator {
       implicit_->set_rate(rate);
     }
   }
+
+  // Whether rate() is that at the end of an implicit step.
+  [[nodiscard]] bool has_rate_of_step() { return in_implicit() != nullptr && implicit_->has_stepped(); }
 
   // After a failure: whether the rest of the way to `stop` is a sliver over which y would hardly change, as before a
   // singularity that can be integrated.
@@ -142,7 +161,7 @@ class Integrator {
     if (!adaptive_) {
       return force_step(system, stop, output);
     }
-    for (;; ++work_.rejected_steps) {
+    for (;; ++work_.rejected_steps, ++rejections_) {
       // A transient after a jump may be over before the time can change. It is followed with the time standing still.
       const bool stands = may_stand_still() && controller_.proposal() < smallest_step();
       t_next_ = stands ? t_ : reach(stop, longest);
@@ -246,12 +265,16 @@ class Integrator {
                                          });
   }
 
+  void prepare_method() {
+    method_->reshape(shape_);
+    std::fill(coarse_error_.begin(), coarse_error_.end(), 0);
+  }
+
   void change_method() {
     if (explicit_ && implicit_) {
       method_ = in_implicit() != nullptr ? static_cast<Method<Scalar>*>(&*explicit_) : &*implicit_;
     }
-    method_->reshape(shape_);
-    std::fill(coarse_error_.begin(), coarse_error_.end(), 0);
+    prepare_method();
     norm_.forget_noise();
     norm_.resolve_down_to(0);
     controller_.start(controller_.proposal());
@@ -290,8 +313,7 @@ class Integrator {
     const bool near_pole =
         !control_.linear && std::abs(h_) <= 64 * coarse_tick && std::abs(t_ - last_exemption_) > 1e5 * coarse_tick;
     // Most rejections have nothing to do with noise, so it is looked for at every fourth.
-    const bool suspect =
-        tiny || (in_implicit() != nullptr && implicit_->met_rounding()) || work_.rejected_steps % 4 == 3;
+    const bool suspect = tiny || (in_implicit() != nullptr && implicit_->met_rounding()) || rejections_ % 4 == 3;
     if (!solved) {
       if (suspect) {
         allow_for_noise(system, near_pole);
@@ -365,6 +387,7 @@ class Integrator {
   double jumped_at_ = 0;
   std::optional<bool> too_fast_;
   int still_steps_ = 0;
+  std::size_t rejections_ = 0;  // unlike the work, these go back with a snapshot
   double last_exemption_ = infinity;
   Buffer<Scalar> y_;
   Buffer<Scalar> y_next_;

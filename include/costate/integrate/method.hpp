@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "costate/core/snapshot.hpp"
 #include "costate/integrate/system.hpp"
 
 namespace costate {
@@ -48,6 +49,9 @@ class Method {
 
   // The next step starts where the last one ended.
   virtual void carry_on() = 0;
+
+  // Between steps: all that the next one depends on. Restoring follows reshape().
+  virtual void keep(Snapshot& snapshot) = 0;
 
   // False if the stage equations could not be solved. `y` and `y_next` must stay as they are until the next step.
   virtual bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) = 0;

@@ -64,6 +64,7 @@ class Radau final : public Method<Scalar> {
     restarted_ = true;
   }
 
+  [[nodiscard]] bool has_stepped() const { return !restarted_; }
   void forget_factors() { stale_ = true; }
 
   // For an implicit system, after restart().
@@ -74,6 +75,10 @@ class Radau final : public Method<Scalar> {
     std::copy_n(rates_.data() + (s_ - 1) * width_, width_, rate_.begin());
     last_h_ = h_;
     restarted_ = false;
+  }
+
+  void keep(Snapshot& snapshot) override {
+    snapshot(last_h_, factored_h_, contraction_, restarted_, stale_, costly_, rate_, last_);
   }
 
   // A step length near `proposal` that may save a factorisation.
@@ -90,6 +95,7 @@ class Radau final : public Method<Scalar> {
     t_next_ = interval.end;
     h_ = interval.length;
     y_next_ = y_next;
+    met_rounding_ = false;
     std::copy_n(y, shape_.width(), start_.begin());
     predict(system.is_implicit());
     const bool reuse = !stale_ && std::abs(h_ - factored_h_) <= (costly_ ? 0.1 : 0.02) * std::abs(h_);
@@ -323,7 +329,6 @@ class Radau final : public Method<Scalar> {
 
   // With `thorough`, each iteration has a new Jacobian.
   bool iterate(System<Scalar>& system, bool thorough) {
-    met_rounding_ = false;
     constexpr double goal = 0.01;
     const int most = thorough ? 100 : 15;
     weigh();

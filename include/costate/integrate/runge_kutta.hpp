@@ -66,6 +66,11 @@ class RungeKutta final : public Method<Scalar> {
     known_ = has_end_slope ? 1 : 0;
   }
 
+  void keep(Snapshot& snapshot) override {
+    snapshot(known_);
+    snapshot.pass_bytes(slopes_.data(), shape_.width() * sizeof(Scalar));
+  }
+
   bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) override {
     if (known_ == 0) {
       system.slope(interval.begin, y, slopes_.data(), true);

@@ -25,8 +25,7 @@ class StepController {
 
   void reject(double step, double error, int exponent) {
     // An error that does not fall with the step comes from instability or an unresolved transient, and the step may be
-    // too
-    // long by many decades.
+    // too long by many decades.
     const bool stubborn = rejected_ && !(error < std::min(rejected_error_ / 2, 1e12));
     stubborn_ = stubborn ? stubborn_ + 1 : 0;
     const double usual = std::isfinite(error) ? std::max(0.1, safety * root(error, exponent)) : 0.3;

@@ -7,6 +7,7 @@
 #include <concepts>
 #include <cstddef>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "costate/core/error.hpp"
@@ -52,8 +53,6 @@ template <Precision Scalar, std::convertible_to<std::size_t> Degree>
 template <Precision Scalar>
 class DenseOutput {
  public:
-  static constexpr std::size_t max_bytes = std::size_t{1} << 31;
-
   struct Piece {
     double begin;
     double end;
@@ -71,19 +70,31 @@ class DenseOutput {
         coefficients_(other.coefficients_.data(), other.coefficients_.data() + other.used()) {}
   DenseOutput(DenseOutput&&) noexcept = default;
   DenseOutput& operator=(DenseOutput other) noexcept {
-    span_ = other.span_;
-    size_ = other.size_;
-    pieces_.swap(other.pieces_);
-    coefficients_.swap(other.coefficients_);
+    swap(other);
     return *this;
   }
   ~DenseOutput() = default;
 
-  // Keeps its memory.
-  void start(Span span, std::size_t size) {
+  void swap(DenseOutput& other) noexcept {
+    std::swap(span_, other.span_);
+    std::swap(size_, other.size_);
+    pieces_.swap(other.pieces_);
+    coefficients_.swap(other.coefficients_);
+  }
+
+  // Keeps its memory, which does not grow past `bytes` unless it must.
+  void start(Span span, std::size_t size, std::size_t bytes) {
     span_ = span;
     size_ = size;
-    pieces_.clear();
+    room_ = bytes / sizeof(Scalar);
+    clear();
+  }
+
+  void clear() { pieces_.clear(); }
+  void end_at(double t) { span_.end = t; }
+
+  [[nodiscard]] std::size_t bytes_of_piece(std::size_t degree) const {
+    return (degree + 1) * padded(size_) * sizeof(Scalar) + sizeof(Piece);
   }
 
   [[nodiscard]] const Span& span() const { return span_; }
@@ -99,6 +110,21 @@ class DenseOutput {
       grow();
     }
     return coefficients_.data() + offset;
+  }
+
+  // With `reversed`, the same curve from its end to its beginning.
+  void append_copy(const DenseOutput& other, std::size_t index, bool reversed) {
+    const Piece& piece = other.pieces_[index];
+    const std::size_t width = padded(size_);
+    Scalar* const r =
+        append(reversed ? piece.end : piece.begin, reversed ? piece.begin : piece.end, piece.degree, piece.implicit);
+    std::copy_n(other.start_of(index), (piece.degree + 1) * width, r);
+    for (std::size_t k = 1; reversed && k <= piece.degree; k += 2) {
+      for (std::size_t i = k * width; i < (k + 1) * width; ++i) {
+        r[i - width] += r[i];
+        r[i] = -r[i];
+      }
+    }
   }
 
   void append_point(double t, const Scalar* y) { std::copy_n(y, padded(size_), append(t, t, 0, false)); }
@@ -172,17 +198,17 @@ class DenseOutput {
   }
 
   void grow() {
-    if (bytes() > max_bytes) {
-      const double t = pieces_.back().begin;
-      drop_last();
-      fail(ErrorKind::limit, "the stored solution passes ", max_bytes >> 20, " MiB at t = ", t, ", after ",
-           pieces_.size(), " steps; loosen rtol or shorten the span");
+    const std::size_t doubled = 2 * used();
+    // The last move to a larger block comes early, while the old one is small.
+    if (used() <= room_ && 2 * doubled > room_) {
+      coefficients_.reserve(room_);
     }
-    coefficients_.resize(std::min(2 * used(), max_bytes / sizeof(Scalar)));
+    coefficients_.resize(used() <= room_ ? std::min(doubled, room_) : doubled);
   }
 
   Span span_;
   std::size_t size_ = 0;
+  std::size_t room_ = 0;
   std::vector<Piece> pieces_;
   Buffer<Scalar> coefficients_;
 };
@@ -194,7 +220,8 @@ template <Precision Scalar = double>
 class Trajectory {
  public:
   Trajectory() = default;
-  explicit Trajectory(const detail::DenseOutput<Scalar>& pieces) : pieces_(pieces) {}
+  // Unless `whole`, the pieces cover only a part of their span.
+  explicit Trajectory(const detail::DenseOutput<Scalar>& pieces, bool whole = true) : pieces_(pieces), whole_(whole) {}
 
   Eigen::VectorX<Scalar> operator()(double t) const {
     if (pieces_.pieces().empty()) {
@@ -204,6 +231,12 @@ class Trajectory {
     if (!span.contains<Scalar>(t)) {
       detail::misuse("the time ", t, " is outside the span from ", span.start, " to ", span.end);
     }
+    if (const detail::Span kept{pieces_.pieces().front().begin, pieces_.pieces().back().end};
+        !whole_ && !kept.contains<Scalar>(t)) {
+      detail::fail(ErrorKind::limit, "the solution did not fit in memory and is kept only from t = ", kept.start,
+                   " to ", kept.end, ", not at ", t,
+                   "; raise Options::memory, or read it at given times with least_squares");
+    }
     detail::Buffer<Scalar> y(detail::padded(pieces_.size()));
     pieces_.evaluate(pieces_.find(span.clamp(t)), span.clamp(t), y.data());
     return detail::to_eigen(y.data(), pieces_.size());
@@ -211,6 +244,7 @@ class Trajectory {
 
  private:
   detail::DenseOutput<Scalar> pieces_;
+  bool whole_ = true;
 };
 
 }  // namespace costate

@@ -78,14 +78,9 @@ Minimum<Scalar> minimize(const Problem<N, M, Scalar>& problem, const Values& sta
     return detail::Iterate<Point>{p, result.value, result.gradient.template cast<double>()};
   };
   const auto try_evaluate = [&](const Eigen::VectorXd& p) -> std::optional<detail::Iterate<Point>> {
-    try {
-      return evaluate(p);
-    } catch (const Error& error) {
-      failure = error.what();
-    } catch (const std::invalid_argument& error) {
-      failure = error.what();  // p has overflowed, or moved an end of the span past an observation
-    }
-    return std::nullopt;
+    std::optional<detail::Iterate<Point>> result;
+    detail::succeeds([&] { result = evaluate(p); }, &failure);
+    return result;
   };
 
   const double noise = std::max(1e-3 * options.solver.rtol, 8 * detail::epsilon<Scalar>);

@@ -62,6 +62,30 @@ Callable adapt_scalar(std::string name, Fn fn) {
   }
 }
 
+template <class Fn, class P>
+concept ReturnsList = requires(Fn& fn, const typename P::Type& p) {
+  fn(p).size();
+  { fn(p)[0] } -> std::convertible_to<Real>;
+};
+
+// For a callable that returns one number, or an Eigen or standard vector of them.
+template <Argument P, std::copy_constructible Fn>
+Callable adapt_list(std::string name, Fn fn) {
+  if constexpr (ReturnsList<Fn, P>) {
+    return {std::move(name), [fn = std::move(fn)](const Arguments& arguments) mutable {
+              const typename P::Type p = P::from(arguments);
+              const auto& list = fn(p);
+              Reals values;
+              for (decltype(list.size()) i = 0; i < list.size(); ++i) {
+                values.emplace_back(list[i]);
+              }
+              return values;
+            }};
+  } else {
+    return adapt_scalar<P>(std::move(name), std::move(fn));
+  }
+}
+
 inline void require_all_set(const Reals& values, std::size_t size, const char* output) {
   if (values.size() != size) {
     misuse(Recorder::subject(), " gives ", output, " ", values.size(), " entries, expected ", size);
@@ -72,11 +96,17 @@ inline void require_all_set(const Reals& values, std::size_t size, const char* o
   }
 }
 
+// What an output holds when the callable gets it.
+enum class Preset { nothing, state };
+
 template <int Size, Argument... Parameters, std::copy_constructible Fn>
-Callable adapt_vector(std::string name, const char* output, std::size_t size, Fn fn) {
+Callable adapt_vector(std::string name, const char* output, std::size_t size, Fn fn, Preset preset = Preset::nothing) {
   if constexpr (Writes<Fn, Vector<Size>, Parameters...>) {
     return {std::move(name), [=, fn = std::move(fn)](const Arguments& arguments) mutable {
               Vector<Size> result = Vector<Size>::Constant(static_cast<Eigen::Index>(size), Recorder::unset());
+              for (std::size_t i = 0; preset == Preset::state && i < size; ++i) {
+                result.data()[i] = arguments[Slot::state][i];
+              }
               [&](const typename Parameters::Type&... values) {
                 fn(values..., result);
               }(Parameters::from(arguments)...);

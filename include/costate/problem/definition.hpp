@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <cmath>
 #include <cstddef>
+#include <list>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -15,15 +16,29 @@
 COSTATE_COMPACT_BEGIN
 namespace costate {
 
-// Names one observation or least-squares cost of a problem, so that Solver::set can give it new data.
-class Observations {
+// The direction in which a guard passes through zero, as the solve proceeds.
+enum class Crossing { rising, falling, either };
+
+namespace detail {
+
+template <class Part>
+class Handle {
  public:
-  Observations() : key_(std::make_shared<const char>()) {}
-  bool operator==(const Observations&) const = default;
+  Handle() : key_(std::make_shared<const char>()) {}
+  bool operator==(const Handle&) const = default;
 
  private:
   std::shared_ptr<const char> key_;
 };
+
+struct ObservationCost;
+struct EventRule;
+
+}  // namespace detail
+
+// These name one observation or least-squares cost of a problem, or its timed events, for Solver::set.
+using Observations = detail::Handle<detail::ObservationCost>;
+using Schedule = detail::Handle<detail::EventRule>;
 
 namespace detail {
 
@@ -32,6 +47,12 @@ using DataTable = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::R
 template <class Derived>
 DataTable to_table(const Eigen::DenseBase<Derived>& data) {
   return data.derived().matrix().template cast<double>();
+}
+
+inline void require_rows(const DataTable& data, std::size_t times) {
+  if (data.rows() != static_cast<Eigen::Index>(times)) {
+    misuse("the data have ", data.rows(), " rows, expected ", times, ", one for each time");
+  }
 }
 
 struct ObservationCost {
@@ -48,9 +69,7 @@ struct ObservationCost {
 
   void validate() const {
     require_finite(times, "the observation times");
-    if (data.rows() != static_cast<Eigen::Index>(times.size())) {
-      misuse("the data have ", data.rows(), " rows, expected ", times.size(), ", one for each time");
-    }
+    require_rows(data, times.size());
     const bool shared = sigma.rows() == 1 && (sigma.cols() == 1 || sigma.cols() == data.cols());
     if (sigma.size() != 0 && !shared && (sigma.rows() != data.rows() || sigma.cols() != data.cols())) {
       misuse("sigma is ", sigma.rows(), " x ", sigma.cols(), ", expected a number, one for each of the ", data.cols(),
@@ -70,6 +89,24 @@ struct ObservationCost {
     }
     if (!std::isnan(data(i, j)) && !(sigma_of(i, j) > 0)) {
       misuse("sigma for data(", i, ", ", j, ") is ", sigma_of(i, j), ", expected a positive number");
+    }
+  }
+};
+
+// Fires where its guard crosses zero, or without a guard at given times.
+struct EventRule {
+  Schedule handle{};
+  Callable guard{};
+  Crossing crossing = Crossing::either;
+  Values times{};
+  Callable times_of_p{};
+  DataTable data{};  // without columns if there are none
+  Callable jump{};   // empty if the event ends the run
+
+  void validate(std::size_t count) const {
+    require_finite(times, "the event times");
+    if (data.cols() > 0) {
+      require_rows(data, count);
     }
   }
 };
@@ -98,6 +135,7 @@ struct Definition {
   std::vector<Callable> running_costs{};
   std::vector<Callable> terminal_costs{};
   std::vector<ObservationCost> observation_costs{};
+  std::list<EventRule> events{};
   std::vector<Constants> constants{};
 
   [[nodiscard]] bool has_cost() const {

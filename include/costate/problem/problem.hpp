@@ -1,12 +1,13 @@
 // An ODE-constrained objective:
 //
 //   F(p) = integral of f(x, p, t) dt + Phi(x(T), p, T) + sum_k l(x(t_k), p, t_k, y_k),
-//   where x' = rhs(x, p, t) or h(x, x', p, t) = 0, and x(t0) is given or solves g(x(t0), p) = 0.
+//   where x' = rhs(x, p, t) or h(x, x', p, t) = 0, x(t0) is given or solves g(x(t0), p) = 0, and x jumps at events.
 #pragma once
 
 #include <Eigen/Core>
 #include <concepts>
 #include <cstddef>
+#include <string>
 #include <utility>
 
 #include "costate/problem/adapt.hpp"
@@ -48,7 +49,8 @@ class Sigma {
   detail::DataTable table_;
 };
 
-// N states and M parameters, either of which may be Eigen::Dynamic. Costs accumulate; the other calls replace.
+// N states and M parameters, either of which may be Eigen::Dynamic. Costs and events accumulate; the other calls
+// replace.
 template <int N = Eigen::Dynamic, int M = Eigen::Dynamic, Precision Scalar = double>
 class Problem {
   using X = detail::VectorArgument<detail::Slot::state, N>;
@@ -175,6 +177,44 @@ class Problem {
         times, data, [](const Vector<N>& x, const Vector<M>&, Real, Vector<>& y) { y = x; }, sigma);
   }
 
+  // Where `guard` crosses zero, `jump` changes `after`, which starts as x.
+  template <ModelPart Guard, ModelPart Jump>
+  void event(Guard guard, Crossing crossing, Jump jump) {
+    add_event(
+        {.guard = adapt_guard("event", std::move(guard)), .crossing = crossing, .jump = adapt_jump(std::move(jump))});
+  }
+
+  // The same at given times. Those after the end of the run are never reached.
+  template <ModelPart Jump>
+  Schedule event_at(const Values& times, Jump jump) {
+    return add_event({.times = times, .jump = adapt_jump(std::move(jump))});
+  }
+
+  // y is the row of `data` for each time.
+  template <class Data, ModelPart Jump>
+  Schedule event_at(const Values& times, const Eigen::DenseBase<Data>& data, Jump jump) {
+    return add_event({.times = times, .data = detail::to_table(data), .jump = adapt_jump_with_data(std::move(jump))});
+  }
+
+  // `times` is a function of p.
+  template <ModelPart Times, ModelPart Jump>
+  Schedule event_at(Times times, Jump jump) {
+    return add_event({.times_of_p = adapt_times(std::move(times)), .jump = adapt_jump(std::move(jump))});
+  }
+
+  template <ModelPart Times, class Data, ModelPart Jump>
+  Schedule event_at(Times times, const Eigen::DenseBase<Data>& data, Jump jump) {
+    return add_event({.times_of_p = adapt_times(std::move(times)),
+                      .data = detail::to_table(data),
+                      .jump = adapt_jump_with_data(std::move(jump))});
+  }
+
+  // Ends the run where `guard` crosses zero, if that comes before the end of the span.
+  template <ModelPart Guard>
+  void stop_when(Guard guard, Crossing crossing = Crossing::either) {
+    add_event({.guard = adapt_guard("stop_when", std::move(guard)), .crossing = crossing});
+  }
+
   Constants constants(const Values& values) { return definition_.constants.emplace_back(values); }
 
   [[nodiscard]] const detail::Definition& definition() const { return definition_; }
@@ -192,6 +232,49 @@ class Problem {
                     "costate: each end of span is a number, or takes (const auto& p) and returns a time");
       return {.callable = detail::adapt_scalar<P>(name, std::move(end))};
     }
+  }
+
+  // Events are numbered in the order declared.
+  [[nodiscard]] std::string name_of(const char* part, const char* call = "event") const {
+    return detail::text("the ", part, " of ", call, " #", definition_.events.size());
+  }
+
+  template <ModelPart Fn>
+  detail::Callable adapt_guard(const char* call, Fn fn) const {
+    static_assert(detail::ReturnsScalar<Fn, X, P, T>,
+                  "costate: a guard takes (const auto& x, const auto& p, auto t) and returns a scalar that crosses "
+                  "zero, such as x[0] - p[0], not a comparison");
+    return detail::adapt_scalar<X, P, T>(name_of("guard", call), std::move(fn));
+  }
+
+  template <ModelPart Fn>
+  detail::Callable adapt_jump(Fn fn) const {
+    static_assert(detail::Writes<Fn, Vector<N>, X, P, T>,
+                  "costate: a jump takes (const auto& x, const auto& p, auto t, auto& after)");
+    return detail::adapt_vector<N, X, P, T>(name_of("jump"), "after", definition_.states, std::move(fn),
+                                            detail::Preset::state);
+  }
+
+  template <ModelPart Fn>
+  detail::Callable adapt_jump_with_data(Fn fn) const {
+    static_assert(detail::Writes<Fn, Vector<N>, X, P, T, Y>,
+                  "costate: a jump with data takes (const auto& x, const auto& p, auto t, const auto& y, auto& after)");
+    return detail::adapt_vector<N, X, P, T, Y>(name_of("jump"), "after", definition_.states, std::move(fn),
+                                               detail::Preset::state);
+  }
+
+  template <ModelPart Fn>
+  detail::Callable adapt_times(Fn fn) const {
+    static_assert(detail::ReturnsScalar<Fn, P> || detail::ReturnsList<Fn, P>,
+                  "costate: the times of event_at are numbers, or take (const auto& p) and return a time or a vector");
+    return detail::adapt_list<P>(name_of("time"), std::move(fn));
+  }
+
+  Schedule add_event(detail::EventRule event) {
+    if (!event.times_of_p) {
+      event.validate(event.times.size());
+    }
+    return definition_.events.emplace_back(std::move(event)).handle;
   }
 
   Observations add(detail::ObservationCost cost) {

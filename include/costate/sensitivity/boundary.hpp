@@ -20,12 +20,9 @@ class Boundary final : private Equations<Scalar> {
  public:
   explicit Boundary(Model<Scalar>& model) : model_(model), x0_(model.states()), seed_(model.states()) {
     const Definition& definition = model.definition();
-    const auto add = [&](const Callable& callable, std::size_t states) {
-      return callable ? &model.add({{callable}, states}) : nullptr;
-    };
-    start_ = add(definition.start.callable, 0);
-    end_ = add(definition.end.callable, 0);
-    initial_ = add(definition.initial.callable, definition.initial.is_condition() ? model.states() : 0);
+    start_ = model.add_if_given(definition.start.callable, 0);
+    end_ = model.add_if_given(definition.end.callable, 0);
+    initial_ = model.add_if_given(definition.initial.callable, definition.initial.is_condition() ? model.states() : 0);
   }
 
   [[nodiscard]] bool start_moves() const { return start_ != nullptr; }
@@ -50,10 +47,10 @@ class Boundary final : private Equations<Scalar> {
     } else if (initial.callable) {
       model_.move_to(t0, nullptr);
       model_.evaluate(*initial_, x0_.data());
+      model_.require_finite(*initial_, "x0", x0_.data(), x0_.size());
     }
     if (const std::size_t i = first_not_finite(x0_.data(), x0_.size()); i < x0_.size()) {
-      model_.move_to(t0, nullptr);
-      model_.fail_not_finite("initial_state gives x0[", i, "] = ", x0_[i]);
+      fail(ErrorKind::not_finite, "x0[", i, "] overflows at t = ", t0, "; scale the state down, or use double");
     }
     return x0_.data();
   }
@@ -106,7 +103,7 @@ class Boundary final : private Equations<Scalar> {
         lu->solve(columns + k * stride);
       }
       if (!all_finite(columns + k * stride, seed_.size())) {
-        model_.fail_not_finite("the derivative of ", initial_->name(), " is NaN or infinite");
+        model_.fail_derivative(*initial_, set_of(Slot::parameters));
       }
     }
   }
@@ -132,7 +129,8 @@ class Boundary final : private Equations<Scalar> {
   void solve(Scalar* b) override { lu(false).solve(b); }
 
   Lu<Scalar>& lu(bool transposed) {
-    return jacobian_->lu(transposed, model_.algebra().pivot_search(jacobian_->pattern));
+    return jacobian_->lu(transposed ? Unknown::cotangent : Unknown::state,
+                         model_.algebra().pivot_search(jacobian_->pattern));
   }
 
   // At the root.
@@ -143,15 +141,16 @@ class Boundary final : private Equations<Scalar> {
     return lu(transposed);
   }
 
-  [[noreturn]] void report(NewtonOutcome outcome) const {
+  [[noreturn]] void report(NewtonOutcome outcome) {
     std::string point = text("x0 = (", x0_[0]);
     for (std::size_t i = 1; i < std::min<std::size_t>(x0_.size(), 6); ++i) {
       point += text(", ", x0_[i]);
     }
     point += text(x0_.size() > 6 ? ", ..." : "", ") for t = ", t0_);
     if (outcome == NewtonOutcome::not_finite) {
+      model_.move_to(t0_, x0_.data());
       fail(ErrorKind::not_finite, "initial_condition is NaN or infinite at ", point,
-           "; give a guess inside its domain");
+           model_.culprit_in_value(*model_.select(*initial_).path), "; give a guess inside its domain");
     }
     if (outcome == NewtonOutcome::singular) {
       fail(ErrorKind::singular, "the Jacobian of initial_condition is singular at ", point,

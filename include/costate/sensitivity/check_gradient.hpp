@@ -7,6 +7,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <iomanip>
 #include <ostream>
 #include <random>
@@ -39,6 +40,7 @@ struct GradientCheck {
   Eigen::VectorXd gradient{};
   Eigen::VectorXd finite_difference{};  // NaN for parameters that were checked only through random directions
   std::vector<Row> rows{};
+  std::vector<std::uint32_t> unused{};  // the parameters that reach no cost
 };
 
 inline std::ostream& operator<<(std::ostream& out, const GradientCheck& check) {
@@ -51,6 +53,10 @@ inline std::ostream& operator<<(std::ostream& out, const GradientCheck& check) {
           << std::setw(20) << row.adjoint << std::setw(20) << row.finite_difference << std::scientific
           << std::setprecision(1) << std::setw(10) << row.error << (row.passed ? "\n" : "  FAILED\n");
     failed += row.passed ? "" : (failed.empty() ? "" : ", ") + row.name;
+  }
+  for (std::size_t k = 0; k < check.unused.size(); ++k) {
+    table << (k == 0 ? "parameters that reach no cost: p[" : ", p[") << check.unused[k]
+          << (k + 1 == check.unused.size() ? "]\n" : "]");
   }
   return out << table.str() << "gradient check " << (check.passed ? "passed" : "FAILED for " + failed) << '\n';
 }
@@ -87,6 +93,7 @@ class GradientChecker {
     } else {
       check_directions();
     }
+    list_unused();
     return std::move(check_);
   }
 
@@ -102,12 +109,35 @@ class GradientChecker {
               .max_steps = 10 * std::min(options.max_steps, Options().max_steps),
               .backend = options.backend,
               .linear_solver = options.linear_solver,
-              .preconditioner = options.preconditioner};
+              .preconditioner = options.preconditioner,
+              .memory = options.memory};
     }
     options.rtol = tight_rtol;
     options.atol = {};
+    options.keep_trajectory = false;
     options.method = GradientMethod::discrete_adjoint;
     return options;
+  }
+
+  // A derivative may be zero by chance, as that of a b at b = 0, but not also at a point nearby.
+  void list_unused() {
+    if (std::find(tight_gradient_.begin(), tight_gradient_.end(), 0.0) == tight_gradient_.end()) {
+      return;
+    }
+    for (const double step : {1e-6, -1e-6}) {
+      Direction p = p_;
+      for (std::size_t i = 0; i < p.size(); ++i) {
+        p[i] += step * size_of(i) * (2 + std::sin(static_cast<double>(i * i)));
+      }
+      if (Eigen::VectorXd nearby; succeeds([&] { nearby = solver_.gradient(p).gradient; })) {
+        for (std::uint32_t i = 0; i < p.size(); ++i) {
+          if (tight_gradient_[i] == 0 && nearby[i] == 0) {
+            check_.unused.push_back(i);
+          }
+        }
+        return;
+      }
+    }
   }
 
   void check_parameter(std::size_t i) {
@@ -176,13 +206,9 @@ class GradientChecker {
     const auto along = [&](double step) {
       Direction p = p_;
       add_scaled(p.data(), step, direction.data(), p.size());
-      try {
-        return solver_.value(p);
-      } catch (const Error&) {
-        return not_a_number;
-      } catch (const std::invalid_argument&) {
-        return not_a_number;  // an end of the span has moved past an observation
-      }
+      double value = not_a_number;
+      succeeds([&] { value = solver_.value(p); });
+      return value;
     };
     const Slope slope = FiniteDifference(along, value_, noise_).slope(scale / 100, largest_scale / 100);
     double size = 0;

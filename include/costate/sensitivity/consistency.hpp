@@ -51,10 +51,12 @@ class Consistency final : private Equations<Scalar> {
   }
 
   [[nodiscard]] bool has_algebraic_part() const { return algebraic_ > 0; }
+  [[nodiscard]] bool rate_part_varies() const { return jacobian_->rate_part_varies; }
 
   // Corrects x and finds the rate, for which `rate` holds a guess.
   void make_consistent(const Mode<Scalar>& mode, double t, Scalar* x, Scalar* rate) {
     enter(mode, t);
+    factorizations_ = {};  // old pivots would make a repeated pass round differently
     std::copy_n(x, n_, given_.begin());
     NewtonOutcome outcome = search(rate, 0);
     for (int attempt = 1; outcome != NewtonOutcome::converged && attempt <= 2; ++attempt) {
@@ -120,8 +122,9 @@ class Consistency final : private Equations<Scalar> {
     return -time_bar;
   }
 
-  // Sets the algebraic part of dx/dp_k, for each k; the columns are `stride` apart.
-  void push_forward(Scalar* columns, std::size_t stride) {
+  // Sets the algebraic part of dx/dp_k, for each k; the columns are `stride` apart. The time moves by `delay` for each
+  // k, unless that is null.
+  void push_forward(Scalar* columns, std::size_t stride, const Scalar* delay = nullptr) {
     Lu<Scalar>& lu = factored(false);
     Scalar cost = 0;
     std::fill(u_.begin(), u_.end(), 0);
@@ -132,7 +135,10 @@ class Consistency final : private Equations<Scalar> {
     for (std::size_t k = 0; k < parameter_bar_.size(); ++k) {
       parameter_bar_[k] = 1;
       model_.frame().bind(Slot::seed, columns + k * stride);
-      model_.run(mode_.path->tangent(Tangent::of_state_parameters), v_.data(), &cost);
+      model_.frame().bind(Slot::time_seed, delay == nullptr ? nullptr : delay + k);
+      model_.run(
+          mode_.path->tangent(delay == nullptr ? Tangent::of_state_parameters : Tangent::of_state_parameters_time),
+          v_.data(), &cost);
       parameter_bar_[k] = 0;
       lu.solve(v_.data());
       std::transform(v_.begin(), v_.end(), v_.begin(), std::negate<>());
@@ -346,10 +352,12 @@ class Consistency final : private Equations<Scalar> {
     }
     if (outcome == NewtonOutcome::not_finite) {
       residual(u_.data(), row_.data());
-      model_.fail_not_finite("implicit_dynamics gives NaN or infinity in h[", first_not_finite(row_.data(), n_), "]");
+      model_.fail_not_finite(
+          text("implicit_dynamics gives NaN or infinity in h[", first_not_finite(row_.data(), n_), "]"),
+          model_.culprit_in_value(*mode_.path));
     }
     if (outcome == NewtonOutcome::stalled) {
-      fail(ErrorKind::no_convergence, free_.empty() ? "inconsistent start" : "after a switch",
+      fail(ErrorKind::no_convergence, free_.empty() ? "inconsistent start" : "after a switch or an event",
            ": Newton's method found no xdot and algebraic variables with h[", newton_.worst_equation(*this, u_.data()),
            "] = 0 at t = ", t_, "; check that equation and the initial state, or give a closer guess");
     }

@@ -57,7 +57,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   }
 
   void run(std::size_t arc, double from, double to, Cotangents<Scalar>& bars) override {
-    cursor().enter(arc);
+    cursor().enter(arc, from);
     begin_stretch(from, bars);
     const double arc_start = parts().history.extent(arc).start;
     while (integrator().time() != to) {

@@ -18,26 +18,35 @@ class Cursor {
         implicit_(parts.model.is_implicit()),
         points_(2 * width_) {}
 
-  // Times are then read within this arc, whose mode the flow must be in.
-  void enter(std::size_t arc) {
+  // Times near t are then read within this arc, whose mode the flow must be in.
+  void enter(std::size_t arc, double t) {
+    parts_.visit(arc, t);
+    const History<Scalar>& history = parts_.history;
+    const auto& pieces = history.arcs()[arc];
     arc_ = arc;
-    const auto& pieces = parts_.history.arcs()[arc];
-    restrict_to(pieces.first_piece, std::max(pieces.first_piece + 1, pieces.last_piece) - 1);
+    arc_first_ = history.place(pieces.first_piece);
+    arc_last_ = history.place(pieces.last_piece);
+    restrict_to(arc_first_, history.place(std::max(pieces.first_piece + 1, pieces.last_piece) - 1));
+  }
+
+  // To be called before each step.
+  void follow(double t) {
+    if (parts_.recall != nullptr) {
+      enter(arc_, t);
+    }
   }
 
   // The node of the solution that lies `count` steps from t, backwards or forwards, within the arc.
   double node(double t, std::size_t count, bool backwards) {
-    const auto& arc = parts_.history.arcs()[arc_];
-    const std::size_t piece = parts_.history.solution().walk(t, piece_, arc.first_piece, arc.last_piece);
-    const std::size_t back = parts_.history.time(piece) == t ? count : count - 1;
-    return parts_.history.time(backwards ? piece - std::min(back, piece - arc.first_piece)
-                                         : std::min(piece + count, arc.last_piece));
+    const auto& pieces = parts_.history.window().pieces();
+    const std::size_t piece = parts_.history.window().walk(t, piece_, arc_first_, arc_last_);
+    const std::size_t back = pieces[piece].begin == t ? count : count - 1;
+    return pieces[backwards ? piece - std::min(back, piece - arc_first_) : std::min(piece + count, arc_last_)].begin;
   }
 
   // Reads only the step that holds t, since the rate has a small jump at each node.
   void keep_to_step(double t) {
-    const auto& arc = parts_.history.arcs()[arc_];
-    const std::size_t piece = parts_.history.solution().walk(t, piece_, arc.first_piece, arc.last_piece - 1);
+    const std::size_t piece = parts_.history.window().walk(t, piece_, arc_first_, arc_last_ - 1);
     restrict_to(piece, piece);
   }
 
@@ -51,7 +60,7 @@ class Cursor {
 
   // Writes x at the time of each stage.
   void read_stages(const StageRun<Scalar>& run, Scalar* states) {
-    const DenseOutput<Scalar>& solution = parts_.history.solution();
+    const DenseOutput<Scalar>& solution = parts_.history.window();
     std::size_t piece = piece_;
     for (std::size_t stage = run.first; stage < run.last; ++stage) {
       const double t = run.time(stage);
@@ -81,7 +90,7 @@ class Cursor {
   }
 
   void read(double t, Scalar* point) {
-    const DenseOutput<Scalar>& solution = parts_.history.solution();
+    const DenseOutput<Scalar>& solution = parts_.history.window();
     piece_ = solution.walk(t, piece_, first_, last_);
     solution.evaluate(piece_, t, point);
     if (implicit_ && solution.pieces()[piece_].degree == 0) {
@@ -95,6 +104,9 @@ class Cursor {
   std::size_t width_;
   bool implicit_;
   std::size_t arc_ = 0;
+  // Places in the window.
+  std::size_t arc_first_ = 0;
+  std::size_t arc_last_ = 0;
   std::size_t first_ = 0;
   std::size_t last_ = 0;
   std::size_t piece_ = 0;

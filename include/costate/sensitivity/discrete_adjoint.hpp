@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <utility>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/sensitivity/continuous_adjoint.hpp"
@@ -17,7 +18,7 @@ namespace costate::detail::inline COSTATE_ABI {
 template <Precision Scalar>
 class DiscreteAdjoint final : public Sweep<Scalar> {
  public:
-  explicit DiscreteAdjoint(Parts<Scalar>& parts) : history_(parts.history) {
+  explicit DiscreteAdjoint(Parts<Scalar>& parts) : parts_(parts), history_(parts.history) {
     const Methods& methods = parts.settings.methods;
     if (methods.explicit_method) {
       explicit_ = std::make_unique<ReversedRungeKutta<Scalar>>(parts);
@@ -29,7 +30,7 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
   }
 
   void start(Scalar weight) override {
-    piece_ = history_.solution().pieces().size() - 1;
+    piece_ = history_.arcs().back().last_piece;
     if (explicit_) {
       explicit_->start(weight);
     }
@@ -38,12 +39,13 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
     }
   }
 
-  void run(std::size_t arc, double /*from*/, double to, Cotangents<Scalar>& bars) override {
+  void run(std::size_t arc, double from, double to, Cotangents<Scalar>& bars) override {
     piece_ = std::min(piece_, history_.arcs()[arc].last_piece);
-    while (history_.time(piece_) != to) {
-      --piece_;
-      if (history_.solution().pieces()[piece_].implicit) {
-        implicit_->run(arc, history_.time(piece_ + 1), history_.time(piece_), bars);
+    for (double t = from; history_.span().before(to, t);) {
+      parts_.visit(arc, t);
+      const double end = std::exchange(t, history_.time(--piece_));
+      if (history_.window().pieces()[history_.place(piece_)].implicit) {
+        implicit_->run(arc, end, t, bars);
       } else {
         explicit_->run(piece_, bars);
       }
@@ -56,6 +58,7 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
   }
 
  private:
+  Parts<Scalar>& parts_;
   const History<Scalar>& history_;
   std::unique_ptr<ReversedRungeKutta<Scalar>> explicit_;
   std::unique_ptr<ContinuousAdjoint<Scalar>> implicit_;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include "costate/sensitivity/fused_stages.hpp"
 
 #include "costate/integrate/system.hpp"
@@ -15,7 +16,7 @@ namespace costate::detail::inline COSTATE_ABI {
 template <Precision Scalar>
 class ModelSystem : public System<Scalar> {
  public:
-  ModelSystem(Model<Scalar>& model, bool adjoint) : matrix_(model, adjoint), implicit_(model.is_implicit()) {}
+  ModelSystem(Model<Scalar>& model, Unknown unknown) : matrix_(model, unknown), implicit_(model.is_implicit()) {}
 
   [[nodiscard]] bool is_implicit() const final { return implicit_; }
   bool factor(const Shifts<Scalar>& shifts) final { return matrix_.factor(shifts); }
@@ -37,7 +38,7 @@ template <Precision Scalar>
 class Flow final : public ModelSystem<Scalar> {
  public:
   explicit Flow(Model<Scalar>& model)
-      : ModelSystem<Scalar>(model, false),
+      : ModelSystem<Scalar>(model, Unknown::state),
         model_(model),
         function_(model.add(
             {.outputs = {model.definition().dynamics, sum_of(model.definition().running_costs, "running_cost")},
@@ -80,11 +81,11 @@ class Flow final : public ModelSystem<Scalar> {
 
   void slope(double t, const Scalar* x, Scalar* dydt, bool /*with_integrals*/) override {
     move_to(t, x, nullptr);
-    run(*kernel_, dydt);
+    evaluate(dydt);
   }
 
   bool slopes(const StageRun<Scalar>& stages) override {
-    if (!fused_.applies(stages)) {
+    if (strict_ || !fused_.applies(stages)) {
       return false;
     }
     move_to(stages.t, stages.y, nullptr);
@@ -95,7 +96,7 @@ class Flow final : public ModelSystem<Scalar> {
   void residual(std::size_t /*stage*/, double t, const Scalar* x, const Scalar* rate, Scalar* out,
                 bool /*with_integrals*/) override {
     move_to(t, x, rate);
-    run(*kernel_, out);
+    evaluate(out);
     if (!this->is_implicit()) {
       subtract_from_rate(rate, out, shape_.state_width());
     }
@@ -117,11 +118,12 @@ class Flow final : public ModelSystem<Scalar> {
     return this->matrix().solve(b, count, stride, weights);
   }
 
-  // The rate and the running cost at a point of the solution, valid until the next call.
-  const Scalar* slope_at(double t, const Scalar* x, const Scalar* rate) {
+  // The rate and the running cost at a point of the solution, valid until the next call. Explicit dynamics
+  // compute the rate, unless it is `known`.
+  const Scalar* slope_at(double t, const Scalar* x, const Scalar* rate, bool known = false) {
     move_to(t, x, rate);
     run(*kernel_, slope_.data());
-    std::copy_n(rate, this->is_implicit() ? shape_.states : 0, slope_.begin());
+    std::copy_n(rate, known || this->is_implicit() ? shape_.states : 0, slope_.begin());
     return slope_.data();
   }
 
@@ -131,7 +133,43 @@ class Flow final : public ModelSystem<Scalar> {
     return dot(dydt, costate, shape_.states) + weight * cost;
   }
 
+  [[nodiscard]] std::string describe_not_finite(std::size_t entry) const {
+    return entry < shape_.states
+               ? text(function_.name(), " gives NaN or infinity in ", this->is_implicit() ? "h[" : "dxdt[", entry, "]")
+               : "running_cost is NaN or infinite";
+  }
+
+  // While strict, an evaluation that is not finite throws and names its cause.
+  void set_strict(bool strict) { strict_ = strict; }
+
+  // Throws if a derivative with respect to the `active` slots is not finite at the model's point.
+  void require_finite_derivative(SlotSet active, std::string_view which = "") const {
+    for (std::size_t output = 0; output <= shape_.integrals; ++output) {
+      if (const std::string culprit = model_.culprit_in_derivative(*mode_.path, active, output); !culprit.empty()) {
+        model_.fail_not_finite(
+            text("the derivative of ", output == 0 ? function_.name() : "running_cost", which, " is NaN or infinite"),
+            culprit);
+      }
+    }
+  }
+
  private:
+  void evaluate(Scalar* out) {
+    run(*kernel_, out);
+    if (strict_) [[unlikely]] {
+      require_finite_value(out);
+    }
+  }
+
+  [[gnu::cold]] void require_finite_value(const Scalar* out) const {
+    const std::size_t entry = first_not_finite(out, shape_.width());
+    if (entry < shape_.width() && first_not_finite(model_.frame().input(Slot::state), shape_.states) == shape_.states) {
+      model_.fail_not_finite(describe_not_finite(entry),
+                             model_.culprit_in_value(*mode_.path, entry < shape_.states ? 0 : 1),
+                             model_.settings().adaptive ? "" : ", or raise Options::steps");
+    }
+  }
+
   void run(Kernel<Scalar>& kernel, Scalar* out) {
     model_.run(kernel, out, shape_.integrals == 0 ? &unused_ : out + shape_.state_width());
   }
@@ -145,6 +183,7 @@ class Flow final : public ModelSystem<Scalar> {
   FusedStages<Scalar> fused_;
   Buffer<Scalar> slope_;
   Scalar unused_ = 0;
+  bool strict_ = false;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 #include <utility>
+#include <vector>
 #include "costate/core/compact_code.hpp"
 #include "costate/sensitivity/forward_sensitivities.hpp"
 #include "costate/sensitivity/large_systems.hpp"
@@ -18,6 +19,9 @@ namespace costate::inline COSTATE_ABI {
 
 template <Precision Scalar>
 class AdjointIntegrator;
+
+template <Precision Scalar = double>
+class Solver;
 
 // Solves for x(t0), integrates the dynamics, and keeps the solution for an AdjointIntegrator. It holds a copy of the
 // problem with all its kernels and memory, so each thread needs its own.
@@ -46,34 +50,47 @@ class ForwardIntegrator {
 
   // Returns F(p).
   Scalar integrate(const Values& p) {
-    engine_->solved = false;
-    engine_->earlier_traces = engine_->parts.model.traces();
-    engine_->forward.begin(p);
-    engine_->forward.run({});
-    engine_->solved = true;
-    return value();
+    return integrate(p, options().keep_trajectory ? detail::Keep::everything : detail::Keep::for_gradient);
   }
 
   [[nodiscard]] Scalar value() const { return static_cast<Scalar>(solved().forward.value()); }
-  [[nodiscard]] Trajectory<Scalar> state() const { return Trajectory<Scalar>(solved().parts.history.solution()); }
+  [[nodiscard]] double final_time() const { return solved().parts.history.end_time(); }
+  [[nodiscard]] Trajectory<Scalar> state() const {
+    return Trajectory<Scalar>(solved().parts.history.window(), engine_->parts.recall == nullptr);
+  }
   [[nodiscard]] Eigen::MatrixX<Scalar> predictions() const { return solved().parts.costs.predictions(); }
   [[nodiscard]] const Options& options() const { return engine_->parts.settings.options; }
+
+  [[nodiscard]] std::vector<Event> events() const {
+    const auto& history = solved().parts.history;
+    std::vector<Event> list(count_events());
+    for (std::size_t arc = 1, k = 0; k < list.size(); ++arc) {
+      list[k] = {history.extent(arc).start, history.firing(arc).event,
+                 static_cast<std::size_t>(history.firing(arc).row)};
+      k += history.begins_with_event(arc) ? 1U : 0U;
+    }
+    return list;
+  }
 
   [[nodiscard]] Stats stats() const {
     const auto& parts = solved().parts;
     const Work work = engine_->forward.work();
     return {.forward = work,
-            .switches = parts.history.arcs().size() - 1,
-            .bytes = parts.history.bytes(),
+            .switches = parts.history.arcs().size() - 1 - count_events(),
+            .bytes = engine_->forward.peak_bytes(),
             .traces = parts.model.traces() - engine_->earlier_traces,
             .stepper = parts.settings.methods.name(work),
             .backend = parts.flow.mode().path->value().backend(),
-            .linear_solver = work.implicit_steps == 0 ? LinearSolver::automatic : parts.flow.linear_solver()};
+            .linear_solver = work.implicit_steps == 0 ? LinearSolver::automatic : parts.flow.linear_solver(),
+            .checkpoints = engine_->forward.peak_checkpoints()};
   }
 
   // The gradient by forward sensitivities. With `keep` the result also gives state(t) and sensitivity(t).
   Gradient<Scalar> differentiate(bool keep) {
     auto& pass = solved().sensitivities;
+    if (engine_->forward.solves_backwards()) {
+      detail::misuse("backward_solve keeps no solution for forward sensitivities; choose another method");
+    }
     if (!pass) {
       pass = std::make_unique<detail::ForwardSensitivities<Scalar>>(engine_->parts);
     }
@@ -81,7 +98,9 @@ class ForwardIntegrator {
     Gradient<Scalar> result{
         .value = value(),
         .gradient = detail::to_eigen(pass->gradient().data(), pass->gradient().size()),
-        .stats = stats_with(GradientMethod::forward_sensitivities, pass->work(), pass->linear_solver())};
+        .stats = stats_with(GradientMethod::forward_sensitivities, pass->work(), pass->linear_solver()),
+        .events = events(),
+        .final_time = final_time()};
     if (keep) {
       result.state = state();
       result.sensitivity = {pass->columns(), definition().states};
@@ -111,7 +130,7 @@ class ForwardIntegrator {
 
   void initial_state(const Values& x0) {
     definition().set_initial_state(x0);
-    engine_->solved = false;
+    forget_data();
   }
 
   template <class Data>
@@ -126,7 +145,27 @@ class ForwardIntegrator {
     replace(observations, times, detail::to_table(data), sigma.for_columns(data.cols()));
   }
 
- protected:
+  // Without `data`, the old rows stay. Times that are a function of p stay too, and `times` is then empty.
+  void set(const Schedule& schedule, const Values& times) { replace(schedule, times, find(schedule).data); }
+
+  template <class Data>
+  void set(const Schedule& schedule, const Values& times, const Eigen::DenseBase<Data>& data) {
+    replace(schedule, times, detail::to_table(data));
+  }
+
+ private:
+  friend class AdjointIntegrator<Scalar>;
+  template <Precision>
+  friend class Solver;
+
+  Scalar integrate(const Values& p, detail::Keep keep) {
+    engine_->solved = false;
+    engine_->earlier_traces = engine_->parts.model.traces();
+    engine_->forward.begin(p, keep);
+    engine_->forward.run({});
+    engine_->solved = true;
+    return value();
+  }
   void require_cost() const {
     if (!definition().has_cost()) {
       detail::misuse(
@@ -135,8 +174,7 @@ class ForwardIntegrator {
     }
   }
 
- private:
-  friend class AdjointIntegrator<Scalar>;
+  [[nodiscard]] detail::Parts<Scalar>& parts() const { return engine_->parts; }
 
   struct Engine {
     Engine(const detail::Definition& definition, const Options& options, const detail::LinearAlgebra<Scalar>& algebra)
@@ -146,6 +184,7 @@ class ForwardIntegrator {
     detail::ForwardPass<Scalar> forward{parts};
     detail::ReversePass<Scalar> reverse{parts};
     std::unique_ptr<detail::ForwardSensitivities<Scalar>> sensitivities;
+    std::unique_ptr<ForwardIntegrator> second_order;  // of the tangent problem, until the data change
     bool solved = false;
     std::size_t earlier_traces = 0;
   };
@@ -168,21 +207,58 @@ class ForwardIntegrator {
     return result;
   }
 
-  detail::ObservationCost& find(const Observations& observations) {
-    auto& costs = definition().observation_costs;
-    const auto cost = std::ranges::find(costs, observations, &detail::ObservationCost::handle);
-    if (cost == costs.end()) {
-      detail::misuse("these observations belong to another problem, or were added after the Solver was made");
+  void forget_data() {
+    engine_->solved = false;
+    engine_->second_order.reset();
+  }
+
+  [[nodiscard]] std::size_t count_events() const {
+    std::size_t count = 0;
+    for (std::size_t arc = 0; arc < engine_->parts.history.arcs().size(); ++arc) {
+      count += engine_->parts.history.begins_with_event(arc) ? 1U : 0U;
     }
-    return *cost;
+    return count;
+  }
+
+  template <class List, class Part>
+  static Part& find_in(List& parts, const detail::Handle<Part>& handle, const char* what) {
+    const auto part = std::ranges::find(parts, handle, &Part::handle);
+    if (part == parts.end()) {
+      detail::misuse("these ", what, " belong to another problem, or were added after the Solver was made");
+    }
+    return *part;
+  }
+
+  detail::ObservationCost& find(const Observations& handle) {
+    return find_in(definition().observation_costs, handle, "observations");
+  }
+  detail::EventRule& find(const Schedule& handle) { return find_in(definition().events, handle, "events"); }
+
+  static void require_columns(const detail::DataTable& data, const detail::DataTable& before) {
+    if (data.cols() != before.cols()) {
+      detail::misuse("the data have ", data.cols(), " columns, expected ", before.cols(), " as before");
+    }
+  }
+
+  void replace(const Schedule& schedule, const Values& times, detail::DataTable data) {
+    detail::EventRule changed = find(schedule);
+    require_columns(data, changed.data);
+    changed.times = times;
+    changed.data = std::move(data);
+    if (!changed.times_of_p) {
+      changed.validate(times.size());
+    } else if (!times.empty()) {
+      detail::misuse("these events take their times from p, but were given ", times.size(), "; pass {} for the times");
+    }
+    find(schedule) = std::move(changed);
+    engine_->parts.events.read_data();
+    forget_data();
   }
 
   void replace(const Observations& observations, const Values& times, detail::DataTable data,
                const detail::DataTable& sigma) {
     detail::ObservationCost changed = find(observations);
-    if (data.cols() != changed.data.cols()) {
-      detail::misuse("the data have ", data.cols(), " columns, expected ", changed.data.cols(), " as before");
-    }
+    require_columns(data, changed.data);
     changed.times = times;
     changed.data = std::move(data);
     if (sigma.size() > 0) {
@@ -191,7 +267,7 @@ class ForwardIntegrator {
     changed.validate();
     find(observations) = std::move(changed);
     engine_->parts.costs.read_data();
-    engine_->solved = false;
+    forget_data();
   }
 
   std::unique_ptr<Engine> engine_;

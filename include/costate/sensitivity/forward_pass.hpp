@@ -1,260 +1,239 @@
-// The forward pass: integrates from the initial state, holds the mode fixed during each step, cuts steps where a switch
-// flips, and adds up the costs.
+// The forward pass: walks from the initial state to the end, adds up the costs, and keeps the solution within the
+// memory allowed. Half of that is for the window, a quarter for checkpoints and a quarter for the arcs. A solution that
+// outgrows the window is cut into blocks of its size, and later passes have each block computed again.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <optional>
+#include <limits>
+#include <memory>
 #include <span>
-#include <vector>
 
-#include "costate/integrate/integrator.hpp"
-#include "costate/sensitivity/parts.hpp"
-#include "costate/sensitivity/switch_watch.hpp"
+#include "costate/core/compact_code.hpp"
+#include "costate/integrate/checkpoints.hpp"
+#include "costate/sensitivity/backward_solve.hpp"
+#include "costate/sensitivity/walker.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
 
+// How much of the solution the caller needs.
+enum class Keep { for_gradient, what_fits, everything };
+
 template <Precision Scalar>
-class ForwardPass {
+class ForwardPass final : private Recall {
  public:
   explicit ForwardPass(Parts<Scalar>& parts)
-      : parts_(parts),
-        integrator_(parts.settings.methods, parts.settings.adaptive),
-        time_watch_(parts.model, parts.flow, Watched::time),
-        state_watch_(parts.model, parts.flow, Watched::state),
-        x_after_(padded(parts.model.states())),
-        rate_(x_after_.size()) {}
+      : parts_(parts), history_(parts.history), walker_(parts), x_(padded(parts.model.states())) {}
 
   [[nodiscard]] double value() const { return value_; }
-  [[nodiscard]] Work work() const { return Work(earlier_work_) += integrator_.work(); }
+  [[nodiscard]] Work work() const { return backward_ ? walker_.work() += backward_->work() : walker_.work(); }
+  [[nodiscard]] std::size_t peak_bytes() const { return peak_bytes_; }
+  [[nodiscard]] std::size_t peak_checkpoints() const { return peak_checkpoints_; }
+  [[nodiscard]] bool solves_backwards() const { return solves_backwards_; }
 
   // Fixes p, the span and the initial state.
-  void begin(const Values& p) {
+  void begin(const Values& p, Keep keep) {
     parts_.model.begin(p);
     span_ = parts_.boundary.span();
     parts_.costs.timetable().template fit_to<Scalar>(span_);
+    parts_.events.begin(span_);
     x0_ = parts_.boundary.initial_state(span_.start);
-    earlier_work_ = {};
-    integrator_.reset();
+    keep_ = keep;
+    solves_backwards_ = keep == Keep::for_gradient && parts_.settings.options.method == GradientMethod::backward_solve;
+    if (solves_backwards_ && !backward_) {
+      backward_ = std::make_unique<BackwardSolve<Scalar>>(parts_);
+    }
+    if (backward_) {
+      backward_->forget();
+    }
+    walker_.forget_work();
+    peak_bytes_ = 0;
+    peak_checkpoints_ = 0;
   }
 
-  // Steps end at each of `stops`, and for the discrete adjoint or fixed steps at each observation.
+  // Steps end at each of `stops`.
   void run(std::span<const double> stops) {
-    stops_.assign(stops.begin(), stops.end());
-    if (parts_.settings.steps_to_observations()) {
-      for (const Sample& sample : parts_.costs.timetable().samples()) {
-        stops_.push_back(sample.time);
+    history_.start(span_, parts_.model.states(), parts_.settings.methods.implicit_method != nullptr,
+                   parts_.settings.memory() / 2);
+    parts_.recall = nullptr;
+    size_blocks();
+    checkpoints_.back_to(0);
+    block_ = 0;
+    value_ = 0;
+    pending_ = parts_.costs.timetable().samples();
+    observed_arc_ = 0;
+    walker_.plan(stops);
+    walker_.start(x0_, false);
+    while (walk_block()) {
+      digest_window();
+      if (keep_ == Keep::everything) {
+        fail(ErrorKind::limit, "the trajectory to be kept passes half of Options::memory at t = ", walker_.time(),
+             ", after ", history_.end_piece(), " steps; raise memory, leave checkpoints at 0, or loosen rtol");
       }
+      parts_.recall = solves_backwards_ ? static_cast<Recall*>(backward_.get()) : this;
+      leave_block();
     }
-    // Heap sort, which is the quickest to compile.
-    const auto earlier = [&](double a, double b) { return span_.before(a, b); };
-    std::make_heap(stops_.begin(), stops_.end(), earlier);
-    std::sort_heap(stops_.begin(), stops_.end(), earlier);
-    start();
-    auto stop = stops_.begin();
-    double node = 1;
-    while (integrator_.time() != span_.end) {
-      while (stop != stops_.end() && !span_.before(integrator_.time(), *stop)) {
-        ++stop;
-      }
-      double target = stop == stops_.end() ? span_.end : *stop;
-      if (!parts_.settings.adaptive) {
-        while (!span_.before(integrator_.time(), parts_.grid_time(node))) {
-          ++node;
-        }
-        target = span_.earlier(target, parts_.grid_time(node));
-      }
-      advance(target);
-      free_steps_ += integrator_.time() == target ? 0U : 1U;
-      parts_.limit_steps(free_steps_, integrator_.time(), "forward");
+    last_block_ = block_;
+    history_.window().end_at(history_.end_time());
+    digest_window();
+    if (!pending_.empty()) {
+      history_.require_seen(pending_[0].time);
     }
-    parts_.history.end_arc(span_.end, integrator_.y(), integrator_.rate());
     const Shape shape = parts_.flow.shape();
-    value_ = (shape.integrals == 0 ? 0 : integrator_.y()[shape.state_width()]) + parts_.costs.value(solution());
+    value_ += parts_.costs.terminal_value(history_.end_time(), walker_.y());
+    value_ += shape.integrals == 0 ? 0 : walker_.y()[shape.state_width()];
     if (!std::isfinite(static_cast<Scalar>(value_))) {
-      fail(ErrorKind::not_finite, "the sum of the costs overflows at t = ", span_.end, "; scale them down");
+      fail(ErrorKind::not_finite, "the sum of the costs overflows at t = ", history_.end_time(), "; scale them down");
     }
   }
 
  private:
-  DenseOutput<Scalar>& solution() { return parts_.history.solution(); }
-
-  void start() {
+  void size_blocks() {
     const Settings<Scalar>& settings = parts_.settings;
-    parts_.history.start(span_, parts_.model.states(), parts_.model.is_implicit());
-    earlier_work_ = work();
-    integrator_.reset();
-    std::fill(rate_.begin(), rate_.end(), 0);
-    if (parts_.consistency) {
-      parts_.consistency->forget();
+    const std::size_t piece = history_.window().bytes_of_piece(settings.methods.degree());
+    // A step and a crossing may pass the end of the block and then of the overlap.
+    const std::size_t spare = overlap + 2;
+    const std::size_t fit = settings.memory() / 2 / piece;
+    if (fit <= spare) {
+      fail(ErrorKind::limit, "Options::memory is ", settings.memory(), " bytes, and this problem needs at least ",
+           2 * (spare + 1) * piece, "; raise it");
     }
-    time_watch_.start(span_);
-    state_watch_.start(span_);
-    free_steps_ = 0;
-    quick_flips_ = 0;
-    flipped_.clear();
-    integrator_.reshape(parts_.flow.shape());
-    std::copy_n(x0_, parts_.model.states(), integrator_.y());
-    begin_arc(span_.start);
-    integrator_.start(parts_.flow, span_.start, {settings.rtol, settings.atol, span_, settings.options.first_step});
+    block_size_ = settings.options.checkpoints > 0 ? 1 : fit - spare;
+    block_size_ = solves_backwards_ ? std::min(block_size_, BackwardSolve<Scalar>::block_size) : block_size_;
   }
 
-  void begin_arc(double t) {
-    Mode<Scalar> mode = parts_.flow.mode_at(t, integrator_.y(), rate_.data());
-    // Algebraic variables that jump may flip further switches.
-    for (int round = 0; parts_.consistency && make_consistent(mode, t); ++round) {
-      if (round == 20) {
-        fail(ErrorKind::chattering, "no branch of implicit_dynamics has a consistent solution at t = ", t,
-             "; check that its algebraic equations can be met on one side of each comparison");
-      }
-      mode = parts_.flow.mode_at(t, integrator_.y(), rate_.data());
+  // Fills the window with one block, and returns whether another follows.
+  bool walk_block() {
+    while (!walker_.has_finished() && history_.window().pieces().size() < block_size_) {
+      walker_.step();
     }
-    parts_.flow.enter(parts_.history.begin_arc(mode, flipped_, rate_.data()));
-    time_watch_.reset();
-    state_watch_.reset();
-    time_flip_.reset();
-    searched_until_ = t;
-    arc_start_ = t;
+    return !walker_.has_finished();
   }
 
-  // Returns whether the state has moved by more than the error of the steps.
-  bool make_consistent(const Mode<Scalar>& mode, double t) {
-    Scalar* const x = integrator_.y();
-    std::copy_n(x, x_after_.size(), x_after_.begin());
-    parts_.consistency->make_consistent(mode, t, x, rate_.data());
-    integrator_.set_rate(rate_.data());
-    const auto is_close = [&](Scalar a, Scalar b) {
-      return std::abs(a - b) <= std::sqrt(parts_.settings.rtol) * (std::abs(a) + std::abs(b));
-    };
-    return !mode.path->switches().empty() && !std::equal(x_after_.begin(), x_after_.end(), x, is_close);
+  void leave_block() {
+    ++block_;
+    if (!solves_backwards_) {
+      save(block_);
+    }
+    history_.move_window(history_.end_piece());
   }
 
-  // One step towards `target`, or up to a flip and across it.
-  void advance(double target) {
-    const double t = integrator_.time();
-    if (const double reach = integrator_.reach(target, parts_.max_step());
-        !time_flip_ && span_.before(searched_until_, reach)) {
-      time_flip_ = time_watch_.find(searched_until_, reach, solution());
-      searched_until_ = reach;
-    }
-    if (time_flip_ && time_flip_->before == t) {
-      std::copy_n(integrator_.y(), x_after_.size(), x_after_.begin());
-      cross(time_flip_->after);
-      return;
-    }
-    const double stop = time_flip_ ? span_.earlier(time_flip_->before, target) : target;
-    if (const auto failure = integrator_.try_step(parts_.flow, stop, parts_.max_step(), &solution())) {
-      if (!nudge_across()) {
-        report(*failure);
-      }
-      return;
-    }
-    const std::optional<Flip> flip = state_watch_.find(t, integrator_.next_time(), solution());
-    if (!flip) {
-      integrator_.commit(parts_.flow);
-      return;
-    }
-    solution().evaluate(solution().pieces().size() - 1, flip->after, x_after_.data());
-    solution().drop_last();
-    if (flip->before != t) {
-      if (const auto failure = integrator_.force_step(parts_.flow, flip->before, &solution())) {
-        report(*failure);
-      }
-      integrator_.commit(parts_.flow);
-    }
-    cross(flip->after);
+  void save(std::size_t block) {
+    const auto count = static_cast<std::size_t>(parts_.settings.options.checkpoints);
+    const std::size_t fit = parts_.settings.memory() / 4 / std::max<std::size_t>(checkpoints_.bytes_of_one(), 1);
+    Snapshot& snapshot = checkpoints_.add(block, count > 0 ? std::min(count, fit) : fit);
+    std::size_t piece = history_.end_piece();
+    snapshot.begin_saving();
+    snapshot(piece);
+    walker_.keep(snapshot);
+    measure_memory();
   }
 
-  // A branch that is undefined beyond its own switch, as in x > 0 ? sqrt(x) : 0, lets steps come near but never across.
-  bool nudge_across() {
-    state_watch_.drop_margins();
-    const Scalar* const slope = parts_.flow.slope_at(integrator_.time(), integrator_.y(), integrator_.rate());
-    const double t = integrator_.time();
-    const double tick = std::copysign(epsilon<Scalar> * std::max(std::abs(t), span_.length()), span_.end - t);
-    for (int doublings = 0; doublings < 12 && all_finite(slope, x_after_.size()); ++doublings) {
-      for (std::size_t i = 0; i < x_after_.size(); ++i) {
-        x_after_[i] = integrator_.y()[i] + static_cast<Scalar>(std::ldexp(tick, doublings)) * slope[i];
+  void measure_memory() {
+    const std::size_t others = checkpoints_.size() * checkpoints_.bytes_of_one() + (backward_ ? backward_->bytes() : 0);
+    peak_bytes_ = std::max(peak_bytes_, history_.window().bytes() + history_.bytes_of_arcs() + others);
+    peak_checkpoints_ = std::max(peak_checkpoints_, checkpoints_.size());
+  }
+
+  // Takes from the window what is needed only once: the observations, and the anchors of a backward solve.
+  void digest_window() {
+    const DenseOutput<Scalar>& window = history_.window();
+    const std::size_t open_arc = history_.arcs().size() - (walker_.has_finished() ? 0 : 1);
+    for (std::size_t place = 0; !pending_.empty(); pending_ = pending_.subspan(1)) {
+      const double time = pending_[0].time;
+      while (observed_arc_ < open_arc && !history_.is_seen_by(observed_arc_, time)) {
+        ++observed_arc_;
       }
-      if (flipped_.clear(); state_watch_.list_flipped(t, x_after_.data(), flipped_)) {
-        cross(t);
-        integrator_.propose(span_.length() / 64);
-        return true;
+      if (observed_arc_ == open_arc && (walker_.has_finished() || !span_.before(time, walker_.time()))) {
+        break;
+      }
+      const auto& arc = history_.arcs()[observed_arc_];
+      const double t = span_.later(observed_arc_ == open_arc ? time : arc.extent.clamp(time), arc.extent.start);
+      const std::size_t first = history_.place(arc.first_piece);
+      place = window.walk(t, std::max(place, first), first, history_.place(arc.last_piece));
+      window.evaluate(place, t, x_.data());
+      value_ += parts_.costs.value(pending_[0], x_.data());
+    }
+    if (solves_backwards_) {
+      backward_->take_anchors();
+    }
+    measure_memory();
+  }
+
+  void rewind(bool backwards) override {
+    backwards_ = backwards;
+    if (!backwards || block_ != last_block_) {
+      load(backwards ? last_block_ : 0);
+    }
+  }
+
+  void visit(std::size_t arc, double t) override {
+    while (backwards_ ? block_ > 0 && !history_.has_reached(history_.first_piece() + reach, arc, t)
+                      : block_ < last_block_ && history_.has_reached(next_block_piece_, arc, t)) {
+      const std::size_t seam = backwards_ ? history_.first_piece() : next_block_piece_;
+      const double time = history_.time(seam);
+      std::copy_n(history_.state(seam), x_.size(), x_.begin());
+      const Mode<Scalar> mode = parts_.flow.mode();
+      load(backwards_ ? block_ - 1 : block_ + 1);
+      parts_.flow.enter(mode);
+      if (seam != (backwards_ ? next_block_piece_ : history_.first_piece()) || seam == history_.end_piece() ||
+          history_.time(seam) != time || !std::equal(x_.begin(), x_.end(), history_.state(seam))) {
+        fail_to_repeat(time);
       }
     }
-    return false;
   }
 
-  // Ends the arc here, and begins the next at (t, x_after_).
-  void cross(double t) {
-    flipped_.clear();
-    time_watch_.list_flipped(t, x_after_.data(), flipped_);
-    if (state_watch_.list_flipped(t, x_after_.data(), flipped_)) {
-      limit_chatter(t);
+  // Computes a block again from the latest checkpoint before it, together with the first pieces of the next.
+  void load(std::size_t block) {
+    Checkpoints::Checkpoint* const checkpoint = checkpoints_.back_to(block);
+    std::size_t piece = 0;
+    block_ = checkpoint == nullptr ? 0 : checkpoint->block;
+    if (checkpoint == nullptr) {
+      history_.move_window(0);
+      walker_.start(x0_, true);
+    } else {
+      checkpoint->snapshot.begin_restoring();
+      checkpoint->snapshot(piece);
+      history_.move_window(piece);
+      walker_.keep(checkpoint->snapshot);
     }
-    parts_.history.end_arc(integrator_.time(), integrator_.y(), integrator_.rate());
-    std::copy_n(integrator_.rate(), rate_.size(), rate_.begin());
-    std::copy(x_after_.begin(), x_after_.end(), integrator_.y());
-    integrator_.jump_to(t);
-    begin_arc(t);
-  }
-
-  void limit_chatter(double t) {
-    const Path<Scalar>& path = *parts_.flow.mode().path;
-    const bool quick = std::abs(t - arc_start_) <= std::max(1e-9, 100 * epsilon<Scalar>) * span_.length();
-    quick_flips_ = quick ? quick_flips_ + 1 : 0;
-    if (quick_flips_ > 1000 + 2 * path.switches().size()) {
-      fail(ErrorKind::chattering, "chattering at t = ", t, ": ", path.describe_switch(flipped_.back()), " in ",
-           parts_.flow.name(),
-           " flips back and forth without end, because each side drives the state to the other; "
-           "smooth the switch, with tanh for example");
+    while (walk_block() && block_ < block) {
+      leave_block();
     }
-  }
-
-  [[noreturn]] void report(const StepFailure& failure) const {
-    const double t = integrator_.time();
-    const bool of_state = failure.entry < parts_.model.states();
-    const char* const output = parts_.model.is_implicit() ? "h[" : "dxdt[";
-    const char* const more_steps = parts_.settings.adaptive ? "" : ", or raise Options::steps";
-    if (failure.kind == ErrorKind::blow_up) {
-      fail(failure.kind, of_state ? text("x[", failure.entry, "]") : "the integral of running_cost",
-           " blows up at t = ", t, ", where it is ", integrator_.y()[failure.entry],
-           "; end the span earlier, or check the signs in the model and the values of p", more_steps);
+    next_block_piece_ = history_.end_piece();
+    if (!backwards_ && block_ < last_block_) {
+      save(block_ + 1);
     }
-    if (failure.kind == ErrorKind::not_finite) {
-      fail(failure.kind,
-           of_state
-               ? text(parts_.model.definition().dynamics.name, " gives NaN or infinity in ", output, failure.entry, "]")
-               : "running_cost is NaN or infinite",
-           " at t = ", t, "; ", domain_remedy, more_steps);
+    while (!walker_.has_finished() && history_.end_piece() < next_block_piece_ + overlap) {
+      walker_.step();
     }
-    if (failure.kind == ErrorKind::no_convergence) {
-      fail(failure.kind, "Newton's method fails in the step from t = ", t, ", worst in the equation for ", output,
-           failure.entry, "]; the solution may end or turn singular there. End the span earlier", more_steps);
-    }
-    fail(failure.kind, "no step meets the tolerance at t = ", t,
-         "; the model is singular there, or changes faster than time can be told apart. Look for a division by zero, "
-         "or loosen the tolerances");
+    measure_memory();
   }
 
   Parts<Scalar>& parts_;
-  Integrator<Scalar> integrator_;
-  SwitchWatch<Scalar> time_watch_;
-  SwitchWatch<Scalar> state_watch_;
+  History<Scalar>& history_;
+  Walker<Scalar> walker_;
   Span span_;
   const Scalar* x0_ = nullptr;
   double value_ = 0;
-  Work earlier_work_;  // of passes that this one repeats
-  std::vector<double> stops_;
-  std::size_t free_steps_ = 0;  // those that no stop asked for
+  std::span<const Sample> pending_;
+  std::size_t observed_arc_ = 0;
+  Buffer<Scalar> x_;
 
-  std::optional<Flip> time_flip_;
-  double searched_until_ = 0;
-  double arc_start_ = 0;
-  std::size_t quick_flips_ = 0;
-  Indices flipped_;
-  Buffer<Scalar> x_after_;
-  Buffer<Scalar> rate_;  // at the start of an arc
+  Keep keep_ = Keep::for_gradient;
+  bool solves_backwards_ = false;
+  std::unique_ptr<BackwardSolve<Scalar>> backward_;
+  Checkpoints checkpoints_;
+  std::size_t block_size_ = 0;  // in pieces
+  std::size_t block_ = 0;       // in the window
+  std::size_t last_block_ = 0;
+  std::size_t next_block_piece_ = 0;
+  bool backwards_ = true;
+  std::size_t peak_bytes_ = 0;
+  std::size_t peak_checkpoints_ = 0;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI
+COSTATE_COMPACT_END

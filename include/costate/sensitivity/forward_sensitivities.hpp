@@ -3,15 +3,18 @@
 //   S' = rhs_x S + rhs_p    or    h_xdot S' + h_x S + h_p = 0,    and    G' = f_x S + f_p.
 //
 // A cost at one time adds its derivative in x times S to the gradient G. A switch that moves by d(tau) changes S by
-// (xdot_before - xdot_after) d(tau), and a start that moves by dt0 changes it by -xdot dt0.
+// (xdot_before - xdot_after) d(tau), and a start that moves by dt0 changes it by -xdot dt0. For events see
+// event_jump.hpp.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "costate/core/compact_code.hpp"
+#include "costate/sensitivity/event_jump.hpp"
 #include "costate/sensitivity/linear_pass.hpp"
 #include "costate/sensitivity/switch_jump.hpp"
 
@@ -34,6 +37,7 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
         width_(padded(shared.model.states())),
         has_cost_(shared.flow.shape().integrals > 0),
         jump_(shared),
+        event_(shared),
         unit_(m_) {
     if (m_ * shared.model.states() > max_entries) {
       fail(ErrorKind::limit, "dx/dp has ", m_ * shared.model.states(), " entries, and forward sensitivities allow ",
@@ -48,9 +52,10 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
   // With `keep`, stores S(t) with its columns padded.
   void run(bool keep) {
     const History<Scalar>& history = parts().history;
-    const Span& span = parts().span();
     output_ = keep ? &columns_ : nullptr;
-    columns_.start(span, m_ * width_);
+    columns_.start({parts().span().start, history.end_time()}, m_ * width_, parts().settings.memory() / 2);
+    parts().rewind(false);
+    event_.start();
     bars_.reset(width_, m_);
     this->begin_pass();
     integrator().reshape({m_ * width_, has_cost_ ? m_ : 0});
@@ -60,9 +65,13 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
       run_arc(arc);
     }
     if (keep) {
-      columns_.append_point(span.end, integrator().y());
+      columns_.append_point(history.end_time(), integrator().y());
     }
     parts().pull_back_end(1, bars_);
+    if (parts().is_stop(history.arcs().size() - 1)) {
+      add_scaled(bars_.parameters.data(), static_cast<Scalar>(std::exchange(bars_.end, 0)), delay_.parameters.data(),
+                 m_);
+    }
     collect();
     add_scaled(bars_.parameters.data(), 1, column(m_), has_cost_ ? m_ : 0);
     parts().boundary.pull_back_span(bars_);
@@ -89,26 +98,60 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
   }
 
   void begin() {
-    const History<Scalar>& history = parts().history;
     parts().boundary.push_forward_initial_state(column(0), width_);
-    parts().flow.enter(history.mode(0));
     if (parts().boundary.start_moves()) {
       delay_.reset(0, m_);
       delay_.start = 1;
       parts().boundary.pull_back_span(delay_);
-      move_time(parts().flow.slope_at(parts().span().start, history.first_state(0), history.first_rate(0)),
-                delay_.parameters.data(), -1);
+      move_time(parts().first_slope(0), delay_.parameters.data(), -1);
+    }
+  }
+
+  // Writes d(tau)/dp, given the partial derivatives of tau.
+  void chain_delay(const Cotangents<Scalar>& partials, Scalar* delay) {
+    for (std::size_t k = 0; k < m_; ++k) {
+      delay[k] = partials.parameters[k] + dot(partials.state.data(), column(k), width_);
     }
   }
 
   void cross(std::size_t arc) {
-    if (jump_.measure(arc)) {
-      jump_.differentiate_time(arc);
-      delay_.parameters = jump_.delay().parameters;
-      for (std::size_t k = 0; k < m_; ++k) {
-        delay_.parameters[k] += dot(jump_.delay().state.data(), column(k), width_);
+    const History<Scalar>& history = parts().history;
+    parts().visit(arc - 1, history.extent(arc - 1).end);
+    for (std::size_t later = arc; later <= history.arcs()[arc - 1].triggered; ++later) {
+      trigger_ = arc - 1;
+      guard_delays_.resize((later - trigger_) * m_);
+      if (event_.has_moving_guard(later)) {
+        chain_delay(event_.differentiate_guard(trigger_, later), guard_delays_.data() + (later - arc) * m_);
       }
+    }
+    delay_.reset(0, m_);
+    if (history.begins_with_event(arc)) {
+      cross_event(arc);
+    } else if (jump_.measure(arc)) {
+      jump_.differentiate_time(arc);
+      chain_delay(jump_.delay(), delay_.parameters.data());
       move_time(jump_.change_of_slope(), delay_.parameters.data(), 1);
+    }
+  }
+
+  void cross_event(std::size_t arc) {
+    Scalar* const delay = parts().history.firing(arc).moves ? delay_.parameters.data() : nullptr;
+    if (delay != nullptr) {
+      if (event_.has_moving_guard(arc)) {
+        std::copy_n(guard_delays_.data() + (arc - trigger_ - 1) * m_, m_, delay);
+      } else {
+        event_.differentiate_time(arc, delay);
+      }
+      move_time(parts().last_slope(arc - 1), delay, 1);
+      if (Consistency<Scalar>* const algebra = parts().algebraic_part_at_end(arc - 1)) {
+        algebra->push_forward(column(0), width_, delay);
+      }
+    }
+    if (!parts().is_stop(arc)) {
+      event_.push_forward(arc, column(0), width_, delay);
+    }
+    if (delay != nullptr) {
+      move_time(parts().first_slope(arc), delay, -1);
     }
   }
 
@@ -116,28 +159,42 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
     const History<Scalar>& history = parts().history;
     const Span extent = history.extent(arc);
     parts().enter(arc);
-    cursor().enter(arc);
+    cursor().enter(arc, extent.start);
     if (Consistency<Scalar>* const algebra =
             parts().algebraic_part(extent.start, history.first_state(arc), history.first_rate(arc))) {
       algebra->push_forward(column(0), width_);
     }
     tangent_ = &history.mode(arc).path->tangent(Tangent::of_state_parameters);
     this->start_integrator(extent.start);
-    const bool last = arc + 1 == history.arcs().size();
-    for (; !pending_.empty() && (last || parts().span().before(pending_[0].time, history.extent(arc + 1).start));
-         pending_ = pending_.subspan(1)) {
-      go_to(parts().span().earlier(pending_[0].time, extent.end));
-      cursor().enter(arc);
-      cursor().move_to(integrator().time());
+    for (; !pending_.empty() && history.is_seen_by(arc, pending_[0].time); pending_ = pending_.subspan(1)) {
+      const double t = extent.clamp(pending_[0].time);
+      go_to(t);
+      cursor().enter(arc, t);
+      cursor().move_to(t);
       parts().costs.pull_back(pending_[0], cursor().state(), bars_);
       collect();
     }
     go_to(extent.end);
+    parts().visit(arc, extent.end);
   }
 
   void go_to(double t) {
     while (m_ > 0 && integrator().time() != t && this->try_step(t, false, output_)) {
       integrator().commit(*this);
+      follow_jump_of_rate();
+    }
+  }
+
+  // The stored rate jumps a little at each node. If the derivatives of h depend on it, so does the algebraic part of S.
+  void follow_jump_of_rate() {
+    if (parts().consistency && parts().consistency->rate_part_varies()) {
+      const double t = integrator().time();
+      cursor().follow(t);
+      cursor().keep_to_step(t);
+      cursor().move_to(t);
+      if (Consistency<Scalar>* const algebra = parts().algebraic_part(t, cursor().state(), cursor().rate())) {
+        algebra->push_forward(column(0), width_);
+      }
     }
   }
 
@@ -194,6 +251,9 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
   std::size_t width_;
   bool has_cost_;
   SwitchJump<Scalar> jump_;
+  EventJump<Scalar> event_;
+  std::size_t trigger_ = 0;      // the latest arc at whose end guards crossed
+  Buffer<Scalar> guard_delays_;  // d(tau)/dp for each arc after it
   Buffer<Scalar> unit_;
   Kernel<Scalar>* tangent_ = nullptr;
   std::span<const Sample> pending_;

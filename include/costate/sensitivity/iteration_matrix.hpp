@@ -17,7 +17,8 @@ namespace costate::detail::inline COSTATE_ABI {
 template <Precision Scalar>
 class IterationMatrix final : private ShiftedOperator<Scalar> {
  public:
-  IterationMatrix(Model<Scalar>& model, bool adjoint) : model_(model), n_(model.states()), adjoint_(adjoint) {}
+  IterationMatrix(Model<Scalar>& model, Unknown unknown)
+      : model_(model), n_(model.states()), unknown_(unknown), adjoint_(unknown == Unknown::cotangent) {}
 
   // LinearSolver::automatic until the first use.
   [[nodiscard]] LinearSolver solver() const { return solver_; }
@@ -33,11 +34,13 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
 
   // At the point that the model is at.
   void linearize(const Mode<Scalar>& mode) {
-    mode_ = mode;
+    const Path<Scalar>* const last_path = std::exchange(mode_, mode).path;
     t_ = model_.time();
     const Frame<Scalar>& frame = model_.frame();
-    x_.assign(frame.input(Slot::state), frame.input(Slot::state) + n_);
-    rate_.assign(frame.input(Slot::rate), frame.input(Slot::rate) + (model_.is_implicit() ? n_ : 0));
+    if (frame.input(Slot::state) != x_.data()) {
+      x_.assign(frame.input(Slot::state), frame.input(Slot::state) + n_);
+      rate_.assign(frame.input(Slot::rate), frame.input(Slot::rate) + (model_.is_implicit() ? n_ : 0));
+    }
     scratch_.resize(n_);
     factored_ = false;
     fastest_rate_ = infinity;
@@ -51,7 +54,10 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
       return;
     }
     solver_ = model_.algebra().direct_solver(jacobian_->pattern);
-    lu_ = &jacobian_->lu(adjoint_, model_.algebra().pivot_search(jacobian_->pattern));
+    lu_ = &jacobian_->lu(unknown_, model_.algebra().pivot_search(jacobian_->pattern));
+    if (unknown_ == Unknown::state && mode.path != last_path) {
+      make_pivots_repeatable(last_path == nullptr);
+    }
     jacobian_->evaluate(model_.frame());
     // An infinite slope, as of a square root at zero, would only stop an iteration that can do without it.
     Scalar largest_row = 0;
@@ -66,6 +72,32 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
       largest_row = std::max(largest_row, row);
     }
     fastest_rate_ = largest_row;
+  }
+
+  // Starts a forward pass, or the same one again.
+  void begin_pass(bool again) {
+    mode_ = {};
+    lu_ = nullptr;
+    factored_ = false;
+    has_first_pivots_ = has_first_pivots_ && again;
+  }
+
+  // `mode` is the one that the pass is in. Factors from an earlier one are never used again, but their pivots may be.
+  void keep(Snapshot& snapshot, const Mode<Scalar>& mode) {
+    snapshot(mode_.path, lu_, t_, x_, rate_, shifts_, factored_);
+    if (lu_ != nullptr) {
+      lu_->keep(snapshot);
+    }
+    if (snapshot.restoring() && mode_.path == mode.path) {
+      const bool factored = factored_;
+      mode_ = mode;
+      return_to_point();
+      linearize(mode);
+      factored_ = factored;
+      if (factored && lu_ != nullptr) {
+        lu_->refactor(jacobian_->by_rate.data(), jacobian_->by_state.data(), shifts_);
+      }
+    }
   }
 
   // The costate of implicit dynamics is the difference of two corrections, each of the size of rounding.
@@ -105,6 +137,16 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
 
   [[nodiscard]] double operations() const {
     return factored_ ? lu_->operations() : std::fmin(jacobian_->expected_operations, 1e9);
+  }
+
+  // A pass that is repeated must round alike. So only its first path inherits pivots, and those are remembered.
+  void make_pivots_repeatable(bool first_path) {
+    if (first_path) {
+      std::exchange(has_first_pivots_, true) ? first_pivots_.begin_restoring() : first_pivots_.begin_saving();
+      lu_->keep(first_pivots_);
+    } else {
+      lu_->forget_pivots();
+    }
   }
 
   // Null where the solver is to be matrix-free.
@@ -180,7 +222,10 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
 
   Model<Scalar>& model_;
   std::size_t n_;
+  Unknown unknown_;
   bool adjoint_;
+  bool has_first_pivots_ = false;
+  Snapshot first_pivots_;
   bool factored_ = false;
   LinearSolver solver_ = LinearSolver::automatic;
   Mode<Scalar> mode_;

@@ -69,8 +69,9 @@ struct LinearAlgebra {
       return requested;
     }
     const std::size_t n = pattern.size();
-    return n <= largest_small_system || 4 * std::size_t{pattern.entries()} > n * n ? LinearSolver::dense
-                                                                                   : LinearSolver::sparse;
+    return sparse_pivots == nullptr || n <= largest_small_system || 4 * std::size_t{pattern.entries()} > n * n
+               ? LinearSolver::dense
+               : LinearSolver::sparse;
   }
 
   [[nodiscard]] PivotSearch pivot_search(const Pattern& pattern) const {

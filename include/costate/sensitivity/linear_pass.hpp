@@ -15,7 +15,7 @@ template <Precision Scalar>
 class LinearPass : public ModelSystem<Scalar> {
  public:
   LinearPass(Parts<Scalar>& parts, const Methods& methods, bool adaptive, bool backwards)
-      : ModelSystem<Scalar>(parts.model, backwards),
+      : ModelSystem<Scalar>(parts.model, backwards ? Unknown::cotangent : Unknown::tangent),
         parts_(parts),
         cursor_(parts),
         integrator_(methods, adaptive),
@@ -54,14 +54,16 @@ class LinearPass : public ModelSystem<Scalar> {
   // commit.
   bool try_step(double to, bool follow, DenseOutput<Scalar>* output) {
     const double t = integrator_.time();
+    cursor_.follow(t);
     double stop = to;
     if (follow || !adaptive_ || this->is_implicit()) {
       const double node = cursor_.node(t, 1, backwards_);
       stop = backwards_ ? parts_.span().later(to, node) : parts_.span().earlier(to, node);
       cursor_.keep_to_step(parts_.span().earlier(t, stop));
     }
+    // What the forward pass resolved must not be stepped over.
     if (const auto failure =
-            integrator_.try_step(*this, stop, std::min(extent(t, most_steps_at_once), parts_.max_step()), output)) {
+            integrator_.try_step(*this, stop, std::min(extent(t, Recall::reach), parts_.max_step()), output)) {
       if (!adaptive_ || !integrator_.can_skip_to(to)) {
         report(*failure);
       }
@@ -70,6 +72,10 @@ class LinearPass : public ModelSystem<Scalar> {
     }
     free_steps_ += integrator_.next_time() == stop ? 0U : 1U;
     parts_.limit_steps(free_steps_, t, backwards_ ? "reverse" : "sensitivity");
+    if (output != nullptr && output->bytes() > parts_.settings.memory() / 2) {
+      fail(ErrorKind::limit, "the ", backwards_ ? "costate" : "sensitivities",
+           " to be kept would pass half of Options::memory at t = ", t, "; raise it, or loosen rtol");
+    }
     return true;
   }
 
@@ -90,18 +96,20 @@ class LinearPass : public ModelSystem<Scalar> {
   [[nodiscard]] virtual std::string input_of(std::size_t entry) const = 0;
 
  private:
-  // What the forward pass resolved must not be stepped over.
-  static constexpr std::size_t most_steps_at_once = 3;
-
   double extent(double t, std::size_t count) { return std::abs(t - cursor_.node(t, count, backwards_)); }
 
-  [[noreturn]] void report(const StepFailure& failure) const {
+  [[noreturn]] void report(const StepFailure& failure) {
     const double t = integrator_.time();
     if (failure.kind == ErrorKind::blow_up) {
       fail(failure.kind, "the derivative with respect to ", input_of(failure.entry), " blows up at t = ", t,
            "; the model is singular there, or too sensitive for so long a span. Shorten the span");
     }
     if (failure.kind == ErrorKind::not_finite) {
+      for (const double time : {t, (t + integrator_.next_time()) / 2, integrator_.next_time()}) {
+        cursor_.move_to(time);
+        parts_.flow.require_finite_derivative(set_of(Slot::state, Slot::rate, Slot::parameters),
+                                              text(" with respect to ", input_of(failure.entry)));
+      }
       fail(failure.kind, "the derivative of ", parts_.flow.name(), " with respect to ", input_of(failure.entry),
            " is NaN or infinite at t = ", t, "; ", domain_remedy);
     }

@@ -5,11 +5,13 @@
 #include <cmath>
 #include <cstddef>
 #include <list>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 #include "costate/sensitivity/options.hpp"
 
+#include "costate/autodiff/culprit.hpp"
 #include "costate/autodiff/traced_function.hpp"
 #include "costate/problem/definition.hpp"
 
@@ -107,9 +109,13 @@ class Model {
     return functions_.emplace_back(std::move(signature), settings_.options.backend);
   }
 
+  Function* add_if_given(const Callable& callable, std::size_t states, std::size_t data = 0) {
+    return callable ? &add({{callable}, states, data}) : nullptr;
+  }
+
   void begin(const Values& p) {
     require_size(p, p_.size(), "p");
-    require_finite<Scalar>(p, "p");
+    detail::require_finite<Scalar>(p, "p");
     std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
     for (Function& function : functions_) {
       function.expire();
@@ -121,6 +127,14 @@ class Model {
     t_ = t;
     time_[0] = static_cast<Scalar>(t);
     frame_.bind(Slot::state, x);
+  }
+
+  void read_row(const DataTable& data, Eigen::Index row) {
+    row_.resize(static_cast<std::size_t>(data.cols()));
+    for (Eigen::Index j = 0; j < data.cols(); ++j) {
+      row_.data()[j] = static_cast<Scalar>(data(row, j));
+    }
+    frame_.bind(Slot::data, row_.data());
   }
 
   Mode<Scalar> select(Function& function) {
@@ -162,7 +176,7 @@ class Model {
     Scalar value = 0;
     evaluate(function, &value);
     if (!std::isfinite(value)) {
-      fail_not_finite(function.name(), " is ", value);
+      fail_not_finite(text(function.name(), " is ", value), culprit_in_value(*select(function).path));
     }
     return value;
   }
@@ -186,14 +200,37 @@ class Model {
       poison += 0 * parameter_bar_[i];
     }
     if (poison != 0) {
-      fail_not_finite("the derivative of ", function.name(), " is NaN or infinite");
+      fail_derivative(function, set_of(Slot::parameters) | (costate == nullptr ? 0 : set_of(Slot::state)) |
+                                    (derivative == Derivative::state_parameters_time ? set_of(Slot::time) : 0));
     }
     return time_bar;
   }
 
-  template <Printable... Parts>
-  [[noreturn]] void fail_not_finite(const Parts&... what) const {
-    fail(ErrorKind::not_finite, what..., std::isnan(t_) ? "" : text(" at t = ", t_), "; ", domain_remedy);
+  // The calls below explain what is not finite at the current point.
+
+  [[nodiscard]] std::string culprit_in_value(const Path<Scalar>& path, std::size_t output = 0) const {
+    return CulpritSearch(path.graph(), frame_).in_value(output);
+  }
+
+  [[nodiscard]] std::string culprit_in_derivative(const Path<Scalar>& path, SlotSet active, std::size_t output) const {
+    return CulpritSearch(path.graph(), frame_).in_derivative(output, active);
+  }
+
+  [[noreturn]] void fail_not_finite(std::string_view what, std::string_view culprit, std::string_view more = "") const {
+    fail(ErrorKind::not_finite, what, std::isnan(t_) ? "" : text(" at t = ", t_), culprit, "; ", domain_remedy, more);
+  }
+
+  [[noreturn]] void fail_derivative(Function& function, SlotSet active) {
+    fail_not_finite(text("the derivative of ", function.name(), " is NaN or infinite"),
+                    culprit_in_derivative(*select(function).path, active, 0));
+  }
+
+  // For a function that has just written these values.
+  void require_finite(Function& function, const char* output, const Scalar* values, std::size_t size) {
+    if (const std::size_t i = first_not_finite(values, size); i < size) {
+      fail_not_finite(text(function.name(), " gives ", output, "[", i, "] = ", values[i]),
+                      culprit_in_value(*select(function).path));
+    }
   }
 
  private:
@@ -205,6 +242,7 @@ class Model {
   Buffer<Scalar> p_;
   Buffer<Scalar> constants_;
   Buffer<Scalar> time_;
+  Buffer<Scalar> row_;
   Buffer<Scalar> state_bar_;
   Buffer<Scalar> parameter_bar_;
 };

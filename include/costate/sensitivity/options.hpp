@@ -22,6 +22,7 @@ enum class GradientMethod {
   continuous_adjoint,     // integrates the adjoint equation along the dense output, with its own error control
   discrete_adjoint,       // differentiates the steps that computed F
   forward_sensitivities,  // integrates dx/dp, at a cost that grows with the number of parameters
+  backward_solve,         // the continuous adjoint with x integrated backwards too, in constant memory
 };
 
 struct Options {
@@ -37,6 +38,8 @@ struct Options {
   Backend backend = Backend::native;
   LinearSolver linear_solver = LinearSolver::automatic;  // for implicit steps
   Preconditioner preconditioner{};                       // selects LinearSolver::krylov
+  std::int64_t memory = std::int64_t{2} << 30;  // bytes for the stored solution; a longer one is partly recomputed
+  std::int64_t checkpoints = 0;  // if positive, keeps only this many and a few steps, whatever the memory
 };
 
 namespace detail {
@@ -74,12 +77,20 @@ struct Settings {
       misuse("first_step is ", given.first_step, " and max_step is ", given.max_step,
              ", expected positive lengths, in either direction of time");
     }
+    if (given.memory < 1 || given.checkpoints < 0) {
+      misuse("memory is ", given.memory, " and checkpoints is ", given.checkpoints, ", expected positive numbers");
+    }
+    if (given.keep_trajectory && given.method == GradientMethod::backward_solve) {
+      misuse("keep_trajectory was set with backward_solve, which keeps no trajectory; leave out one of them");
+    }
     choose_methods(definition.implicit);
     choose_linear_solver();
   }
 
   // Otherwise observations are read from the dense output.
   [[nodiscard]] bool steps_to_observations() const { return discrete || !adaptive; }
+
+  [[nodiscard]] std::size_t memory() const { return static_cast<std::size_t>(options.memory); }
 
   Options options;
   double rtol;

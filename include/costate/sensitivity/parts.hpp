@@ -6,6 +6,7 @@
 #include "costate/sensitivity/consistency.hpp"
 
 #include "costate/sensitivity/boundary.hpp"
+#include "costate/sensitivity/events.hpp"
 #include "costate/sensitivity/flow.hpp"
 #include "costate/sensitivity/history.hpp"
 #include "costate/sensitivity/options.hpp"
@@ -26,10 +27,28 @@ struct Parts {
   Boundary<Scalar> boundary{model};
   Flow<Scalar> flow{model};
   PointCosts<Scalar> costs{model};
+  Events<Scalar> events{model};
   History<Scalar> history;
+  Recall* recall = nullptr;                          // if the window does not hold the whole solution
   std::unique_ptr<Consistency<Scalar>> consistency;  // for implicit dynamics
 
-  [[nodiscard]] const Span& span() const { return history.solution().span(); }
+  [[nodiscard]] const Span& span() const { return history.span(); }
+
+  void rewind(bool backwards) const {
+    if (recall != nullptr) {
+      recall->rewind(backwards);
+    }
+  }
+
+  void visit(std::size_t arc, double t) const {
+    if (recall != nullptr) {
+      recall->visit(arc, t);
+    }
+  }
+
+  [[nodiscard]] bool is_stop(std::size_t arc) const {
+    return history.begins_with_event(arc) && events[history.firing(arc).event].jump == nullptr;
+  }
 
   // Node k of the fixed steps.
   [[nodiscard]] double grid_time(double k) const {
@@ -59,20 +78,43 @@ struct Parts {
     return consistency.get();
   }
 
-  // Adds the terminal cost and the motion of the end, dF/dT = H(T) + Phi_t. `weight` is 1, or 0 to leave the costs out.
+  // The same at the end of an arc, whose mode the flow enters.
+  Consistency<Scalar>* algebraic_part_at_end(std::size_t arc) {
+    flow.enter(history.mode(arc));
+    return algebraic_part(history.extent(arc).end, history.last_state(arc), history.last_rate(arc));
+  }
+
+  // The flow enters the mode of the arc. The slope is valid until the next call.
+  const Scalar* first_slope(std::size_t arc) {
+    flow.enter(history.mode(arc));
+    return flow.slope_at(history.extent(arc).start, history.first_state(arc), history.first_rate(arc));
+  }
+
+  // A stiff right-hand side magnifies the error of the state, and the rate of an implicit step does not. In the
+  // difference
+  // of two right-hand sides that error cancels, so there the slope is wanted `as_evaluated`.
+  const Scalar* last_slope(std::size_t arc, bool as_evaluated = false) {
+    flow.enter(history.mode(arc));
+    return flow.slope_at(history.extent(arc).end, history.last_state(arc), history.last_rate(arc),
+                         !as_evaluated && history.arcs()[arc].has_last_rate);
+  }
+
+  // Takes the algebraic part out of a cotangent of the last state of an arc. If that end `moves`, returns the
+  // cotangent of its time, H. `weight` is 1, or 0 to leave the costs out.
+  double pull_back_into(std::size_t arc, bool moves, Scalar weight, Cotangents<Scalar>& bars) {
+    Consistency<Scalar>* const algebra = algebraic_part_at_end(arc);
+    const double bar = algebra == nullptr ? 0 : algebra->pull_back(bars.state.data(), bars.parameters.data(), moves);
+    return moves ? bar + flow.hamiltonian(last_slope(arc), bars.state.data(), weight) : 0;
+  }
+
+  // Adds the terminal cost and the motion of the end, dF/dT = H(T) + Phi_t.
   void pull_back_end(Scalar weight, Cotangents<Scalar>& bars) {
     const std::size_t arc = history.arcs().size() - 1;
-    const Scalar* const x = history.last_state(arc);
-    flow.enter(history.mode(arc));
+    const bool moves = is_stop(arc) ? history.firing(arc).moves : boundary.end_moves();
     if (weight != 0) {
-      costs.pull_back_terminal(span().end, x, boundary.end_moves(), bars);
+      costs.pull_back_terminal(history.end_time(), history.last_state(arc), moves, bars);
     }
-    if (Consistency<Scalar>* const algebra = algebraic_part(span().end, x, history.last_rate(arc))) {
-      bars.end += algebra->pull_back(bars.state.data(), bars.parameters.data(), boundary.end_moves());
-    }
-    if (boundary.end_moves()) {
-      bars.end += flow.hamiltonian(flow.slope_at(span().end, x, history.last_rate(arc)), bars.state.data(), weight);
-    }
+    bars.end += pull_back_into(arc, moves, weight, bars);
   }
 
   void require_finite(const Cotangents<Scalar>& bars) const {

@@ -5,74 +5,25 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <map>
-#include <optional>
-#include <span>
 #include <vector>
 
 #include "costate/integrate/trajectory.hpp"
 #include "costate/sensitivity/model.hpp"
+#include "costate/sensitivity/timetable.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
-
-struct Sample {
-  double time;
-  std::size_t cost;
-  Eigen::Index row;
-};
-
-// Observation times in the order in which a solve meets them.
-class Timetable {
- public:
-  void clear() {
-    given_.clear();
-    span_.reset();
-  }
-
-  void add(const Values& times, std::size_t cost) {
-    for (std::size_t row = 0; row < times.size(); ++row) {
-      given_.emplace_hint(given_.end(), times[row], Sample{times[row], cost, static_cast<Eigen::Index>(row)});
-    }
-  }
-
-  template <Precision Scalar>
-  void fit_to(const Span& span) {
-    if (span_ == span) {
-      return;
-    }
-    span_.reset();
-    samples_.clear();
-    for (const auto& [time, sample] : given_) {
-      if (!span.contains<Scalar>(time)) {
-        misuse("the observation time ", time, " is outside the span from ", span.start, " to ", span.end);
-      }
-      samples_.push_back({span.clamp(time), sample.cost, sample.row});
-    }
-    span_ = span;
-    if (span.end < span.start) {
-      std::reverse(samples_.begin(), samples_.end());
-    }
-  }
-
-  [[nodiscard]] std::span<const Sample> samples() const { return samples_; }
-
- private:
-  std::multimap<double, Sample> given_;
-  std::optional<Span> span_;  // that the samples fit
-  std::vector<Sample> samples_;
-};
 
 template <Precision Scalar>
 class PointCosts {
  public:
-  explicit PointCosts(Model<Scalar>& model) : model_(model), x_(padded(model.states())) {
+  explicit PointCosts(Model<Scalar>& model) : model_(model) {
     const Definition& definition = model.definition();
     if (!definition.terminal_costs.empty()) {
-      terminal_ = &model.add({{sum_of(definition.terminal_costs, "terminal_cost")}, model.states()});
+      terminal_ = model.add_if_given(sum_of(definition.terminal_costs, "terminal_cost"), model.states());
     }
     for (const ObservationCost& cost : definition.observation_costs) {
       const auto columns = static_cast<std::size_t>(cost.data.cols());
-      terms_.push_back({&model.add({{cost.callable}, model.states(), cost.least_squares ? 0 : columns}), 0});
+      terms_.push_back({model.add_if_given(cost.callable, model.states(), cost.least_squares ? 0 : columns), 0});
       row_.resize(std::max(row_.size(), columns));
     }
     read_data();
@@ -96,32 +47,26 @@ class PointCosts {
   Timetable& timetable() { return timetable_; }
   [[nodiscard]] const auto& predictions() const { return predictions_; }
 
-  double value(const DenseOutput<Scalar>& solution) {
-    const std::size_t last = solution.pieces().size() - 1;
-    double sum = 0;
-    std::size_t piece = 0;
-    for (const Sample& sample : timetable_.samples()) {
-      piece = solution.walk(sample.time, piece, 0, last);
-      solution.evaluate(piece, sample.time, x_.data());
-      move_to(sample, x_.data());
-      sum += cost(sample.cost).least_squares ? squares(sample) : model_.evaluate_finite(*terms_[sample.cost].function);
-    }
-    if (terminal_ != nullptr) {
-      model_.move_to(solution.span().end, solution.start_of(last));
-      sum += model_.evaluate_finite(*terminal_);
-    }
-    return sum;
+  double value(const Sample& sample, const Scalar* x) {
+    move_to(sample, x);
+    return cost(sample.source).least_squares ? squares(sample)
+                                             : model_.evaluate_finite(*terms_[sample.source].function);
+  }
+
+  double terminal_value(double t, const Scalar* x) {
+    model_.move_to(t, x);
+    return terminal_ == nullptr ? 0 : model_.evaluate_finite(*terminal_);
   }
 
   void pull_back(const Sample& sample, const Scalar* x, Cotangents<Scalar>& bars) {
     static constexpr Scalar one = 1;
     move_to(sample, x);
-    const ObservationCost& term = cost(sample.cost);
+    const ObservationCost& term = cost(sample.source);
     for (Eigen::Index j = 0; term.least_squares && j < term.data.cols(); ++j) {
       const double r = residual(sample, j);
       row_.data()[j] = static_cast<Scalar>(r == 0 ? 0 : r / term.sigma_of(sample.row, j));
     }
-    model_.pull_back(*terms_[sample.cost].function, term.least_squares ? row_.data() : &one, bars.state.data(),
+    model_.pull_back(*terms_[sample.source].function, term.least_squares ? row_.data() : &one, bars.state.data(),
                      bars.parameters.data());
   }
 
@@ -143,32 +88,32 @@ class PointCosts {
   [[nodiscard]] const ObservationCost& cost(std::size_t k) const { return model_.definition().observation_costs[k]; }
 
   void move_to(const Sample& sample, const Scalar* x) {
-    const ObservationCost& term = cost(sample.cost);
-    for (Eigen::Index j = 0; !term.least_squares && j < term.data.cols(); ++j) {
-      row_.data()[j] = static_cast<Scalar>(term.data(sample.row, j));
+    const ObservationCost& term = cost(sample.source);
+    if (!term.least_squares) {
+      model_.read_row(term.data, sample.row);
     }
-    model_.frame().bind(Slot::data, row_.data());
     model_.move_to(sample.time, x);
   }
 
   Scalar* prediction(const Sample& sample) {
-    return predictions_.data() + (terms_[sample.cost].first_prediction + sample.row) * predictions_.cols();
+    return predictions_.data() + (terms_[sample.source].first_prediction + sample.row) * predictions_.cols();
   }
 
   // Zero where the datum is missing.
   double residual(const Sample& sample, Eigen::Index column) {
-    const ObservationCost& term = cost(sample.cost);
+    const ObservationCost& term = cost(sample.source);
     const double datum = term.data(sample.row, column);
     return std::isnan(datum) ? 0 : (prediction(sample)[column] - datum) / term.sigma_of(sample.row, column);
   }
 
   double squares(const Sample& sample) {
-    model_.evaluate(*terms_[sample.cost].function, prediction(sample));
+    model_.evaluate(*terms_[sample.source].function, prediction(sample));
     double sum = 0;
-    for (Eigen::Index j = 0; j < cost(sample.cost).data.cols(); ++j) {
+    for (Eigen::Index j = 0; j < cost(sample.source).data.cols(); ++j) {
       const double r = residual(sample, j);
       if (!std::isfinite(r)) {
-        model_.fail_not_finite("least_squares predicts y[", j, "] = ", prediction(sample)[j]);
+        model_.fail_not_finite(text("least_squares predicts y[", j, "] = ", prediction(sample)[j]),
+                               model_.culprit_in_value(*model_.select(*terms_[sample.source].function).path));
       }
       sum += r * r / 2;
     }
@@ -181,8 +126,7 @@ class PointCosts {
   Timetable timetable_;
   Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> predictions_;
 
-  Buffer<Scalar> x_;
-  Buffer<Scalar> row_;  // of data, or of seeds
+  Buffer<Scalar> row_;  // of seeds
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <ostream>
 #include <string>
+#include <vector>
 
 #include "costate/integrate/integrator.hpp"
 #include "costate/sensitivity/options.hpp"
@@ -15,13 +16,14 @@ struct Stats {
   Work forward{};
   Work reverse{};            // of the adjoint, or of the forward sensitivities
   std::size_t switches = 0;  // branches that flipped along the way
-  std::size_t bytes = 0;     // of the stored solution
+  std::size_t bytes = 0;     // of the stored solution and the checkpoints, at their peak
   std::size_t traces = 0;    // paths of callables that this call had to turn into kernels
   std::string stepper{};     // of the forward pass: "dop853+radau9" if it changed method
   std::string reverse_stepper{};
   GradientMethod method = GradientMethod::automatic;  // stays automatic if no gradient was computed
   Backend backend = Backend::interpreter;
   LinearSolver linear_solver = LinearSolver::automatic;  // stays automatic without implicit steps
+  std::size_t checkpoints = 0;                           // the most that were kept at once
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Work& work) {
@@ -32,7 +34,7 @@ inline std::ostream& operator<<(std::ostream& out, const Work& work) {
 }
 
 inline std::ostream& operator<<(std::ostream& out, const Stats& stats) {
-  constexpr std::array methods{"", "continuous adjoint", "discrete adjoint", "forward sensitivities"};
+  constexpr std::array methods{"", "continuous adjoint", "discrete adjoint", "forward sensitivities", "backward solve"};
   constexpr std::array solvers{"", ", dense LU", ", sparse LU", ", GMRES"};
   out << "forward (" << stats.stepper << "): " << stats.forward << '\n';
   if (stats.method != GradientMethod::automatic) {
@@ -40,9 +42,17 @@ inline std::ostream& operator<<(std::ostream& out, const Stats& stats) {
         << '\n';
   }
   return out << stats.switches << " switches, " << stats.bytes << " bytes stored, "
+             << (stats.checkpoints == 0 ? "" : detail::text(stats.checkpoints, " checkpoints, "))
              << (stats.backend == Backend::native ? "native" : "interpreted") << " kernels"
              << solvers[static_cast<std::size_t>(stats.linear_solver)] << '\n';
 }
+
+// An event that happened.
+struct Event {
+  double time = 0;
+  std::size_t index = 0;  // counts the calls of event, event_at and stop_when, in the order declared
+  std::size_t row = 0;    // which of the times of event_at
+};
 
 // dx(t)/dp, with a column for each parameter.
 template <Precision Scalar = double>
@@ -72,6 +82,8 @@ struct Solution {
   // For least squares, a row for each time as given. Several costs are stacked in order and padded with NaN.
   Eigen::MatrixX<Scalar> predictions{};
   Stats stats{};
+  std::vector<Event> events{};
+  double final_time = 0;  // the end of the span, or where stop_when ended the run
 };
 
 template <Precision Scalar = double>
@@ -82,6 +94,8 @@ struct Gradient {
   Trajectory<Scalar> costate{};  // likewise: d(cost from t on) / dx(t)
   Stats stats{};
   Sensitivity<Scalar> sensitivity{};  // likewise, in place of the costate, from forward sensitivities
+  std::vector<Event> events{};
+  double final_time = 0;
 };
 
 }  // namespace costate

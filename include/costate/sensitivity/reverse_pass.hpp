@@ -1,5 +1,5 @@
-// The reverse pass. The costate w(t) = d(cost to go)/dx(t) starts from the terminal cost, jumps at observations and
-// switches, and is carried between them by a gradient method. Moving the ends of the span adds
+// The reverse pass. The costate w(t) = d(cost to go)/dx(t) starts from the terminal cost, jumps at observations,
+// switches and events, and is carried between them by a gradient method. Moving the ends of the span adds
 //
 //   dF/dT = H(T) + Phi_t,    dF/dt0 = -H(t0),    with H = w' rhs + f.
 #pragma once
@@ -13,6 +13,7 @@
 
 #include "costate/sensitivity/continuous_adjoint.hpp"
 #include "costate/sensitivity/discrete_adjoint.hpp"
+#include "costate/sensitivity/event_jump.hpp"
 #include "costate/sensitivity/forward_pass.hpp"
 #include "costate/sensitivity/switch_jump.hpp"
 
@@ -31,6 +32,7 @@ class ReversePass {
       : parts_(parts),
         continuous_(parts, parts.settings.methods, parts.settings.adaptive),
         jump_(parts),
+        event_(parts),
         cursor_(parts) {}
 
   [[nodiscard]] const Cotangents<Scalar>& cotangents() const { return bars_; }
@@ -46,6 +48,9 @@ class ReversePass {
     loss_ = loss;
     work_ = {};
     mesh_.clear();
+    if (!samples().empty()) {
+      parts_.history.require_seen(samples().back().time);
+    }
     if (loss != nullptr && settings.steps_to_observations()) {
       add_samples_to_mesh();
       forward.run(mesh_);
@@ -61,6 +66,8 @@ class ReversePass {
       // The continuous adjoint amplifies the error of the dense output by that ratio. The discrete one does not use it.
       run_discrete(forward, true);
     }
+    method_ = forward.solves_backwards() ? GradientMethod::backward_solve : method_;
+    event_.pull_back_times(bars_.parameters.data());
     parts_.boundary.pull_back_span(bars_);
     parts_.require_finite(bars_);
   }
@@ -79,9 +86,19 @@ class ReversePass {
   void run_continuous(bool with_mesh) {
     const bool keep = parts_.settings.options.keep_trajectory;
     method_ = GradientMethod::continuous_adjoint;
-    costate_.start({parts_.span().end, parts_.span().start}, parts_.model.states());
+    costate_.start({parts_.history.end_time(), parts_.span().start}, parts_.model.states(),
+                   parts_.settings.memory() / 2);
     continuous_.keep(keep ? &costate_ : nullptr, with_mesh ? &mesh_ : nullptr);
-    sweep_back(continuous_);
+    try {
+      sweep_back(continuous_);
+    } catch (const Error& error) {
+      // Along a state that was not recovered anything may fail, and then that is the cause to report.
+      if (parts_.settings.options.method == GradientMethod::backward_solve &&
+          error.kind() != ErrorKind::not_reproducible) {
+        parts_.visit(0, parts_.span().start);
+      }
+      throw;
+    }
     if (keep) {
       costate_.append_point(parts_.span().start, bars_.state.data());
     }
@@ -91,7 +108,7 @@ class ReversePass {
   // refined by the continuous adjoint, and then perhaps halved.
   void run_discrete(ForwardPass<Scalar>& forward, bool halve) {
     if (parts_.settings.adaptive) {
-      mesh_.assign(1, parts_.span().end);
+      mesh_.assign(1, parts_.history.end_time());
       run_continuous(true);
       for (std::size_t k = 1, count = mesh_.size(); halve && k < count; ++k) {
         mesh_.push_back((mesh_[k - 1] + mesh_[k]) / 2);
@@ -123,30 +140,30 @@ class ReversePass {
     const std::size_t last = history.arcs().size() - 1;
     const Scalar weight = loss_ == nullptr ? 1 : 0;
     bars_.reset(padded(parts_.model.states()), parts_.model.definition().parameters);
+    parts_.rewind(true);
     parts_.pull_back_end(weight, bars_);
     sweep.start(weight);
+    event_.start();
     pending_ = samples();
 
     for (std::size_t arc = last + 1; arc-- > 0;) {
       sweep_arc(sweep, arc);
       if (arc > 0) {
-        jump_.pull_back(arc, weight, bars_);
+        parts_.visit(arc - 1, history.extent(arc - 1).end);
+        history.begins_with_event(arc) ? event_.pull_back(arc, weight, bars_) : jump_.pull_back(arc, weight, bars_);
+        event_.pull_back_guards(arc - 1, bars_);
       }
     }
     if (parts_.boundary.start_moves()) {
-      const Scalar* const slope =
-          parts_.flow.slope_at(parts_.span().start, history.first_state(0), history.first_rate(0));
-      bars_.start -= parts_.flow.hamiltonian(slope, bars_.state.data(), weight);
+      bars_.start -= parts_.flow.hamiltonian(parts_.first_slope(0), bars_.state.data(), weight);
     }
     work_ += sweep.work();
   }
 
   void sweep_arc(Sweep<Scalar>& sweep, std::size_t arc) {
     const History<Scalar>& history = parts_.history;
-    const Span& span = parts_.span();
     const Span extent = history.extent(arc);
     parts_.enter(arc);
-    cursor_.enter(arc);
     double t = extent.end;
     const auto go_back_to = [&](double stop) {
       if (stop != t) {
@@ -154,16 +171,19 @@ class ReversePass {
         t = stop;
       }
     };
-    for (; !pending_.empty() && !span.before(pending_.back().time, extent.start);
+    for (; !pending_.empty() && (arc == 0 || !history.is_seen_by(arc - 1, pending_.back().time));
          pending_ = pending_.first(pending_.size() - 1)) {
-      go_back_to(span.earlier(pending_.back().time, extent.end));
-      observe(pending_.back());
+      go_back_to(extent.clamp(pending_.back().time));
+      cursor_.enter(arc, t);
+      observe(pending_.back(), t);
     }
     go_back_to(extent.start);
+    parts_.visit(arc, extent.start);
   }
 
-  void observe(const Sample& sample) {
-    cursor_.move_to(sample.time);
+  // `t` is the time of the sample, moved into its arc.
+  void observe(const Sample& sample, double t) {
+    cursor_.move_to(t);
     const Scalar* const x = cursor_.state();
     if (loss_ == nullptr) {
       parts_.costs.pull_back(sample, x, bars_);
@@ -171,7 +191,7 @@ class ReversePass {
     for (std::size_t i = 0; loss_ != nullptr && i < parts_.model.states(); ++i) {
       bars_.state[i] += static_cast<Scalar>(loss_->cotangents(sample.row, static_cast<Eigen::Index>(i)));
     }
-    if (Consistency<Scalar>* const algebra = parts_.algebraic_part(sample.time, x, cursor_.rate())) {
+    if (Consistency<Scalar>* const algebra = parts_.algebraic_part(t, x, cursor_.rate())) {
       algebra->pull_back(bars_.state.data(), bars_.parameters.data(), false);
     }
   }
@@ -180,6 +200,7 @@ class ReversePass {
   ContinuousAdjoint<Scalar> continuous_;
   std::unique_ptr<DiscreteAdjoint<Scalar>> discrete_;
   SwitchJump<Scalar> jump_;
+  EventJump<Scalar> event_;
   Cursor<Scalar> cursor_;
   const ExternalLoss* loss_ = nullptr;
   std::span<const Sample> pending_;

@@ -41,7 +41,7 @@ class ReversedRungeKutta {
   // Takes `bars` from the end of this piece of the solution to its beginning.
   void run(std::size_t piece, Cotangents<Scalar>& bars) {
     const History<Scalar>& history = parts_.history;
-    std::copy_n(history.solution().start_of(piece), width_, y_.begin());
+    std::copy_n(history.state(piece), width_, y_.begin());
     reverse_step(history.time(piece), history.time(piece + 1), bars);
     // At the start it only matters if the initial state depends on p, and is checked there.
     if (piece > 0 && !all_finite(bars.state.data(), width_)) {
@@ -104,6 +104,12 @@ class ReversedRungeKutta {
     ++work_.evaluations;
     for (std::size_t k = 0; k < path.parameters().size(); ++k) {
       bars.parameters[path.parameters()[k]] += parameter_bar_[k];
+    }
+    if (!all_finite(parameter_bar_.data(), path.parameters().size())) {
+      parts_.flow.require_finite_derivative(set_of(Slot::parameters));
+    }
+    if (!all_finite(stage_bar(i), width_) && stepper_.time(i) != parts_.span().start) {
+      parts_.flow.require_finite_derivative(set_of(Slot::state));
     }
     return {time_bar, grid_moves_ ? parts_.flow.hamiltonian(stepper_.slope(i), seed_.data(), cost_seed) / h : 0};
   }

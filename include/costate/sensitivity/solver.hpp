@@ -2,18 +2,23 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <cmath>
 #include <concepts>
+#include <cstddef>
+#include <memory>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "costate/sensitivity/adjoint_integrator.hpp"
+#include "costate/sensitivity/error_bars.hpp"
+#include "costate/sensitivity/tangent_problem.hpp"
 
 namespace costate::inline COSTATE_ABI {
 
 // Solves one problem many times. It copies the problem and keeps kernels and memory between calls, so each thread needs
 // its own. Results stay valid after later calls.
-template <Precision Scalar = double>
+template <Precision Scalar>
 class Solver : private ForwardIntegrator<Scalar> {
   using Forward = ForwardIntegrator<Scalar>;
 
@@ -32,30 +37,88 @@ class Solver : private ForwardIntegrator<Scalar> {
   Scalar value(const Values& p) { return Forward::integrate(p); }
 
   Solution<Scalar> solve(const Values& p) {
-    return {Forward::integrate(p), Forward::state(), Forward::predictions(), Forward::stats()};
+    return {Forward::integrate(p, detail::Keep::what_fits),
+            Forward::state(),
+            Forward::predictions(),
+            Forward::stats(),
+            Forward::events(),
+            Forward::final_time()};
   }
 
-  Gradient<Scalar> gradient(const Values& p) {
-    Forward& forward = *this;
-    // 1. Solve for x(t0) and integrate forward.
-    forward.integrate(p);
-    if (options().method == GradientMethod::forward_sensitivities) {
-      Forward::require_cost();
-      return forward.differentiate(options().keep_trajectory);
-    }
-    // 2. Integrate the costate backward, and with it the gradient integral.
-    AdjointSolution<Scalar> adjoint = AdjointIntegrator(forward).integrate();
-    // 3. Add what comes through the initial state.
-    adjoint.direct_gradient += forward.through_initial_state(adjoint.initial_costate);
+  Gradient<Scalar> gradient(const Values& p) { return gradient_of(*this, p); }
 
-    return {forward.value(), std::move(adjoint.direct_gradient),
-            options().keep_trajectory ? forward.state() : Trajectory<Scalar>(), std::move(adjoint.costate),
-            std::move(adjoint.stats)};
+  // With an estimate of the error in F and in each entry of the gradient, for about four times the work.
+  GradientWithError<Scalar> gradient_with_error(const Values& p) {
+    GradientWithError<Scalar> result{gradient(p)};
+    result.rtol = Forward::parts().settings.rtol;
+    const double length = Forward::parts().span().length();
+    const auto finer = twin<double>(detail::refined(options(), result.rtol, 30, length)).gradient(p);
+    const auto finest = twin<double>(detail::refined(options(), result.rtol, 1000, length)).gradient(p);
+    const double rounding = 4 * detail::epsilon<double> * std::sqrt(finest.stats.forward.steps + 1);
+    result.value_error = detail::error_bar(result.value, finer.value, finest.value, rounding);
+    result.gradient_error.resize(result.gradient.size());
+    for (Eigen::Index i = 0; i < result.gradient.size(); ++i) {
+      result.gradient_error[i] = detail::error_bar(result.gradient[i], finer.gradient[i], finest.gradient[i], rounding);
+    }
+    return result;
+  }
+
+  // Finds the tolerance. An entry that no tolerance resolves, as when its terms cancel, is held to the accuracy of the
+  // largest.
+  GradientWithError<Scalar> gradient_within(const Values& p, const Accuracy& accuracy) {
+    if (!(accuracy.relative >= 0 && accuracy.absolute >= 0 && accuracy.relative + accuracy.absolute > 0) ||
+        options().steps > 0) {
+      detail::misuse("the accuracy is ", accuracy.relative, " and ", accuracy.absolute,
+                     " with steps = ", options().steps, ", expected a positive accuracy and adaptive steps");
+    }
+    Options trial = options();
+    trial.atol = {};
+    trial.rtol = std::min(accuracy.relative > 0 ? accuracy.relative / 10 : trial.rtol, 1e-4);
+    for (;;) {
+      const GradientWithError<Scalar> result = twin<Scalar>(trial).gradient_with_error(p);
+      const bool at_limit = result.rtol <= 8 * detail::epsilon<Scalar>;
+      const double largest = result.gradient.template lpNorm<Eigen::Infinity>();
+      double excess = 0;
+      for (Eigen::Index i = 0; i < result.gradient.size(); ++i) {
+        const double size = at_limit ? largest : std::abs(result.gradient[i]);
+        excess = std::fmax(excess, result.gradient_error[i] / (accuracy.relative * size + accuracy.absolute));
+      }
+      if (excess <= 1) {
+        return result;
+      }
+      if (at_limit) {
+        detail::fail(ErrorKind::limit, "the error of the gradient is ", excess,
+                     " times that asked for even at rtol = ", result.rtol,
+                     "; ask for less, or give an absolute accuracy if the gradient is near zero");
+      }
+      trial.rtol = result.rtol / std::min(5 * excess, 1e4);
+    }
+  }
+
+  // The Hessian of F times v, for about three times the work of a gradient.
+  Eigen::VectorX<Scalar> hessian_product(const Values& p, const Values& v) {
+    detail::require_size(v, Forward::definition().parameters, "v");
+    detail::require_finite<Scalar>(v, "v");
+    Forward& tangent = prepare_tangent_problem(p);
+    tangent.set(tangent.definition().constants.back(), v);
+    return gradient_of(tangent, p).gradient;
+  }
+
+  // One product for each parameter, made symmetric.
+  Eigen::MatrixX<Scalar> hessian(const Values& p) {
+    Forward& tangent = prepare_tangent_problem(p);
+    const auto m = static_cast<Eigen::Index>(p.size());
+    Eigen::MatrixX<Scalar> matrix(m, m);
+    for (Eigen::Index k = 0; k < m; ++k) {
+      tangent.set(tangent.definition().constants.back(), Eigen::VectorXd::Unit(m, k));
+      matrix.col(k) = gradient_of(tangent, p).gradient;
+    }
+    return (matrix + matrix.transpose()) / 2;
   }
 
   // x(t) and dx(t)/dp, and with them F and its gradient, which are zero if the problem has no cost.
   Gradient<Scalar> sensitivities(const Values& p) {
-    Forward::integrate(p);
+    Forward::integrate(p, detail::Keep::everything);
     return Forward::differentiate(true);
   }
 
@@ -84,6 +147,60 @@ class Solver : private ForwardIntegrator<Scalar> {
     std::ranges::copy(result.gradient, gradient_out.begin());
     return result.value;
   }
+
+ private:
+  template <Precision>
+  friend class Solver;
+
+  static Gradient<Scalar> gradient_of(Forward& forward, const Values& p) {
+    // 1. Solve for x(t0) and integrate forward.
+    forward.integrate(p);
+    if (forward.options().method == GradientMethod::forward_sensitivities) {
+      forward.require_cost();
+      return forward.differentiate(forward.options().keep_trajectory);
+    }
+    // 2. Integrate the costate backward, and with it the gradient integral.
+    AdjointSolution<Scalar> adjoint = AdjointIntegrator(forward).integrate();
+    // 3. Add what comes through the initial state.
+    adjoint.direct_gradient += forward.through_initial_state(adjoint.initial_costate);
+
+    return {forward.value(),
+            std::move(adjoint.direct_gradient),
+            forward.options().keep_trajectory ? forward.state() : Trajectory<Scalar>(),
+            std::move(adjoint.costate),
+            std::move(adjoint.stats),
+            {},
+            forward.events(),
+            forward.final_time()};
+  }
+
+  // The same problem, constants and data.
+  template <Precision Other>
+  [[nodiscard]] Solver<Other> twin(const Options& options) const {
+    detail::LinearAlgebra<Other> algebra;
+    if constexpr (std::same_as<Other, Scalar>) {
+      algebra = Forward::parts().settings.algebra;
+    } else {
+      algebra = detail::linear_algebra_for<Eigen::Dynamic, Other>();
+    }
+    Solver<Other> other(Forward::definition(), options, algebra);
+    std::ranges::copy(Forward::parts().model.constants(), other.parts().model.constants().begin());
+    return other;
+  }
+
+  Forward& prepare_tangent_problem(const Values& p) {
+    detail::Parts<Scalar>& parts = Forward::parts();
+    std::unique_ptr<Forward>& tangent = Forward::engine_->second_order;
+    Forward::require_cost();
+    if (!tangent) {
+      const detail::TangentProblem<Scalar> problem(Forward::definition());
+      tangent = std::make_unique<Forward>(problem.definition(), problem.options_for(options()), parts.settings.algebra);
+    }
+    std::ranges::copy(parts.model.constants(), tangent->parts().model.constants().begin());
+    Forward::integrate(p, detail::Keep::what_fits);
+    detail::refuse_moving_jumps(parts);
+    return *tangent;
+  }
 };
 
 template <int N, int M, Precision Scalar>
@@ -94,6 +211,29 @@ Solution<Scalar> solve(const Problem<N, M, Scalar>& problem, const Values& p, co
 template <int N, int M, Precision Scalar>
 Gradient<Scalar> gradient(const Problem<N, M, Scalar>& problem, const Values& p, const Options& options = {}) {
   return Solver(problem, options).gradient(p);
+}
+
+template <int N, int M, Precision Scalar>
+GradientWithError<Scalar> gradient_with_error(const Problem<N, M, Scalar>& problem, const Values& p,
+                                              const Options& options = {}) {
+  return Solver(problem, options).gradient_with_error(p);
+}
+
+template <int N, int M, Precision Scalar>
+GradientWithError<Scalar> gradient_within(const Problem<N, M, Scalar>& problem, const Values& p,
+                                          const Accuracy& accuracy, const Options& options = {}) {
+  return Solver(problem, options).gradient_within(p, accuracy);
+}
+
+template <int N, int M, Precision Scalar>
+Eigen::VectorX<Scalar> hessian_product(const Problem<N, M, Scalar>& problem, const Values& p, const Values& v,
+                                       const Options& options = {}) {
+  return Solver(problem, options).hessian_product(p, v);
+}
+
+template <int N, int M, Precision Scalar>
+Eigen::MatrixX<Scalar> hessian(const Problem<N, M, Scalar>& problem, const Values& p, const Options& options = {}) {
+  return Solver(problem, options).hessian(p);
 }
 
 template <int N, int M, Precision Scalar>

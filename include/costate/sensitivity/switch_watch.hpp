@@ -50,6 +50,12 @@ class SwitchWatch final : private Watch {
     return indices_.empty() ? std::nullopt : locator_.first_flip(*this, from, to);
   }
 
+  // Restoring follows reset().
+  void keep(Snapshot& snapshot) {
+    locator_.keep(snapshot);
+    snapshot(margins_);
+  }
+
   void drop_margins() { std::fill(margins_.begin(), margins_.end(), 0); }
 
   // Appends the switches that have flipped at this point, and returns whether there are any.

@@ -1,0 +1,287 @@
+// The guards of events, watched for a crossing of zero.
+//
+// A guard that is at zero, at the start or after it has fired, is on neither side. It takes the side that the flow
+// enters, and has crossed back only once it is past zero by more than its rounding. A jump moves a guard without
+// crossing.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "costate/core/compact_code.hpp"
+#include "costate/integrate/flip_locator.hpp"
+#include "costate/sensitivity/parts.hpp"
+
+COSTATE_COMPACT_BEGIN
+namespace costate::detail::inline COSTATE_ABI {
+
+template <Precision Scalar>
+class GuardWatch final : private Watch {
+ public:
+  explicit GuardWatch(Parts<Scalar>& parts)
+      : parts_(parts), model_(parts.model), x_(padded(model_.states())), slope_(x_.size()) {
+    std::size_t count = 0;
+    for (std::size_t event = 0; event < parts.events.size(); ++event) {
+      count += parts.events[event].guard == nullptr ? 0U : 1U;
+    }
+    guards_.resize(count);
+    for (std::size_t event = 0, k = 0; k < count; ++event) {
+      guards_[k].event = event;
+      k += parts.events[event].guard == nullptr ? 0U : 1U;
+    }
+  }
+
+  [[nodiscard]] std::size_t size() const override { return guards_.size(); }
+
+  void start(double t, const Scalar* x) {
+    locator_.start(parts_.span().length(), epsilon<Scalar>);
+    for (Guard& guard : guards_) {
+      guard = {.event = guard.event};
+    }
+    settle(t, x);
+  }
+
+  void keep(Snapshot& snapshot) {
+    locator_.keep(snapshot);
+    snapshot.pass_bytes(guards_.data(), guards_.size() * sizeof(Guard));
+  }
+
+  // The first crossing that fires from `from` to `to`, within the last piece of the solution.
+  std::optional<Flip> find(double from, double to) {
+    for (Guard& guard : guards_) {
+      if (guard.has_fired) {
+        foresee_side(guard, from, to);
+      }
+    }
+    while (const std::optional<Flip> flip = locator_.first_flip(*this, from, to)) {
+      measure(flip->after, read(flip->after));
+      for (const Guard& guard : guards_) {
+        if (fires(guard, guard.value)) {
+          return flip;
+        }
+      }
+      for (Guard& guard : guards_) {
+        pass(guard);
+      }
+      from = flip->after;
+    }
+    for (Guard& guard : guards_) {
+      if (guard.margin >= 0 && guard.side != 0) {
+        model_.move_to(to, read(to));
+        forget_zero_if_far(guard, evaluate(guard));
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Calls `fire` for each guard that crosses at this point, or within the slack after it.
+  template <std::invocable<const Firing<Scalar>&> Fire>
+  void collect(double t, const Scalar* x, const Scalar* rate, Fire fire) {
+    std::copy_n(parts_.flow.slope_at(t, x, rate), slope_.size(), slope_.begin());
+    measure(t, x);
+    const double step = std::copysign(slack<Scalar>(parts_.span(), t), parts_.span().end - parts_.span().start);
+    for (Guard& guard : guards_) {
+      const double ahead = value_along_slope(guard, t, x, step);
+      if (fires(guard, guard.value) || fires(guard, ahead)) {
+        limit_chatter(guard, t);
+        const Firing<Scalar> firing = describe_crossing(guard, t, x, step);
+        // Made consistent, an algebraic variable moves by the error of the dense output.
+        const double widening = model_.is_implicit() ? std::max(1.0, 1e14 * parts_.settings.rtol) : 1;
+        guard.band = std::abs(guard.value) + std::fmax(widening * std::abs(ahead - guard.value), 0);
+        guard.has_fired = firing.guard_switch == Firing<Scalar>::none;
+        guard.value = not_a_number;
+        fire(firing);
+      }
+    }
+  }
+
+  // To be called when the state may have jumped.
+  void settle(double t, const Scalar* x) {
+    for (Guard& guard : guards_) {
+      const double before = guard.value;
+      model_.move_to(t, x);
+      guard.value = model_.evaluate_finite(function(guard));
+      const double margin = measure_margin(guard);
+      if (!(std::abs(guard.value - before) <= margin)) {
+        const bool at_zero = std::abs(guard.value) <= margin + (guard.has_fired ? guard.band : 0);
+        guard.has_fired = guard.has_fired && at_zero;
+        guard.side = at_zero ? 0 : std::copysign(1.0, guard.value);
+        guard.level = at_zero ? guard.value : 0;
+        guard.margin = at_zero ? margin : -1;
+        guard.peak = at_zero ? 0 : std::abs(guard.value);
+      }
+    }
+  }
+
+ private:
+  struct Guard {
+    std::size_t event = 0;
+    double value = not_a_number;  // at the latest point
+    double side = 0;              // 1 above zero, -1 below, 0 undecided
+    double level = 0;             // its value when it was last at zero
+    double margin = -1;           // its rounding there; negative once it is far, and reaching zero counts
+    double band = 0;              // how close to zero it counts as still there after firing
+    bool has_fired = false;       // and has taken no step since
+    double peak = infinity;       // its distance from `level` since it last fired
+    double fired_at = infinity;
+    int feeble_firings = 0;
+
+    // Within this of zero, rounding can keep a rebound going.
+    [[nodiscard]] double haze() const { return margin / std::sqrt(std::sqrt(epsilon<Scalar>)); }
+
+    // Positive on the guard's own side.
+    [[nodiscard]] double clearance(double g) const {
+      return side * g - std::min(side * level, 0.0) + std::max(margin, 0.0);
+    }
+
+    [[nodiscard]] bool has_left(double g) const {
+      if (side == 0) {
+        return std::abs(g - level) > margin;
+      }
+      return margin < 0 ? clearance(g) <= 0 : clearance(g) < 0;
+    }
+  };
+
+  TracedFunction<Scalar>& function(const Guard& guard) { return *parts_.events[guard.event].guard; }
+
+  [[nodiscard]] bool fires(const Guard& guard, double g) const {
+    const Crossing other_way = guard.side < 0 ? Crossing::falling : Crossing::rising;
+    return guard.side != 0 && guard.has_left(g) && parts_.events[guard.event].rule->crossing != other_way;
+  }
+
+  const Scalar* read(double t) {
+    const DenseOutput<Scalar>& solution = parts_.history.window();
+    solution.evaluate(solution.pieces().size() - 1, t, x_.data());
+    return x_.data();
+  }
+
+  double evaluate(const Guard& guard) {
+    Scalar value = 0;
+    model_.evaluate(function(guard), &value);
+    return value;
+  }
+
+  void measure(double t, const Scalar* x) {
+    model_.move_to(t, x);
+    for (Guard& guard : guards_) {
+      guard.value = model_.evaluate_finite(function(guard));
+    }
+  }
+
+  // At the model's point.
+  double measure_margin(const Guard& guard) {
+    Scalar error = 0;
+    model_.estimate_rounding(*model_.select(function(guard)).path, model_.frame().input(Slot::state), &error);
+    return std::isfinite(error) ? 4 * error : 0;
+  }
+
+  void move_along_slope(double t, const Scalar* x, double step) {
+    for (std::size_t i = 0; i < x_.size(); ++i) {
+      x_[i] = x[i] + static_cast<Scalar>(step) * slope_[i];
+    }
+    model_.move_to(parts_.span().clamp(t + step), x_.data());
+  }
+
+  double value_along_slope(const Guard& guard, double t, const Scalar* x, double step) {
+    move_along_slope(t, x, step);
+    return evaluate(guard);
+  }
+
+  [[nodiscard]] bool flips_at_zero(std::size_t /*k*/) const override { return true; }
+
+  // NaN counts as a change, so that its first time is found.
+  bool sample(double t, double* arguments) override {
+    model_.move_to(t, read(t));
+    bool changed = false;
+    for (Guard& guard : guards_) {
+      const double g = evaluate(guard);
+      *arguments++ = guard.side == 0 ? 1 : guard.clearance(g);
+      guard.peak = std::fmax(guard.peak, guard.side * (g - guard.level));
+      changed = changed || guard.has_left(g) || std::isnan(g);
+    }
+    return changed;
+  }
+
+  static void forget_zero_if_far(Guard& guard, double g) {
+    if (guard.side * g > guard.haze()) {
+      guard.level = 0;
+      guard.margin = -1;
+    }
+  }
+
+  // Follows a change at the model's point that fires nothing.
+  void pass(Guard& guard) {
+    if (!guard.has_left(guard.value)) {
+      return;
+    }
+    if (guard.side == 0) {
+      guard.side = std::copysign(1.0, guard.value - guard.level);
+    } else {
+      guard.side = guard.value == 0 ? 0 : -guard.side;
+      guard.level = 0;
+      guard.margin = measure_margin(guard);
+    }
+  }
+
+  // A rebound may be too small to show in the solution, and its next crossing must fire all the same.
+  void foresee_side(Guard& guard, double from, double to) {
+    const DenseOutput<Scalar>& solution = parts_.history.window();
+    const Scalar* const x = solution.start_of(solution.pieces().size() - 1);
+    solution.evaluate_rate(solution.pieces().size() - 1, from, x_.data());
+    std::copy_n(parts_.flow.slope_at(from, x, x_.data()), slope_.size(), slope_.begin());
+    guard.has_fired = false;
+    for (int power = -48; power <= 0 && guard.side == 0; power += 4) {
+      const double change = value_along_slope(guard, from, x, std::ldexp(to - from, power)) - guard.level;
+      guard.side = std::abs(change) > 4 * guard.margin ? std::copysign(1.0, change) : 0;
+    }
+  }
+
+  // A guard with a switch of its own may have jumped past zero, and then that switch sets the time.
+  Firing<Scalar> describe_crossing(const Guard& guard, double t, const Scalar* x, double step) {
+    move_along_slope(t, x, -step);
+    const Mode<Scalar> mode = model_.select(function(guard));
+    Firing<Scalar> firing{.event = guard.event, .moves = mode.path->moves_with_p(), .guard = mode};
+    const std::size_t count = mode.path->switches().size();
+    Scalar frozen = 0;
+    move_along_slope(t, x, step);
+    model_.run(mode.path->value(), &frozen);
+    if (count > 0 && !fires(guard, frozen)) {
+      switches_.resize(2 * count);
+      model_.run(mode.path->watch(), switches_.data() + count, switches_.data());
+      for (std::size_t k = count; k-- > 0;) {
+        if (switches_[k] != mode.regions[k]) {
+          firing.guard_switch = k;
+          firing.moves = mode.path->switches()[k].moves_with_p();
+        }
+      }
+    }
+    return firing;
+  }
+
+  void limit_chatter(Guard& guard, double t) {
+    const bool feeble =
+        guard.peak <= guard.haze() || std::abs(t - guard.fired_at) <= 4 * slack<Scalar>(parts_.span(), t);
+    guard.feeble_firings = feeble ? guard.feeble_firings + 1 : 0;
+    guard.fired_at = t;
+    if (guard.feeble_firings > 100) {
+      fail(ErrorKind::chattering, "chattering at t = ", t, ": ", function(guard).name(),
+           " crosses zero again and again without leaving it; end the run earlier, with stop_when for example, or let "
+           "the jump bring the state to rest");
+    }
+  }
+
+  Parts<Scalar>& parts_;
+  Model<Scalar>& model_;
+  std::vector<Guard> guards_;
+  FlipLocator locator_;
+  Buffer<Scalar> x_;
+  Buffer<Scalar> slope_;
+  Buffer<Scalar> switches_;  // regions, then arguments
+};
+
+}  // namespace costate::detail::inline COSTATE_ABI
+COSTATE_COMPACT_END

@@ -1,0 +1,402 @@
+// Takes the solution forward one step at a time: holds the mode fixed during each step, cuts steps where a switch flips
+// or a guard crosses zero, and fires events. From a snapshot it takes the same steps again.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "costate/integrate/integrator.hpp"
+#include "costate/sensitivity/guard_watch.hpp"
+#include "costate/sensitivity/parts.hpp"
+#include "costate/sensitivity/switch_watch.hpp"
+
+namespace costate::detail::inline COSTATE_ABI {
+
+[[noreturn]] inline void fail_to_repeat(double t) {
+  fail(ErrorKind::not_reproducible, "the model gave other values when the steps before t = ", t,
+       " were repeated from a checkpoint; let each Signal and Function depend on its arguments alone, or raise "
+       "Options::memory");
+}
+
+template <Precision Scalar>
+class Walker {
+ public:
+  explicit Walker(Parts<Scalar>& parts)
+      : parts_(parts),
+        integrator_(parts.settings.methods, parts.settings.adaptive),
+        time_watch_(parts.model, parts.flow, Watched::time),
+        state_watch_(parts.model, parts.flow, Watched::state),
+        guards_(parts),
+        x_after_(padded(parts.model.states())),
+        rate_(x_after_.size()) {}
+
+  [[nodiscard]] bool has_finished() const { return at_.finished; }
+  [[nodiscard]] double time() const { return integrator_.time(); }
+  [[nodiscard]] const Scalar* y() const { return integrator_.y(); }
+  [[nodiscard]] Work work() const { return Work(earlier_work_) += integrator_.work(); }
+
+  void forget_work() {
+    earlier_work_ = {};
+    integrator_.reset();
+  }
+
+  // Steps will end at each of `stops`, and for the discrete adjoint or fixed steps at each observation.
+  void plan(std::span<const double> stops) {
+    span_ = parts_.span();
+    stops_.assign(stops.begin(), stops.end());
+    if (parts_.settings.steps_to_observations()) {
+      for (const Sample& sample : parts_.costs.timetable().samples()) {
+        stops_.push_back(sample.time);
+      }
+    }
+    // Heap sort, which is the quickest to compile.
+    const auto earlier = [&](double a, double b) { return span_.before(a, b); };
+    std::make_heap(stops_.begin(), stops_.end(), earlier);
+    std::sort_heap(stops_.begin(), stops_.end(), earlier);
+  }
+
+  // With `again`, the history has the arcs already and gets only the pieces.
+  void start(const Scalar* x0, bool again) {
+    const Settings<Scalar>& settings = parts_.settings;
+    again_ = again;
+    at_ = {};
+    earlier_work_ = work();
+    integrator_.reset();
+    parts_.flow.set_strict(false);
+    parts_.flow.matrix().begin_pass(again);
+    std::fill(rate_.begin(), rate_.end(), 0);
+    if (parts_.consistency && !again) {
+      parts_.consistency->forget();
+    }
+    time_watch_.start(span_);
+    state_watch_.start(span_);
+    flipped_.clear();
+    integrator_.reshape(parts_.flow.shape());
+    std::copy_n(x0, parts_.model.states(), integrator_.y());
+    begin_arc(span_.start, {});
+    guards_.start(span_.start, integrator_.y());
+    integrator_.start(parts_.flow, span_.start, {settings.rtol, settings.atol, span_, settings.options.first_step});
+  }
+
+  void keep(Snapshot& snapshot) {
+    snapshot(at_);
+    if (snapshot.restoring()) {
+      again_ = true;
+      enter_arc();
+    }
+    integrator_.keep(snapshot);
+    parts_.flow.matrix().keep(snapshot, parts_.flow.mode());
+    time_watch_.keep(snapshot);
+    state_watch_.keep(snapshot);
+    guards_.keep(snapshot);
+  }
+
+  // Appends a step, or the points of a crossing, or both to the history's window.
+  void step() {
+    if (is_event_due(time(), 0)) {
+      cross_from_here(time());
+    } else if (time() != span_.end) {
+      const double target = next_target();
+      advance(target);
+      at_.free_steps += time() == target ? 0U : 1U;
+      parts_.limit_steps(at_.free_steps, time(), "forward");
+    }
+    if (at_.finished || (time() == span_.end && !is_event_due(time(), 0))) {
+      at_.finished = true;
+      end_arc(time(), integrator_.has_rate_of_step());
+    }
+  }
+
+ private:
+  // Where the walk is, apart from the integrator and the watches.
+  struct Position {
+    std::size_t arcs = 0;
+    std::size_t stop = 0;         // the next of stops_
+    std::size_t timed_event = 0;  // and of the schedule
+    double node = 1;              // and of the fixed grid
+    std::size_t free_steps = 0;   // those that no stop asked for
+    std::optional<Flip> time_flip{};
+    double searched_until = 0;
+    double arc_start = 0;
+    std::size_t quick_flips = 0;
+    bool finished = false;
+  };
+
+  DenseOutput<Scalar>& solution() { return parts_.history.window(); }
+
+  [[nodiscard]] bool is_event_due(double t, double slack) const {
+    const std::span<const Sample> schedule = parts_.events.schedule();
+    return at_.timed_event < schedule.size() && std::abs(schedule[at_.timed_event].time - t) <= slack;
+  }
+
+  double next_target() {
+    while (at_.stop < stops_.size() && !span_.before(time(), stops_[at_.stop])) {
+      ++at_.stop;
+    }
+    double target = at_.stop == stops_.size() ? span_.end : stops_[at_.stop];
+    if (at_.timed_event < parts_.events.schedule().size()) {
+      target = span_.earlier(target, parts_.events.schedule()[at_.timed_event].time);
+    }
+    while (!parts_.settings.adaptive && !span_.before(time(), parts_.grid_time(at_.node))) {
+      ++at_.node;
+    }
+    return parts_.settings.adaptive ? target : span_.earlier(target, parts_.grid_time(at_.node));
+  }
+
+  void begin_arc(double t, const Firing<Scalar>& firing) {
+    Mode<Scalar> mode = parts_.flow.mode_at(t, integrator_.y(), rate_.data());
+    // Algebraic variables that jump may flip further switches.
+    for (int round = 0; parts_.consistency && make_consistent(mode, t); ++round) {
+      if (round == 20) {
+        fail(ErrorKind::chattering, "no branch of implicit_dynamics has a consistent solution at t = ", t,
+             "; check that its algebraic equations can be met on one side of each comparison");
+      }
+      mode = parts_.flow.mode_at(t, integrator_.y(), rate_.data());
+    }
+    History<Scalar>& history = parts_.history;
+    if (!again_) {
+      history.begin_arc(t, mode, flipped_, firing, rate_.data());
+      limit_arcs(t);
+    } else if (at_.arcs == history.arcs().size() || history.arcs()[at_.arcs].first_piece != history.end_piece()) {
+      fail_to_repeat(t);
+    }
+    ++at_.arcs;
+    enter_arc();
+    flipped_.clear();
+    at_.time_flip.reset();
+    at_.searched_until = t;
+    at_.arc_start = t;
+  }
+
+  void enter_arc() {
+    parts_.flow.enter(parts_.history.mode(at_.arcs - 1));
+    time_watch_.reset();
+    state_watch_.reset();
+  }
+
+  void end_arc(double horizon, bool has_rate) {
+    if (!again_) {
+      parts_.history.end_arc(time(), horizon, integrator_.rate(), has_rate);
+    }
+    solution().append_point(time(), integrator_.y());
+    std::copy_n(integrator_.rate(), rate_.size(), rate_.begin());
+  }
+
+  // Returns whether the state has moved by more than the error of the steps.
+  bool make_consistent(const Mode<Scalar>& mode, double t) {
+    Scalar* const x = integrator_.y();
+    std::copy_n(x, x_after_.size(), x_after_.begin());
+    parts_.consistency->make_consistent(mode, t, x, rate_.data());
+    integrator_.set_rate(rate_.data());
+    const auto is_close = [&](Scalar a, Scalar b) {
+      return std::abs(a - b) <= std::sqrt(parts_.settings.rtol) * (std::abs(a) + std::abs(b));
+    };
+    return !mode.path->switches().empty() && !std::equal(x_after_.begin(), x_after_.end(), x, is_close);
+  }
+
+  // One step towards `target`, or up to a crossing and across it.
+  void advance(double target) {
+    const double t = time();
+    if (const double reach = integrator_.reach(target, parts_.max_step());
+        !at_.time_flip && span_.before(at_.searched_until, reach)) {
+      at_.time_flip = time_watch_.find(at_.searched_until, reach, solution());
+      at_.searched_until = reach;
+    }
+    if (at_.time_flip && at_.time_flip->before == t) {
+      cross_from_here(at_.time_flip->after);
+      return;
+    }
+    const double stop = at_.time_flip ? span_.earlier(at_.time_flip->before, target) : target;
+    if (const auto failure = integrator_.try_step(parts_.flow, stop, parts_.max_step(), &solution())) {
+      if (!nudge_across()) {
+        report(*failure);
+      }
+      return;
+    }
+    std::optional<Flip> flip = state_watch_.find(t, integrator_.next_time(), solution());
+    if (guards_.size() > 0) {
+      const std::optional<Flip> crossing = guards_.find(t, flip ? flip->after : integrator_.next_time());
+      flip = crossing ? crossing : flip;
+    }
+    if (!flip) {
+      integrator_.commit(parts_.flow);
+      return;
+    }
+    solution().evaluate(solution().pieces().size() - 1, flip->after, x_after_.data());
+    solution().drop_last();
+    if (flip->before != t) {
+      if (const auto failure = integrator_.force_step(parts_.flow, flip->before, &solution())) {
+        report(*failure);
+      }
+      integrator_.commit(parts_.flow);
+    }
+    cross(flip->after);
+  }
+
+  // A branch that is undefined beyond its own switch, as in x > 0 ? sqrt(x) : 0, lets steps come near but never across.
+  // So does a model that is undefined beyond a guard.
+  bool nudge_across() {
+    state_watch_.drop_margins();
+    const Scalar* const slope = parts_.flow.slope_at(integrator_.time(), integrator_.y(), integrator_.rate());
+    const double t = integrator_.time();
+    const double tick = std::copysign(epsilon<Scalar> * std::max(std::abs(t), span_.length()), span_.end - t);
+    for (int doublings = 0; doublings < 12 && all_finite(slope, x_after_.size()); ++doublings) {
+      for (std::size_t i = 0; i < x_after_.size(); ++i) {
+        x_after_[i] = integrator_.y()[i] + static_cast<Scalar>(std::ldexp(tick, doublings)) * slope[i];
+      }
+      if (flipped_.clear(); state_watch_.list_flipped(t, x_after_.data(), flipped_)) {
+        cross(t);
+        integrator_.propose(span_.length() / 64);
+        return true;
+      }
+    }
+    return guards_.size() > 0 && cross_at_guard();
+  }
+
+  bool cross_at_guard() {
+    const bool crossed = cross_from_here(time());
+    integrator_.propose(span_.length() / 64);
+    return crossed;
+  }
+
+  bool cross_from_here(double t) {
+    std::copy_n(integrator_.y(), x_after_.size(), x_after_.begin());
+    return cross(t);
+  }
+
+  // Moves to (t, x_after_), which is within rounding of here, and begins an arc for the switches that flip there and
+  // one for each event. Returns whether there are any.
+  bool cross(double t) {
+    flipped_.clear();
+    time_watch_.list_flipped(t, x_after_.data(), flipped_);
+    if (state_watch_.list_flipped(t, x_after_.data(), flipped_)) {
+      limit_chatter(t);
+    }
+    list_firings(t);
+    const std::size_t trigger = at_.arcs - 1;
+    const bool has_rate = integrator_.has_rate_of_step();
+    const bool switched = !flipped_.empty();
+    const bool new_arc = switched || (firings_.empty() && t != time());
+    if (new_arc) {
+      end_arc(std::nextafter(t, span_.before(0, 1) ? -infinity : infinity), has_rate);
+    }
+    std::copy(x_after_.begin(), x_after_.end(), integrator_.y());
+    integrator_.jump_to(t);
+    if (new_arc) {
+      begin_arc(t, {});
+    }
+    for (const Firing<Scalar>& firing : firings_) {
+      fire(firing, has_rate && at_.arcs == trigger + 1);
+      if (firing.guard.path != nullptr && !again_) {
+        parts_.history.arcs()[trigger].triggered = at_.arcs - 1;
+      }
+    }
+    if (!at_.finished) {
+      guards_.settle(t, integrator_.y());
+    }
+    return switched || !firings_.empty();
+  }
+
+  // In the order declared, except that the run ends last.
+  void list_firings(double t) {
+    const Events<Scalar>& events = parts_.events;
+    const auto rank = [&](const Firing<Scalar>& firing) {
+      return std::pair(firing.event + (events[firing.event].jump == nullptr ? events.size() : 0), firing.row);
+    };
+    const auto add = [&](const Firing<Scalar>& firing) {
+      firings_.push_back(firing);
+      for (std::size_t k = firings_.size() - 1; k > 0 && rank(firings_[k]) < rank(firings_[k - 1]); --k) {
+        std::swap(firings_[k], firings_[k - 1]);
+      }
+    };
+    firings_.clear();
+    if (guards_.size() > 0) {
+      guards_.collect(t, x_after_.data(), integrator_.rate(), add);
+    }
+    const bool any = !firings_.empty() || is_event_due(t, 0);
+    for (; any && is_event_due(t, slack<Scalar>(span_, t)); ++at_.timed_event) {
+      const Sample& sample = events.schedule()[at_.timed_event];
+      add({.event = sample.source, .row = sample.row, .moves = events[sample.source].times_move});
+    }
+  }
+
+  void fire(const Firing<Scalar>& firing, bool has_rate) {
+    const double t = time();
+    end_arc(t + std::copysign(slack<Scalar>(span_, t), span_.end - span_.start), has_rate);
+    if (parts_.events[firing.event].jump == nullptr) {
+      at_.finished = true;
+    } else {
+      parts_.events.apply(firing, t, solution().start_of(solution().pieces().size() - 1), integrator_.y());
+    }
+    begin_arc(t, firing);
+  }
+
+  void limit_arcs(double t) const {
+    if (parts_.history.bytes_of_arcs() > std::max<std::size_t>(parts_.settings.memory() / 4, 1 << 16)) {
+      fail(ErrorKind::limit, "the list of ", at_.arcs, " switches and events up to t = ", t,
+           " takes more than a quarter of Options::memory; raise it, or shorten the span");
+    }
+  }
+
+  void limit_chatter(double t) {
+    const Path<Scalar>& path = *parts_.flow.mode().path;
+    const bool quick = std::abs(t - at_.arc_start) <= std::max(1e-9, 100 * epsilon<Scalar>) * span_.length();
+    at_.quick_flips = quick ? at_.quick_flips + 1 : 0;
+    if (at_.quick_flips > 1000 + 2 * path.switches().size()) {
+      fail(ErrorKind::chattering, "chattering at t = ", t, ": ", path.describe_switch(flipped_.back()), " in ",
+           parts_.flow.name(),
+           " flips back and forth without end, because each side drives the state to the other; "
+           "smooth the switch, with tanh for example");
+    }
+  }
+
+  [[noreturn]] void report(const StepFailure& failure) {
+    const double t = integrator_.time();
+    const bool of_state = failure.entry < parts_.model.states();
+    const char* const output = parts_.model.is_implicit() ? "h[" : "dxdt[";
+    const char* const more_steps = parts_.settings.adaptive ? "" : ", or raise Options::steps";
+    if (failure.kind == ErrorKind::blow_up) {
+      fail(failure.kind, of_state ? text("x[", failure.entry, "]") : "the integral of running_cost",
+           " blows up at t = ", t, ", where it is ", integrator_.y()[failure.entry],
+           "; end the span earlier, or check the signs in the model and the values of p", more_steps);
+    }
+    if (failure.kind == ErrorKind::not_finite) {
+      parts_.flow.set_strict(true);
+      integrator_.jump_to(t);
+      std::ignore = integrator_.force_step(parts_.flow, integrator_.next_time(), &solution());
+      parts_.flow.set_strict(false);
+      parts_.model.move_to(t, nullptr);
+      parts_.model.fail_not_finite(parts_.flow.describe_not_finite(failure.entry), "", more_steps);
+    }
+    if (failure.kind == ErrorKind::no_convergence) {
+      fail(failure.kind, "Newton's method fails in the step from t = ", t, ", worst in the equation for ", output,
+           failure.entry, "]; the solution may end or turn singular there. End the span earlier", more_steps);
+    }
+    fail(failure.kind, "no step meets the tolerance at t = ", t,
+         "; the model is singular there, or changes faster than time can be told apart. Look for a division by zero, "
+         "or loosen the tolerances");
+  }
+
+  Parts<Scalar>& parts_;
+  Integrator<Scalar> integrator_;
+  SwitchWatch<Scalar> time_watch_;
+  SwitchWatch<Scalar> state_watch_;
+  GuardWatch<Scalar> guards_;
+  Span span_;
+  Work earlier_work_;  // of passes that this one repeats
+  std::vector<double> stops_;
+  bool again_ = false;
+  Position at_;
+  Indices flipped_;
+  std::vector<Firing<Scalar>> firings_;
+  Buffer<Scalar> x_after_;
+  Buffer<Scalar> rate_;  // at the start of an arc
+};
+
+}  // namespace costate::detail::inline COSTATE_ABI
