@@ -2,6 +2,7 @@
 #include <cmath>
 #include <vector>
 
+#include "support/checks.hpp"
 #include "support/references.hpp"
 
 TEST_CASE("error bars cover the true error, and are not far above it") {

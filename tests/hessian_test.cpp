@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "support/checks.hpp"
 #include "support/references.hpp"
 
 namespace {

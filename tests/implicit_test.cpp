@@ -3,6 +3,7 @@
 #include <numbers>
 #include <vector>
 
+#include "support/checks.hpp"
 #include "support/references.hpp"
 
 namespace {

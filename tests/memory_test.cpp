@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "benchmarks/workloads.hpp"
+#include "support/checks.hpp"
 #include "support/references.hpp"
 
 namespace {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "benchmarks/workloads.hpp"
+#include "support/checks.hpp"
 #include "support/references.hpp"
 
 namespace {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstdint>
 #include <cstdio>
 #include <exception>
 #include <fstream>
@@ -13,9 +14,11 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "../support/references.hpp"
 #include "workloads.hpp"
 
 namespace {
@@ -56,6 +59,12 @@ Case make_case(std::string name, const workloads::Workload<N, M>& workload, Kind
 }
 
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+double peak_megabytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
+}
 
 // The file holds F and then the gradient.
 Eigen::VectorXd reference_gradient(const Case& workload) {
@@ -144,17 +153,77 @@ void print_scaling() {
     const costate::Stats stats = solver.gradient(p).stats;
     const double seconds = now() - warm;
     const std::size_t steps = stats.forward.steps + stats.reverse.steps;
-    rusage usage{};
-    getrusage(RUSAGE_SELF, &usage);
-    std::printf("%td,%.2e,%zu,%.2e,%zu,%ld\n", cells, warm - start - seconds, steps,
-                seconds / static_cast<double>(steps), stats.bytes / stats.forward.steps, usage.ru_maxrss / 1024);
+
+    std::printf("%td,%.2e,%zu,%.2e,%zu,%.0f\n", cells, warm - start - seconds, steps,
+                seconds / static_cast<double>(steps), stats.bytes / stats.forward.steps, peak_megabytes());
+  }
+}
+
+// A million steps with 100 states: within 64 MB, by the backward solve, and with everything stored.
+void print_memory() {
+  constexpr Eigen::Index n = 100;
+  costate::Problem<> ring(n, 1);
+  ring.dynamics([](In x, In p, Real t, Out dxdt) {
+    for (Eigen::Index i = 0; i < n; ++i) {
+      dxdt[i] = p[0] * (x[(i + 1) % n] - x[(i + n - 1) % n]);
+    }
+  });
+  ring.initial_state(Eigen::ArrayXd::LinSpaced(n, 1, n).square().sin());
+  ring.span(0, 1000);
+  ring.terminal_cost(references::first_state);
+  costate::Options options{.stepper = costate::Stepper::dopri5(), .max_step = 1e-3, .max_steps = 2'000'000};
+  std::puts("storage,steps,checkpoints,peak_megabytes,forward_seconds,gradient_seconds,gradient");
+  // From small to large, since the peak of the process only rises.
+  for (const auto& [name, method, memory] :
+       {std::tuple{"backward_solve", costate::GradientMethod::backward_solve, 64e6},
+        {"64 MB", costate::GradientMethod::automatic, 64e6},
+        {"everything", costate::GradientMethod::automatic, 12e9}}) {
+    options.method = method;
+    options.memory = static_cast<std::int64_t>(memory);
+    costate::Solver solver(ring, options);
+    solver.gradient(1);
+    const double start = now();
+    solver.value(1);
+    const double solved = now();
+    const auto result = solver.gradient(1);
+    std::printf("%s,%zu,%zu,%.0f,%.2f,%.2f,%.17g\n", name, result.stats.forward.steps, result.stats.checkpoints,
+                peak_megabytes(), solved - start, now() - solved, result.gradient[0]);
+  }
+}
+
+// The true error of F and of each entry of the gradient against its error bar, over all problems with known answers.
+void print_error_bars() {
+  std::puts("rtol,numbers,median_relative_error,most_error_over_estimate,median_estimate_over_error,ninth_decile");
+  for (int digits = 4; digits <= 10; ++digits) {
+    std::vector<double> errors;
+    std::vector<double> ratios;
+    for (const Reference& reference : references::all()) {
+      const auto result = costate::gradient_with_error(reference.problem, reference.p, {.rtol = std::pow(10, -digits)});
+      const auto add = [&](double computed, double exact, double estimate) {
+        if (computed != exact) {
+          errors.push_back(std::abs(computed / exact - 1));
+          ratios.push_back(estimate / std::abs(computed - exact));
+        }
+      };
+      add(result.value, reference.value, result.value_error);
+      for (std::size_t i = 0; i < reference.p.size(); ++i) {
+        add(result.gradient.data()[i], reference.gradient[i], result.gradient_error.data()[i]);
+      }
+    }
+    std::ranges::sort(errors);
+    std::ranges::sort(ratios);
+    std::printf("1e-%d,%zu,%.0e,%.2f,%.2f,%.1f\n", digits, ratios.size(), errors[errors.size() / 2], 1 / ratios[0],
+                ratios[ratios.size() / 2], ratios[ratios.size() * 9 / 10]);
   }
 }
 
 void run(const std::vector<std::string>& requested) {
-  if (requested == std::vector<std::string>{"scaling"}) {
-    print_scaling();
-    return;
+  for (const auto& [name, print] :
+       {std::pair{"scaling", &print_scaling}, {"memory", &print_memory}, {"error_bars", &print_error_bars}}) {
+    if (requested == std::vector<std::string>{name}) {
+      print();
+      return;
+    }
   }
   const std::vector<Case> cases{make_case("lotka_volterra", workloads::lotka_volterra(), Kind::non_stiff),
                                 make_case("pleiades", workloads::pleiades(), Kind::non_stiff),
@@ -168,8 +237,8 @@ void run(const std::vector<std::string>& requested) {
       for (const Case& workload : cases) {
         known += " " + workload.name;
       }
-      throw std::runtime_error(
-          costate::detail::text("unknown workload ", name, "; choose from", known, ", or scaling alone"));
+      throw std::runtime_error(costate::detail::text("unknown workload ", name, "; choose from", known,
+                                                     ", or one of scaling, memory and error_bars"));
     }
   }
   std::puts("workload,peer,method,seconds,gradient_error,setup_seconds");

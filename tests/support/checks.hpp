@@ -10,11 +10,8 @@
 #include <vector>
 
 #include "support/catch.hpp"
+#include "support/types.hpp"
 
-// Plain types for the callables keep the tests quick to compile.
-using Real = costate::Real;
-using In = const costate::Vector<>&;
-using Out = costate::Vector<>&;
 using ScalarModel = std::function<Real(Real x, In p, Real t)>;
 
 // x' = rhs(x, p, t) from x(0) = x0, with F = x(end).

@@ -1,10 +1,11 @@
 // Problems with known answers: closed forms, or collocation in extended precision checked by a second method.
 #pragma once
 
+#include <costate/costate.hpp>
 #include <string>
 #include <vector>
 
-#include "support/checks.hpp"
+#include "types.hpp"
 
 struct Reference {
   std::string name;

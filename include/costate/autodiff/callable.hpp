@@ -8,11 +8,12 @@
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/eigen_algebra.hpp"
+#include "costate/core/compact_code.hpp"
 #include "costate/core/values.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 // Inputs that are not differentiated. Capture the handle by value and read c[i] inside a callable; Solver::set changes
@@ -46,7 +47,7 @@ class Constants {
 namespace detail {
 
 // Where the block with this key starts when all blocks are laid end to end.
-inline std::size_t offset_of(const void* key, const std::vector<Constants>& blocks) {
+inline std::size_t offset_of(const void* key, const List<Constants>& blocks) {
   std::size_t offset = 0;
   for (const Constants& block : blocks) {
     if (block.key() == key) {
@@ -79,3 +80,4 @@ struct Callable {
 
 }  // namespace detail
 }  // namespace costate
+COSTATE_COMPACT_END

@@ -19,7 +19,7 @@ template <Precision Scalar>
 class CulpritSearch {
  public:
   CulpritSearch(const Graph& graph, const Frame<Scalar>& frame) : graph_(graph), values_(graph.size()) {
-    const std::vector<bool> live = feeds_output(graph);
+    const List<bool> live = feeds_output(graph);
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (const Node& node = graph.nodes[id]; live[id] && node.op == Op::input) {
         values_[id] = frame.input(node.slot())[node.index()];
@@ -44,7 +44,7 @@ class CulpritSearch {
 
   // With respect to the `active` slots. An infinite slope that a zero factor hides is no culprit.
   [[nodiscard]] std::string in_derivative(std::size_t output, SlotSet active) const {
-    const std::vector<SlotSet> slots = dependence(graph_);
+    const List<SlotSet> slots = dependence(graph_);
     Reals bars(graph_.size());
     NodeIds origins(graph_.size());
     for (const NodeId id : graph_.outputs[output]) {

@@ -9,7 +9,6 @@
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/eigen_algebra.hpp"
 
@@ -100,10 +99,10 @@ class Function {
       value(Input(in[0], inputs), y);
     };
     auto derivative = std::make_shared<detail::ExternalRule>(
-        "Function", std::vector{u_size, y_size}, u_size, std::move(backward), nullptr,
+        "Function", detail::Indices{u_size, y_size}, u_size, std::move(backward), nullptr,
         "hessian and hessian_product do not support a Function, which has a first derivative only; write it with Real, "
         "or take differences of gradients");
-    rule_ = std::make_shared<detail::ExternalRule>("Function", std::vector{u_size}, y_size, std::move(forward),
+    rule_ = std::make_shared<detail::ExternalRule>("Function", detail::Indices{u_size}, y_size, std::move(forward),
                                                    derivative, "");
   }
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <vector>
 
 #include "costate/autodiff/chain_rule.hpp"
 #include "costate/autodiff/replay.hpp"
@@ -15,7 +14,7 @@ namespace costate::detail {
 
 // Records the tangents of the nodes that are `live`, given the `values` of all and in `dots` the tangents of the
 // inputs.
-inline void record_tangents(const Graph& graph, const std::vector<bool>& live, const Reals& values, Products products,
+inline void record_tangents(const Graph& graph, const List<bool>& live, const Reals& values, Products products,
                             Reals& dots) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.nodes[id];

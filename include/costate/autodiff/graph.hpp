@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/operation.hpp"
 #include "costate/autodiff/rule.hpp"
@@ -42,7 +41,7 @@ constexpr SlotSet set_of(Slots... slots) {
 }
 
 using NodeId = std::uint32_t;
-using NodeIds = std::vector<NodeId>;
+using NodeIds = List<NodeId>;
 
 // `in` holds the operands; for a constant its bits, for an input the slot and the index, for a call its place in
 // Graph::calls, and for a result the call's node. The results of a call follow it directly.
@@ -72,15 +71,15 @@ inline constexpr double untouched = std::bit_cast<double>(std::uint64_t{0x7FF8'0
 
 struct Call {
   std::shared_ptr<const Rule> rule;
-  std::vector<NodeIds> arguments;
+  List<NodeIds> arguments;
 
   bool operator==(const Call& other) const { return rule->same_as(*other.rule) && arguments == other.arguments; }
 };
 
 struct Graph {
-  std::vector<Node> nodes;
-  std::vector<Call> calls;
-  std::vector<NodeIds> outputs;
+  List<Node> nodes;
+  List<Call> calls;
+  List<NodeIds> outputs;
 
   bool operator==(const Graph&) const = default;
 
@@ -94,7 +93,7 @@ struct Graph {
   // Returns the first result.
   NodeId append(Call call) {
     const NodeId id = append({Op::call, {static_cast<NodeId>(calls.size()), 0, 0}});
-    nodes.insert(nodes.end(), call.rule->result_size(), {Op::result, {id, 0, 0}});
+    nodes.resize(nodes.size() + call.rule->result_size(), {Op::result, {id, 0, 0}});
     calls.push_back(std::move(call));
     return id + 1;
   }
@@ -141,8 +140,8 @@ struct Graph {
 };
 
 // For each node, the slots in which it can have a derivative.
-inline std::vector<SlotSet> dependence(const Graph& graph) {
-  std::vector<SlotSet> slots(graph.size(), 0);
+inline List<SlotSet> dependence(const Graph& graph) {
+  List<SlotSet> slots(graph.size(), 0);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph.nodes[id].op == Op::input) {
       slots[id] = set_of(graph.nodes[id].slot());
@@ -154,7 +153,7 @@ inline std::vector<SlotSet> dependence(const Graph& graph) {
 }
 
 // Marks also everything that the marked nodes are computed from.
-inline std::vector<bool> with_ancestors(const Graph& graph, std::vector<bool> marked) {
+inline List<bool> with_ancestors(const Graph& graph, List<bool> marked) {
   for (NodeId id = graph.size(); id-- > 0;) {
     if (marked[id]) {
       graph.for_each_operand(id, [&](NodeId operand) { marked[operand] = true; });
@@ -163,8 +162,8 @@ inline std::vector<bool> with_ancestors(const Graph& graph, std::vector<bool> ma
   return marked;
 }
 
-inline std::vector<bool> feeds_output(const Graph& graph) {
-  std::vector<bool> marked(graph.size(), false);
+inline List<bool> feeds_output(const Graph& graph) {
+  List<bool> marked(graph.size(), false);
   for (const NodeIds& output : graph.outputs) {
     for (const NodeId id : output) {
       marked[id] = true;
@@ -173,8 +172,8 @@ inline std::vector<bool> feeds_output(const Graph& graph) {
   return with_ancestors(graph, std::move(marked));
 }
 
-inline std::vector<bool> feeds_switch(const Graph& graph) {
-  std::vector<bool> marked(graph.size(), false);
+inline List<bool> feeds_switch(const Graph& graph) {
+  List<bool> marked(graph.size(), false);
   for (NodeId id = 0; id < graph.size(); ++id) {
     marked[id] = graph.is_switch(id);
   }

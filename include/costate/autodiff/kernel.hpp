@@ -7,7 +7,6 @@
 #include <exception>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/backend.hpp"
 #include "costate/autodiff/native_code.hpp"
@@ -23,7 +22,7 @@ class Kernel {
 
   Kernel(const Graph& graph, [[maybe_unused]] Backend backend) : program_(schedule(graph)) {
     workspace_.assign(program_.workspace.begin(), program_.workspace.end());
-    program_.workspace = std::vector<double>();
+    program_.workspace = List<double>();
 #ifdef COSTATE_HAS_XBYAK
     if (backend == Backend::native && program_.instructions.size() <= max_native_instructions &&
         __builtin_cpu_supports("avx")) {
@@ -107,7 +106,7 @@ class Kernel {
       return;  // The system refuses executable memory.
     }
     entry_ = code_->getCode<Entry>();
-    program_.instructions = std::vector<Instruction>();
+    program_.instructions = List<Instruction>();
   }
 
   std::unique_ptr<NativeCode> code_;
@@ -116,7 +115,7 @@ class Kernel {
   Entry entry_ = nullptr;
   Program program_;
   Buffer<Scalar> workspace_;
-  std::vector<double> scratch_;
+  List<double> scratch_;
   std::exception_ptr exception_;
 };
 

@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "costate/autodiff/real.hpp"
 
@@ -52,7 +51,7 @@ class ProductRule final : public Rule {
     multiply(arguments[0], arguments[1], results);
   }
 
-  void evaluate(const float* const* arguments, float* results, std::vector<double>& /*scratch*/) const override {
+  void evaluate(const float* const* arguments, float* results, List<double>& /*scratch*/) const override {
     multiply(arguments[0], arguments[1], results);
   }
 

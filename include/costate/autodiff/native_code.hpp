@@ -16,7 +16,6 @@
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/program.hpp"
 #include "costate/core/compact_code.hpp"
@@ -70,9 +69,9 @@ class NativeCode : public Xbyak::CodeGenerator {
   // For each instruction, when its three operands and then its result are read next.
   static Indices find_next_uses(const Program& program) {
     Indices uses(4 * program.instructions.size());
-    std::array<std::vector<std::uint32_t>, workspace_base + 1> upcoming;
+    std::array<List<std::uint32_t>, workspace_base + 1> upcoming;
     const auto next = [&](Place place) -> std::uint32_t& {
-      std::vector<std::uint32_t>& of_base = upcoming[place.base];
+      List<std::uint32_t>& of_base = upcoming[place.base];
       of_base.resize(std::max<std::size_t>(of_base.size(), place.index + 1), never);
       return of_base[place.index];
     };

@@ -7,7 +7,6 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
-#include <vector>
 
 #include "costate/autodiff/replay.hpp"
 #include "costate/core/compact_code.hpp"
@@ -25,7 +24,7 @@ struct OuterProduct {
 
 struct FactoredOutput {
   Indices plain;  // the entries of the original with which the new output starts
-  std::vector<OuterProduct> products;
+  List<OuterProduct> products;
   std::size_t size = 0;
 };
 
@@ -46,7 +45,7 @@ inline FactoredOutput factor_outer_products(Graph& graph) {
   const NodeIds ids = graph.outputs.back();
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (graph.starts_whole_call(ids, i) && graph.call_of(ids[i]).rule->is_outer_product()) {
-      const std::vector<NodeIds>& factors = graph.call_of(ids[i]).arguments;
+      const List<NodeIds>& factors = graph.call_of(ids[i]).arguments;
       layout.products.push_back({i, factors[0].size(), factors[1].size(), 0});
       i += factors[0].size() * factors[1].size() - 1;
     } else {
@@ -68,10 +67,10 @@ inline FactoredOutput factor_outer_products(Graph& graph) {
     output.push_back(replay[ids[i]]);
   }
   for (OuterProduct& product : layout.products) {
-    const std::vector<Reals> factors = replay.arguments(ids[product.first]);
+    const List<Reals> factors = replay.arguments(ids[product.first]);
     product.factors = output.size();
-    output.insert(output.end(), factors[0].begin(), factors[0].end());
-    output.insert(output.end(), factors[1].begin(), factors[1].end());
+    output.append(factors[0].begin(), factors[0].end());
+    output.append(factors[1].begin(), factors[1].end());
     append_stand_in(output, factors[0], factors[1]);
     append_stand_in(output, factors[1], factors[0]);
   }

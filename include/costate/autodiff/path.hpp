@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 #include "costate/autodiff/forward_mode.hpp"
 #include "costate/autodiff/sparse_jacobian.hpp"
 
@@ -15,7 +14,9 @@
 #include "costate/autodiff/kernel.hpp"
 #include "costate/autodiff/pullback.hpp"
 #include "costate/autodiff/switches.hpp"
+#include "costate/core/compact_code.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
 
 enum class Form {
@@ -56,7 +57,7 @@ class Path {
   ~Path() = default;
 
   [[nodiscard]] std::size_t size() const { return graphs_.smooth.size(); }
-  [[nodiscard]] const std::vector<Switch>& switches() const { return graphs_.switches; }
+  [[nodiscard]] const List<Switch>& switches() const { return graphs_.switches; }
   [[nodiscard]] const Indices& parameters() const { return parameters_; }
   [[nodiscard]] const Indices& switch_parameters() const { return switch_parameters_; }
   [[nodiscard]] bool moves_with_p() const { return reads_state_ || !parameters_.empty(); }
@@ -140,7 +141,7 @@ class Path {
 
   std::unique_ptr<Pullback<Scalar>> build(Derivative derivative) {
     const bool of_switches = derivative == Derivative::switches;
-    std::vector<Target> targets{{Slot::state, Indices(state_size_)}};
+    List<Target> targets{{Slot::state, Indices(state_size_)}};
     std::iota(targets[0].indices.begin(), targets[0].indices.end(), 0U);
     const bool adjoint = derivative == Derivative::adjoint_state || derivative == Derivative::adjoint_state_parameters;
     if (adjoint) {
@@ -192,3 +193,4 @@ class Path {
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI
+COSTATE_COMPACT_END

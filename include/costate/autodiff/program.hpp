@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
-#include <vector>
 #include "costate/core/compact_code.hpp"
 #include "costate/core/pack.hpp"
 
@@ -53,7 +52,7 @@ struct Instruction {
 
 struct CallSite {
   std::shared_ptr<const Rule> rule;
-  std::vector<Place> arguments;
+  List<Place> arguments;
   Place results;
 };
 
@@ -63,9 +62,9 @@ struct Program {
   static constexpr Place negative_zero{workspace_base, 1};
   static constexpr Place one{workspace_base, 2};
 
-  std::vector<Instruction> instructions;
-  std::vector<CallSite> calls;
-  std::vector<double> workspace{0.0, -0.0, 1.0};
+  List<Instruction> instructions;
+  List<CallSite> calls;
+  List<double> workspace{0.0, -0.0, 1.0};
 };
 
 COSTATE_COMPACT_BEGIN
@@ -195,8 +194,8 @@ class Scheduler {
   }
 
   const Graph& graph_;
-  std::vector<Place> places_;
-  std::vector<Place> direct_;
+  List<Place> places_;
+  List<Place> direct_;
   NodeIds stack_;
   Program program_;
 };

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <optional>
 #include <utility>
-#include <vector>
 #include "costate/autodiff/outer_products.hpp"
 #include "costate/autodiff/rounding.hpp"
 
@@ -25,7 +24,7 @@ template <Precision Scalar>
 class Pullback {
  public:
   // `graph` must outlive this object.
-  Pullback(const Graph& graph, std::vector<Target> targets, Purpose purpose, Backend backend)
+  Pullback(const Graph& graph, List<Target> targets, Purpose purpose, Backend backend)
       : graph_(&graph),
         targets_(std::move(targets)),
         purpose_(purpose),
@@ -76,7 +75,7 @@ class Pullback {
   }
 
   const Graph* graph_;
-  std::vector<Target> targets_;
+  List<Target> targets_;
   Purpose purpose_;
   FactoredOutput layout_;
   std::array<std::size_t, output_count> sizes_{};

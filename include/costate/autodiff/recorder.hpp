@@ -9,7 +9,6 @@
 #include <span>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/graph.hpp"
 #include "costate/core/error.hpp"
@@ -52,7 +51,7 @@ class Recorder {
   using ConstantLookup = std::function<Real(const void* key, std::size_t index)>;
 
   // The first branches take the `forced` outcomes, the rest follow the values.
-  explicit Recorder(Graph& graph, std::string_view name = "the model", std::vector<bool> forced = {})
+  explicit Recorder(Graph& graph, std::string_view name = "the model", List<bool> forced = {})
       : graph_(graph), name_(name), outcomes_(std::move(forced)), outer_(std::exchange(thread().active, this)) {
     thread().traces = thread().traces % (unset_trace - 1) + 1;
     trace_ = thread().traces;
@@ -117,8 +116,8 @@ class Recorder {
   static Reals call(const std::shared_ptr<const Rule>& rule, std::span<const Reals> arguments) {
     Recorder* const self = thread().active;
     const bool with_values = self == nullptr || self->with_values_;
-    const std::vector<double> values =
-        with_values ? evaluate(*rule, arguments) : std::vector<double>(rule->result_size(), not_a_number);
+    const List<double> values =
+        with_values ? evaluate(*rule, arguments) : List<double>(rule->result_size(), not_a_number);
     Reals results(values.begin(), values.end());
     if (self != nullptr) {
       Call call{rule, {}};
@@ -150,8 +149,10 @@ class Recorder {
   }
 
   [[nodiscard]] const NodeIds& guards() const { return guards_; }
-  [[nodiscard]] std::vector<bool> outcomes() const {
-    return {outcomes_.begin(), outcomes_.begin() + static_cast<std::ptrdiff_t>(guards_.size())};
+  [[nodiscard]] List<bool> outcomes() const {
+    List<bool> taken = outcomes_;
+    taken.resize(guards_.size());
+    return taken;
   }
 
   // All that has been recorded, with `values` as its only output, and a Real for each node. These have no values.
@@ -185,15 +186,15 @@ class Recorder {
     return state;
   }
 
-  static std::vector<double> evaluate(const Rule& rule, std::span<const Reals> arguments) {
-    std::array<std::vector<double>, Rule::max_arguments> values;
+  static List<double> evaluate(const Rule& rule, std::span<const Reals> arguments) {
+    std::array<List<double>, Rule::max_arguments> values;
     std::array<const double*, Rule::max_arguments> pointers{};
     for (std::size_t k = 0; k < arguments.size(); ++k) {
       values[k].resize(arguments[k].size());
       std::transform(arguments[k].begin(), arguments[k].end(), values[k].begin(), value);
       pointers[k] = values[k].data();
     }
-    std::vector<double> results(rule.result_size());
+    List<double> results(rule.result_size());
     rule.evaluate(pointers.data(), results.data());
     return results;
   }
@@ -226,7 +227,7 @@ class Recorder {
 
   Graph& graph_;
   std::string_view name_;
-  std::vector<bool> outcomes_;
+  List<bool> outcomes_;
   Recorder* outer_;
   std::uint32_t trace_ = 0;
   bool with_values_ = true;

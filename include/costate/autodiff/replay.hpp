@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <functional>
 #include <optional>
-#include <vector>
 
 #include "costate/autodiff/chain_rule.hpp"
 #include "costate/autodiff/simplify.hpp"
@@ -20,8 +19,8 @@ inline Reals gather(const Reals& values, const NodeIds& ids) {
   return gathered;
 }
 
-inline std::vector<Reals> gather(const Reals& values, const Call& call) {
-  std::vector<Reals> arguments;
+inline List<Reals> gather(const Reals& values, const Call& call) {
+  List<Reals> arguments;
   for (const NodeIds& argument : call.arguments) {
     arguments.push_back(gather(values, argument));
   }
@@ -51,8 +50,7 @@ inline void compute(const Graph& graph, NodeId id, Reals& values) {
 }
 
 // Adds the tangents of a call's results to `results`, given the tangents of all nodes.
-inline void push_through_call(const Call& call, const std::vector<Reals>& arguments, const Reals& tangents,
-                              Real* results) {
+inline void push_through_call(const Call& call, const List<Reals>& arguments, const Reals& tangents, Real* results) {
   for (std::size_t k = 0; k < arguments.size(); ++k) {
     if (const Reals tangent = gather(tangents, call.arguments[k]);
         !std::all_of(tangent.begin(), tangent.end(), is_zero)) {
@@ -74,7 +72,7 @@ class Replay {
   }
 
   void run(const Substitute& substitute = {}) {
-    const std::vector<bool> live = feeds_output(source_);
+    const List<bool> live = feeds_output(source_);
     for (NodeId id = 0; id < source_.size(); ++id) {
       if (live[id]) {
         copy(id);
@@ -93,7 +91,7 @@ class Replay {
     return detail::chain(source_, values_, id, k, seed, products);
   }
 
-  [[nodiscard]] std::vector<Reals> arguments(NodeId id) const { return gather(values_, source_.call_of(id)); }
+  [[nodiscard]] List<Reals> arguments(NodeId id) const { return gather(values_, source_.call_of(id)); }
   [[nodiscard]] const Reals& values() const { return values_; }
 
   Real input(Slot slot, std::size_t index) { return recorder_.input(slot, index); }
@@ -126,8 +124,8 @@ class Replay {
 // Several divisions by one number become products with its reciprocal. This changes the last bit, so whatever feeds a
 // switch is left as written.
 inline Graph share_reciprocals(const Graph& graph) {
-  const std::vector<bool> live = feeds_output(graph);
-  const std::vector<bool> exact = feeds_switch(graph);
+  const List<bool> live = feeds_output(graph);
+  const List<bool> exact = feeds_switch(graph);
   const auto is_division = [&](NodeId id) { return graph.nodes[id].op == Op::divide && live[id] && !exact[id]; };
   Indices divisions(graph.size(), 0);
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <vector>
 
 #include "costate/autodiff/chain_rule.hpp"
 #include "costate/autodiff/replay.hpp"
@@ -29,7 +28,7 @@ class ReverseMode {
   }
 
   // The first output of the graph is seeded from Slot::seed and the second from Slot::second_seed, both times `sign`.
-  Graph run(const std::vector<Target>& targets, double sign) && {
+  Graph run(const List<Target>& targets, double sign) && {
     for (std::size_t k = 0; k < graph_.outputs.size(); ++k) {
       for (std::size_t i = 0; i < graph_.outputs[k].size(); ++i) {
         accumulate(graph_.outputs[k][i], sign * replay_.input(k == 0 ? Slot::seed : Slot::second_seed, i));
@@ -73,7 +72,7 @@ class ReverseMode {
     if (std::all_of(cotangent.begin(), cotangent.end(), is_zero)) {
       return;
     }
-    const std::vector<Reals> arguments = replay_.arguments(id);
+    const List<Reals> arguments = replay_.arguments(id);
     for (std::size_t k = 0; k < arguments.size(); ++k) {
       if (std::any_of(call.arguments[k].begin(), call.arguments[k].end(),
                       [&](NodeId operand) { return is_active(operand); })) {
@@ -103,12 +102,12 @@ class ReverseMode {
   const Graph& graph_;
   SlotSet active_;
   Products products_;
-  std::vector<SlotSet> slots_;
+  List<SlotSet> slots_;
   Replay replay_;
   Reals bars_;
 };
 
-inline Graph pull_back(const Graph& graph, const std::vector<Target>& targets, Products products = Products::plain,
+inline Graph pull_back(const Graph& graph, const List<Target>& targets, Products products = Products::plain,
                        double sign = 1) {
   SlotSet active = 0;
   for (const Target& target : targets) {
@@ -119,7 +118,7 @@ inline Graph pull_back(const Graph& graph, const std::vector<Target>& targets, P
 
 // The entries of a slot that the outputs are computed from, in order.
 inline Indices used_inputs(const Graph& graph, Slot slot) {
-  const std::vector<bool> live = feeds_output(graph);
+  const List<bool> live = feeds_output(graph);
   Indices used;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (const Node& node = graph.nodes[id]; live[id] && node.op == Op::input && node.slot() == slot) {

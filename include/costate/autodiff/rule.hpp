@@ -8,7 +8,6 @@
 #include <numeric>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "costate/core/vectors.hpp"
 
@@ -18,7 +17,7 @@ class Real;
 
 namespace detail {
 
-using Reals = std::vector<Real>;
+using Reals = List<Real>;
 
 // What a call node computes: a function of a few vectors that brings its own derivative. A rule is immutable, so
 // graphs and threads share it.
@@ -39,7 +38,7 @@ class Rule : public std::enable_shared_from_this<Rule> {
   virtual void evaluate(const double* const* arguments, double* results) const = 0;
 
   // By default in double precision, through `scratch`, which the caller keeps between calls.
-  virtual void evaluate(const float* const* arguments, float* results, std::vector<double>& scratch) const {
+  virtual void evaluate(const float* const* arguments, float* results, List<double>& scratch) const {
     scratch.resize(std::accumulate(argument_sizes_.begin(), argument_sizes_.end(), result_size_));
     std::array<const double*, max_arguments> wide{};
     double* next = scratch.data();

@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/graph.hpp"
 #include "costate/core/compact_code.hpp"
@@ -20,7 +19,7 @@ namespace costate::detail {
 class Simplifier {
  public:
   Graph run(const Graph& source) && {
-    const std::vector<bool> live = feeds_output(source);
+    const List<bool> live = feeds_output(source);
     terms_.resize(source.size());
     // Each node gives at most itself and its negative.
     known_.assign(std::bit_ceil(2 * static_cast<std::size_t>(std::count(live.begin(), live.end(), true)) + 8), vacant);
@@ -167,14 +166,14 @@ class Simplifier {
   }
 
   Graph graph_;
-  std::vector<Term> terms_;
+  List<Term> terms_;
   NodeIds known_;
 };
 
 inline Graph simplify(const Graph& graph) { return Simplifier().run(graph); }
 
 // The part of a graph that computes the given outputs.
-inline Graph extract(Graph graph, std::vector<NodeIds> outputs) {
+inline Graph extract(Graph graph, List<NodeIds> outputs) {
   graph.outputs = std::move(outputs);
   return simplify(graph);
 }

@@ -4,12 +4,13 @@
 #include <cstddef>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/jacobian.hpp"
 #include "costate/autodiff/kernel.hpp"
+#include "costate/core/compact_code.hpp"
 #include "costate/core/lu.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
 
 // What is solved for. Each has factors of its own, since their passes take turns.
@@ -38,7 +39,7 @@ struct SparseJacobian {
   }
 
   Pattern pattern;
-  std::vector<bool> has_rate;
+  List<bool> has_rate;
   bool rate_part_varies;
   Kernel<Scalar> kernel;
   Buffer<Scalar> by_state;
@@ -48,3 +49,4 @@ struct SparseJacobian {
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI
+COSTATE_COMPACT_END

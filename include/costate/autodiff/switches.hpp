@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <vector>
 
 #include "costate/autodiff/replay.hpp"
 #include "costate/core/compact_code.hpp"
@@ -30,15 +29,15 @@ struct Switch {
 };
 
 struct FrozenGraph {
-  std::vector<Switch> switches;
+  List<Switch> switches;
   Graph smooth;  // the outputs of the original
   Graph watch;   // outputs: the argument of each switch, and its region given the frozen ones that feed it
   Graph probe;   // outputs: the true region of each switch, and the guards
 };
 
 // The nodes that make a divisor zero when they are zero themselves, and the conditions that choose them.
-inline std::vector<bool> divides(const Graph& graph) {
-  std::vector<bool> marked(graph.size(), false);
+inline List<bool> divides(const Graph& graph) {
+  List<bool> marked(graph.size(), false);
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
     if (node.op == Op::divide) {
@@ -60,9 +59,9 @@ inline Graph expose_kinks(const Graph& graph, bool all) {
   if (std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) { return is_kink(node.op); })) {
     return graph;
   }
-  const std::vector<SlotSet> slots = dependence(graph);
-  const std::vector<bool> in_switch = feeds_switch(graph);
-  const std::vector<bool> in_divisor = divides(graph);
+  const List<SlotSet> slots = dependence(graph);
+  const List<bool> in_switch = feeds_switch(graph);
+  const List<bool> in_divisor = divides(graph);
   Replay replay(graph);
   replay.run([&](NodeId id, const Real& copy) {
     const Op op = graph.nodes[id].op;
@@ -102,13 +101,13 @@ inline FrozenGraph freeze(const Graph& graph) {
   replay.output(arguments);
   replay.output(regions);
 
-  const std::vector<NodeIds>& outputs = replay.graph().outputs;
+  const List<NodeIds>& outputs = replay.graph().outputs;
   FrozenGraph frozen{.switches = {},
                      .smooth = extract(replay.graph(), {outputs.begin(), outputs.end() - 3}),
                      .watch = extract(replay.graph(), {outputs.end() - 2, outputs.end()}),
                      .probe = extract(graph, {nodes, graph.outputs.back()})};
-  const std::vector<SlotSet> slots = dependence(frozen.watch);
-  const std::vector<bool> in_divisor = divides(graph);
+  const List<SlotSet> slots = dependence(frozen.watch);
+  const List<bool> in_divisor = divides(graph);
   for (std::size_t k = 0; k < nodes.size(); ++k) {
     const Op op = graph.nodes[nodes[k]].op;
     const SwitchKind comparison = op == Op::less_at_kink ? SwitchKind::kink : SwitchKind::sign;

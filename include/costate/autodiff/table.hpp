@@ -9,7 +9,6 @@
 #include <memory>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/real.hpp"
 #include "costate/core/values.hpp"
@@ -43,7 +42,7 @@ class IntervalRule final : public PiecewiseConstantRule {
 
   void evaluate(const double* const* arguments, double* results) const override { *results = find(*arguments[0]); }
 
-  void evaluate(const float* const* arguments, float* results, std::vector<double>& /*scratch*/) const override {
+  void evaluate(const float* const* arguments, float* results, List<double>& /*scratch*/) const override {
     *results = find(*arguments[0]);
   }
 
@@ -65,7 +64,7 @@ class PieceRule final : public PiecewiseConstantRule {
  public:
   using Piece = std::array<double, 3>;
 
-  explicit PieceRule(std::vector<Piece> pieces) : PiecewiseConstantRule(3), pieces_(std::move(pieces)) {}
+  explicit PieceRule(List<Piece> pieces) : PiecewiseConstantRule(3), pieces_(std::move(pieces)) {}
 
   using Rule::evaluate;
   void evaluate(const double* const* arguments, double* results) const override {
@@ -74,7 +73,7 @@ class PieceRule final : public PiecewiseConstantRule {
   }
 
  private:
-  std::vector<Piece> pieces_;
+  List<Piece> pieces_;
 };
 
 }  // namespace detail
@@ -92,7 +91,7 @@ class Table {
     detail::require_size(values, times.size(), "the values of a Table");
     detail::require_finite(times, "Table times");
     detail::require_finite(values, "Table values");
-    std::vector<detail::PieceRule::Piece> pieces{{times[0], values[0], 0}};
+    detail::List<detail::PieceRule::Piece> pieces{{times[0], values[0], 0}};
     for (std::size_t i = 0; i < times.size(); ++i) {
       const bool last = i + 1 == times.size();
       if (!last && times[i + 1] <= times[i]) {

@@ -8,7 +8,6 @@
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/callable.hpp"
 #include "costate/autodiff/path.hpp"
@@ -17,13 +16,13 @@ namespace costate::detail::inline COSTATE_ABI {
 
 // Each callable gives one output. The sizes are those of the slots that they read.
 struct Signature {
-  std::vector<Callable> outputs{};
+  List<Callable> outputs{};
   std::size_t states = 0;
   std::size_t data = 0;
   Form form = Form::point;
   bool all_kinks = false;
   std::size_t parameters = 0;
-  std::vector<Constants> constants{};
+  List<Constants> constants{};
 
   [[nodiscard]] std::array<std::size_t, argument_count> sizes() const {
     std::size_t values = 0;
@@ -75,7 +74,7 @@ class TracedFunction {
  private:
   struct Entry {
     Graph recorded;
-    std::vector<bool> outcomes;
+    List<bool> outcomes;
     std::unique_ptr<Path<Scalar>> path;
     bool checked = true;
   };
@@ -108,14 +107,15 @@ class TracedFunction {
         entry.checked = true;
         return;
       } else {
-        entries_.erase(entries_.begin() + static_cast<std::ptrdiff_t>(latest_));
+        entry = std::move(entries_.back());
+        entries_.pop_back();
       }
     }
     if (entries_.size() == max_paths) {
       fail(ErrorKind::limit, name(), " took more than ", max_paths,
            " different paths in one solve; write its branches with where(), min() or max(), which add no paths");
     }
-    std::vector<bool> outcomes = record(frame, prefix_);
+    List<bool> outcomes = record(frame, prefix_);
     auto path =
         std::make_unique<Path<Scalar>>(scratch_, signature_.states, signature_.form, signature_.all_kinks, backend_);
     entries_.push_back({scratch_, std::move(outcomes), std::move(path)});
@@ -123,7 +123,7 @@ class TracedFunction {
   }
 
   // Records into `scratch_`, and returns the outcomes.
-  std::vector<bool> record(const Frame<Scalar>& frame, const std::vector<bool>& forced) {
+  List<bool> record(const Frame<Scalar>& frame, const List<bool>& forced) {
     Recorder recorder(scratch_, name(), forced);
     Arguments arguments;
     const auto sizes = signature_.sizes();
@@ -144,13 +144,13 @@ class TracedFunction {
 
   Signature signature_;
   Backend backend_;
-  std::vector<Entry> entries_;
+  List<Entry> entries_;
   std::size_t latest_ = 0;
   std::size_t compilations_ = 0;
   Graph scratch_;
-  std::vector<bool> prefix_;
-  std::vector<Scalar> regions_;
-  std::vector<Scalar> guards_;
+  List<bool> prefix_;
+  List<Scalar> regions_;
+  List<Scalar> guards_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -13,7 +13,6 @@
 #include <numeric>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "costate/core/pack.hpp"
 #include "costate/core/pivots.hpp"
@@ -221,7 +220,7 @@ class Lu {
 
   bool choose_pivots(const Scalar* a, const Scalar* b, Scalar shift) {
     const std::uint32_t n = pattern_.size();
-    std::vector<double> values(sources_.size());
+    List<double> values(sources_.size());
     for (std::size_t e = 0; e < values.size(); ++e) {
       values[e] = shift * a[sources_[e]] + b[sources_[e]];
     }

@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
-#include <vector>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/error.hpp"
@@ -23,12 +22,12 @@ class NullSpace {
   struct Block {
     Indices rows{};
     Indices columns{};
-    Indices free{};               // among the columns
-    std::vector<double> basis{};  // a null vector after another, each over the columns
+    Indices free{};        // among the columns
+    List<double> basis{};  // a null vector after another, each over the columns
   };
 
   // A consists of the entries of `pattern` that are `present`. Without `search`, every block is reduced densely.
-  NullSpace(const Pattern& pattern, const std::vector<bool>& present, PivotSearch search)
+  NullSpace(const Pattern& pattern, const List<bool>& present, PivotSearch search)
       : pattern_(pattern),
         present_(present),
         search_(search),
@@ -83,7 +82,7 @@ class NullSpace {
     return dimension;
   }
 
-  [[nodiscard]] const std::vector<bool>& free() const { return free_; }
+  [[nodiscard]] const List<bool>& free() const { return free_; }
   [[nodiscard]] const Block& block_of(std::size_t column) const { return blocks_[block_of_[column]]; }
 
   // Entry `column` of null vector k of its block.
@@ -206,13 +205,13 @@ class NullSpace {
   }
 
   const Pattern& pattern_;
-  const std::vector<bool>& present_;
+  const List<bool>& present_;
   PivotSearch search_;
   const Scalar* values_ = nullptr;
-  std::vector<Block> blocks_;  // most are empty
+  List<Block> blocks_;  // most are empty
   Indices block_of_;
   Indices place_;  // of a column in its block
-  std::vector<bool> free_;
+  List<bool> free_;
 };
 
 }  // namespace costate::detail

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <numeric>
 #include <span>
-#include <vector>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/row_reduction.hpp"
@@ -55,7 +54,7 @@ struct Pivots {
 };
 
 // `precision` is that of the values.
-using PivotSearch = Pivots (*)(const Pattern& pattern, const std::vector<double>& values, double precision);
+using PivotSearch = Pivots (*)(const Pattern& pattern, const List<double>& values, double precision);
 
 // The diagonal is preferred while it is at least this fraction of the best entry in its column.
 inline constexpr double pivot_threshold = 0.01;
@@ -88,7 +87,7 @@ inline Indices markowitz_order(const Pattern& pattern) {
 }
 
 // Dense LU with threshold partial pivoting.
-inline Pivots dense_pivots(const Pattern& pattern, const std::vector<double>& values, double precision) {
+inline Pivots dense_pivots(const Pattern& pattern, const List<double>& values, double precision) {
   const std::uint32_t n = pattern.size();
   RowReduction matrix(n, n, 16 * precision);
   for (std::uint32_t i = 0; i < n; ++i) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <vector>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/vectors.hpp"
@@ -85,20 +84,20 @@ class RowReduction {
   std::size_t rows_;
   std::size_t columns_;
   double tolerance_;
-  std::vector<double> values_;
-  std::vector<double> terms_;
-  std::vector<double> row_sizes_;
+  List<double> values_;
+  List<double> terms_;
+  List<double> row_sizes_;
 };
 
 // Of a regular matrix stored by rows.
-inline std::vector<double> inverse(const std::vector<double>& matrix, std::size_t size) {
+inline List<double> inverse(const List<double>& matrix, std::size_t size) {
   RowReduction both(size, 2 * size, epsilon<double>);
   for (std::size_t k = 0; k < matrix.size(); ++k) {
     both.set(k / size, k % size, matrix[k]);
     both.set(k / size, size + k / size, 1);
   }
   const Indices pivots = both.reduce(size);
-  std::vector<double> result(matrix.size());
+  List<double> result(matrix.size());
   for (std::size_t k = 0; k < matrix.size(); ++k) {
     result[k] = both(pivots[k / size], size + k % size) / both(pivots[k / size], k / size);
   }

@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <string>
 #include <type_traits>
-#include <vector>
+#include "costate/core/compact_code.hpp"
+#include "costate/core/list.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 class Snapshot {
@@ -43,9 +45,9 @@ class Snapshot {
     pass_bytes(&field, sizeof(T));  // NOLINT(bugprone-sizeof-expression): a pointer is kept as it is
   }
 
-  template <class T, class Allocator>
+  template <class T>
     requires std::is_trivially_copyable_v<T>
-  [[gnu::noinline]] void pass(std::vector<T, Allocator>& field) {
+  [[gnu::noinline]] void pass(List<T>& field) {
     std::size_t size = field.size();
     pass(size);
     field.resize(size);
@@ -58,3 +60,4 @@ class Snapshot {
 };
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

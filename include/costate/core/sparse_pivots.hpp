@@ -19,7 +19,7 @@ namespace costate::detail {
 
 // Row i and column j go to place[i] and place[j]. Each row is scaled to a largest entry of one.
 template <std::same_as<double> Value>
-Eigen::SparseMatrix<Value> to_sparse(const Pattern& pattern, const std::vector<Value>& values, const Indices& place) {
+Eigen::SparseMatrix<Value> to_sparse(const Pattern& pattern, const List<Value>& values, const Indices& place) {
   std::vector<Eigen::Triplet<Value>> entries;
   for (std::uint32_t i = 0; i < pattern.size(); ++i) {
     Value largest = std::numeric_limits<Value>::min();
@@ -50,19 +50,19 @@ Indices sparse_order(const Pattern& pattern) {
   std::iota(order.begin(), order.end(), 0U);
   const auto missing = std::count_if(order.begin(), order.end(),
                                      [&](std::uint32_t i) { return std::ranges::count(pattern.row(i), i) == 0; });
-  const Eigen::SparseMatrix<Value> matrix = to_sparse(pattern, std::vector<Value>(pattern.entries(), 1), order);
+  const Eigen::SparseMatrix<Value> matrix = to_sparse(pattern, List<Value>(pattern.entries(), 1), order);
   Eigen::PermutationMatrix<Eigen::Dynamic> permutation;
   if (missing == 0) {
     Eigen::AMDOrdering<int>()(matrix, permutation);
   } else {
     Eigen::COLAMDOrdering<int>()(matrix, permutation);
   }
-  order.assign(permutation.indices().begin(), permutation.indices().end());
+  order.assign(permutation.indices().data(), permutation.indices().data() + permutation.indices().size());
   return missing == 0 ? order : inverse_permutation(order);
 }
 
 template <std::same_as<double> Value>
-Pivots sparse_pivots(const Pattern& pattern, const std::vector<double>& values, double /*precision*/) {
+Pivots sparse_pivots(const Pattern& pattern, const List<double>& values, double /*precision*/) {
   const Indices order = sparse_order<Value>(pattern);
   Eigen::SparseLU<Eigen::SparseMatrix<Value>, Eigen::NaturalOrdering<int>> lu;
   lu.isSymmetric(true);  // keeps the order of the columns

@@ -6,11 +6,14 @@
 #include <cstddef>
 #include <initializer_list>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/core/error.hpp"
 #include "costate/core/vectors.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 // Numbers given as one number, a braced list, or an Eigen or standard vector. Eigen's own types will not do for
@@ -24,10 +27,12 @@ class Values {
   Values(T value) : values_(1, static_cast<double>(value)) {}
 
   template <Arithmetic T>
-  Values(const std::vector<T>& values) : values_(values.begin(), values.end()) {}
+  Values(const std::vector<T>& values) : values_(values.data(), values.data() + values.size()) {}
+
+  Values(detail::List<double> values) : values_(std::move(values)) {}
 
   template <Arithmetic T, std::size_t Size>
-  Values(const std::array<T, Size>& values) : values_(values.begin(), values.end()) {}
+  Values(const std::array<T, Size>& values) : values_(values.data(), values.data() + Size) {}
 
   template <class Derived>
     requires Arithmetic<typename Derived::Scalar>
@@ -46,7 +51,7 @@ class Values {
   [[nodiscard]] const double* end() const { return values_.data() + values_.size(); }
 
  private:
-  std::vector<double> values_;
+  detail::List<double> values_;
 };
 
 namespace detail {
@@ -67,14 +72,15 @@ void require_finite(const Values& values, std::string_view name) {
 }
 
 // `size` entries from that many, from one for all, or from none and the default.
-inline std::vector<double> broadcast(const Values& values, std::size_t size, double otherwise, std::string_view name) {
+inline List<double> broadcast(const Values& values, std::size_t size, double otherwise, std::string_view name) {
   if (values.size() > 1) {
     require_size(values, size, name);
     return {values.begin(), values.end()};
   }
-  std::vector<double> repeated(size, values.empty() ? otherwise : values[0]);
+  List<double> repeated(size, values.empty() ? otherwise : values[0]);
   return repeated;
 }
 
 }  // namespace detail
 }  // namespace costate
+COSTATE_COMPACT_END

@@ -3,14 +3,14 @@
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <boost/align/aligned_allocator.hpp>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
-#include <vector>
+
+#include "costate/core/list.hpp"
 
 namespace costate {
 
@@ -29,10 +29,10 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 // One type for all lists of positions, since each further kind of vector adds to every build.
-using Indices = std::vector<std::uint32_t>;
+using Indices = List<std::uint32_t>;
 
 template <Precision Scalar>
-using Buffer = std::vector<Scalar, boost::alignment::aligned_allocator<Scalar, 64>>;
+using Buffer = List<Scalar>;
 
 template <Precision Scalar>
 Eigen::VectorX<Scalar> to_eigen(const Scalar* first, std::size_t size) {

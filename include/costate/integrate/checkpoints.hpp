@@ -9,8 +9,10 @@
 #include <iterator>
 #include <list>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/core/snapshot.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 // The start of the pass, block 0, needs none.
@@ -55,3 +57,4 @@ class Checkpoints {
 };
 
 }  // namespace costate::detail
+COSTATE_COMPACT_END

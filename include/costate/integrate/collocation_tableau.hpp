@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/row_reduction.hpp"
@@ -53,7 +52,7 @@ inline CollocationTableau collocation_tableau(std::string name, const Weights& c
   Weights basis;
   for (const double node : c) {
     const Weights slope = method.at(node).second;
-    method.d.insert(method.d.end(), slope.begin(), slope.end());
+    method.d.append(slope.begin(), slope.end());
     for (std::size_t k = 1; k <= s; ++k) {
       basis.push_back(dense_basis(k, node).first);
     }

@@ -10,7 +10,6 @@
 #include <cmath>
 #include <cstddef>
 #include <optional>
-#include <vector>
 
 #include "costate/core/snapshot.hpp"
 #include "costate/core/vectors.hpp"
@@ -184,7 +183,7 @@ class FlipLocator {
   double rounding_ = 0;
   double width_ = 0;  // of the last piece that was resolved; it grows slowly, so that no oscillation is aliased
   std::size_t size_ = 0;
-  std::vector<double> samples_;
+  List<double> samples_;
 };
 
 }  // namespace costate::detail

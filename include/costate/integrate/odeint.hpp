@@ -69,7 +69,7 @@ double read_column(Method method, std::size_t j, Tableau& tableau) {
   const auto system = [&](const State& point, State& slope, Time t) {
     if (j == 0) {
       tableau.c.push_back(t);
-      tableau.a.emplace_back();
+      tableau.a.push_back({});
     }
     if (j < stage) {
       tableau.a[stage].push_back(first_entry(point));

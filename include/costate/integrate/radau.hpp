@@ -17,7 +17,6 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "costate/integrate/collocation_tableau.hpp"
 #include "costate/integrate/error_norm.hpp"
@@ -466,7 +465,7 @@ class Radau final : public Method<Scalar> {
   Buffer<Scalar> z_;
   Buffer<Scalar> rates_;
   Buffer<Scalar> residuals_;
-  std::vector<Term<Scalar>> terms_;
+  List<Term<Scalar>> terms_;
   Buffer<Scalar> weights_;
   // Scratch.
   Buffer<Scalar> change_;

@@ -8,7 +8,6 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "costate/integrate/method.hpp"
 #include "costate/integrate/tableau.hpp"
@@ -243,11 +242,11 @@ class RungeKutta final : public Method<Scalar> {
   Work& work_;
   Shape shape_;
   std::size_t state_width_ = 0;
-  std::vector<Term<Scalar>> terms_;
-  std::vector<Stage> stages_;
+  List<Term<Scalar>> terms_;
+  List<Stage> stages_;
   Row error_;
   Row coarse_error_;
-  std::vector<Stage> dense_;  // only their rows
+  List<Stage> dense_;  // only their rows
   Buffer<Scalar> slopes_;
   Buffer<Scalar> point_;
   std::size_t known_ = 0;  // stages

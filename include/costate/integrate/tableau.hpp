@@ -13,7 +13,6 @@
 #include <cstddef>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/pack.hpp"
@@ -23,7 +22,7 @@ COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
 // Weights of stages; those past the end are zero.
-using Weights = std::vector<double>;
+using Weights = List<double>;
 
 inline double weight(const Weights& weights, std::size_t stage) { return stage < weights.size() ? weights[stage] : 0; }
 
@@ -34,11 +33,11 @@ struct Tableau {
   // Stages before this one make the step. This one has a = b and c = 1, and is the first of the next step. Later ones
   // serve the dense output.
   std::size_t stages = 0;
-  std::vector<double> c{};
-  std::vector<Weights> a{};
-  Weights error{};               // empty if the method has no estimate
-  Weights coarse_error{};        // an estimate of lower order that tempers the first, or empty
-  std::vector<Weights> dense{};  // r_4, r_5, ...
+  List<double> c{};
+  List<Weights> a{};
+  Weights error{};         // empty if the method has no estimate
+  Weights coarse_error{};  // an estimate of lower order that tempers the first, or empty
+  List<Weights> dense{};   // r_4, r_5, ...
 
   [[nodiscard]] const Weights& b() const { return a[stages]; }
   // Whether the integrals need this stage.
@@ -70,16 +69,16 @@ inline std::pair<double, double> dense_basis(std::size_t k, double s) {
 
 // Adds the stages and the weights that raise the dense output by one degree.
 inline void raise_dense_degree(Tableau& tableau) {
-  std::vector<Weights> r{{}, tableau.b(), only_stage(0), {}};
+  List<Weights> r{{}, tableau.b(), only_stage(0), {}};
   add_scaled(r[2], -1, r[1]);
   add_scaled(r[3], 1, r[1]);
   add_scaled(r[3], -1, r[2]);
   add_scaled(r[3], -1, only_stage(tableau.stages));
-  r.insert(r.end(), tableau.dense.begin(), tableau.dense.end());
+  r.append(tableau.dense.begin(), tableau.dense.end());
 
   const std::size_t count = tableau.dense.size() + 1;
-  std::vector<double> slopes;
-  std::vector<Weights> defects;
+  List<double> slopes;
+  List<Weights> defects;
   for (std::size_t i = 0; i < count; ++i) {
     // Off centre, because symmetric points can make the conditions singular.
     const double s = (static_cast<double>(i) + 0.7) / (static_cast<double>(count) + 1.5);
@@ -97,7 +96,7 @@ inline void raise_dense_degree(Tableau& tableau) {
     defects.push_back(defect);
   }
 
-  const std::vector<double> solution = inverse(slopes, count);
+  const List<double> solution = inverse(slopes, count);
   tableau.dense.assign(count, {});
   for (std::size_t k = 0; k < solution.size(); ++k) {
     add_scaled(tableau.dense[k / count], solution[k], defects[k % count]);

@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "costate/core/error.hpp"
 #include "costate/core/pack.hpp"
@@ -99,7 +98,7 @@ class DenseOutput {
 
   [[nodiscard]] const Span& span() const { return span_; }
   [[nodiscard]] std::size_t size() const { return size_; }
-  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  [[nodiscard]] const List<Piece>& pieces() const { return pieces_; }
   [[nodiscard]] std::size_t bytes() const { return used() * sizeof(Scalar) + pieces_.size() * sizeof(Piece); }
 
   // Returns where to write the coefficients.
@@ -209,7 +208,7 @@ class DenseOutput {
   Span span_;
   std::size_t size_ = 0;
   std::size_t room_ = 0;
-  std::vector<Piece> pieces_;
+  List<Piece> pieces_;
   Buffer<Scalar> coefficients_;
 };
 
@@ -231,7 +230,7 @@ class Trajectory {
     if (!span.contains<Scalar>(t)) {
       detail::misuse("the time ", t, " is outside the span from ", span.start, " to ", span.end);
     }
-    if (const detail::Span kept{pieces_.pieces().front().begin, pieces_.pieces().back().end};
+    if (const detail::Span kept{pieces_.pieces()[0].begin, pieces_.pieces().back().end};
         !whole_ && !kept.contains<Scalar>(t)) {
       detail::fail(ErrorKind::limit, "the solution did not fit in memory and is kept only from t = ", kept.start,
                    " to ", kept.end, ", not at ", t,

@@ -9,7 +9,6 @@
 #include <string>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "costate/optimize/lbfgs.hpp"
 #include "costate/sensitivity/solver.hpp"
@@ -46,8 +45,8 @@ std::ostream& operator<<(std::ostream& out, const Minimum<Scalar>& minimum) {
 namespace detail {
 
 inline Bounds<Eigen::VectorXd> read_bounds(const MinimizeOptions& options, std::size_t size) {
-  const std::vector<double> lower = broadcast(options.lower, size, -infinity, "lower");
-  const std::vector<double> upper = broadcast(options.upper, size, infinity, "upper");
+  const List<double> lower = broadcast(options.lower, size, -infinity, "lower");
+  const List<double> upper = broadcast(options.upper, size, infinity, "upper");
   for (std::size_t i = 0; i < size; ++i) {
     if (!(lower[i] <= upper[i])) {
       misuse("the bounds of p[", i, "] are ", lower[i], " and ", upper[i], ", expected lower <= upper");

@@ -77,7 +77,7 @@ Callable adapt_list(std::string name, Fn fn) {
               const auto& list = fn(p);
               Reals values;
               for (decltype(list.size()) i = 0; i < list.size(); ++i) {
-                values.emplace_back(list[i]);
+                values.push_back(list[i]);
               }
               return values;
             }};

@@ -4,10 +4,8 @@
 #include <Eigen/Core>
 #include <cmath>
 #include <cstddef>
-#include <list>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/callable.hpp"
 #include "costate/core/compact_code.hpp"
@@ -63,7 +61,7 @@ struct ObservationCost {
   DataTable data{};
   DataTable sigma{};  // 1 x 1, one row, or the shape of the data; empty if not given
 
-  [[nodiscard]] double sigma_of(Eigen::Index row, Eigen::Index column) const {
+  [[nodiscard, gnu::always_inline]] double sigma_of(Eigen::Index row, Eigen::Index column) const {
     return sigma.size() == 0 ? 1 : sigma(sigma.rows() == 1 ? 0 : row, sigma.cols() == 1 ? 0 : column);
   }
 
@@ -132,11 +130,11 @@ struct Definition {
   InitialState initial{};
   SpanEnd start{};
   SpanEnd end{};
-  std::vector<Callable> running_costs{};
-  std::vector<Callable> terminal_costs{};
-  std::vector<ObservationCost> observation_costs{};
-  std::list<EventRule> events{};
-  std::vector<Constants> constants{};
+  List<Callable> running_costs{};
+  List<Callable> terminal_costs{};
+  List<ObservationCost> observation_costs{};
+  List<EventRule> events{};
+  List<Constants> constants{};
 
   [[nodiscard]] bool has_cost() const {
     return !running_costs.empty() || !terminal_costs.empty() || !observation_costs.empty();

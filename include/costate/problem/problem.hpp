@@ -10,9 +10,11 @@
 #include <string>
 #include <utility>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/problem/adapt.hpp"
 #include "costate/problem/definition.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 // Anything that can be stored as a callable. Its signature is checked by a static_assert, which reads better.
@@ -215,7 +217,7 @@ class Problem {
     add_event({.guard = adapt_guard("stop_when", std::move(guard)), .crossing = crossing});
   }
 
-  Constants constants(const Values& values) { return definition_.constants.emplace_back(values); }
+  Constants constants(const Values& values) { return definition_.constants.push_back(Constants(values)); }
 
   [[nodiscard]] const detail::Definition& definition() const { return definition_; }
 
@@ -274,15 +276,16 @@ class Problem {
     if (!event.times_of_p) {
       event.validate(event.times.size());
     }
-    return definition_.events.emplace_back(std::move(event)).handle;
+    return definition_.events.push_back(std::move(event)).handle;
   }
 
   Observations add(detail::ObservationCost cost) {
     cost.validate();
-    return definition_.observation_costs.emplace_back(std::move(cost)).handle;
+    return definition_.observation_costs.push_back(std::move(cost)).handle;
   }
 
   detail::Definition definition_;
 };
 
 }  // namespace costate
+COSTATE_COMPACT_END

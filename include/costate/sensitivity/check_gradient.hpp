@@ -98,7 +98,7 @@ class GradientChecker {
   }
 
  private:
-  using Direction = std::vector<double>;
+  using Direction = List<double>;
 
   static constexpr double tight_rtol = 1e-13;
 

@@ -17,7 +17,6 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/newton.hpp"
@@ -392,7 +391,7 @@ class Consistency final : private Equations<Scalar> {
   std::optional<NullSpace<Scalar>> null_space_;
 
   std::size_t algebraic_ = 0;
-  std::vector<bool> free_;  // at the start of the solve
+  List<bool> free_;  // at the start of the solve
   bool loses_rank_ = false;
   std::optional<double> ambiguous_at_;
   Pattern pattern_;

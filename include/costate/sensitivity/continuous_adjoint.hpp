@@ -16,7 +16,6 @@
 #include <cstddef>
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "costate/sensitivity/gradient_integral.hpp"
 #include "costate/sensitivity/linear_pass.hpp"
@@ -39,7 +38,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
 
   // Where to keep w(t), and the time of each step; either may be null. Steps whose times are kept end at every forward
   // step.
-  void keep(DenseOutput<Scalar>* costate, std::vector<double>* mesh) {
+  void keep(DenseOutput<Scalar>* costate, List<double>* mesh) {
     costate_ = costate;
     mesh_ = mesh;
   }
@@ -190,7 +189,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   FusedStages<Scalar> fused_;
   Buffer<Scalar> stage_states_;
   DenseOutput<Scalar>* costate_ = nullptr;
-  std::vector<double>* mesh_ = nullptr;
+  List<double>* mesh_ = nullptr;
   Path<Scalar>* path_ = nullptr;
   Pullback<Scalar>* of_state_ = nullptr;
   Pullback<Scalar>* of_both_ = nullptr;

@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <vector>
 
 #include "costate/sensitivity/results.hpp"
 
@@ -34,7 +33,7 @@ namespace detail {
 
 // The library's own choice of method, `factor` times as accurate as `options` ask.
 inline Options refined(const Options& options, double rtol, double factor, double span_length) {
-  std::vector<double> atol(options.atol.begin(), options.atol.end());
+  List<double> atol(options.atol.begin(), options.atol.end());
   for (double& tolerance : atol) {
     tolerance /= factor;
   }

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/sensitivity/history.hpp"
@@ -98,11 +97,11 @@ class Events {
     kernels.count = times_.size();
     kernels.times_move = path.moves_with_p();
     computed_times_ += times_.size();
-    return std::vector<double>(times_.data(), times_.data() + times_.size());
+    return List<double>(times_.data(), times_.data() + times_.size());
   }
 
   Model<Scalar>& model_;
-  std::vector<Kernels> kernels_;
+  List<Kernels> kernels_;
   Timetable timetable_;
   bool stale_ = true;
   std::size_t computed_times_ = 0;

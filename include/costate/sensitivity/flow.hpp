@@ -123,7 +123,9 @@ class Flow final : public ModelSystem<Scalar> {
   const Scalar* slope_at(double t, const Scalar* x, const Scalar* rate, bool known = false) {
     move_to(t, x, rate);
     run(*kernel_, slope_.data());
-    std::copy_n(rate, known || this->is_implicit() ? shape_.states : 0, slope_.begin());
+    if (rate != nullptr && (known || this->is_implicit())) {
+      std::copy_n(rate, shape_.states, slope_.begin());
+    }
     return slope_.data();
   }
 

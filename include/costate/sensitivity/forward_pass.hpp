@@ -13,6 +13,7 @@
 #include "costate/core/compact_code.hpp"
 #include "costate/integrate/checkpoints.hpp"
 #include "costate/sensitivity/backward_solve.hpp"
+#include "costate/sensitivity/observer.hpp"
 #include "costate/sensitivity/walker.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -25,7 +26,7 @@ template <Precision Scalar>
 class ForwardPass final : private Recall {
  public:
   explicit ForwardPass(Parts<Scalar>& parts)
-      : parts_(parts), history_(parts.history), walker_(parts), x_(padded(parts.model.states())) {}
+      : parts_(parts), history_(parts.history), walker_(parts), observer_(parts), x_(padded(parts.model.states())) {}
 
   [[nodiscard]] double value() const { return value_; }
   [[nodiscard]] Work work() const { return backward_ ? walker_.work() += backward_->work() : walker_.work(); }
@@ -61,9 +62,7 @@ class ForwardPass final : private Recall {
     size_blocks();
     checkpoints_.back_to(0);
     block_ = 0;
-    value_ = 0;
-    pending_ = parts_.costs.timetable().samples();
-    observed_arc_ = 0;
+    observer_.start();
     walker_.plan(stops);
     walker_.start(x0_, false);
     while (walk_block()) {
@@ -78,11 +77,8 @@ class ForwardPass final : private Recall {
     last_block_ = block_;
     history_.window().end_at(history_.end_time());
     digest_window();
-    if (!pending_.empty()) {
-      history_.require_seen(pending_[0].time);
-    }
     const Shape shape = parts_.flow.shape();
-    value_ += parts_.costs.terminal_value(history_.end_time(), walker_.y());
+    value_ = observer_.sum() + parts_.costs.terminal_value(history_.end_time(), walker_.y());
     value_ += shape.integrals == 0 ? 0 : walker_.y()[shape.state_width()];
     if (!std::isfinite(static_cast<Scalar>(value_))) {
       fail(ErrorKind::not_finite, "the sum of the costs overflows at t = ", history_.end_time(), "; scale them down");
@@ -139,23 +135,7 @@ class ForwardPass final : private Recall {
 
   // Takes from the window what is needed only once: the observations, and the anchors of a backward solve.
   void digest_window() {
-    const DenseOutput<Scalar>& window = history_.window();
-    const std::size_t open_arc = history_.arcs().size() - (walker_.has_finished() ? 0 : 1);
-    for (std::size_t place = 0; !pending_.empty(); pending_ = pending_.subspan(1)) {
-      const double time = pending_[0].time;
-      while (observed_arc_ < open_arc && !history_.is_seen_by(observed_arc_, time)) {
-        ++observed_arc_;
-      }
-      if (observed_arc_ == open_arc && (walker_.has_finished() || !span_.before(time, walker_.time()))) {
-        break;
-      }
-      const auto& arc = history_.arcs()[observed_arc_];
-      const double t = span_.later(observed_arc_ == open_arc ? time : arc.extent.clamp(time), arc.extent.start);
-      const std::size_t first = history_.place(arc.first_piece);
-      place = window.walk(t, std::max(place, first), first, history_.place(arc.last_piece));
-      window.evaluate(place, t, x_.data());
-      value_ += parts_.costs.value(pending_[0], x_.data());
-    }
+    observer_.read_window(walker_.has_finished(), walker_.time());
     if (solves_backwards_) {
       backward_->take_anchors();
     }
@@ -215,11 +195,10 @@ class ForwardPass final : private Recall {
   Parts<Scalar>& parts_;
   History<Scalar>& history_;
   Walker<Scalar> walker_;
+  Observer<Scalar> observer_;
   Span span_;
   const Scalar* x0_ = nullptr;
   double value_ = 0;
-  std::span<const Sample> pending_;
-  std::size_t observed_arc_ = 0;
   Buffer<Scalar> x_;
 
   Keep keep_ = Keep::for_gradient;

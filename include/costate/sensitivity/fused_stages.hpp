@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <vector>
 
 #include "costate/autodiff/path.hpp"
 #include "costate/core/compact_code.hpp"

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "costate/autodiff/outer_products.hpp"
 #include "costate/integrate/system.hpp"

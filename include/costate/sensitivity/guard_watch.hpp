@@ -10,7 +10,6 @@
 #include <concepts>
 #include <cstddef>
 #include <optional>
-#include <vector>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/integrate/flip_locator.hpp"
@@ -276,7 +275,7 @@ class GuardWatch final : private Watch {
 
   Parts<Scalar>& parts_;
   Model<Scalar>& model_;
-  std::vector<Guard> guards_;
+  List<Guard> guards_;
   FlipLocator locator_;
   Buffer<Scalar> x_;
   Buffer<Scalar> slope_;

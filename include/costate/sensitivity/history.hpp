@@ -8,9 +8,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
-#include <vector>
 
-#include "costate/core/compact_code.hpp"
 #include "costate/integrate/trajectory.hpp"
 #include "costate/sensitivity/model.hpp"
 
@@ -45,7 +43,6 @@ class Recall {
   virtual void visit(std::size_t arc, double t) = 0;
 };
 
-COSTATE_COMPACT_BEGIN
 template <Precision Scalar>
 class History {
  public:
@@ -82,18 +79,18 @@ class History {
 
   void begin_arc(double t, const Mode<Scalar>& mode, std::span<const std::uint32_t> flipped,
                  const Firing<Scalar>& firing, const Scalar* rate) {
-    append(rates_, rate, rate_width_);
+    rates_.append(rate, rate + rate_width_);
     arcs_.push_back(
         {mode.path, regions_.size(), flipped_.size(), firing, end_piece(), Firing<Scalar>::none, {t, t}, t, 0, false});
     for (const Mode<Scalar>& part : {mode, firing.guard}) {
-      append(regions_, part.regions, part.path == nullptr ? 0 : part.path->switches().size());
+      regions_.append(part.regions, part.regions + (part.path == nullptr ? 0 : part.path->switches().size()));
     }
-    flipped_.insert(flipped_.end(), flipped.begin(), flipped.end());
+    flipped_.append(flipped.data(), flipped.data() + flipped.size());
   }
 
   // Before its last point is appended.
   void end_arc(double t, double horizon, const Scalar* rate, bool has_rate) {
-    append(rates_, rate, rate_width_);
+    rates_.append(rate, rate + rate_width_);
     Arc& arc = arcs_.back();
     arc.last_piece = end_piece();
     arc.has_last_rate = has_rate;
@@ -125,8 +122,8 @@ class History {
   [[nodiscard]] const Scalar* first_state(std::size_t arc) const { return state(arcs_[arc].first_piece); }
   [[nodiscard]] const Scalar* last_state(std::size_t arc) const { return state(arcs_[arc].last_piece); }
 
-  [[nodiscard]] std::vector<Arc>& arcs() { return arcs_; }
-  [[nodiscard]] const std::vector<Arc>& arcs() const { return arcs_; }
+  [[nodiscard]] List<Arc>& arcs() { return arcs_; }
+  [[nodiscard]] const List<Arc>& arcs() const { return arcs_; }
   [[nodiscard]] const Span& extent(std::size_t arc) const { return arcs_[arc].extent; }
   [[nodiscard]] const Firing<Scalar>& firing(std::size_t arc) const { return arcs_[arc].firing; }
   [[nodiscard]] bool begins_with_event(std::size_t arc) const { return firing(arc).event != Firing<Scalar>::none; }
@@ -162,20 +159,14 @@ class History {
   }
 
  private:
-  static void append(Buffer<Scalar>& list, const Scalar* values, std::size_t count) {
-    list.resize(list.size() + count);
-    std::copy_n(values, count, list.data() + (list.size() - count));
-  }
-
   Span span_;
   DenseOutput<Scalar> window_;
   std::size_t first_piece_ = 0;
-  std::vector<Arc> arcs_;
+  List<Arc> arcs_;
   Buffer<Scalar> regions_;
   Buffer<Scalar> rates_;
   std::size_t rate_width_ = 0;
   Indices flipped_;
 };
-COSTATE_COMPACT_END
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -8,7 +8,6 @@
 #include <functional>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "costate/sensitivity/model.hpp"
 
@@ -34,7 +33,7 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
 
   // At the point that the model is at.
   void linearize(const Mode<Scalar>& mode) {
-    const Path<Scalar>* const last_path = std::exchange(mode_, mode).path;
+    mode_ = mode;
     t_ = model_.time();
     const Frame<Scalar>& frame = model_.frame();
     if (frame.input(Slot::state) != x_.data()) {
@@ -55,8 +54,8 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
     }
     solver_ = model_.algebra().direct_solver(jacobian_->pattern);
     lu_ = &jacobian_->lu(unknown_, model_.algebra().pivot_search(jacobian_->pattern));
-    if (unknown_ == Unknown::state && mode.path != last_path) {
-      make_pivots_repeatable(last_path == nullptr);
+    if (unknown_ == Unknown::state) {
+      remember_first_pivots();
     }
     jacobian_->evaluate(model_.frame());
     // An infinite slope, as of a square root at zero, would only stop an iteration that can do without it.
@@ -79,15 +78,17 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
     mode_ = {};
     lu_ = nullptr;
     factored_ = false;
-    has_first_pivots_ = has_first_pivots_ && again;
+    again ? restore_first_pivots(0) : used_.clear();
   }
 
-  // `mode` is the one that the pass is in. Factors from an earlier one are never used again, but their pivots may be.
+  // `mode` is the one that the pass is in. Factors from an earlier one are never used again, but their pivots are.
   void keep(Snapshot& snapshot, const Mode<Scalar>& mode) {
-    snapshot(mode_.path, lu_, t_, x_, rate_, shifts_, factored_);
-    if (lu_ != nullptr) {
-      lu_->keep(snapshot);
+    std::size_t count = used_.size();
+    snapshot(mode_.path, lu_, t_, x_, rate_, shifts_, factored_, count);
+    for (std::size_t k = 0; k < count; ++k) {
+      used_[k]->keep(snapshot);
     }
+    restore_first_pivots(count);
     if (snapshot.restoring() && mode_.path == mode.path) {
       const bool factored = factored_;
       mode_ = mode;
@@ -139,13 +140,20 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
     return factored_ ? lu_->operations() : std::fmin(jacobian_->expected_operations, 1e9);
   }
 
-  // A pass that is repeated must round alike. So only its first path inherits pivots, and those are remembered.
-  void make_pivots_repeatable(bool first_path) {
-    if (first_path) {
-      std::exchange(has_first_pivots_, true) ? first_pivots_.begin_restoring() : first_pivots_.begin_saving();
-      lu_->keep(first_pivots_);
-    } else {
-      lu_->forget_pivots();
+  // Pivots last from one solve to the next, and a pass that is repeated must round alike.
+  void remember_first_pivots() {
+    if (std::find(used_.begin(), used_.end(), lu_) == used_.end()) {
+      used_.push_back(lu_);
+      first_pivots_.resize(std::max(first_pivots_.size(), used_.size()));
+      first_pivots_[used_.size() - 1].begin_saving();
+      lu_->keep(first_pivots_[used_.size() - 1]);
+    }
+  }
+
+  void restore_first_pivots(std::size_t from) {
+    for (std::size_t k = from; k < used_.size(); ++k) {
+      first_pivots_[k].begin_restoring();
+      used_[k]->keep(first_pivots_[k]);
     }
   }
 
@@ -224,8 +232,8 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
   std::size_t n_;
   Unknown unknown_;
   bool adjoint_;
-  bool has_first_pivots_ = false;
-  Snapshot first_pivots_;
+  List<Lu<Scalar>*> used_;       // in this pass
+  List<Snapshot> first_pivots_;  // of each of them
   bool factored_ = false;
   LinearSolver solver_ = LinearSolver::automatic;
   Mode<Scalar> mode_;
@@ -239,7 +247,7 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
   std::unique_ptr<IterativeSolver<Scalar>> iterative_;
   Buffer<Scalar> scratch_;
   Buffer<Scalar> second_scratch_;
-  std::vector<double> wide_;
+  List<double> wide_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

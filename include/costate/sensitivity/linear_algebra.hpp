@@ -6,8 +6,10 @@
 #include <functional>
 #include <memory>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/core/lu.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 enum class LinearSolver { automatic, dense, sparse, krylov };
@@ -93,3 +95,4 @@ struct LinearAlgebra {
 
 }  // namespace detail
 }  // namespace costate
+COSTATE_COMPACT_END

@@ -8,7 +8,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 #include "costate/sensitivity/options.hpp"
 
 #include "costate/autodiff/culprit.hpp"
@@ -46,7 +45,7 @@ struct Mode {
 // Refuses an `==` that holds in this mode between values that depend on p, unless it holds only for an instant.
 template <Precision Scalar>
 void refuse_held_equality(const Mode<Scalar>& mode, bool lasting, std::string_view name, double t) {
-  const std::vector<Switch>& switches = mode.path->switches();
+  const List<Switch>& switches = mode.path->switches();
   for (std::size_t k = 0; k < switches.size(); ++k) {
     const Switch& test = switches[k];
     if (test.kind == SwitchKind::equality && mode.regions[k] != 0 && test.moves_with_p() &&
@@ -72,7 +71,7 @@ class Model {
         state_bar_(definition_.states),
         parameter_bar_(definition_.parameters) {
     for (const Constants& block : definition_.constants) {
-      constants_.insert(constants_.end(), block.initial_values().begin(), block.initial_values().end());
+      constants_.append(block.initial_values().begin(), block.initial_values().end());
     }
     frame_.bind(Slot::parameters, p_.data());
     frame_.bind(Slot::constants, constants_.data());
@@ -248,7 +247,7 @@ class Model {
 };
 
 // The sum of scalar callables, as one.
-inline Callable sum_of(std::vector<Callable> terms, const char* name) {
+inline Callable sum_of(List<Callable> terms, const char* name) {
   return {name, [terms = std::move(terms)](const Arguments& arguments) {
             Real sum;
             for (const Callable& term : terms) {

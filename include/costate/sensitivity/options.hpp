@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <vector>
 #include "costate/core/compact_code.hpp"
 #include "costate/problem/definition.hpp"
 #include "costate/sensitivity/linear_algebra.hpp"
@@ -94,7 +93,7 @@ struct Settings {
 
   Options options;
   double rtol;
-  std::vector<double> atol;
+  List<double> atol;
   bool adaptive;
   bool discrete;
   Methods methods;

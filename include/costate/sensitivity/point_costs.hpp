@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <vector>
 
 #include "costate/integrate/trajectory.hpp"
 #include "costate/sensitivity/model.hpp"
@@ -122,7 +121,7 @@ class PointCosts {
 
   Model<Scalar>& model_;
   TracedFunction<Scalar>* terminal_ = nullptr;
-  std::vector<Term> terms_;
+  List<Term> terms_;
   Timetable timetable_;
   Eigen::Matrix<Scalar, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> predictions_;
 

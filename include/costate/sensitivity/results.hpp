@@ -7,9 +7,11 @@
 #include <string>
 #include <vector>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/integrate/integrator.hpp"
 #include "costate/sensitivity/options.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate {
 
 struct Stats {
@@ -99,3 +101,4 @@ struct Gradient {
 };
 
 }  // namespace costate
+COSTATE_COMPACT_END

@@ -9,7 +9,6 @@
 #include <cstddef>
 #include <memory>
 #include <span>
-#include <vector>
 
 #include "costate/sensitivity/continuous_adjoint.hpp"
 #include "costate/sensitivity/discrete_adjoint.hpp"
@@ -207,7 +206,7 @@ class ReversePass {
 
   Cotangents<Scalar> bars_;
   DenseOutput<Scalar> costate_;
-  std::vector<double> mesh_;
+  List<double> mesh_;
   Work work_;
   GradientMethod method_ = GradientMethod::automatic;
 };

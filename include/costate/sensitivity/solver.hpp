@@ -10,10 +10,12 @@
 #include <utility>
 #include <vector>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/sensitivity/adjoint_integrator.hpp"
 #include "costate/sensitivity/error_bars.hpp"
 #include "costate/sensitivity/tangent_problem.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::inline COSTATE_ABI {
 
 // Solves one problem many times. It copies the problem and keeps kernels and memory between calls, so each thread needs
@@ -242,3 +244,4 @@ Gradient<Scalar> sensitivities(const Problem<N, M, Scalar>& problem, const Value
 }
 
 }  // namespace costate::inline COSTATE_ABI
+COSTATE_COMPACT_END

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstddef>
 #include <optional>
-#include <vector>
 
 #include "costate/integrate/flip_locator.hpp"
 #include "costate/integrate/trajectory.hpp"
@@ -26,7 +25,7 @@ class SwitchWatch final : private Watch {
 
   // To be called when the flow has entered a mode.
   void reset() {
-    const std::vector<Switch>& switches = flow_.mode().path->switches();
+    const List<Switch>& switches = flow_.mode().path->switches();
     arguments_.resize(switches.size());
     regions_.resize(switches.size());
     indices_.clear();

@@ -15,7 +15,6 @@
 #include <limits>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "costate/autodiff/forward_mode.hpp"
 #include "costate/sensitivity/switch_jump.hpp"
@@ -49,7 +48,7 @@ template <Precision Scalar>  // a template, so that only programs that use it co
 class TangentProblem {
  public:
   explicit TangentProblem(const Definition& original)
-      : n_(original.states), direction_(std::vector<double>(original.parameters)) {
+      : n_(original.states), direction_(List<double>(original.parameters)) {
     refuse_unsupported(original);
     definition_ = {.states = 2 * n_,
                    .parameters = original.parameters,
@@ -142,7 +141,7 @@ class TangentProblem {
   }
 
   [[nodiscard]] static Values padded_with(const Values& values, double filler) {
-    std::vector<double> extended(values.begin(), values.end());
+    List<double> extended(values.begin(), values.end());
     extended.resize(2 * values.size(), filler);
     return extended;
   }
@@ -155,7 +154,7 @@ class TangentProblem {
               const Point point(arguments, direction);
               Reals results = run(point.values);
               const Reals dots = point.tangents_of(results);
-              results.insert(results.end(), dots.begin(), dots.end());
+              results.append(dots.begin(), dots.end());
               return results;
             }};
   }

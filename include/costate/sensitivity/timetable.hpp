@@ -7,7 +7,6 @@
 #include <map>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/values.hpp"
@@ -72,7 +71,7 @@ class Timetable {
  private:
   std::multimap<double, Sample> given_;
   std::optional<Span> span_;  // that the samples fit
-  std::vector<Sample> samples_;
+  List<Sample> samples_;
 };
 
 }  // namespace costate::detail

@@ -9,13 +9,14 @@
 #include <span>
 #include <tuple>
 #include <utility>
-#include <vector>
 
+#include "costate/core/compact_code.hpp"
 #include "costate/integrate/integrator.hpp"
 #include "costate/sensitivity/guard_watch.hpp"
 #include "costate/sensitivity/parts.hpp"
 #include "costate/sensitivity/switch_watch.hpp"
 
+COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
 
 [[noreturn]] inline void fail_to_repeat(double t) {
@@ -49,7 +50,7 @@ class Walker {
   // Steps will end at each of `stops`, and for the discrete adjoint or fixed steps at each observation.
   void plan(std::span<const double> stops) {
     span_ = parts_.span();
-    stops_.assign(stops.begin(), stops.end());
+    stops_.assign(stops.data(), stops.data() + stops.size());
     if (parts_.settings.steps_to_observations()) {
       for (const Sample& sample : parts_.costs.timetable().samples()) {
         stops_.push_back(sample.time);
@@ -390,13 +391,14 @@ class Walker {
   GuardWatch<Scalar> guards_;
   Span span_;
   Work earlier_work_;  // of passes that this one repeats
-  std::vector<double> stops_;
+  List<double> stops_;
   bool again_ = false;
   Position at_;
   Indices flipped_;
-  std::vector<Firing<Scalar>> firings_;
+  List<Firing<Scalar>> firings_;
   Buffer<Scalar> x_after_;
   Buffer<Scalar> rate_;  // at the start of an arc
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI
+COSTATE_COMPACT_END

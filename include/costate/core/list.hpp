@@ -1,0 +1,174 @@
+// The part of std::vector that the library uses. Each kind of std::vector brings some fifty small functions into every
+// program that includes the library, and there are thirty kinds; see docs/design.md.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <initializer_list>
+#include <new>
+#include <type_traits>
+#include <utility>
+
+namespace costate::detail {
+
+template <class T>
+class List {
+ public:
+  using value_type = T;
+
+  List() = default;
+  explicit List(std::size_t size) : List() { resize(size); }
+  List(std::size_t size, const T& value) : List() { resize(size, value); }
+  List(std::initializer_list<T> values) : List(values.begin(), values.end()) {}
+  List(const List& other) : List(other.begin(), other.end()) {}
+  List(List&& other) noexcept { swap(other); }
+
+  template <class Other>
+  List(const Other* first, const Other* last) : List() {
+    append(first, last);
+  }
+
+  List& operator=(const List& other) {
+    if (this != &other) {
+      assign(other.begin(), other.end());
+    }
+    return *this;
+  }
+
+  List& operator=(List&& other) noexcept {
+    swap(other);
+    return *this;
+  }
+
+  [[gnu::noinline]] ~List() {
+    clear();
+    ::operator delete(data_, alignment());
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  [[nodiscard]] T* data() { return data_; }
+  [[nodiscard]] const T* data() const { return data_; }
+  [[nodiscard]] T* begin() { return data_; }
+  [[nodiscard]] const T* begin() const { return data_; }
+  [[nodiscard]] T* end() { return data_ + size_; }
+  [[nodiscard]] const T* end() const { return data_ + size_; }
+  [[nodiscard]] T& back() { return data_[size_ - 1]; }
+  [[nodiscard]] const T& back() const { return data_[size_ - 1]; }
+  T& operator[](std::size_t i) { return data_[i]; }
+  const T& operator[](std::size_t i) const { return data_[i]; }
+
+  bool operator==(const List& other) const {
+    std::size_t same = 0;
+    while (size_ == other.size_ && same < size_ && data_[same] == other.data_[same]) {
+      ++same;
+    }
+    return same == size_ && size_ == other.size_;
+  }
+
+  void swap(List& other) noexcept {
+    T* const data = data_;
+    data_ = other.data_;
+    other.data_ = data;
+    std::swap(size_, other.size_);
+    std::swap(capacity_, other.capacity_);
+  }
+
+  T& push_back(T value) {
+    make_room(size_ + 1);
+    return *new (data_ + size_++) T(static_cast<T&&>(value));
+  }
+
+  void pop_back() { data_[--size_].~T(); }
+
+  void clear() { truncate(0); }
+
+  [[gnu::noinline]] void resize(std::size_t size) {
+    for (make_room(size), truncate(size); size_ < size; ++size_) {
+      new (data_ + size_) T();
+    }
+  }
+
+  [[gnu::noinline]] void resize(std::size_t size, const T value) {
+    make_room(size);
+    truncate(size);
+    for (T* entry = end(); entry != data_ + size; size_ = static_cast<std::size_t>(++entry - data_)) {
+      new (entry) T(value);
+    }
+  }
+
+  void assign(std::size_t size, const T& value) {
+    clear();
+    resize(size, value);
+  }
+
+  // The range must lie outside this list.
+  template <class Other>
+  void assign(const Other* first, const Other* last) {
+    clear();
+    append(first, last);
+  }
+
+  template <class Other>
+  [[gnu::noinline]] void append(const Other* first, const Other* last) {
+    const auto count = static_cast<std::size_t>(last - first);
+    make_room(size_ + count);
+    if constexpr (std::same_as<Other, T> && std::is_trivially_copyable_v<T>) {
+      if (count > 0) {
+        std::memcpy(static_cast<void*>(end()), first, count * sizeof(T));
+      }
+      size_ += count;
+    } else {
+      for (; first != last; ++size_) {
+        new (end()) T(*first++);
+      }
+    }
+  }
+
+  [[gnu::noinline]] void reserve(std::size_t capacity) {
+    if (capacity <= capacity_) {
+      return;
+    }
+    T* const data = static_cast<T*>(::operator new(capacity * sizeof(T), alignment()));
+    if constexpr (!std::is_trivially_copyable_v<T>) {
+      for (std::size_t i = 0; i < size_; ++i) {
+        new (data + i) T(static_cast<T&&>(data_[i]));
+        data_[i].~T();
+      }
+    } else if (size_ > 0) {
+      std::memcpy(static_cast<void*>(data), data_, size_ * sizeof(T));
+    }
+    ::operator delete(data_, alignment());
+    data_ = data;
+    capacity_ = capacity;
+  }
+
+ private:
+  // Numbers start on a cache line, so that no pack straddles two.
+  static constexpr std::align_val_t alignment() {
+    return std::align_val_t{std::is_floating_point_v<T> ? 64 : alignof(T)};
+  }
+
+  void make_room(std::size_t size) {
+    if (size > capacity_) {
+      reserve(size > 2 * capacity_ ? size : 2 * capacity_);
+    }
+  }
+
+  void truncate(std::size_t size) {
+    if constexpr (std::is_trivially_destructible_v<T>) {
+      size_ = size < size_ ? size : size_;
+    } else {
+      while (size_ > size) {
+        pop_back();
+      }
+    }
+  }
+
+  T* data_ = nullptr;
+  std::size_t size_ = 0;
+  std::size_t capacity_ = 0;
+};
+
+}  // namespace costate::detail
