@@ -4,7 +4,6 @@
 #include <Eigen/Core>
 #include <cstdio>
 #include <cstdlib>
-#include <fstream>
 #include <functional>
 #include <iostream>
 #include <sstream>
@@ -13,15 +12,23 @@
 #include <utility>
 #include <vector>
 
+#include "costate/io/write_table.hpp"
+
 namespace plot {
 
-// Text in the given quotes, which both CSV and gnuplot escape by doubling.
-inline std::string quoted(const std::string& text, char quote) {
-  std::string result(1, quote);
+// A gnuplot string that starts no `command` or @macro. Single quotes would not do: gnuplot misreads an apostrophe at
+// their start.
+inline std::string literal(const std::string& text) {
+  std::string result = "\"";
   for (const char c : text) {
-    result.append(c == quote ? 2 : 1, c == '\n' || c == '\r' ? ' ' : c);
+    if (c == '`' || c == '@') {
+      result += c == '`' ? "\\140" : "\\100";
+    } else {
+      result += c == '"' || c == '\\' ? "\\" : "";
+      result += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
+    }
   }
-  return result + quote;
+  return result + '"';
 }
 
 // Rows (t, f(t)) at evenly spaced times.
@@ -53,7 +60,7 @@ class Figure {
 
   Figure& panel(const std::string& title) {
     ++panels_;
-    script_ << "\nset title " << quoted(title, '\'') << '\n';
+    script_ << "\nset title " << literal(title) << '\n';
     first_in_panel_ = true;
     return *this;
   }
@@ -72,7 +79,7 @@ class Figure {
     const std::string block = add_block(rows, true);
     for (std::size_t column = 2; column < names.size(); ++column) {
       panel(names[column]);
-      script_ << "set xlabel " << quoted(names[0], '\'') << "\nset ylabel " << quoted(names[1], '\'')
+      script_ << "set xlabel " << literal(names[0]) << "\nset ylabel " << literal(names[1])
               << "\nset xtics 1\nset view 60, 320\nset xyplane 0\nunset colorbox\nsplot " << block
               << " using 1:2:" << column + 1 << " with pm3d notitle";
     }
@@ -86,8 +93,7 @@ class Figure {
     }
     std::ostringstream all;
     all << "set terminal pngcairo noenhanced size " << 480 * panels_ << ", 420\nset output "
-        << quoted("./" + name_ + ".png", '\'')
-        << "\nset grid\nset key below\nset bmargin 6\nset pm3d border linewidth 0.3\n"
+        << literal("./" + name_ + ".png") << "\nset grid\nset key below\nset bmargin 6\nset pm3d border linewidth 0.3\n"
         << blocks_.str() << "set multiplot layout 1, " << panels_ << script_.str() << "\nunset multiplot\n";
     std::FILE* const gnuplot = popen("gnuplot", "w");
     if (gnuplot == nullptr || std::fputs(all.str().c_str(), gnuplot) < 0 || pclose(gnuplot) != 0) {
@@ -101,8 +107,8 @@ class Figure {
     write(part, names, rows);
     const std::string block = add_block(rows, false);
     for (std::size_t column = 1; column < names.size(); ++column) {
-      script_ << (std::exchange(first_in_panel_, false) ? "set xlabel " + quoted(names[0], '\'') + "\nplot " : ", ")
-              << block << " using 1:" << column + 1 << " with " << style << " title " << quoted(names[column], '\'');
+      script_ << (std::exchange(first_in_panel_, false) ? "set xlabel " + literal(names[0]) + "\nplot " : ", ") << block
+              << " using 1:" << column + 1 << " with " << style << " title " << literal(names[column]);
     }
     return *this;
   }
@@ -119,15 +125,7 @@ class Figure {
   }
 
   void write(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) const {
-    const std::string path = name_ + "_" + part + ".csv";
-    std::ofstream file(path);
-    for (const std::string& name : names) {
-      file << quoted(name, '"') << (&name == &names.back() ? '\n' : ',');
-    }
-    file << rows.format(Eigen::IOFormat(17, Eigen::DontAlignCols, ",")) << '\n';
-    if (!file.flush()) {
-      throw std::runtime_error("cannot write " + path);
-    }
+    costate::write_table(name_ + "_" + part + ".csv", names, rows);
   }
 
   std::string name_;

@@ -1,0 +1,5 @@
+// Tables of numbers in text files, read by column name. See docs/tables.md.
+#pragma once
+
+#include "costate/io/read_table.hpp"
+#include "costate/io/write_table.hpp"
