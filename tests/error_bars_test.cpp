@@ -64,3 +64,19 @@ TEST_CASE("a gradient to a given accuracy") {
   CHECK_THAT(misuse_of([&] { costate::gradient_within(reference.problem, reference.p, {0}); }),
              contains("positive accuracy"));
 }
+
+TEST_CASE("error bars hold where rounding is all that is left") {
+  // The solution p sin(t) is unstable, and the error grows by e^25.
+  const auto unstable = scalar_problem(1, 0, 25, [](Real x, In p, Real t) { return x + p[0] * (cos(t) - sin(t)); });
+  for (const double rtol : {1e-13, 1e-14, 1e-16}) {
+    const auto result = costate::gradient_with_error(unstable, 1, {.rtol = rtol});
+    CHECK(std::abs(result.gradient[0] - std::sin(25)) <= 3 * result.gradient_error[0]);
+  }
+  failure_of(costate::ErrorKind::limit, [&] { costate::gradient_within(unstable, 1, {1e-8}); });
+
+  Reference late = references::bouncing_ball();
+  late.problem.span(1.7e9, 1.7e9 + 6);
+  const auto result = costate::gradient_with_error(late.problem, late.p);
+  CHECK(std::abs(result.value - late.value) <= 3 * result.value_error);
+  CHECK(std::abs(result.gradient[2] - late.gradient[2]) <= 3 * result.gradient_error[2]);
+}

@@ -1,6 +1,8 @@
 // Events. Every answer is a closed form, or finite differences where the test says so.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 #include <vector>
 
 #include "support/checks.hpp"
@@ -140,6 +142,9 @@ TEST_CASE("an event that leaves its guard at zero fires once for each crossing")
   problem.terminal_cost([](In x, In p, Real t) { return x[1]; });
   CHECK(costate::solve(problem, 10).events.size() == 31);
   check_all_methods(problem, 10, -pi * 31 * 16 / 100);
+  problem.event_at(pi / 10 + 1e-12, change_nothing);
+  problem.event_at(pi / 5 + 1e-10, change_nothing);
+  CHECK(costate::solve(problem, 10).events.size() == 33);
 }
 
 TEST_CASE("a guard that is zero at the start does not fire") {
@@ -335,15 +340,102 @@ TEST_CASE("events in stiff and differential-algebraic systems") {
   dae.span(0, 6);
   dae.event([](In x, In p, Real t) { return x[1] - p[1]; }, Crossing::falling,
             [](In x, In p, Real t, Out after) { after[0] += x[1] * t; });
-  dae.event([](In x, In p, Real t) { return x[1]; }, Crossing::either, change_nothing);
+
   dae.event_at([](In p) { return p[2]; }, [](In x, In p, Real t, Out after) { after[0] *= 1 + x[1]; });
   dae.running_cost([](In x, In p, Real t) { return x[1] * x[1]; });
   dae.terminal_cost([](In x, In p, Real t) { return x[1] * t; });
   check_by_differences(dae, {2, 0.5, 0.4});
-  const std::vector<std::size_t> order = order_of(costate::solve(dae, {2, 0.5, 0.4}).events);
-  CHECK(std::count(order.begin(), order.end(), 1) == 1);
-  dae.stop_when([](In x, In p, Real t) { return x[1] + p[1]; });
+  const std::vector<costate::Event> events = costate::solve(dae, {2, 0.5, 0.4}).events;
+  CHECK(std::ranges::count(order_of(events), 0) > 0);
+  dae.stop_when([](In x, In p, Real t) { return t * x[1] - 4 * p[1]; });
+  CHECK(costate::solve(dae, {2, 0.5, 0.4}).final_time < 6);
   check_by_differences(dae, {2, 0.5, 0.4});
+}
+
+TEST_CASE("guards on algebraic variables") {
+  // z = sin(p t) has three zeros, and x adds their times.
+  costate::Problem<> problem(2, 1);
+  problem.implicit_dynamics([](In x, In xdot, In p, Real t, Out h) { h << xdot[0], x[1] - sin(p[0] * t); });
+  problem.initial_state({0, 0});
+  problem.span(0, 10);
+  problem.terminal_cost(first_state);
+  auto switched = problem;
+  problem.event([](In x, In p, Real t) { return x[1]; }, Crossing::either,
+                [](In x, In p, Real t, Out after) { after[0] += t; });
+  check_close(costate::gradient(problem, 1).gradient, -6 * pi);
+
+  switched.implicit_dynamics(
+      [](In x, In xdot, In p, Real t, Out h) { h << xdot[0] - x[1], x[1] - where(t > p[0], 3, 1); });
+  switched.stop_when([](In x, In p, Real t) { return x[1] - 2; }, Crossing::rising);
+  for (const auto method : {GradientMethod::automatic, GradientMethod::forward_sensitivities}) {
+    const auto result = costate::gradient(switched, 1.5, {.method = method});
+    check_close({result.value, result.gradient[0]}, {1.5, 1});
+  }
+}
+
+TEST_CASE("a pulse inside a guard is not stepped over") {
+  const costate::Table spikes({0, 100, 101, 200, 200.5}, {0, 9, 0, 9, 0}, costate::Interpolation::hold);
+  auto problem = ramp(1, 365);
+  problem.event([=](In x, In p, Real t) { return spikes(t) - 5; }, Crossing::rising, add_first_parameter);
+  problem.event([](In x, In p, Real t) { return where(abs(x[0] - 300) < 0.05, 1, -1); }, Crossing::rising,
+                change_nothing);
+  CHECK(order_of(costate::solve(problem, 1).events) == std::vector<std::size_t>{0, 0, 1});
+  check_all_methods(problem, 1, 2);
+}
+
+TEST_CASE("nothing passes through a guard at which it rests") {
+  const Reference ball = references::bouncing_ball();
+  failure_of(ErrorKind::chattering, [&] { costate::solve(ball.problem, {10, 9.81, 0}); });
+  CHECK_THAT(failure_of(ErrorKind::chattering,
+                        [&] {
+                          costate::solve(ball.problem, {1, 9.81, 0.5},
+                                         {.stepper = costate::Stepper::implicit_euler(), .steps = 1000});
+                        }),
+             contains("raise Options::steps"));
+
+  // Newton's cradle: the first ball arrives at t = 1 / p, and the other two touch.
+  costate::Problem<> cradle(6, 1);
+  cradle.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << x[3], x[4], x[5], 0, 0, 0; });
+  cradle.initial_state([](In p, Out x0) { x0 << 0, 2, 3, p[0], 0, 0; });
+  cradle.span(0, 3);
+  for (const int k : {0, 1}) {
+    cradle.event([k](In x, In p, Real t) { return x[k + 1] - x[k] - 1; }, Crossing::falling,
+                 [k](In x, In p, Real t, Out after) { std::swap(after[3 + k], after[4 + k]); });
+  }
+  cradle.terminal_cost([](In x, In p, Real t) { return x[2]; });
+  check_close(costate::solve(cradle, 1).value, 5);
+  check_all_methods(cradle, 1, 3);
+}
+
+TEST_CASE("a generous span does not spoil the time of a stop") {
+  const Reference fall = references::terminal_event();
+  auto problem = fall.problem;
+  problem.span(0, GENERATE(1e6, 1e12, 1e20));
+  check_close(costate::solve(problem, {1, 2, 0}).final_time, 1, 1e-9);
+  check_close(costate::gradient(problem, fall.p).gradient, fall.gradient);
+}
+
+TEST_CASE("a tank that empties with a slope of zero") {
+  auto tank = scalar_problem(1, 1, 5, [](Real x, In p, Real t) { return -p[0] * sqrt(x); });
+  tank.stop_when(first_state, Crossing::falling);
+  tank.terminal_cost([](In x, In p, Real t) { return t; });
+  check_close(costate::solve(tank, 1).final_time, 2);
+  check_all_methods(tank, 1, -2);
+}
+
+TEST_CASE("a crossing that only the error of the steps causes has no derivative") {
+  const auto approach = [](Real x, In p, Real t) { return p[0] * (1 - x); };
+  auto timed = scalar_problem(1, 0, 100, approach);
+  timed.running_cost([](In x, In p, Real t) { return where(x[0] < 1, 1, 0); });
+  auto stopped = scalar_problem(1, 0, 100, approach);
+  stopped.stop_when([](In x, In p, Real t) { return x[0] - 1; });
+  stopped.running_cost(first_state);
+  for (const auto& stepper : {costate::Stepper(), costate::Stepper::radau()}) {
+    failure_of(ErrorKind::not_differentiable, [&] { costate::gradient(timed, 1, {.stepper = stepper}); });
+    failure_of(ErrorKind::not_differentiable, [&] { costate::gradient(stopped, 1, {.stepper = stepper}); });
+  }
+  // Nothing jumps here, so the time does not matter.
+  check_all_methods(scalar_problem(1, 0, 100, [](Real x, In p, Real t) { return where(x < p[0], p[0] - x, 0); }), 1, 1);
 }
 
 TEST_CASE("events in float") {

@@ -71,6 +71,18 @@ TEST_CASE("Hessians through products, kinks, tables, timed events and missing da
   check_hessian(problem, {0.8, 0.6, 0.9});
 }
 
+TEST_CASE("Hessians of branches that join up, and of squared norms at zero") {
+  const costate::Table table({0, 0.3, 2}, {1, 3, 2});
+  check_hessian(scalar_problem(
+                    2, 0, 1, [=](Real x, In p, Real t) { return p[0] * table(x) + (x > p[1] ? pow(x - p[1], 3) : 0); }),
+                {0.7, 0.6});
+  const auto ramp = scalar_problem(2, 0, 1, [](Real x, In p, Real t) { return t > p[0] ? p[1] * (t - p[0]) : 0; });
+  check_close(costate::hessian(ramp, {0.3, 2}).reshaped(), {2, -0.7, -0.7, 0});
+  const auto squares =
+      scalar_problem(2, 0, 1, [](Real x, In p, Real t) { return pow(p.norm(), 2) + abs(p[0]) * abs(p[0]); });
+  check_close(costate::hessian(squares, {0, 0}).reshaped(), {4, 0, 0, 2});
+}
+
 TEST_CASE("a Hessian follows new constants and data") {
   auto problem = scalar_problem(1, 1, 1, [](Real x, In p, Real t) { return p[0] * x; });
   const auto c = problem.constants(0);
@@ -94,6 +106,9 @@ TEST_CASE("a Hessian that is not supported is refused by name") {
   CHECK_THAT(refusal(dosing.problem, dosing.p), contains("an event whose time depends on p"));
   CHECK_THAT(refusal(scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return where(x < p[0], 2, 1); }), 1),
              contains("(x[0] < p[0])"));
+  CHECK_THAT(
+      refusal(scalar_problem(3, 0, 1, [](Real x, In p, Real t) { return where(t < p[0], p[1], p[2]); }), {0.5, 1, 1}),
+      contains("(t < p[0])"));
   const costate::Function square([](double u) { return u * u; }, [](double u) { return 2 * u; });
   CHECK_THAT(refusal(scalar_problem(1, 0, 1, [=](Real x, In p, Real t) { return square(p[0]); }), 1),
              contains("a Function"));

@@ -1,13 +1,12 @@
 // Stiff problems, small and large. Expected values are closed forms, or come from other solvers as noted.
 #include <cmath>
-#include <cstdlib>
-#include <fstream>
 #include <numbers>
 #include <random>
 #include <vector>
 
 #include "benchmarks/workloads.hpp"
 #include "support/checks.hpp"
+#include "support/fits.hpp"
 
 namespace {
 
@@ -293,45 +292,13 @@ TEST_CASE("all gradient methods agree on seeded random problems") {
 }
 
 TEST_CASE("STAT5 dimerisation, against measurements that are not shipped") {
-  // Boehm et al., Journal of Proteome Research 13, 2014. Expected values from collocation, checked by a second method.
-  const char* const folder = std::getenv("COSTATE_TEST_DATA");
-  if (folder == nullptr) {
+  // Expected values from collocation, checked by a second method.
+  const auto folder = fits::data_folder();
+  if (!folder) {
     WARN("skipped: COSTATE_TEST_DATA does not name a folder with boehm.csv");
     return;
   }
-  std::ifstream file(std::string(folder) + "/boehm.csv");
-  file.ignore(1000, '\n');
-  Eigen::Matrix<double, 16, 4, Eigen::RowMajor> table;
-  for (double& value : table.reshaped<Eigen::RowMajor>()) {
-    REQUIRE(file >> value);
-    file.ignore();
-  }
-  costate::Problem<> problem(8, 9);
-  problem.dynamics([](In x, In log_p, Real t, Out dxdt) {
-    const costate::Vector<> p = log_p.unaryExpr([](Real exponent) { return pow(10, exponent); });
-    const Real w = 1.25e-7 * p[5] * exp(-p[0] * t);
-    const costate::Vector<3> bind(w * x[0] * x[1], w * x[0] * x[0], w * x[1] * x[1]);
-    const costate::Vector<3> enter(p[3] * x[2], p[4] * x[3], p[4] * x[4]);
-    const costate::Vector<3> leave(p[1] * x[5], p[2] * x[6], p[2] * x[7]);
-    const double ratio = 0.45 / 1.4;
-    const costate::Vector<3> freed = ratio * leave - bind;
-    dxdt << freed[0] + 2 * freed[1], freed[0] + 2 * freed[2], bind - enter, enter / ratio - leave;
-  });
-  problem.initial_state({207.6 * 0.693, 207.6 * 0.307, 0, 0, 0, 0, 0, 0});
-  problem.span(0, table(15, 0));
-  problem.observation_cost(table.col(0), table.rightCols(3), [](In x, In log_p, Real t, In y) {
-    const Real a = x[2] + 2 * 0.107 * x[3];
-    const Real b = x[2] + 2 * 0.893 * x[4];
-    const Real all_a = a + 0.107 * x[0];
-    const Real all_b = b + 0.893 * x[1];
-    const costate::Vector<3> predicted(a / all_a, b / all_b, all_a / (all_a + all_b));
-    Real sum = 0;
-    for (int j = 0; j < 3; ++j) {
-      const Real sigma = pow(10, log_p[6 + j]);
-      sum += (log(2 * pi * sigma * sigma) + pow((100 * predicted[j] - y[j]) / sigma, 2)) / 2;
-    }
-    return sum;
-  });
+  const costate::Problem<> problem = fits::boehm(*folder);
   for (const auto method : all_methods) {
     const auto result = costate::gradient(problem, {-1.5, -3, -2, -1.5, 2, 4, 0.7, 0.7, 0.7}, {.method = method});
     check_close(result.value, 433.11530216459914);

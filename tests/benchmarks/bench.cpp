@@ -18,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "../support/fits.hpp"
 #include "../support/references.hpp"
 #include "workloads.hpp"
 
@@ -217,9 +218,31 @@ void print_error_bars() {
   }
 }
 
+// Whole calls of minimize under default options, with their tracing and standard errors.
+void print_fits() {
+  const auto folder = fits::data_folder();
+  if (!folder) {
+    throw std::runtime_error("COSTATE_TEST_DATA does not name the folder of the measurements");
+  }
+  std::puts("fit,seconds,iterations,sum_of_squares,relative_error");
+  for (const fits::Fit& fit : fits::all(*folder)) {
+    costate::Minimum<> best;
+    double fastest = std::numeric_limits<double>::infinity();
+    for (int call = 0; call < 10; ++call) {
+      const double start = now();
+      best = costate::minimize(fit.objective, fit.start, fit.options);
+      fastest = std::min(fastest, now() - start);
+    }
+    std::printf("%s,%.2e,%d,%.9g,%.0e\n", fit.name.c_str(), fastest, best.iterations, 2 * best.value,
+                std::abs(2 * best.value / fit.sum_of_squares - 1));
+  }
+}
+
 void run(const std::vector<std::string>& requested) {
-  for (const auto& [name, print] :
-       {std::pair{"scaling", &print_scaling}, {"memory", &print_memory}, {"error_bars", &print_error_bars}}) {
+  for (const auto& [name, print] : {std::pair{"scaling", &print_scaling},
+                                    {"memory", &print_memory},
+                                    {"error_bars", &print_error_bars},
+                                    {"fits", &print_fits}}) {
     if (requested == std::vector<std::string>{name}) {
       print();
       return;
@@ -238,7 +261,7 @@ void run(const std::vector<std::string>& requested) {
         known += " " + workload.name;
       }
       throw std::runtime_error(costate::detail::text("unknown workload ", name, "; choose from", known,
-                                                     ", or one of scaling, memory and error_bars"));
+                                                     ", or one of scaling, memory, error_bars and fits"));
     }
   }
   std::puts("workload,peer,method,seconds,gradient_error,setup_seconds");

@@ -20,7 +20,15 @@ namespace costate {
 // the values without a new trace.
 class Constants {
  public:
-  explicit Constants(Values values) : initial_(std::make_shared<const Values>(std::move(values))) {}
+  explicit Constants(Values values) : key_(std::make_shared<const Values>(std::move(values))), initial_(key_) {}
+
+  // The same handle, starting from other values.
+  [[nodiscard]] Constants with(const Values& values) const {
+    detail::require_size(values, initial_->size(), "the vector of constants");
+    Constants changed = *this;
+    changed.initial_ = std::make_shared<const Values>(values);
+    return changed;
+  }
 
   [[nodiscard]] Eigen::Index size() const { return static_cast<Eigen::Index>(initial_->size()); }
 
@@ -38,9 +46,10 @@ class Constants {
   }
 
   [[nodiscard]] const Values& initial_values() const { return *initial_; }
-  [[nodiscard]] const void* key() const { return initial_.get(); }
+  [[nodiscard]] const void* key() const { return key_.get(); }
 
  private:
+  std::shared_ptr<const Values> key_;
   std::shared_ptr<const Values> initial_;
 };
 

@@ -21,7 +21,7 @@ namespace costate::detail::inline COSTATE_ABI {
 
 enum class Form {
   point,          // read at one point at a time
-  explicit_flow,  // the first output is the rate; the state and the time change while a path is in use
+  explicit_flow,  // the outputs are the rate and a cost; the state and the time change while a path is in use
   implicit_flow,  // the first output is a function of the rate too, and should be zero
 };
 
@@ -136,7 +136,7 @@ class Path {
 
   static FrozenGraph prepare(const Graph& recorded, Form form, bool all_kinks) {
     const Graph graph = share_reciprocals(simplify(recorded));
-    return freeze(form == Form::point ? graph : expose_kinks(graph, all_kinks));
+    return form == Form::point ? freeze(graph, 1) : freeze(expose_kinks(graph, all_kinks), 2);
   }
 
   std::unique_ptr<Pullback<Scalar>> build(Derivative derivative) {

@@ -107,6 +107,15 @@ class Recorder {
       return value;
     }
     Recorder& self = active();
+    if (op == Op::multiply || (op == Op::pow && is_constant(b, 2))) {
+      // These squares are smooth at zero, though what is squared is not.
+      const Node base = a.trace_ == self.trace_ ? self.graph_.nodes[a.node_] : Node();
+      if ((base.op == Op::sqrt || base.op == Op::abs) &&
+          (op == Op::pow || (b.trace_ == a.trace_ && self.graph_.nodes[b.node_] == base))) {
+        return {value, base.op == Op::sqrt ? base.in[0] : self.append({Op::multiply, {base.in[0], base.in[0], 0}}),
+                self.trace_};
+      }
+    }
     const std::size_t count = operand_count(op);
     const Node node{op, {self.id(a), count > 1 ? self.id(b) : 0, count > 2 ? self.id(c) : 0}};
     return {value, self.append(node), self.trace_};

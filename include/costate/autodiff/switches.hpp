@@ -80,8 +80,8 @@ inline Graph expose_kinks(const Graph& graph, bool all) {
   return simplify(replay.graph());
 }
 
-// The last output of `graph` holds its guards.
-inline FrozenGraph freeze(const Graph& graph) {
+// The last output of `graph` holds its guards. Those after the first `count` are there only for their switches.
+inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
   NodeIds nodes;
   Reals arguments;
   Reals regions;
@@ -103,7 +103,7 @@ inline FrozenGraph freeze(const Graph& graph) {
 
   const List<NodeIds>& outputs = replay.graph().outputs;
   FrozenGraph frozen{.switches = {},
-                     .smooth = extract(replay.graph(), {outputs.begin(), outputs.end() - 3}),
+                     .smooth = extract(replay.graph(), {outputs.begin(), outputs.begin() + count}),
                      .watch = extract(replay.graph(), {outputs.end() - 2, outputs.end()}),
                      .probe = extract(graph, {nodes, graph.outputs.back()})};
   const List<SlotSet> slots = dependence(frozen.watch);

@@ -30,11 +30,15 @@ enum class ErrorKind {
 // A numerical failure. The message names the time, the cause and a remedy.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorKind kind, const std::string& message) : std::runtime_error("costate: " + message), kind_(kind) {}
+  Error(ErrorKind kind, const std::string& message) : std::runtime_error(std::string(prefix) + message), kind_(kind) {}
 
   [[nodiscard]] ErrorKind kind() const { return kind_; }
 
+  // The message without the name of the library.
+  [[nodiscard]] const char* cause() const { return what() + prefix.size(); }
+
  private:
+  static constexpr std::string_view prefix = "costate: ";
   ErrorKind kind_;
 };
 

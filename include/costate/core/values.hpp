@@ -71,6 +71,15 @@ void require_finite(const Values& values, std::string_view name) {
   }
 }
 
+// A point that is in no way special, with each entry moved by about this fraction, or by this much if it is zero.
+inline Values nearby(const Values& values, double fraction) {
+  List<double> moved(values.begin(), values.end());
+  for (std::size_t i = 0; i < moved.size(); ++i) {
+    moved[i] += fraction * (moved[i] == 0 ? 1 : std::abs(moved[i])) * (2 + std::sin(static_cast<double>(i * i)));
+  }
+  return moved;
+}
+
 // `size` entries from that many, from one for all, or from none and the default.
 inline List<double> broadcast(const Values& values, std::size_t size, double otherwise, std::string_view name) {
   if (values.size() > 1) {

@@ -249,7 +249,8 @@ class Radau final : public Method<Scalar> {
         add_scaled(z, -1, start_.data(), width_);
       } else {
         std::fill_n(z, width_, 0);
-        add_scaled(z, static_cast<Scalar>(implicit_system ? tableau_->c[i] * h_ : 0), rate_.data(), width_);
+        add_scaled(z, static_cast<Scalar>(implicit_system ? tableau_->c[i] * h_ : 0), rate_.data(),
+                   padded(shape_.states));
       }
     }
     mix(tableau_->d.data(), 1 / h_, z_.data(), width_, rates_.data());

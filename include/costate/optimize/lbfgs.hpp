@@ -6,7 +6,6 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
-#include <concepts>
 #include <cstddef>
 #include <deque>
 #include <functional>
@@ -15,28 +14,11 @@
 #include <vector>
 
 #include "costate/core/vectors.hpp"
+#include "costate/optimize/descent.hpp"
 
 namespace costate::detail {
 
-// Templates, so that only programs that minimise compile their Eigen expressions.
-template <std::same_as<Eigen::VectorXd> Point>
-struct Iterate {
-  Point p;
-  double value = 0;
-  Point gradient;
-};
-
-template <std::same_as<Eigen::VectorXd> Point>
-struct Bounds {
-  Point lower;
-  Point upper;
-
-  [[nodiscard]] Point project(const Point& p) const { return p.cwiseMax(lower).cwiseMin(upper); }
-};
-
-enum class Progress { moved, converged, stuck };
-
-template <std::same_as<Eigen::VectorXd> Point>
+template <DoubleVector Point>
 class Lbfgs {
  public:
   // Gives nothing where the objective cannot be computed.
@@ -51,8 +33,8 @@ class Lbfgs {
   [[nodiscard]] const Iterate<Point>& best() const { return now_; }
 
   // A model of the curvature can be poor enough to stall, so only a fresh start that gains nothing either is the end.
-  Progress step() {
-    const Point free = free_variables();
+  StepOutcome step() {
+    const Point free = bounds_.free_variables(now_);
     const Point direction = -inverse_hessian_times(now_.gradient.cwiseProduct(free), free);
     std::optional<Iterate<Point>> next = search(direction);
     idle_steps_ = next && now_.value - next->value > noise_ * std::abs(now_.value) ? 0 : idle_steps_ + 1;
@@ -65,13 +47,13 @@ class Lbfgs {
       pairs_.pop_front();
     }
     if (next && idle_steps_ < 3) {
-      return Progress::moved;
+      return StepOutcome::moved;
     }
     if (value_at_restart_ - now_.value > 1e3 * noise_ * std::abs(now_.value)) {
       restart();
-      return Progress::moved;
+      return StepOutcome::moved;
     }
-    return blocked_ ? Progress::stuck : Progress::converged;
+    return blocked_ ? StepOutcome::stuck : StepOutcome::converged;
   }
 
  private:
@@ -89,13 +71,6 @@ class Lbfgs {
     value_at_restart_ = now_.value;
     scale_ = now_.p.binaryExpr(now_.gradient, [&](double p, double slope) {
       return std::max(std::abs(p), now_.value == 0 ? 1 : std::min(std::abs(now_.value / slope), 1.0));
-    });
-  }
-
-  // 0 for a variable that the gradient presses against its bound, else 1.
-  [[nodiscard]] Point free_variables() const {
-    return Point::NullaryExpr(now_.p.size(), [&](Eigen::Index i) {
-      return now_.p[i] == (now_.gradient[i] > 0 ? bounds_.lower[i] : bounds_.upper[i]) ? 0.0 : 1.0;
     });
   }
 

@@ -4,100 +4,145 @@
 #include <algorithm>
 #include <cstddef>
 #include <optional>
-#include <ostream>
-#include <stdexcept>
 #include <string>
-#include <type_traits>
 #include <utility>
 
 #include "costate/optimize/lbfgs.hpp"
-#include "costate/sensitivity/solver.hpp"
+#include "costate/optimize/levenberg_marquardt.hpp"
+#include "costate/optimize/multi_start.hpp"
+#include "costate/optimize/uncertainty.hpp"
 
 namespace costate {
-
-struct MinimizeOptions {
-  Values lower{};  // one for each parameter, or one for all
-  Values upper{};
-  Options solver{};
-  int max_iterations = 1000;
-};
-
-template <Precision Scalar = double>
-struct Minimum {
-  Eigen::VectorX<Scalar> parameters{};
-  Scalar value = 0;
-  bool converged = false;
-  std::string reason{};  // why the search stopped
-  int iterations = 0;
-  int evaluations = 0;
-};
+namespace detail::inline COSTATE_ABI {
 
 template <Precision Scalar>
-std::ostream& operator<<(std::ostream& out, const Minimum<Scalar>& minimum) {
-  out << (minimum.converged ? "converged" : "NOT converged") << " after " << minimum.iterations << " iterations and "
-      << minimum.evaluations << " gradients: " << minimum.reason << "\nF = " << minimum.value << '\n';
-  for (Eigen::Index i = 0; i < minimum.parameters.size(); ++i) {
-    out << "p[" << i << "] = " << minimum.parameters[i] << '\n';
+class Minimizer {
+  using Point = typename ObjectiveSolver<Scalar>::Point;
+
+ public:
+  Minimizer(const Objective<Scalar>& objective, const Values& start, const MinimizeOptions& options)
+      : objective_(objective),
+        options_(options),
+        coordinates_(start, static_cast<std::size_t>(objective.parameters()), options, Units::as_given),
+        solver_(objective, options.solver),
+        uncertainty_(objective, options),
+        starts_(coordinates_, options) {}
+
+  Minimum<Scalar> run() && {
+    result_.algorithm = uncertainty_.has_jacobian() ? "Levenberg-Marquardt" : "L-BFGS";
+    if (options_.starts > 1 && options_.solver.steps == 0 && options_.solver.rtol < exploring_rtol) {
+      explore();
+    } else {
+      starts_.run([&](const Point& z) { return search_from(z, solver_, options_.solver.rtol); }, result_);
+    }
+    starts_.report_best(result_);
+    uncertainty_.add_to(result_, solver_, coordinates_.start_of_p(), {0, result_.parameters.size()});
+    return std::move(result_);
   }
-  return out;
-}
 
-namespace detail {
+ private:
+  static constexpr double exploring_rtol = 1e-6;
 
-inline Bounds<Eigen::VectorXd> read_bounds(const MinimizeOptions& options, std::size_t size) {
-  const List<double> lower = broadcast(options.lower, size, -infinity, "lower");
-  const List<double> upper = broadcast(options.upper, size, infinity, "upper");
-  for (std::size_t i = 0; i < size; ++i) {
-    if (!(lower[i] <= upper[i])) {
-      misuse("the bounds of p[", i, "] are ", lower[i], " and ", upper[i], ", expected lower <= upper");
+  // Most starts lead nowhere, so only the best is followed to the full tolerance.
+  void explore() {
+    Options loose = options_.solver;
+    loose.rtol = exploring_rtol;
+    ObjectiveSolver<Scalar> explorer(objective_, loose);
+    starts_.run([&](const Point& z) { return search_from(z, explorer, loose.rtol); }, result_);
+    LocalMinimum<Scalar>& best = result_.starts[0];
+    if (!starts_.has_stopped()) {
+      const int earlier = best.iterations;
+      best = search_from(coordinates_.to_z(best.parameters.template cast<double>()), solver_, options_.solver.rtol);
+      best.iterations += earlier;
     }
   }
-  return {to_eigen(lower.data(), size), to_eigen(upper.data(), size)};
-}
 
-}  // namespace detail
+  Iterate<Point> evaluate(const Point& z, ObjectiveSolver<Scalar>& solver) {
+    const Point p = coordinates_.to_p(z);
+    const Point slopes = coordinates_.slopes(p);
+    Iterate<Point> at{z, 0, {}};
+    ++result_.evaluations;
+    if (uncertainty_.has_jacobian()) {
+      const auto normal = solver.normal_equations(p);
+      at = {z, normal.value, normal.gradient, slopes.asDiagonal() * normal.matrix * slopes.asDiagonal()};
+    } else {
+      at.value = solver(p, at.gradient);
+    }
+    at.gradient.array() *= slopes.array();
+    if (!at.gradient.allFinite() || !at.curvature.allFinite()) {
+      fail(ErrorKind::not_finite, "the derivatives of F overflow; scale the model, or start elsewhere");
+    }
+    return at;
+  }
+
+  LocalMinimum<Scalar> search_from(const Point& z, ObjectiveSolver<Scalar>& solver, double rtol) {
+    const auto try_evaluate = [&](const Point& trial) {
+      std::optional<Iterate<Point>> at;
+      succeeds([&] { at = evaluate(trial, solver); }, &failure_);
+      return at;
+    };
+    const auto try_value = [&](const Point& trial) {
+      std::optional<double> value;
+      ++result_.evaluations;
+      succeeds([&] { value = solver.value(coordinates_.to_p(trial)); }, &failure_);
+      return value;
+    };
+    const double noise = std::max(1e-3 * rtol, 8 * epsilon<Scalar>);
+    if (uncertainty_.has_jacobian()) {
+      return descend(
+          LevenbergMarquardt<Point>(try_value, try_evaluate, evaluate(z, solver), coordinates_.bounds(), noise));
+    }
+    return descend(Lbfgs<Point>(try_evaluate, evaluate(z, solver), coordinates_.bounds(), noise));
+  }
+
+  template <class Search>
+  LocalMinimum<Scalar> descend(Search search) {
+    LocalMinimum<Scalar> local{.stop = Stop::max_iterations, .reason = "max_iterations was reached"};
+    while (local.stop == Stop::max_iterations && local.iterations < options_.max_iterations) {
+      const StepOutcome outcome = search.step();
+      const bool requested = starts_.should_stop(++local.iterations, search.best().value, search.best().p);
+      if (outcome == StepOutcome::converged) {
+        local.stop = Stop::converged;
+        local.reason = "F no longer falls";
+      } else if (outcome == StepOutcome::stuck) {
+        local.stop = Stop::blocked;
+        local.reason = "F falls towards points where the solve fails (" + failure_ + ")";
+      } else if (requested) {
+        local.stop = Stop::requested;
+        local.reason = "stop_if asked for the end";
+      }
+    }
+    local.parameters = coordinates_.to_p(search.best().p).template cast<Scalar>();
+    local.value = static_cast<Scalar>(search.best().value);
+    local.converged = local.stop == Stop::converged;
+    return local;
+  }
+
+  const Objective<Scalar>& objective_;
+  const MinimizeOptions& options_;
+  Coordinates<Point> coordinates_;
+  ObjectiveSolver<Scalar> solver_;
+  Uncertainty<Scalar> uncertainty_;
+  MultiStart<Point> starts_;
+  Minimum<Scalar> result_;
+  std::string failure_;  // of the last trial that failed
+};
+
+}  // namespace detail::inline COSTATE_ABI
 
 inline namespace COSTATE_ABI {
 
-// A local minimum of F near `start`. The search backs away from points where the solve fails; at the start itself a
-// failure is thrown.
+// A local minimum of F near `start`, by Levenberg-Marquardt for least squares and L-BFGS otherwise. The search backs
+// away from points where the solve fails; at the start itself a failure is thrown.
+template <Precision Scalar>
+Minimum<Scalar> minimize(const Objective<Scalar>& objective, const Values& start, const MinimizeOptions& options = {}) {
+  return detail::Minimizer<Scalar>(objective, start, options).run();
+}
+
 template <int N, int M, Precision Scalar>
 Minimum<Scalar> minimize(const Problem<N, M, Scalar>& problem, const Values& start,
                          const MinimizeOptions& options = {}) {
-  detail::require_size(start, problem.definition().parameters, "p");
-  detail::require_finite(start, "p");
-  using Point = Eigen::VectorX<std::common_type_t<Scalar, double>>;
-  const detail::Bounds<Point> bounds = detail::read_bounds(options, start.size());
-  Solver solver(problem, options.solver);
-  Minimum<Scalar> minimum;
-  std::string failure;
-  const auto evaluate = [&](const Eigen::VectorXd& p) {
-    ++minimum.evaluations;
-    const Gradient<Scalar> result = solver.gradient(p);
-    return detail::Iterate<Point>{p, result.value, result.gradient.template cast<double>()};
-  };
-  const auto try_evaluate = [&](const Eigen::VectorXd& p) -> std::optional<detail::Iterate<Point>> {
-    std::optional<detail::Iterate<Point>> result;
-    detail::succeeds([&] { result = evaluate(p); }, &failure);
-    return result;
-  };
-
-  const double noise = std::max(1e-3 * options.solver.rtol, 8 * detail::epsilon<Scalar>);
-  detail::Lbfgs<Point> search(try_evaluate, evaluate(bounds.project(detail::to_eigen(start.begin(), start.size()))),
-                              bounds, noise);
-  detail::Progress progress = detail::Progress::moved;
-  for (; progress == detail::Progress::moved && minimum.iterations < options.max_iterations; ++minimum.iterations) {
-    progress = search.step();
-  }
-  minimum.parameters = search.best().p.template cast<Scalar>();
-  minimum.value = static_cast<Scalar>(search.best().value);
-  minimum.converged = progress == detail::Progress::converged;
-  if (progress == detail::Progress::stuck) {
-    minimum.reason = "F falls towards points where the solve fails (" + failure + ")";
-  } else {
-    minimum.reason = minimum.converged ? "F no longer falls" : "max_iterations was reached";
-  }
-  return minimum;
+  return minimize(Objective<Scalar>(problem), start, options);
 }
 
 }  // namespace COSTATE_ABI

@@ -3,6 +3,7 @@
 
 #include <Eigen/Core>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -60,9 +61,15 @@ struct ObservationCost {
   Values times{};
   DataTable data{};
   DataTable sigma{};  // 1 x 1, one row, or the shape of the data; empty if not given
+  bool sigma_is_absolute = false;
 
   [[nodiscard, gnu::always_inline]] double sigma_of(Eigen::Index row, Eigen::Index column) const {
     return sigma.size() == 0 ? 1 : sigma(sigma.rows() == 1 ? 0 : row, sigma.cols() == 1 ? 0 : column);
+  }
+
+  // Whether the datum is there and has any weight.
+  [[nodiscard]] bool counts(Eigen::Index row, Eigen::Index column) const {
+    return !std::isnan(data(row, column)) && !std::isinf(sigma_of(row, column));
   }
 
   void validate() const {
@@ -136,8 +143,40 @@ struct Definition {
   List<EventRule> events{};
   List<Constants> constants{};
 
-  [[nodiscard]] bool has_cost() const {
-    return !running_costs.empty() || !terminal_costs.empty() || !observation_costs.empty();
+  void require_cost() const {
+    if (running_costs.empty() && terminal_costs.empty() && observation_costs.empty()) {
+      misuse(
+          "the problem has no cost to differentiate; call running_cost(), terminal_cost(), observation_cost() or "
+          "least_squares()");
+    }
+  }
+
+  [[nodiscard]] bool is_least_squares() const {
+    bool all = running_costs.empty() && terminal_costs.empty();
+    for (const ObservationCost& cost : observation_costs) {
+      all = all && cost.least_squares;
+    }
+    return all;
+  }
+
+  template <std::invocable<std::size_t, Eigen::Index, Eigen::Index> Visit>
+  void for_each_residual(Visit visit) const {
+    for (std::size_t k = 0; k < observation_costs.size(); ++k) {
+      const ObservationCost& cost = observation_costs[k];
+      for (Eigen::Index row = 0; cost.least_squares && row < cost.data.rows(); ++row) {
+        for (Eigen::Index column = 0; column < cost.data.cols(); ++column) {
+          if (cost.counts(row, column)) {
+            visit(k, row, column);
+          }
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] Eigen::Index count_residuals() const {
+    Eigen::Index count = 0;
+    for_each_residual([&](std::size_t, Eigen::Index, Eigen::Index) { ++count; });
+    return count;
   }
 
   void set_initial_state(const Values& values, Callable condition = {}) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <string>
@@ -38,6 +39,21 @@ class Sigma {
     }
   }
 
+  // Weights w count each square w times. Unlike standard deviations, they leave the size of the noise to be estimated.
+  static Sigma from_weights(Sigma weights) {
+    for (Eigen::Index i = 0; i < weights.table_.size(); ++i) {
+      double& entry = weights.table_.data()[i];
+      if (entry < 0 || std::isinf(entry)) {
+        detail::misuse("a weight is ", entry, ", expected a finite number that is not negative");
+      }
+      entry = 1 / std::sqrt(std::abs(entry));
+    }
+    weights.relative_ = true;
+    return weights;
+  }
+
+  [[nodiscard]] bool is_absolute() const { return table_.size() > 0 && !relative_; }
+
   // A vector is for the columns, unless the data are a single column.
   [[nodiscard]] detail::DataTable for_columns(Eigen::Index columns) const {
     detail::DataTable table = table_;
@@ -49,6 +65,7 @@ class Sigma {
 
  private:
   detail::DataTable table_;
+  bool relative_ = false;
 };
 
 // N states and M parameters, either of which may be Eigen::Dynamic. Costs and events accumulate; the other calls
@@ -165,7 +182,8 @@ class Problem {
                 .least_squares = true,
                 .times = times,
                 .data = detail::to_table(data),
-                .sigma = sigma.for_columns(data.cols())});
+                .sigma = sigma.for_columns(data.cols()),
+                .sigma_is_absolute = sigma.is_absolute()});
   }
 
   // With y = x.
@@ -218,6 +236,14 @@ class Problem {
   }
 
   Constants constants(const Values& values) { return definition_.constants.push_back(Constants(values)); }
+
+  // Other values for the constants, in this copy of the problem alone.
+  void set(const Constants& constants, const Values& values) {
+    detail::offset_of(constants.key(), definition_.constants);
+    for (Constants& block : definition_.constants) {
+      block = block.key() == constants.key() ? block.with(values) : block;
+    }
+  }
 
   [[nodiscard]] const detail::Definition& definition() const { return definition_; }
 

@@ -150,12 +150,18 @@ class BackwardSolve final : public Recall {
     }
   }
 
-  void compare_with_anchor() const {
+  void compare_with_anchor() {
     const Scalar* const expected = anchors_.start_of(anchor_ - 1);
-    const double rounding = 100 * epsilon<Scalar> * *std::max_element(peaks_.begin(), peaks_.end());
+    // A state that is nothing but the rounding of its slope cannot be recovered, and need not be.
+    const double length = std::abs(anchors_.pieces()[anchor_].begin - integrator_.time());
+    const std::size_t width = parts_.flow.shape().width();
+    noise_.assign(2 * width, 0);
+    add_scaled(noise_.data() + width, static_cast<Scalar>(epsilon<Scalar>), peaks_.data(), peaks_.size());
+    parts_.flow.noise(integrator_.time(), expected, integrator_.rate(), noise_.data() + width, 0, noise_.data());
     const double rtol = parts_.settings.rtol;
     for (std::size_t i = 0; i < peaks_.size(); ++i) {
-      const double allowed = std::pow(rtol, 0.6) * (peaks_[i] + parts_.settings.atol[i] / rtol) + rounding;
+      const double allowed = std::pow(rtol, 0.6) * (peaks_[i] + parts_.settings.atol[i] / rtol) +
+                             (std::isfinite(noise_[i]) ? 100 * length * noise_[i] : 0);
       if (!(std::abs(integrator_.y()[i] - expected[i]) <= allowed)) {
         refuse(text("gives x[", i, "] = ", integrator_.y()[i], " at t = ", integrator_.time(), ", where it was ",
                     expected[i]));
@@ -180,6 +186,7 @@ class BackwardSolve final : public Recall {
   Buffer<Scalar> peaks_;            // of each state since that anchor
   DenseOutput<Scalar> new_pieces_;  // in backward order
   DenseOutput<Scalar> next_window_;
+  Buffer<Scalar> noise_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -125,10 +125,7 @@ class GradientChecker {
       return;
     }
     for (const double step : {1e-6, -1e-6}) {
-      Direction p = p_;
-      for (std::size_t i = 0; i < p.size(); ++i) {
-        p[i] += step * size_of(i) * (2 + std::sin(static_cast<double>(i * i)));
-      }
+      const Values p = detail::nearby(p_, step);
       if (Eigen::VectorXd nearby; succeeds([&] { nearby = solver_.gradient(p).gradient; })) {
         for (std::uint32_t i = 0; i < p.size(); ++i) {
           if (tight_gradient_[i] == 0 && nearby[i] == 0) {

@@ -1,6 +1,7 @@
 // How the time of a crossing moves. Where g(x, p, t) = 0,  d(tau) = -(g_x dx + g_p dp) / (g_t + g_x xdot).
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 
 #include "costate/core/compact_code.hpp"
@@ -15,7 +16,7 @@ class CrossingTime {
   explicit CrossingTime(Parts<Scalar>& parts) : parts_(parts) {}
 
   // Writes d(tau)/d(x, p) at the end of `arc`, where g is the argument of switch k of `mode`, or for Firing::none its
-  // value. Returns false if the solution only grazes g = 0.
+  // value. Returns false if the solution only grazes g = 0, so that the error of the steps would decide the time.
   bool differentiate(std::size_t arc, const Mode<Scalar>& mode, std::size_t k, Cotangents<Scalar>& delay) {
     const std::size_t n = parts_.model.states();
     const bool of_value = k == Firing<Scalar>::none;
@@ -43,7 +44,13 @@ class CrossingTime {
         entry /= -rate;
       }
     }
-    return all_finite(delay.state.data(), n) && all_finite(delay.parameters.data(), delay.parameters.size());
+    const Settings<Scalar>& settings = parts_.settings;
+    const double length = std::abs(parts_.history.end_time() - parts_.span().start);
+    double spread = 0;
+    for (std::size_t i = 0; i < n; ++i) {
+      spread += std::abs(delay.state[i]) * settings.rtol * std::abs(parts_.history.last_state(arc)[i]);
+    }
+    return spread <= std::cbrt(settings.rtol) * length && all_finite(delay.parameters.data(), delay.parameters.size());
   }
 
  private:

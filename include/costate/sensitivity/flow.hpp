@@ -34,6 +34,20 @@ class ModelSystem : public System<Scalar> {
   bool implicit_;
 };
 
+// Traced with the dynamics, so that steps end at the switches inside a guard and none of its pulses is passed over.
+inline Callable guards_of(const Definition& definition) {
+  return {"a guard", [&definition](const Arguments& arguments) {
+            Reals values;
+            for (const EventRule& event : definition.events) {
+              if (event.guard) {
+                Recorder::active().rename(event.guard.name);
+                values.push_back(event.guard.run(arguments)[0]);
+              }
+            }
+            return values;
+          }};
+}
+
 template <Precision Scalar>
 class Flow final : public ModelSystem<Scalar> {
  public:
@@ -41,7 +55,8 @@ class Flow final : public ModelSystem<Scalar> {
       : ModelSystem<Scalar>(model, Unknown::state),
         model_(model),
         function_(model.add(
-            {.outputs = {model.definition().dynamics, sum_of(model.definition().running_costs, "running_cost")},
+            {.outputs = {model.definition().dynamics, sum_of(model.definition().running_costs, "running_cost"),
+                         guards_of(model.definition())},
              .states = model.states(),
              .form = model.is_implicit() ? Form::implicit_flow : Form::explicit_flow})),
         shape_{model.states(), model.definition().running_costs.empty() ? 0U : 1U},

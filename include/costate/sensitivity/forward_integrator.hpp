@@ -87,23 +87,17 @@ class ForwardIntegrator {
 
   // The gradient by forward sensitivities. With `keep` the result also gives state(t) and sensitivity(t).
   Gradient<Scalar> differentiate(bool keep) {
-    auto& pass = solved().sensitivities;
-    if (engine_->forward.solves_backwards()) {
-      detail::misuse("backward_solve keeps no solution for forward sensitivities; choose another method");
-    }
-    if (!pass) {
-      pass = std::make_unique<detail::ForwardSensitivities<Scalar>>(engine_->parts);
-    }
-    pass->run(keep);
+    auto& pass = sensitivity_pass();
+    pass.run(keep);
     Gradient<Scalar> result{
         .value = value(),
-        .gradient = detail::to_eigen(pass->gradient().data(), pass->gradient().size()),
-        .stats = stats_with(GradientMethod::forward_sensitivities, pass->work(), pass->linear_solver()),
+        .gradient = detail::to_eigen(pass.gradient().data(), pass.gradient().size()),
+        .stats = stats_with(GradientMethod::forward_sensitivities, pass.work(), pass.linear_solver()),
         .events = events(),
         .final_time = final_time()};
     if (keep) {
       result.state = state();
-      result.sensitivity = {pass->columns(), definition().states};
+      result.sensitivity = {pass.columns(), definition().states};
     }
     return result;
   }
@@ -142,7 +136,7 @@ class ForwardIntegrator {
   template <class Data>
   void set(const Observations& observations, const Values& times, const Eigen::DenseBase<Data>& data,
            const Sigma& sigma = {}) {
-    replace(observations, times, detail::to_table(data), sigma.for_columns(data.cols()));
+    replace(observations, times, detail::to_table(data), sigma);
   }
 
   // Without `data`, the old rows stay. Times that are a function of p stay too, and `times` is then empty.
@@ -166,13 +160,7 @@ class ForwardIntegrator {
     engine_->solved = true;
     return value();
   }
-  void require_cost() const {
-    if (!definition().has_cost()) {
-      detail::misuse(
-          "the problem has no cost to differentiate; call running_cost(), terminal_cost(), observation_cost() or "
-          "least_squares()");
-    }
-  }
+  void require_cost() const { definition().require_cost(); }
 
   [[nodiscard]] detail::Parts<Scalar>& parts() const { return engine_->parts; }
 
@@ -205,6 +193,16 @@ class ForwardIntegrator {
     result.method = method;
     result.linear_solver = work.implicit_steps > 0 && solver != LinearSolver::automatic ? solver : result.linear_solver;
     return result;
+  }
+
+  detail::ForwardSensitivities<Scalar>& sensitivity_pass() {
+    if (solved().forward.solves_backwards()) {
+      detail::misuse("backward_solve keeps no solution for forward sensitivities; choose another method");
+    }
+    if (!engine_->sensitivities) {
+      engine_->sensitivities = std::make_unique<detail::ForwardSensitivities<Scalar>>(engine_->parts);
+    }
+    return *engine_->sensitivities;
   }
 
   void forget_data() {
@@ -255,14 +253,14 @@ class ForwardIntegrator {
     forget_data();
   }
 
-  void replace(const Observations& observations, const Values& times, detail::DataTable data,
-               const detail::DataTable& sigma) {
+  void replace(const Observations& observations, const Values& times, detail::DataTable data, const Sigma& sigma) {
     detail::ObservationCost changed = find(observations);
     require_columns(data, changed.data);
     changed.times = times;
     changed.data = std::move(data);
-    if (sigma.size() > 0) {
-      changed.sigma = sigma;
+    if (detail::DataTable given = sigma.for_columns(changed.data.cols()); given.size() > 0) {
+      changed.sigma = std::move(given);
+      changed.sigma_is_absolute = sigma.is_absolute();
     }
     changed.validate();
     find(observations) = std::move(changed);

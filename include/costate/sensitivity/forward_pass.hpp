@@ -69,7 +69,7 @@ class ForwardPass final : private Recall {
       digest_window();
       if (keep_ == Keep::everything) {
         fail(ErrorKind::limit, "the trajectory to be kept passes half of Options::memory at t = ", walker_.time(),
-             ", after ", history_.end_piece(), " steps; raise memory, leave checkpoints at 0, or loosen rtol");
+             ", after ", history_.end_piece(), " steps; raise it, or loosen rtol");
       }
       parts_.recall = solves_backwards_ ? static_cast<Recall*>(backward_.get()) : this;
       leave_block();
@@ -96,7 +96,7 @@ class ForwardPass final : private Recall {
       fail(ErrorKind::limit, "Options::memory is ", settings.memory(), " bytes, and this problem needs at least ",
            2 * (spare + 1) * piece, "; raise it");
     }
-    block_size_ = settings.options.checkpoints > 0 ? 1 : fit - spare;
+    block_size_ = settings.options.checkpoints > 0 && keep_ != Keep::everything ? 1 : fit - spare;
     block_size_ = solves_backwards_ ? std::min(block_size_, BackwardSolve<Scalar>::block_size) : block_size_;
   }
 

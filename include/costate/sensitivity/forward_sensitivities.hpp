@@ -49,15 +49,17 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
   [[nodiscard]] const DenseOutput<Scalar>& columns() const { return columns_; }
   [[nodiscard]] Work work() const { return integrator().work(); }
 
-  // With `keep`, stores S(t) with its columns padded.
-  void run(bool keep) {
+  // With `keep`, stores S(t) with its columns padded. With a `jacobian`, writes there the derivatives of each
+  // residual, in the order of the predictions, and leaves the observations out of the gradient.
+  void run(bool keep, Scalar* jacobian = nullptr, double least_rtol = 0) {
+    jacobian_ = jacobian;
     const History<Scalar>& history = parts().history;
     output_ = keep ? &columns_ : nullptr;
     columns_.start({parts().span().start, history.end_time()}, m_ * width_, parts().settings.memory() / 2);
     parts().rewind(false);
     event_.start();
     bars_.reset(width_, m_);
-    this->begin_pass();
+    this->begin_pass(least_rtol);
     integrator().reshape({m_ * width_, has_cost_ ? m_ : 0});
     pending_ = parts().costs.timetable().samples();
     for (std::size_t arc = 0; arc < history.arcs().size(); ++arc) {
@@ -83,9 +85,7 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
 
   // Adds c' S to the gradient, for the cotangent c of x in `bars_`.
   void collect() {
-    for (std::size_t k = 0; k < m_; ++k) {
-      bars_.parameters[k] += dot(bars_.state.data(), column(k), width_);
-    }
+    chain(bars_, bars_.parameters.data());
     std::fill(bars_.state.begin(), bars_.state.end(), 0);
   }
 
@@ -107,10 +107,10 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
     }
   }
 
-  // Writes d(tau)/dp, given the partial derivatives of tau.
-  void chain_delay(const Cotangents<Scalar>& partials, Scalar* delay) {
+  // Writes the total derivatives of a number, given its partial ones.
+  void chain(const Cotangents<Scalar>& partials, Scalar* totals) {
     for (std::size_t k = 0; k < m_; ++k) {
-      delay[k] = partials.parameters[k] + dot(partials.state.data(), column(k), width_);
+      totals[k] = partials.parameters[k] + dot(partials.state.data(), column(k), width_);
     }
   }
 
@@ -121,7 +121,7 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
       trigger_ = arc - 1;
       guard_delays_.resize((later - trigger_) * m_);
       if (event_.has_moving_guard(later)) {
-        chain_delay(event_.differentiate_guard(trigger_, later), guard_delays_.data() + (later - arc) * m_);
+        chain(event_.differentiate_guard(trigger_, later), guard_delays_.data() + (later - arc) * m_);
       }
     }
     delay_.reset(0, m_);
@@ -129,7 +129,7 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
       cross_event(arc);
     } else if (jump_.measure(arc)) {
       jump_.differentiate_time(arc);
-      chain_delay(jump_.delay(), delay_.parameters.data());
+      chain(jump_.delay(), delay_.parameters.data());
       move_time(jump_.change_of_slope(), delay_.parameters.data(), 1);
     }
   }
@@ -171,11 +171,26 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
       go_to(t);
       cursor().enter(arc, t);
       cursor().move_to(t);
-      parts().costs.pull_back(pending_[0], cursor().state(), bars_);
-      collect();
+      observe(pending_[0], cursor().state());
     }
     go_to(extent.end);
     parts().visit(arc, extent.end);
+  }
+
+  void observe(const Sample& sample, const Scalar* x) {
+    PointCosts<Scalar>& costs = parts().costs;
+    const ObservationCost& cost = costs.cost(sample.source);
+    if (jacobian_ == nullptr) {
+      costs.pull_back(sample, x, bars_);
+      collect();
+    }
+    for (Eigen::Index j = 0; jacobian_ != nullptr && cost.least_squares && j < cost.data.cols(); ++j) {
+      if (cost.counts(sample.row, j)) {
+        residual_bars_.reset(width_, m_);
+        costs.pull_back_residual(sample, j, x, residual_bars_);
+        chain(residual_bars_, jacobian_ + costs.place(sample, j) * m_);
+      }
+    }
   }
 
   void go_to(double t) {
@@ -261,6 +276,8 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
   Cotangents<Scalar> delay_;
   DenseOutput<Scalar> columns_;
   DenseOutput<Scalar>* output_ = nullptr;
+  Scalar* jacobian_ = nullptr;
+  Cotangents<Scalar> residual_bars_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

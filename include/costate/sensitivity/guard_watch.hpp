@@ -2,7 +2,7 @@
 //
 // A guard that is at zero, at the start or after it has fired, is on neither side. It takes the side that the flow
 // enters, and has crossed back only once it is past zero by more than its rounding. A jump moves a guard without
-// crossing.
+// crossing, but one that sets a resting guard in motion makes it cross at once.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include <concepts>
 #include <cstddef>
 #include <optional>
+#include <utility>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/integrate/flip_locator.hpp"
@@ -21,6 +22,9 @@ namespace costate::detail::inline COSTATE_ABI {
 template <Precision Scalar>
 class GuardWatch final : private Watch {
  public:
+  // How early a soft landing fires, as a fraction of the time so far.
+  static constexpr double soft_landing = 1e-9;
+
   explicit GuardWatch(Parts<Scalar>& parts)
       : parts_(parts), model_(parts.model), x_(padded(model_.states())), slope_(x_.size()) {
     std::size_t count = 0;
@@ -41,7 +45,7 @@ class GuardWatch final : private Watch {
     for (Guard& guard : guards_) {
       guard = {.event = guard.event};
     }
-    settle(t, x);
+    settle(t, x, false);
   }
 
   void keep(Snapshot& snapshot) {
@@ -49,13 +53,22 @@ class GuardWatch final : private Watch {
     snapshot.pass_bytes(guards_.data(), guards_.size() * sizeof(Guard));
   }
 
-  // The first crossing that fires from `from` to `to`, within the last piece of the solution.
-  std::optional<Flip> find(double from, double to) {
+  // To be called for each step, the last piece of the solution, before find().
+  void prepare(double from, double to) {
+    const double reach = soft_landing * (from - parts_.span().start);
+    // In a tiny step the rate of an algebraic variable is only rounding.
+    if (model_.is_implicit() && std::abs(to - from) < std::abs(reach)) {
+      return;
+    }
     for (Guard& guard : guards_) {
-      if (guard.has_fired) {
-        foresee_side(guard, from, to);
+      if (guard.has_fired || guard.was_kicked) {
+        foresee_side(guard, from, std::abs(to - from) < std::abs(1e6 * reach) ? 1e6 * reach : to - from);
       }
     }
+  }
+
+  // The first crossing that fires from `from` to `to`, within that step.
+  std::optional<Flip> find(double from, double to) {
     while (const std::optional<Flip> flip = locator_.first_flip(*this, from, to)) {
       measure(flip->after, read(flip->after));
       for (const Guard& guard : guards_) {
@@ -82,11 +95,12 @@ class GuardWatch final : private Watch {
   void collect(double t, const Scalar* x, const Scalar* rate, Fire fire) {
     std::copy_n(parts_.flow.slope_at(t, x, rate), slope_.size(), slope_.begin());
     measure(t, x);
-    const double step = std::copysign(slack<Scalar>(parts_.span(), t), parts_.span().end - parts_.span().start);
+    const Span& span = parts_.span();
+    const double step = std::copysign(slack<Scalar>(span, t), span.end - span.start);
     for (Guard& guard : guards_) {
       const double ahead = value_along_slope(guard, t, x, step);
-      if (fires(guard, guard.value) || fires(guard, ahead)) {
-        limit_chatter(guard, t);
+      if (fires(guard, guard.value) || fires(guard, ahead) || lands_softly(guard, t, x)) {
+        limit_chatter(guard, t, guard.side * (ahead - guard.value) > 0);
         const Firing<Scalar> firing = describe_crossing(guard, t, x, step);
         // Made consistent, an algebraic variable moves by the error of the dense output.
         const double widening = model_.is_implicit() ? std::max(1.0, 1e14 * parts_.settings.rtol) : 1;
@@ -98,14 +112,31 @@ class GuardWatch final : private Watch {
     }
   }
 
+  // After collect(): calls `fire` for each event whose guard has since been carried across zero by a switch.
+  template <std::invocable<std::size_t> Fire>
+  void collect_switched(double t, const Scalar* x, Fire fire) {
+    model_.move_to(t, x);
+    for (Guard& guard : guards_) {
+      if (!std::isnan(guard.value) && fires(guard, evaluate(guard))) {
+        guard.value = not_a_number;
+        fire(guard.event);
+      }
+    }
+  }
+
   // To be called when the state may have jumped.
-  void settle(double t, const Scalar* x) {
+  void settle(double t, const Scalar* x, bool by_event) {
     for (Guard& guard : guards_) {
       const double before = guard.value;
       model_.move_to(t, x);
       guard.value = model_.evaluate_finite(function(guard));
       const double margin = measure_margin(guard);
-      if (!(std::abs(guard.value - before) <= margin)) {
+      if (std::abs(guard.value - before) <= margin) {
+        guard.was_kicked =
+            guard.was_kicked || (by_event && guard.side == 0 && !guard.has_fired && t != parts_.span().start);
+      } else {
+        guard.was_kicked = false;
+        guard.last_side = guard.side;
         const bool at_zero = std::abs(guard.value) <= margin + (guard.has_fired ? guard.band : 0);
         guard.has_fired = guard.has_fired && at_zero;
         guard.side = at_zero ? 0 : std::copysign(1.0, guard.value);
@@ -125,7 +156,9 @@ class GuardWatch final : private Watch {
     double margin = -1;           // its rounding there; negative once it is far, and reaching zero counts
     double band = 0;              // how close to zero it counts as still there after firing
     bool has_fired = false;       // and has taken no step since
-    double peak = infinity;       // its distance from `level` since it last fired
+    bool was_kicked = false;      // an event has passed while it was at rest at zero, and likewise
+    double last_side = 0;
+    double peak = infinity;  // its distance from `level` since it last fired
     double fired_at = infinity;
     int feeble_firings = 0;
 
@@ -139,7 +172,7 @@ class GuardWatch final : private Watch {
 
     [[nodiscard]] bool has_left(double g) const {
       if (side == 0) {
-        return std::abs(g - level) > margin;
+        return !has_fired && !was_kicked && std::abs(g - level) > margin;
       }
       return margin < 0 ? clearance(g) <= 0 : clearance(g) < 0;
     }
@@ -227,16 +260,21 @@ class GuardWatch final : private Watch {
   }
 
   // A rebound may be too small to show in the solution, and its next crossing must fire all the same.
-  void foresee_side(Guard& guard, double from, double to) {
+  void foresee_side(Guard& guard, double from, double reach) {
     const DenseOutput<Scalar>& solution = parts_.history.window();
     const Scalar* const x = solution.start_of(solution.pieces().size() - 1);
     solution.evaluate_rate(solution.pieces().size() - 1, from, x_.data());
     std::copy_n(parts_.flow.slope_at(from, x, x_.data()), slope_.size(), slope_.begin());
-    guard.has_fired = false;
     for (int power = -48; power <= 0 && guard.side == 0; power += 4) {
-      const double change = value_along_slope(guard, from, x, std::ldexp(to - from, power)) - guard.level;
+      const double change = value_along_slope(guard, from, x, std::ldexp(reach, power)) - guard.level;
       guard.side = std::abs(change) > 4 * guard.margin ? std::copysign(1.0, change) : 0;
     }
+    if (guard.was_kicked) {
+      guard.side = -guard.side;
+    } else if (guard.side == 0) {
+      guard.side = guard.last_side;  // stopped dead, it has not passed through
+    }
+    guard.has_fired = guard.was_kicked = false;
   }
 
   // A guard with a switch of its own may have jumped past zero, and then that switch sets the time.
@@ -261,15 +299,23 @@ class GuardWatch final : private Watch {
     return firing;
   }
 
-  void limit_chatter(Guard& guard, double t) {
+  // A solution that arrives with a slope of zero, as a tank does when it empties, is never stepped across, and its
+  // derivatives lose their digits as time runs out of its own. So it fires when it is nearly there.
+  bool lands_softly(const Guard& guard, double t, const Scalar* x) {
+    const double ahead = value_along_slope(guard, t, x, soft_landing * (t - parts_.span().start));
+    return fires(guard, ahead) && std::abs(ahead - guard.value) < 1e-4 * soft_landing * guard.peak;
+  }
+
+  // `receding` says that the model moves the guard away from the side to which the step has taken it.
+  void limit_chatter(Guard& guard, double t, bool receding) {
     const bool feeble =
         guard.peak <= guard.haze() || std::abs(t - guard.fired_at) <= 4 * slack<Scalar>(parts_.span(), t);
     guard.feeble_firings = feeble ? guard.feeble_firings + 1 : 0;
-    guard.fired_at = t;
-    if (guard.feeble_firings > 100) {
+    if (std::isfinite(std::exchange(guard.fired_at, t)) && (guard.feeble_firings > 100 || (feeble && receding))) {
       fail(ErrorKind::chattering, "chattering at t = ", t, ": ", function(guard).name(),
            " crosses zero again and again without leaving it; end the run earlier, with stop_when for example, or let "
-           "the jump bring the state to rest");
+           "the jump bring the state to rest",
+           parts_.settings.adaptive ? "" : ", or raise Options::steps");
     }
   }
 

@@ -33,7 +33,8 @@ class LinearPass : public ModelSystem<Scalar> {
   Integrator<Scalar>& integrator() { return integrator_; }
   [[nodiscard]] const Integrator<Scalar>& integrator() const { return integrator_; }
 
-  void begin_pass() {
+  void begin_pass(double least_rtol = 0) {
+    rtol_ = std::max(parts_.settings.rtol, least_rtol);
     free_steps_ = 0;
     integrator_.reset();
   }
@@ -42,12 +43,8 @@ class LinearPass : public ModelSystem<Scalar> {
   void start_integrator(double t) {
     const Span& span = parts_.span();
     const double step = integrator_.work().steps == 0 ? extent(t, 2) / 2 : integrator_.proposal();
-    integrator_.start(*this, t,
-                      {parts_.settings.rtol,
-                       {},
-                       backwards_ ? Span{span.end, span.start} : span,
-                       step > 0 ? step : span.length(),
-                       true});
+    integrator_.start(
+        *this, t, {rtol_, {}, backwards_ ? Span{span.end, span.start} : span, step > 0 ? step : span.length(), true});
   }
 
   // A step towards `to`. With `follow` it stays within one step of the solution. Returns whether there is one to
@@ -123,6 +120,7 @@ class LinearPass : public ModelSystem<Scalar> {
   Integrator<Scalar> integrator_;
   bool adaptive_;
   bool backwards_;
+  double rtol_ = 0;
   std::size_t free_steps_ = 0;
   Buffer<Scalar> x_errors_;
 };

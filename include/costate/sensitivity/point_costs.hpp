@@ -69,6 +69,29 @@ class PointCosts {
                      bars.parameters.data());
   }
 
+  [[nodiscard]] const ObservationCost& cost(std::size_t k) const { return model_.definition().observation_costs[k]; }
+
+  // The place of a prediction in predictions().
+  [[nodiscard]] std::size_t place(const Sample& sample, Eigen::Index column) const {
+    return static_cast<std::size_t>((terms_[sample.source].first_prediction + sample.row) * predictions_.cols() +
+                                    column);
+  }
+
+  // Zero where the datum is missing.
+  [[nodiscard]] double residual(const Sample& sample, Eigen::Index column) const {
+    const ObservationCost& term = cost(sample.source);
+    const double datum = term.data(sample.row, column);
+    const double sigma = term.sigma_of(sample.row, column);
+    return std::isnan(datum) || std::isinf(sigma) ? 0 : (predictions_.data()[place(sample, column)] - datum) / sigma;
+  }
+
+  void pull_back_residual(const Sample& sample, Eigen::Index column, const Scalar* x, Cotangents<Scalar>& bars) {
+    move_to(sample, x);
+    std::fill(row_.begin(), row_.end(), 0);
+    row_.data()[column] = static_cast<Scalar>(1 / cost(sample.source).sigma_of(sample.row, column));
+    model_.pull_back(*terms_[sample.source].function, row_.data(), bars.state.data(), bars.parameters.data());
+  }
+
   void pull_back_terminal(double t, const Scalar* x, bool end_moves, Cotangents<Scalar>& bars) {
     static constexpr Scalar one = 1;
     if (terminal_ != nullptr) {
@@ -84,8 +107,6 @@ class PointCosts {
     Eigen::Index first_prediction;
   };
 
-  [[nodiscard]] const ObservationCost& cost(std::size_t k) const { return model_.definition().observation_costs[k]; }
-
   void move_to(const Sample& sample, const Scalar* x) {
     const ObservationCost& term = cost(sample.source);
     if (!term.least_squares) {
@@ -94,16 +115,7 @@ class PointCosts {
     model_.move_to(sample.time, x);
   }
 
-  Scalar* prediction(const Sample& sample) {
-    return predictions_.data() + (terms_[sample.source].first_prediction + sample.row) * predictions_.cols();
-  }
-
-  // Zero where the datum is missing.
-  double residual(const Sample& sample, Eigen::Index column) {
-    const ObservationCost& term = cost(sample.source);
-    const double datum = term.data(sample.row, column);
-    return std::isnan(datum) ? 0 : (prediction(sample)[column] - datum) / term.sigma_of(sample.row, column);
-  }
+  Scalar* prediction(const Sample& sample) { return predictions_.data() + place(sample, 0); }
 
   double squares(const Sample& sample) {
     model_.evaluate(*terms_[sample.source].function, prediction(sample));

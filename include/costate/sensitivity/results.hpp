@@ -88,6 +88,19 @@ struct Solution {
   double final_time = 0;  // the end of the span, or where stop_when ended the run
 };
 
+enum class Jacobian {
+  none,
+  rough,  // at a tolerance of 1e-7 or the solver's, which is ample to steer a fit
+  accurate,
+};
+
+// (prediction - datum) / sigma for each datum that is not missing: cost by cost, and row by row.
+template <Precision Scalar = double>
+struct Residuals {
+  Eigen::VectorX<Scalar> values{};
+  Eigen::MatrixX<Scalar> jacobian{};  // a row for each residual
+};
+
 template <Precision Scalar = double>
 struct Gradient {
   Scalar value = 0;

@@ -105,8 +105,10 @@ class ReversedRungeKutta {
     for (std::size_t k = 0; k < path.parameters().size(); ++k) {
       bars.parameters[path.parameters()[k]] += parameter_bar_[k];
     }
-    if (!all_finite(parameter_bar_.data(), path.parameters().size())) {
-      parts_.flow.require_finite_derivative(set_of(Slot::parameters));
+    if (const std::size_t k = first_not_finite(parameter_bar_.data(), path.parameters().size());
+        k < path.parameters().size()) {
+      parts_.flow.require_finite_derivative(set_of(Slot::parameters),
+                                            text(" with respect to p[", path.parameters()[k], "]"));
     }
     if (!all_finite(stage_bar(i), width_) && stepper_.time(i) != parts_.span().start) {
       parts_.flow.require_finite_derivative(set_of(Slot::state));

@@ -53,10 +53,10 @@ class Solver : private ForwardIntegrator<Scalar> {
   GradientWithError<Scalar> gradient_with_error(const Values& p) {
     GradientWithError<Scalar> result{gradient(p)};
     result.rtol = Forward::parts().settings.rtol;
-    const double length = Forward::parts().span().length();
-    const auto finer = twin<double>(detail::refined(options(), result.rtol, 30, length)).gradient(p);
-    const auto finest = twin<double>(detail::refined(options(), result.rtol, 1000, length)).gradient(p);
-    const double rounding = 4 * detail::epsilon<double> * std::sqrt(finest.stats.forward.steps + 1);
+    const detail::Span run{Forward::parts().span().start, result.final_time};
+    const auto finer = twin<double>(detail::refined(options(), result.rtol, 30, run.length())).gradient(p);
+    const auto finest = twin<double>(detail::refined(options(), result.rtol, 1000, run.length())).gradient(p);
+    const double rounding = detail::shared_rounding(finest, run);
     result.value_error = detail::error_bar(result.value, finer.value, finest.value, rounding);
     result.gradient_error.resize(result.gradient.size());
     for (Eigen::Index i = 0; i < result.gradient.size(); ++i) {
@@ -122,6 +122,26 @@ class Solver : private ForwardIntegrator<Scalar> {
   Gradient<Scalar> sensitivities(const Values& p) {
     Forward::integrate(p, detail::Keep::everything);
     return Forward::differentiate(true);
+  }
+
+  // Of the least-squares costs. The Jacobian comes from forward sensitivities.
+  Residuals<Scalar> residuals(const Values& p, Jacobian jacobian = Jacobian::accurate) {
+    Forward::integrate(p, detail::Keep::what_fits);
+    const detail::PointCosts<Scalar>& costs = Forward::parts().costs;
+    const auto m = static_cast<Eigen::Index>(jacobian == Jacobian::none ? 0 : p.size());
+    Eigen::MatrixX<Scalar> derivatives(m, costs.predictions().size());
+    if (m > 0) {
+      Forward::sensitivity_pass().run(false, derivatives.data(), jacobian == Jacobian::rough ? 1e-7 : 0);
+    }
+    const Eigen::Index count = Forward::definition().count_residuals();
+    Residuals<Scalar> result{Eigen::VectorX<Scalar>(count), Eigen::MatrixX<Scalar>(count, m)};
+    Eigen::Index next = 0;
+    Forward::definition().for_each_residual([&](std::size_t cost, Eigen::Index row, Eigen::Index column) {
+      const detail::Sample sample{0, cost, row};
+      result.values[next] = static_cast<Scalar>(costs.residual(sample, column));
+      result.jacobian.row(next++) = derivatives.col(static_cast<Eigen::Index>(costs.place(sample, column)));
+    });
+    return result;
   }
 
   // The gradient of a loss computed elsewhere, whose derivative with respect to x(times[k]) is row k of `cotangents`.
@@ -200,7 +220,14 @@ class Solver : private ForwardIntegrator<Scalar> {
     }
     std::ranges::copy(parts.model.constants(), tangent->parts().model.constants().begin());
     Forward::integrate(p, detail::Keep::what_fits);
-    detail::refuse_moving_jumps(parts);
+    // A jump that has the size zero at p, by chance, shows at a point nearby.
+    const bool moves = detail::refuse_moving_jumps(parts);
+    for (const double step : {1e-3, -1e-3}) {
+      if (moves && detail::succeeds([&] { Forward::integrate(detail::nearby(p, step), detail::Keep::what_fits); })) {
+        detail::refuse_moving_jumps(parts);
+        break;
+      }
+    }
     return *tangent;
   }
 };

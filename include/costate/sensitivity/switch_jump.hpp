@@ -31,14 +31,19 @@ class SwitchJump {
     }
   }
 
-  // Whether the switch moves with p and the slope jumps there by more than rounding.
+  // Whether the switch moves with p, and is of a kind at which the slope can jump.
+  [[nodiscard]] bool moves(std::size_t arc) const {
+    bool any = false;
+    for (const std::size_t k : parts_.history.flipped(arc)) {
+      const Switch& flipped = parts_.history.mode(arc - 1).path->switches()[k];
+      any = any || (flipped.moves_with_p() && flipped.may_jump);
+    }
+    return any;
+  }
+
+  // Whether it moves and the slope does jump, by more than rounding.
   bool measure(std::size_t arc) {
-    const History<Scalar>& history = parts_.history;
-    const auto moves = [&](std::size_t k) {
-      const Switch& flipped = history.mode(arc - 1).path->switches()[k];
-      return flipped.moves_with_p() && flipped.may_jump;
-    };
-    if (std::none_of(history.flipped(arc).begin(), history.flipped(arc).end(), moves)) {
+    if (!moves(arc) || is_continuous(arc)) {
       return false;
     }
     const std::size_t width = parts_.flow.shape().width();
@@ -66,7 +71,8 @@ class SwitchJump {
       if (!time_.differentiate(arc - 1, parts_.history.mode(arc - 1), k, k == first ? delay_ : other_delay_)) {
         fail(ErrorKind::not_differentiable, path.describe_switch(k), " in ", parts_.flow.name(),
              " flips at t = ", parts_.history.extent(arc).start,
-             " where the solution only grazes it, so the time of the flip has no derivative; move p a little");
+             " where the solution only grazes it or creeps up to it, so the time of the flip has no derivative; move p "
+             "a little");
       }
       if (k != first &&
           !(agree(delay_.state, other_delay_.state) && agree(delay_.parameters, other_delay_.parameters))) {
@@ -80,6 +86,35 @@ class SwitchJump {
   [[nodiscard]] const Cotangents<Scalar>& delay() const { return delay_; }
 
  private:
+  // Whether the two modes agree to within their rounding at the point of the flip.
+  bool is_continuous(std::size_t arc) {
+    const History<Scalar>& history = parts_.history;
+    const double t = history.extent(arc).start;
+    const Scalar* const x = history.first_state(arc);
+    const Scalar* const rate = parts_.last_slope(arc - 1);
+    const std::size_t width = parts_.flow.shape().width();
+    // The errors of x, its rate, and the value and the noise of each mode.
+    scratch_.assign(6 * width, 0);
+    for (std::size_t i = 0; i < n_; ++i) {
+      scratch_[i] = static_cast<Scalar>(epsilon<Scalar> * std::abs(x[i]) + epsilon<double> * std::abs(t * rate[i]));
+      scratch_[width + i] = parts_.model.is_implicit() ? rate[i] : 0;
+    }
+    Scalar* const before = scratch_.data() + 2 * width;
+    Scalar* const after = scratch_.data() + 4 * width;
+    for (Scalar* const out : {before, after}) {
+      parts_.flow.enter(history.mode(out == before ? arc - 1 : arc));
+      parts_.flow.residual(0, t, x, scratch_.data() + width, out, true);
+      parts_.flow.noise(t, x, scratch_.data() + width, scratch_.data(), 0, out + width);
+    }
+    for (std::size_t i = 0; i < width; ++i) {
+      const Scalar noise = before[width + i] + after[width + i];
+      if (!(std::abs(before[i] - after[i]) <= (std::isfinite(noise) ? 16 * noise : 0))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   static bool agree(Scalar a, Scalar b) { return std::abs(a - b) <= 16 * epsilon<Scalar> * std::abs(a); }
 
   static bool agree(const Buffer<Scalar>& a, const Buffer<Scalar>& b) {
@@ -90,6 +125,7 @@ class SwitchJump {
   std::size_t n_;
   CrossingTime<Scalar> time_;
   Buffer<Scalar> jump_;
+  Buffer<Scalar> scratch_;
   Cotangents<Scalar> delay_;
   Cotangents<Scalar> other_delay_;
 };

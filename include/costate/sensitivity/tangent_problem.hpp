@@ -26,8 +26,10 @@ namespace costate::detail::inline COSTATE_ABI {
 }
 
 // The tangent problem lacks the terms of a jump that moves with p. `parts` holds a solution of the original one.
+// Returns whether a switch moves.
 template <Precision Scalar>
-void refuse_moving_jumps(Parts<Scalar>& parts) {
+bool refuse_moving_jumps(Parts<Scalar>& parts) {
+  bool moves = false;
   const History<Scalar>& history = parts.history;
   SwitchJump<Scalar> jump(parts);
   parts.rewind(false);
@@ -37,11 +39,13 @@ void refuse_moving_jumps(Parts<Scalar>& parts) {
     if (history.firing(arc).moves) {
       refuse_hessian(text("an event whose time depends on p, as at t = ", t));
     }
+    moves = moves || jump.moves(arc);
     if (jump.measure(arc)) {
       refuse_hessian(text("a switch that moves with p and makes the model jump, as ",
                           history.mode(arc - 1).path->describe_switch(history.flipped(arc)[0]), " does at t = ", t));
     }
   }
+  return moves;
 }
 
 template <Precision Scalar>  // a template, so that only programs that use it compile it

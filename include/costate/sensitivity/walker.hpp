@@ -213,20 +213,22 @@ class Walker {
       cross_from_here(at_.time_flip->after);
       return;
     }
-    const double stop = at_.time_flip ? span_.earlier(at_.time_flip->before, target) : target;
-    if (const auto failure = integrator_.try_step(parts_.flow, stop, parts_.max_step(), &solution())) {
-      if (!nudge_across()) {
-        report(*failure);
+    double stop = at_.time_flip ? span_.earlier(at_.time_flip->before, target) : target;
+    std::optional<Flip> flip;
+    do {
+      if (const auto failure = integrator_.try_step(parts_.flow, stop, parts_.max_step(), &solution())) {
+        if (!nudge_across()) {
+          report(*failure);
+        }
+        return;
       }
-      return;
-    }
-    std::optional<Flip> flip = state_watch_.find(t, integrator_.next_time(), solution());
-    if (guards_.size() > 0) {
-      const std::optional<Flip> crossing = guards_.find(t, flip ? flip->after : integrator_.next_time());
-      flip = crossing ? crossing : flip;
-    }
+      flip = find_crossing(t);
+    } while (flip && shorten_step(*flip, stop));
     if (!flip) {
       integrator_.commit(parts_.flow);
+      if (guards_.size() > 0 && std::abs(time() - t) < GuardWatch<Scalar>::soft_landing * std::abs(t - span_.start)) {
+        cross_from_here(time());
+      }
       return;
     }
     solution().evaluate(solution().pieces().size() - 1, flip->after, x_after_.data());
@@ -238,6 +240,37 @@ class Walker {
       integrator_.commit(parts_.flow);
     }
     cross(flip->after);
+  }
+
+  // In the step from t that has not been committed.
+  std::optional<Flip> find_crossing(double t) {
+    const std::optional<Flip> flip = state_watch_.find(t, integrator_.next_time(), solution());
+    if (guards_.size() == 0) {
+      return flip;
+    }
+    guards_.prepare(t, integrator_.next_time());
+    guards_before_step_.begin_saving();
+    guards_.keep(guards_before_step_);
+    const std::optional<Flip> crossing = guards_.find(t, flip ? flip->after : integrator_.next_time());
+    return crossing ? crossing : flip;
+  }
+
+  // Early in a long step the solution has the rounding of the step's end, which may be far larger. If the crossing is
+  // there, drops the step and moves `stop` to just beyond the crossing.
+  bool shorten_step(const Flip& flip, double& stop) {
+    const double t = time();
+    const double distance = std::abs(flip.after - t);
+    if (!parts_.settings.adaptive || 16 * distance > std::abs(integrator_.step_length()) ||
+        distance <= slack<double>(span_, t)) {
+      return false;
+    }
+    solution().drop_last();
+    if (guards_.size() > 0) {
+      guards_before_step_.begin_restoring();
+      guards_.keep(guards_before_step_);
+    }
+    stop = t + 2 * (flip.after - t);
+    return true;
   }
 
   // A branch that is undefined beyond its own switch, as in x > 0 ? sqrt(x) : 0, lets steps come near but never across.
@@ -284,13 +317,20 @@ class Walker {
     const bool has_rate = integrator_.has_rate_of_step();
     const bool switched = !flipped_.empty();
     const bool new_arc = switched || (firings_.empty() && t != time());
+    if (!new_arc && firings_.empty()) {
+      return false;
+    }
     if (new_arc) {
       end_arc(std::nextafter(t, span_.before(0, 1) ? -infinity : infinity), has_rate);
     }
     std::copy(x_after_.begin(), x_after_.end(), integrator_.y());
     integrator_.jump_to(t);
     if (new_arc) {
+      const std::size_t flipped = switched ? flipped_[0] : 0;
       begin_arc(t, {});
+      if (switched && parts_.consistency) {
+        list_switched_guards(trigger, flipped);
+      }
     }
     for (const Firing<Scalar>& firing : firings_) {
       fire(firing, has_rate && at_.arcs == trigger + 1);
@@ -299,31 +339,44 @@ class Walker {
       }
     }
     if (!at_.finished) {
-      guards_.settle(t, integrator_.y());
+      guards_.settle(t, integrator_.y(), !firings_.empty());
     }
     return switched || !firings_.empty();
   }
 
   // In the order declared, except that the run ends last.
+  void add_firing(const Firing<Scalar>& firing) {
+    const Events<Scalar>& events = parts_.events;
+    const auto rank = [&](std::size_t k) {
+      const std::size_t event = firings_[k].event;
+      return std::pair(event + (events[event].jump == nullptr ? events.size() : 0), firings_[k].row);
+    };
+    firings_.push_back(firing);
+    for (std::size_t k = firings_.size() - 1; k > 0 && rank(k) < rank(k - 1); --k) {
+      std::swap(firings_[k], firings_[k - 1]);
+    }
+  }
+
+  // Algebraic variables jump at a switch, and a guard that they carry across zero takes its time from that switch.
+  void list_switched_guards(std::size_t arc, std::size_t flipped) {
+    const Mode<Scalar> mode = parts_.history.mode(arc);
+    regions_.assign(mode.regions, mode.regions + mode.path->switches().size());
+    guards_.collect_switched(time(), integrator_.y(), [&](std::size_t event) {
+      add_firing({event, 0, mode.path->switches()[flipped].moves_with_p(), {mode.path, regions_.data()}, flipped});
+    });
+  }
+
   void list_firings(double t) {
     const Events<Scalar>& events = parts_.events;
-    const auto rank = [&](const Firing<Scalar>& firing) {
-      return std::pair(firing.event + (events[firing.event].jump == nullptr ? events.size() : 0), firing.row);
-    };
-    const auto add = [&](const Firing<Scalar>& firing) {
-      firings_.push_back(firing);
-      for (std::size_t k = firings_.size() - 1; k > 0 && rank(firings_[k]) < rank(firings_[k - 1]); --k) {
-        std::swap(firings_[k], firings_[k - 1]);
-      }
-    };
     firings_.clear();
     if (guards_.size() > 0) {
-      guards_.collect(t, x_after_.data(), integrator_.rate(), add);
+      guards_.collect(t, x_after_.data(), integrator_.rate(),
+                      [&](const Firing<Scalar>& firing) { add_firing(firing); });
     }
     const bool any = !firings_.empty() || is_event_due(t, 0);
     for (; any && is_event_due(t, slack<Scalar>(span_, t)); ++at_.timed_event) {
       const Sample& sample = events.schedule()[at_.timed_event];
-      add({.event = sample.source, .row = sample.row, .moves = events[sample.source].times_move});
+      add_firing({.event = sample.source, .row = sample.row, .moves = events[sample.source].times_move});
     }
   }
 
@@ -389,6 +442,7 @@ class Walker {
   SwitchWatch<Scalar> time_watch_;
   SwitchWatch<Scalar> state_watch_;
   GuardWatch<Scalar> guards_;
+  Snapshot guards_before_step_;
   Span span_;
   Work earlier_work_;  // of passes that this one repeats
   List<double> stops_;
@@ -396,6 +450,7 @@ class Walker {
   Position at_;
   Indices flipped_;
   List<Firing<Scalar>> firings_;
+  Buffer<Scalar> regions_;
   Buffer<Scalar> x_after_;
   Buffer<Scalar> rate_;  // at the start of an arc
 };

@@ -11,7 +11,7 @@ elseif(METHOD STREQUAL "fetch_content")
   FetchContent_MakeAvailable(costate)
 endif()
 
-if(TARGET all_tests OR TARGET all_examples)
+if(TARGET all_tests OR TARGET exponential_fit)
   message(FATAL_ERROR "costate added its tests or examples to this project")
 endif()
 

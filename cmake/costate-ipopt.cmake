@@ -1,0 +1,12 @@
+# Defines the target costate::ipopt if pkg-config finds Ipopt. The installed package runs this file too.
+if(TARGET costate::ipopt)
+  return()
+endif()
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(COSTATE_IPOPT QUIET IMPORTED_TARGET GLOBAL ipopt)
+endif()
+if(TARGET PkgConfig::COSTATE_IPOPT)
+  add_library(costate::ipopt INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(costate::ipopt INTERFACE costate::costate PkgConfig::COSTATE_IPOPT)
+endif()

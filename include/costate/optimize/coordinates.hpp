@@ -1,0 +1,127 @@
+// The variables z that a search moves:  p = unit * z,  or  p = unit * exp(z)  on a log scale. A fixed parameter has
+// equal bounds.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "costate/optimize/descent.hpp"
+#include "costate/optimize/minimize_options.hpp"
+
+namespace costate::detail {
+
+template <DoubleVector Point>
+Bounds<Point> read_bounds(const Values& lower, const Values& upper, std::size_t size) {
+  Bounds<Point> bounds{to_eigen(broadcast(lower, size, -infinity, "lower").data(), size),
+                       to_eigen(broadcast(upper, size, infinity, "upper").data(), size)};
+  for (Eigen::Index i = 0; i < bounds.lower.size(); ++i) {
+    if (!(bounds.lower[i] <= bounds.upper[i] && bounds.lower[i] < infinity && bounds.upper[i] > -infinity)) {
+      misuse("the bounds of p[", i, "] are ", bounds.lower[i], " and ", bounds.upper[i], ", expected lower <= upper");
+    }
+  }
+  return bounds;
+}
+
+// How a parameter on a linear scale is measured.
+enum class Units { as_given, of_start };
+
+template <DoubleVector Point>
+class Coordinates {
+ public:
+  Coordinates(const Values& start, std::size_t size, const MinimizeOptions& options, Units units)
+      : names_(options.names), of_p_(read_bounds<Point>(options.lower, options.upper, size)) {
+    require_size(start, size, "p");
+    require_finite(start, "p");
+    if (!names_.empty() && names_.size() != size) {
+      misuse("names has ", names_.size(), " entries, expected ", size);
+    }
+    while (names_.size() < size) {
+      names_.push_back(text("p[", names_.size(), "]"));
+    }
+    const List<bool> fixed = options.fixed.among(names_, "fixed");
+    is_log_ = options.log_scale.among(names_, "log_scale");
+    start_ = of_p_.project(to_eigen(start.begin(), size));
+    unit_ = Point::Ones(start_.size());
+    for (Eigen::Index i = 0; i < start_.size(); ++i) {
+      if (fixed.data()[i]) {
+        of_p_.lower[i] = of_p_.upper[i] = start_[i] = start.begin()[i];
+      }
+      choose_unit(i, units);
+    }
+    of_z_ = {to_z(of_p_.lower), to_z(of_p_.upper)};
+  }
+
+  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+  [[nodiscard]] const Bounds<Point>& bounds() const { return of_z_; }
+  [[nodiscard]] const Bounds<Point>& bounds_of_p() const { return of_p_; }
+  [[nodiscard]] const Point& start_of_p() const { return start_; }
+  [[nodiscard]] bool is_log(Eigen::Index i) const { return is_log_.data()[i]; }
+  [[nodiscard]] bool is_fixed(Eigen::Index i) const { return of_p_.lower[i] == of_p_.upper[i]; }
+
+  [[nodiscard]] Point to_z(const Point& p) const {
+    return Point::NullaryExpr(p.size(), [&](Eigen::Index i) {
+      return is_log(i) ? std::log(std::max(p[i], 0.0) / unit_[i]) : p[i] / unit_[i];
+    });
+  }
+
+  // Exactly on a bound where z is.
+  [[nodiscard]] Point to_p(const Point& z) const {
+    return Point::NullaryExpr(z.size(), [&](Eigen::Index i) {
+      if (z[i] <= of_z_.lower[i] || z[i] >= of_z_.upper[i]) {
+        return z[i] <= of_z_.lower[i] ? of_p_.lower[i] : of_p_.upper[i];
+      }
+      return std::clamp(unit_[i] * (is_log(i) ? std::exp(z[i]) : z[i]), of_p_.lower[i], of_p_.upper[i]);
+    });
+  }
+
+  // dp/dz
+  [[nodiscard]] Point slopes(const Point& p) const {
+    return Point::NullaryExpr(p.size(), [&](Eigen::Index i) { return is_log(i) ? p[i] : unit_[i]; });
+  }
+
+  // Uniform between the bounds. Where there is none, up to ten times as far from zero as the start, or as near.
+  [[nodiscard]] Point random_z(std::mt19937_64& random) const {
+    Point z = to_z(start_);
+    for (Eigen::Index i = 0; i < z.size(); ++i) {
+      const double u = std::ldexp(static_cast<double>(random() >> 11), -53);
+      const double lower = of_z_.lower[i];
+      const double upper = of_z_.upper[i];
+      if (std::isfinite(upper - lower)) {
+        z[i] = lower + u * (upper - lower);
+      } else if (is_log(i) || z[i] == 0) {
+        z[i] += (2 * u - 1) * (is_log(i) ? std::log(10.0) : 1);
+      } else {
+        z[i] *= std::pow(10, 2 * u - 1);
+      }
+      // Mirrored, so that the starts do not pile up on a bound.
+      z[i] = z[i] < lower ? 2 * lower - z[i] : std::min(z[i], 2 * upper - z[i]);
+    }
+    return of_z_.project(z);
+  }
+
+ private:
+  void choose_unit(Eigen::Index i, Units units) {
+    is_log_.data()[i] = is_log(i) && !is_fixed(i);
+    if (is_log(i) && start_[i] <= 0) {
+      misuse(names_.data()[i], " starts at ", start_[i], ", expected a positive number on a log scale");
+    }
+    if (is_log(i)) {
+      unit_[i] = start_[i];
+    } else if (units == Units::of_start && start_[i] != 0) {
+      unit_[i] = std::exp2(std::ilogb(start_[i]));  // a power of two, which rounds nothing
+    }
+  }
+
+  std::vector<std::string> names_;
+  List<bool> is_log_;
+  Bounds<Point> of_p_;
+  Bounds<Point> of_z_;
+  Point start_;
+  Point unit_;
+};
+
+}  // namespace costate::detail

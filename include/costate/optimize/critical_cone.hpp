@@ -1,0 +1,49 @@
+// The extremes of  d' H d  over the unit vectors of the cone  A d = 0, B d <= 0.  Each lies inside a face of the cone,
+// and is there an eigenvector of H restricted to that face, so all faces are tried (Kaplan, A test for copositive
+// matrices, Linear Algebra and its Applications 313, 2000).
+#pragma once
+
+#include <Eigen/Eigenvalues>
+#include <algorithm>
+#include <cmath>
+
+#include "costate/core/vectors.hpp"
+#include "costate/optimize/null_basis.hpp"
+
+namespace costate::detail {
+
+// An empty range if the cone is only the origin.
+struct CurvatureRange {
+  double least = infinity;
+  double greatest = -infinity;
+  bool attained = true;  // otherwise these are only bounds
+};
+
+// The rows of B have length 1. With too many of them to try all faces, B is left out.
+template <DoubleMatrix Square>
+CurvatureRange curvature_on_cone(const Square& hessian, const Square& a, const Square& b) {
+  CurvatureRange range{.attained = b.rows() <= 10};
+  const Eigen::Index sides = range.attained ? b.rows() : 0;
+  for (unsigned face = 0; face < 1U << sides; ++face) {
+    Square held = Square::Zero(a.rows() + sides, a.cols());
+    held.topRows(a.rows()) = a;
+    for (Eigen::Index k = 0; k < sides; ++k) {
+      held.row(a.rows() + k) = (face >> k & 1U) * b.row(k);
+    }
+    const Square basis = null_basis(held);
+    if (basis.cols() == 0) {
+      continue;
+    }
+    const Eigen::SelfAdjointEigenSolver<Square> modes(Square(basis.transpose() * hessian * basis));
+    const Square slopes = b.topRows(sides) * basis * modes.eigenvectors();
+    for (Eigen::Index j = 0; j < basis.cols(); ++j) {
+      if ((slopes.col(j).array() <= 1e-6).all() || (slopes.col(j).array() >= -1e-6).all()) {
+        range.least = std::min(range.least, modes.eigenvalues()[j]);
+        range.greatest = std::max(range.greatest, modes.eigenvalues()[j]);
+      }
+    }
+  }
+  return range;
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,187 @@
+// A constrained problem in the coordinates of the search, as Ipopt wants it. All derivatives are dense.
+#pragma once
+
+#include <IpTNLP.hpp>
+#include <algorithm>
+#include <concepts>
+#include <exception>
+#include <string>
+
+#include "costate/optimize/constrained_solver.hpp"
+#include "costate/optimize/multi_start.hpp"
+
+namespace costate::detail::inline COSTATE_ABI {
+
+template <Precision Scalar>
+class IpoptProgram final : public Ipopt::TNLP {
+  using Point = typename ConstrainedSolver<Scalar>::Point;
+  using Square = typename ConstrainedSolver<Scalar>::Square;
+  using Index = Ipopt::Index;
+
+ public:
+  // `sign` is -1 to maximise. A failure at `start` is thrown.
+  IpoptProgram(ConstrainedSolver<Scalar>& solver, const Coordinates<Point>& coordinates, MultiStart<Point>& starts,
+               const Point& start, double sign)
+      : solver_(solver), coordinates_(coordinates), starts_(starts), iterate_(start) {
+    linearize(start);
+    // Ipopt's tolerances are absolute, so each function is scaled to change by about 1.
+    const auto weight = [](double size) { return size > 0 ? 1 / size : 1; };
+    weight_ = sign * weight(std::max(at_.gradient.norm(), 1e-3 * std::abs(at_.value)));
+    row_weights_ = at_.jacobian.rowwise().norm().cwiseMax(1e-3 * at_.constraints.cwiseAbs()).unaryExpr(weight);
+  }
+
+  [[nodiscard]] const Point& iterate() const { return iterate_; }
+  [[nodiscard]] int iterations() const { return iterations_; }
+  [[nodiscard]] int evaluations() const { return evaluations_; }
+  [[nodiscard]] const std::string& failure() const { return failure_; }
+
+  // An exception of the user's own must not pass through Ipopt, so it waits until here.
+  void rethrow() const {
+    if (exception_) {
+      std::rethrow_exception(exception_);
+    }
+  }
+
+  bool get_nlp_info(Index& n, Index& m, Index& in_jacobian, Index& in_hessian, IndexStyleEnum& style) override {
+    n = static_cast<Index>(iterate_.size());
+    m = static_cast<Index>(solver_.size());
+    in_jacobian = n * m;
+    in_hessian = n * (n + 1) / 2;
+    style = C_STYLE;
+    return true;
+  }
+
+  bool get_bounds_info(Index n, double* lower, double* upper, Index m, double* g_lower, double* g_upper) override {
+    Point::Map(lower, n) = coordinates_.bounds().lower;
+    Point::Map(upper, n) = coordinates_.bounds().upper;
+    Point::Map(g_lower, m) = row_weights_.cwiseProduct(solver_.limits().lower);
+    Point::Map(g_upper, m) = row_weights_.cwiseProduct(solver_.limits().upper);
+    return true;
+  }
+
+  bool get_starting_point(Index n, bool /*init_x*/, double* z, bool /*init_z*/, double* /*z_lower*/,
+                          double* /*z_upper*/, Index /*m*/, bool /*init_lambda*/, double* /*lambda*/) override {
+    Point::Map(z, n) = iterate_;
+    return true;
+  }
+
+  bool eval_f(Index /*n*/, const double* z, bool /*new_x*/, double& value) override {
+    return at(z, [&] { value = weight_ * at_.value; });
+  }
+
+  bool eval_grad_f(Index n, const double* z, bool /*new_x*/, double* gradient) override {
+    return at(z, [&] { Point::Map(gradient, n) = weight_ * at_.gradient; });
+  }
+
+  bool eval_g(Index /*n*/, const double* z, bool /*new_x*/, Index m, double* g) override {
+    return at(z, [&] { Point::Map(g, m) = row_weights_.cwiseProduct(at_.constraints); });
+  }
+
+  bool eval_jac_g(Index n, const double* z, bool /*new_x*/, Index m, Index count, Index* rows, Index* columns,
+                  double* values) override {
+    for (Index k = 0; values == nullptr && k < count; ++k) {
+      rows[k] = k % m;
+      columns[k] = k / m;
+    }
+    return values == nullptr || at(z, [&] { Square::Map(values, m, n) = row_weights_.asDiagonal() * at_.jacobian; });
+  }
+
+  bool eval_h(Index n, const double* z, bool /*new_x*/, double factor, Index m, const double* lambda,
+              bool /*new_lambda*/, Index /*count*/, Index* rows, Index* columns, double* values) override {
+    Square matrix;
+    if (values != nullptr &&
+        !at(z, [&] { matrix = hessian(factor * weight_, row_weights_.cwiseProduct(Point::Map(lambda, m))); })) {
+      return false;
+    }
+    for (Index i = 0, k = 0; i < n; ++i) {
+      for (Index j = 0; j <= i; ++j, ++k) {
+        if (values == nullptr) {
+          rows[k] = i;
+          columns[k] = j;
+        } else {
+          values[k] = matrix(i, j);
+        }
+      }
+    }
+    return true;
+  }
+
+  // The point that was evaluated last is the new iterate.
+  bool intermediate_callback(Ipopt::AlgorithmMode /*mode*/, Index iteration, double /*value*/, double /*inf_pr*/,
+                             double /*inf_du*/, double /*mu*/, double /*d_norm*/, double /*regularization*/,
+                             double /*alpha_du*/, double /*alpha_pr*/, Index /*trials*/,
+                             const Ipopt::IpoptData* /*data*/,
+                             Ipopt::IpoptCalculatedQuantities* /*quantities*/) override {
+    iterations_ = iteration;
+    iterate_ = z_;
+    try {
+      return !exception_ && !starts_.should_stop(iteration, at_.value, z_);
+    } catch (...) {
+      exception_ = std::current_exception();
+      return false;
+    }
+  }
+
+  void finalize_solution(Ipopt::SolverReturn status, Index n, const double* z, const double* /*z_lower*/,
+                         const double* /*z_upper*/, Index /*m*/, const double* /*g*/, const double* /*lambda*/,
+                         double /*value*/, const Ipopt::IpoptData* /*data*/,
+                         Ipopt::IpoptCalculatedQuantities* /*quantities*/) override {
+    if (status != Ipopt::INVALID_NUMBER_DETECTED && z != nullptr && at(z, [] {})) {
+      iterate_ = Point::Map(z, n);
+    }
+  }
+
+ private:
+  void linearize(const Point& z) {
+    const Point p = coordinates_.to_p(z);
+    ++evaluations_;
+    at_ = solver_.linearize(p);
+    at_.gradient.array() *= coordinates_.slopes(p).array();
+    at_.jacobian *= coordinates_.slopes(p).asDiagonal();
+    z_ = z;
+  }
+
+  Square hessian(double weight, const Point& multipliers) {
+    const Point p = coordinates_.to_p(z_);
+    const Point slopes = coordinates_.slopes(p);
+    const Point gradient = weight * at_.gradient + at_.jacobian.transpose() * multipliers;
+    Square matrix = slopes.asDiagonal() * solver_.hessian(p, weight, multipliers) * slopes.asDiagonal();
+    for (Eigen::Index i = 0; i < p.size(); ++i) {
+      matrix(i, i) += coordinates_.is_log(i) ? gradient[i] : 0;
+    }
+    return matrix;
+  }
+
+  // False where the solve fails, which makes Ipopt back away.
+  template <std::invocable Write>
+  bool at(const double* z, Write write) {
+    try {
+      return !exception_ && succeeds(
+                                [&] {
+                                  if (Point::Map(z, z_.size()) != z_) {
+                                    linearize(Point::Map(z, z_.size()));
+                                  }
+                                  write();
+                                },
+                                &failure_);
+    } catch (...) {
+      exception_ = std::current_exception();
+      return false;
+    }
+  }
+
+  ConstrainedSolver<Scalar>& solver_;
+  const Coordinates<Point>& coordinates_;
+  MultiStart<Point>& starts_;
+  Point iterate_;
+  Point z_;  // where at_ was evaluated
+  typename ConstrainedSolver<Scalar>::Linearized at_;
+  double weight_ = 1;
+  Point row_weights_;
+  int iterations_ = 0;
+  int evaluations_ = 0;
+  std::string failure_;
+  std::exception_ptr exception_;
+};
+
+}  // namespace costate::detail::inline COSTATE_ABI

@@ -1,0 +1,96 @@
+// Runs a local search from each start, reports its progress, and keeps the results.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <exception>
+#include <random>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "costate/optimize/coordinates.hpp"
+#include "costate/optimize/minimum.hpp"
+
+namespace costate::detail {
+
+template <DoubleVector Point>
+class MultiStart {
+ public:
+  // `sign` is -1 to look for the largest value.
+  MultiStart(const Coordinates<Point>& coordinates, const MinimizeOptions& options, double sign = 1)
+      : coordinates_(coordinates), options_(options), sign_(sign), line_(options.progress) {
+    if (options.starts < 1 || options.max_iterations < 0) {
+      misuse("starts is ", options.starts, " and max_iterations is ", options.max_iterations,
+             ", expected positive numbers");
+    }
+  }
+
+  // For the local search to call after each step.
+  bool should_stop(int iteration, double value, const Point& z) {
+    best_ = std::min(best_, sign_ * value);
+    line_.update([&] {
+      return text(options_.starts == 1
+                      ? ""
+                      : text("start ", start_ + 1, " of ", options_.starts, ", best F = ", sign_ * best_, ", "),
+                  "iteration ", iteration, ", F = ", value);
+    });
+    stopped_ = options_.stop_if && options_.stop_if({start_, iteration, value, coordinates_.to_p(z)});
+    return stopped_;
+  }
+
+  // A start at which the solve fails is passed over. If all are, the first failure is thrown.
+  template <Precision Scalar, std::invocable<const Point&> Search>
+  void run(Search search, Minimum<Scalar>& result) {
+    std::mt19937_64 random(options_.seed);
+    std::exception_ptr failure;
+    for (int start = 0; start < options_.starts && !stopped_; ++start) {
+      start_ = start;
+      try {
+        result.starts.push_back(
+            search(start_ == 0 ? coordinates_.to_z(coordinates_.start_of_p()) : coordinates_.random_z(random)));
+      } catch (const Error&) {
+        failure = failure ? failure : std::current_exception();
+      } catch (const std::invalid_argument&) {
+        failure = failure ? failure : std::current_exception();
+      }
+    }
+    if (result.starts.empty()) {
+      std::rethrow_exception(failure);
+    }
+    const auto rank = [&](const LocalMinimum<Scalar>& local) {
+      return std::pair(!local.feasible, sign_ * local.value);
+    };
+    std::ranges::stable_sort(result.starts, {}, rank);
+  }
+
+  [[nodiscard]] bool has_stopped() const { return stopped_; }
+
+  template <Precision Scalar>
+  void report_best(Minimum<Scalar>& result) const {
+    static_cast<LocalMinimum<Scalar>&>(result) = result.starts[0];
+    if (stopped_ && result.stop != Stop::requested) {
+      result.stop = Stop::requested;
+      result.reason += text("; stop_if ended the search at start ", start_ + 1, " of ", options_.starts);
+    }
+    result.names = coordinates_.names();
+    const Bounds<Point>& bounds = coordinates_.bounds_of_p();
+    for (int i = 0; i < result.parameters.size(); ++i) {
+      const Scalar p = result.parameters[i];
+      if (p == static_cast<Scalar>(bounds.lower[i]) || p == static_cast<Scalar>(bounds.upper[i])) {
+        (coordinates_.is_fixed(i) ? result.fixed : result.at_bound).push_back(i);
+      }
+    }
+  }
+
+ private:
+  const Coordinates<Point>& coordinates_;
+  const MinimizeOptions& options_;
+  double sign_;
+  ProgressLine line_;
+  int start_ = 0;
+  double best_ = infinity;
+  bool stopped_ = false;
+};
+
+}  // namespace costate::detail
