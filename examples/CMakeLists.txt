@@ -12,7 +12,4 @@ foreach(source IN LISTS sources)
     target_link_libraries(${name} PRIVATE costate::ipopt)
   endif()
   target_compile_definitions(${name} PRIVATE EXAMPLES_DATA_DIR="${CMAKE_CURRENT_SOURCE_DIR}/data")
-
-  add_test(NAME examples/${name} COMMAND ${name})
-  set_tests_properties(examples/${name} PROPERTIES LABELS examples)
 endforeach()

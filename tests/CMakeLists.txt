@@ -1,4 +1,5 @@
 set(COSTATE_TEST_FILES "*.cpp" CACHE STRING "The files of tests/ that make up unit_tests, as a list of patterns")
+set(COSTATE_TEST_SPEC "*" CACHE STRING "The test cases to run, in the syntax of Catch2")
 option(COSTATE_JOIN_TESTS "Compile unit_tests as two large units, which share the library's instantiations" ON)
 
 find_package(Catch2 REQUIRED CONFIG)
@@ -17,7 +18,7 @@ function(add_catch_executable name label)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_settings)
   add_dependencies(all_tests ${name})
-  catch_discover_tests(${name} PROPERTIES LABELS ${label})
+  catch_discover_tests(${name} TEST_SPEC ${COSTATE_TEST_SPEC} PROPERTIES LABELS ${label})
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS ${COSTATE_TEST_FILES} support/*.cpp)

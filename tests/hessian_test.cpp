@@ -42,7 +42,7 @@ TEST_CASE("the Hessian of Lotka-Volterra") {
   }
 }
 
-TEST_CASE("Hessians of stiff and implicit problems, with a moving end, and of fixed steps") {
+TEST_CASE("Hessians of stiff and implicit problems, with a moving end, and of fixed steps", "[slow]") {
   for (const Reference& reference : {references::robertson(), references::robertson_dae(), references::implicit(),
                                      references::end_time(), references::sincos()[1]}) {
     CAPTURE(reference.name);

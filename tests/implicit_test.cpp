@@ -175,7 +175,7 @@ TEST_CASE("a large mass matrix, regular or singular") {
   check_implicit(problem, 1, -2 * std::exp(-1));
 }
 
-TEST_CASE("finite elements with algebraic boundary rows") {
+TEST_CASE("finite elements with algebraic boundary rows", "[slow]") {
   // The lowest mode decays at a known rate, and a boundary value of p1 adds p1 everywhere.
   const Eigen::Index n = GENERATE(10, 30, 100, 2500);
   const auto cells = static_cast<double>(n - 1);

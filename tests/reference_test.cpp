@@ -101,7 +101,7 @@ TEST_CASE("the Pleiades are right under default options") {
                                         -0.8682332373754956, 3.1135404903271713, -15.024539946614594});
 }
 
-TEST_CASE("a matrix of parameters") {
+TEST_CASE("a matrix of parameters", "[slow]") {
   const auto [problem, p] = workloads::glv();
   for (const Method& method : adaptive_methods()) {
     if (method.options.method == costate::GradientMethod::forward_sensitivities) {

@@ -203,7 +203,7 @@ TEST_CASE("every linear solver gives the same gradient, on both sides of the siz
              contains("use Problem<>"));
 }
 
-TEST_CASE("a large problem needs no options, and reuses its factorisations") {
+TEST_CASE("a large problem needs no options, and reuses its factorisations", "[slow]") {
   for (const auto method : all_methods) {
     const auto result = costate::gradient(heat(2000), 1, {.method = method});
     INFO(result.stats);
@@ -236,7 +236,7 @@ TEST_CASE("a preconditioner spares Krylov steps") {
   CHECK(result.stats.reverse.steps < 300);
 }
 
-TEST_CASE("a Jacobian too dense to form is left matrix-free") {
+TEST_CASE("a Jacobian too dense to form is left matrix-free", "[slow]") {
   // Every state is drawn to the mean, which decays as exp(-p t).
   constexpr Eigen::Index n = 3000;
   costate::Problem<> problem(n, 1);
@@ -249,7 +249,7 @@ TEST_CASE("a Jacobian too dense to form is left matrix-free") {
   CHECK(result.stats.linear_solver == LinearSolver::krylov);
 }
 
-TEST_CASE("all gradient methods agree on seeded random problems") {
+TEST_CASE("all gradient methods agree on seeded random problems", "[slow]") {
   for (unsigned seed = 0; seed < 24; ++seed) {
     std::mt19937 random(seed);
     const auto draw = [&](Eigen::Index rows, Eigen::Index columns) {

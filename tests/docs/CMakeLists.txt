@@ -3,7 +3,20 @@ file(GLOB watched CONFIGURE_DEPENDS "${root}/README.md" "${root}/docs/*.md")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${watched})
 include(blocks.cmake)
 
-# The programs share one translation unit, each in its own namespace, so the library is compiled once for all.
+file(GLOB examples CONFIGURE_DEPENDS RELATIVE "${root}" "${root}/examples/*.cpp")
+foreach(page IN LISTS examples)
+  cmake_path(GET page STEM id)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${root}/${page}")
+  file(READ "${root}/${page}" ${id}_code)
+  set(${id}_page "${page}")
+  set(${id}_line 1)
+  if(TARGET costate::ipopt OR NOT ${id}_code MATCHES "costate/ipopt.hpp")
+    list(APPEND programs ${id})
+  endif()
+endforeach()
+
+# The programs of the docs and the examples share one translation unit, each in its own namespace, so the library is
+# compiled once for all.
 set(includes "")
 set(definitions "")
 set(entries "")
@@ -17,15 +30,21 @@ foreach(id IN LISTS programs)
   string(FIND "${code}" "}" end REVERSE)
   string(SUBSTRING "${code}" 0 ${end} code)
   string(APPEND definitions "namespace ${id} {\n#line ${${id}_line} \"${root}/${${id}_page}\"\n${code}\nreturn 0;\n}\n}\n")
-  string(APPEND entries "{\"${id}\", ${id}::main}, ")
+  string(APPEND entries "{\"${id}\", run<${id}::main>}, ")
 
-  add_test(NAME docs/${id} COMMAND docs_programs ${id})
-  set_tests_properties(docs/${id} PROPERTIES LABELS docs)
+  string(REGEX MATCH "^examples" label "${${id}_page}")
+  if(NOT label)
+    set(label docs)
+  endif()
+  add_test(NAME ${label}/${id} COMMAND docs_programs ${id})
+  set_tests_properties(${label}/${id} PROPERTIES LABELS ${label})
 endforeach()
 
 configure_file(programs.cpp.in programs.cpp @ONLY)
 add_executable(docs_programs "${CMAKE_CURRENT_BINARY_DIR}/programs.cpp")
-target_link_libraries(docs_programs PRIVATE costate::costate Threads::Threads)
+target_link_libraries(docs_programs PRIVATE costate::costate $<TARGET_NAME_IF_EXISTS:costate::ipopt> Threads::Threads)
+target_include_directories(docs_programs PRIVATE "${root}/examples")
+target_compile_definitions(docs_programs PRIVATE EXAMPLES_DATA_DIR="${root}/examples/data")
 
 add_test(NAME docs/excerpts
   COMMAND "${CMAKE_COMMAND}" "-Droot=${root}" -P "${CMAKE_CURRENT_SOURCE_DIR}/check_excerpts.cmake")

@@ -6,6 +6,7 @@ set(environment
   "CMAKE_GENERATOR=${CMAKE_GENERATOR}"
   "CMAKE_PREFIX_PATH=${prefixes}"
   "CXX=${CMAKE_CXX_COMPILER}"
+  "HAS_IPOPT=$<TARGET_EXISTS:costate::ipopt>"
   "EIGEN=$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>")
 
 foreach(method find_package add_subdirectory fetch_content plain)

@@ -16,7 +16,7 @@ mkdir costate
 cp -R "$root"/{CMakeLists.txt,LICENSE,cmake,examples,include,tests} costate
 
 build_consumer() {
-  "$CMAKE" -S . -B build -DMETHOD="$method" "$@"
+  "$CMAKE" -S . -B build -DMETHOD="$method" -DEXPECT_IPOPT="$HAS_IPOPT" "$@"
   "$CMAKE" --build build --parallel 1
 }
 

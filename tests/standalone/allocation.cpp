@@ -94,7 +94,7 @@ TEST_CASE("memory stays flat over ten thousand gradients") {
   CHECK(in_use_after(10'000) <= early + 4096);
 }
 
-TEST_CASE("a long run stays within its budget, and the backward solve needs none") {
+TEST_CASE("a long run stays within its budget, and the backward solve needs none", "[slow]") {
   const auto problem = scalar_problem(1, 1, 1, [](Real x, In p, Real t) { return p[0] * cos(t) * x; });
   const auto peak_of = [&](const costate::Options& options) {
     const std::size_t before = peak_bytes = bytes_in_use;

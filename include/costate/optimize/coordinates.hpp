@@ -26,7 +26,7 @@ Bounds<Point> read_bounds(const Values& lower, const Values& upper, std::size_t 
   return bounds;
 }
 
-// How a parameter on a linear scale is measured.
+// How a parameter on a linear scale is measured: as given, or by its start if that is far from 1.
 enum class Units { as_given, of_start };
 
 template <DoubleVector Point>
@@ -111,7 +111,7 @@ class Coordinates {
     }
     if (is_log(i)) {
       unit_[i] = start_[i];
-    } else if (units == Units::of_start && start_[i] != 0) {
+    } else if (units == Units::of_start && start_[i] != 0 && std::abs(std::ilogb(start_[i])) > 6) {
       unit_[i] = std::exp2(std::ilogb(start_[i]));  // a power of two, which rounds nothing
     }
   }

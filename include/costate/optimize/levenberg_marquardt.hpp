@@ -45,29 +45,48 @@ class LevenbergMarquardt {
     if (most_gain >= 0 && most_gain <= least_gain) {
       return StepOutcome::converged;
     }
-    blocked_ = false;
-    const double first_damping = damping_;
-    for (double growth = 2; damping_ < 1e30; damping_ *= std::exchange(growth, 2 * growth)) {
-      const Point p = propose(damping_);
-      if (const double gain = predicted_gain(p); p == now_.p || (gain >= 0 && gain <= least_gain)) {
-        break;
-      }
-      if (try_move(p, 0)) {
-        return StepOutcome::moved;
-      }
+    const double damping = damping_;
+    if (damp_until_better(least_gain)) {
+      return StepOutcome::moved;
     }
     const bool blocked = blocked_;
-    // Along a narrow valley a damped step may gain less than the noise, and a bolder one more.
-    for (damping_ = first_damping / 100; damping_ >= least_damping && most_gain > 1e3 * least_gain; damping_ /= 100) {
-      if (try_move(propose(damping_), 1e3 * least_gain)) {
-        return StepOutcome::moved;
-      }
+    if (!(most_gain <= 1e3 * least_gain) && escape(damping, 1e3 * least_gain)) {
+      return StepOutcome::moved;
     }
     return blocked ? StepOutcome::stuck : StepOutcome::converged;
   }
 
  private:
+  static constexpr double first_damping = 0.1;
   static constexpr double least_damping = 1e-14;
+
+  bool damp_until_better(double least_gain) {
+    blocked_ = false;
+    for (double growth = 2; damping_ < 1e30; damping_ *= std::exchange(growth, 2 * growth)) {
+      const Point p = propose(damping_);
+      if (const double gain = predicted_gain(p); p == now_.p || (gain >= 0 && gain <= least_gain)) {
+        break;
+      }
+      if (try_move(p, least_gain)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  // For a search that has stalled although the model promises more.
+  bool escape(double damping, double least_gain) {
+    // Along a narrow valley a damped step may gain less than the noise, and a bolder one more.
+    for (damping_ = damping / 100; damping_ >= least_damping; damping_ /= 100) {
+      if (try_move(propose(damping_), least_gain)) {
+        return true;
+      }
+    }
+    // A column that is nearly zero makes its variable leap, and the damping that stops this stops all others too.
+    scale_ = scale_.cwiseMax(std::sqrt(2 * now_.value) * now_.p.cwiseAbs().cwiseMax(1).cwiseInverse());
+    damping_ = first_damping;
+    return damp_until_better(least_gain);
+  }
 
   [[nodiscard]] double predicted_gain(const Point& p) const {
     const Point d = p - now_.p;
@@ -119,7 +138,7 @@ class LevenbergMarquardt {
   Iterate<Point> now_;
   double noise_;
   Point scale_;  // D
-  double damping_ = 0.1;
+  double damping_ = first_damping;
   bool blocked_ = false;  // the objective failed at the last trial
 };
 
