@@ -1,19 +1,19 @@
 # Most of the time that a compiler or clang-tidy spends on a file goes to the headers, which all files share.
-# join_sources(<result> <name> <file>...) includes the files in two generated units, one for each core of a small
-# machine, and sets <result> to the units to compile. Each source gets its own namespace, so its names cannot clash.
+# join_sources(<result> <name> <parts> <file>...) includes the files in that many generated units, and sets <result>
+# to the units to compile. Each source gets its own namespace, so its names cannot clash.
 # A source that needs the global namespace, or steers the preprocessor, stays a unit of its own.
-function(join_sources result name)
-  set(units "${CMAKE_CURRENT_BINARY_DIR}/${name}_0.cpp" "${CMAKE_CURRENT_BINARY_DIR}/${name}_1.cpp")
+function(join_sources result name parts)
+  set(units "")
   set(count 0)
   foreach(file IN LISTS ARGN)
-    math(EXPR part "${count} % 2")
+    math(EXPR part "${count} % ${parts}")
     if(file MATCHES "\\.hpp$")
       string(APPEND includes_${part} "#include \"${file}\"\n")
       continue()
     endif()
 
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
-    file(STRINGS "${file}" global REGEX "^(namespace [A-Za-z0-9_:]+ {|template <>|extern |#if|#define)|operator new")
+    file(STRINGS "${file}" global REGEX "^(namespace [A-Za-z0-9_:]+ {|template <>|extern |#if |#define)|operator new")
     if(NOT global STREQUAL "")
       list(APPEND units "${file}")
       continue()
@@ -34,7 +34,9 @@ function(join_sources result name)
     math(EXPR count "${count} + 1")
   endforeach()
 
-  foreach(part 0 1)
+  math(EXPR last "${parts} - 1")
+  foreach(part RANGE ${last} 0 -1)
+    list(PREPEND units "${CMAKE_CURRENT_BINARY_DIR}/${name}_${part}.cpp")
     file(CONFIGURE OUTPUT ${name}_${part}.cpp
       CONTENT "// NOLINTBEGIN\n${includes_${part}}${bodies_${part}}// NOLINTEND\n")
   endforeach()

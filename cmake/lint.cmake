@@ -1,7 +1,7 @@
 # Lists the units for clang-tidy, which between them reach all code, and gives each a compile command.
 file(GLOB_RECURSE files CONFIGURE_DEPENDS include/*.hpp examples/*.[ch]pp tests/*.[ch]pp)
 list(FILTER files EXCLUDE REGEX "/tests/compile_errors/")
-join_sources(units lint ${files})
+join_sources(units lint 2 ${files})
 list(JOIN units "\n" lines)
 file(WRITE "${PROJECT_BINARY_DIR}/lint_units.txt" "${lines}\n")
 

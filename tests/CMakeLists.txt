@@ -23,23 +23,21 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS ${COSTATE_TEST_FILES} support/*.cpp)
 if(COSTATE_JOIN_TESTS)
-  join_sources(sources unit_tests ${sources})
+  join_sources(sources unit_tests 2 ${sources})
 endif()
 add_catch_executable(unit_tests unit ${sources})
 # Keeps Eigen's assertions on in every build type.
 target_compile_options(unit_tests PRIVATE -UNDEBUG)
 
-# These need a release build, or replace a global function, so each is a program of its own.
-file(GLOB sources CONFIGURE_DEPENDS standalone/*.cpp)
+# These need a release build, or replace functions of the C library.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS standalone/*.cpp)
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   # The sanitizers replace malloc themselves.
-  list(FILTER sources EXCLUDE REGEX "/allocation[^/]*$")
+  list(FILTER sources EXCLUDE REGEX "/allocat[^/]*$")
 endif()
-foreach(source IN LISTS sources)
-  cmake_path(GET source STEM name)
-  add_catch_executable(standalone_${name} standalone "${source}")
-  target_compile_definitions(standalone_${name} PRIVATE NDEBUG)
-endforeach()
+join_sources(sources standalone_tests 1 ${sources})
+add_catch_executable(standalone_tests standalone ${sources})
+target_compile_definitions(standalone_tests PRIVATE NDEBUG)
 
 if(COSTATE_TEST_ADAPTERS)
   find_package(Ceres QUIET CONFIG)

@@ -30,7 +30,8 @@ TEST_CASE("error bars for fixed steps, for float, and after new data") {
   const Reference exact = references::sincos()[0];
   const auto check_bars = [&](const auto& result) {
     for (Eigen::Index i = 0; i < 3; ++i) {
-      check_close(result.gradient_error[i], std::abs(result.gradient[i] - exact.gradient.data()[i]), 0.2);
+      check_close(result.gradient_error[i], std::abs(result.gradient[i] - exact.gradient[static_cast<std::size_t>(i)]),
+                  0.2);
     }
   };
   check_bars(costate::gradient_with_error(exact.problem, exact.p, {.stepper = costate::Stepper::euler(), .steps = 50}));

@@ -165,7 +165,7 @@ TEST_CASE("parameters many decades apart") {
 
 TEST_CASE("experiments share parameters, and terms in p alone add to them") {
   // Two lines with their own offsets and one slope.
-  costate::Objective study(3);
+  costate::Objective study(3);  // NOLINT(misc-const-correctness): add changes it
   auto model = line();
   const auto shift = model.constants(0);
   for (const int k : {0, 1}) {

@@ -116,7 +116,7 @@ class List {
     make_room(size_ + count);
     if constexpr (std::same_as<Other, T> && std::is_trivially_copyable_v<T>) {
       if (count > 0) {
-        std::memcpy(static_cast<void*>(end()), first, count * sizeof(T));
+        std::memcpy(static_cast<void*>(end()), first, bytes(count));
       }
       size_ += count;
     } else {
@@ -130,14 +130,14 @@ class List {
     if (capacity <= capacity_) {
       return;
     }
-    T* const data = static_cast<T*>(::operator new(capacity * sizeof(T), alignment()));
+    T* const data = static_cast<T*>(::operator new(bytes(capacity), alignment()));
     if constexpr (!std::is_trivially_copyable_v<T>) {
       for (std::size_t i = 0; i < size_; ++i) {
         new (data + i) T(static_cast<T&&>(data_[i]));
         data_[i].~T();
       }
     } else if (size_ > 0) {
-      std::memcpy(static_cast<void*>(data), data_, size_ * sizeof(T));
+      std::memcpy(static_cast<void*>(data), data_, bytes(size_));
     }
     ::operator delete(data_, alignment());
     data_ = data;
@@ -146,6 +146,9 @@ class List {
 
  private:
   // Numbers start on a cache line, so that no pack straddles two.
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+  static constexpr std::size_t bytes(std::size_t count) { return count * sizeof(T); }
+
   static constexpr std::align_val_t alignment() {
     return std::align_val_t{std::is_floating_point_v<T> ? 64 : alignof(T)};
   }

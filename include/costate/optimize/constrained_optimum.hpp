@@ -113,9 +113,9 @@ class ConstrainedSearch {
 
   void judge(Ipopt::ApplicationReturnStatus status, const KktReport& report, const std::string& failure,
              LocalMinimum<Scalar>& local) const {
-    const auto end = [&](Stop stop, std::string reason) {
+    const auto end = [&](Stop stop, const std::string& reason) {
       local.stop = stop;
-      local.reason = std::move(reason);
+      local.reason = reason;
     };
     local.feasible = report.feasible;
     local.converged = sign_ > 0 ? report.may_be_minimum : report.may_be_maximum;

@@ -107,7 +107,8 @@ class Coordinates {
   void choose_unit(Eigen::Index i, Units units) {
     is_log_.data()[i] = is_log(i) && !is_fixed(i);
     if (is_log(i) && start_[i] <= 0) {
-      misuse(names_.data()[i], " starts at ", start_[i], ", expected a positive number on a log scale");
+      misuse(names_[static_cast<std::size_t>(i)], " starts at ", start_[i],
+             ", expected a positive number on a log scale");
     }
     if (is_log(i)) {
       unit_[i] = start_[i];

@@ -57,27 +57,31 @@ class Uncertainty {
     const Point p = result.parameters.template cast<double>();
     const bool meaningful = likelihood_ || data_ > 0 || (has_jacobian_ && other_residuals_ > 0);
     if (meaningful && (has_jacobian_ || m_ <= most_for_hessian)) {
-      succeeds([&] {
-        const Square information = has_jacobian_ ? solver.normal_equations(p).matrix : solver.hessian_by_differences(p);
-        Square inverse;
-        const Eigen::Index rank = invert(information, held, result, inverse);
-        const double squares = data_ > 0 ? solver.sum_of_squares(p) : 2 * result.value;
-        const Eigen::Index freedom = (data_ > 0 ? data_ : other_residuals_) - rank;
-        result.residual_sd = freedom > 0 && (data_ > 0 || has_jacobian_)
-                                 ? std::sqrt(squares / static_cast<double>(freedom))
-                                 : not_a_number;
-        const double variance = likelihood_ || (data_ > 0 && knows_sigma_) ? 1 : std::pow(result.residual_sd, 2);
-        covariance = inverse.unaryExpr([&](double entry) { return std::isinf(entry) ? entry : variance * entry; });
-      });
+      succeeds([&] { covariance = estimate(result, solver, held); });
     }
     report(covariance, p.cwiseAbs().cwiseMax(start.cwiseAbs()), result);
   }
 
  private:
+  // The covariance. Also sets the residual standard deviation.
+  Square estimate(Minimum<Scalar>& result, ObjectiveSolver<Scalar>& solver, const Square& held) const {
+    const Point p = result.parameters.template cast<double>();
+    const Square information = has_jacobian_ ? solver.normal_equations(p).matrix : solver.hessian_by_differences(p);
+    Square inverse;
+    const Eigen::Index rank = invert(information, held, result, inverse);
+    const double squares = data_ > 0 ? solver.sum_of_squares(p) : 2 * result.value;
+    const Eigen::Index freedom = (data_ > 0 ? data_ : other_residuals_) - rank;
+    result.residual_sd =
+        freedom > 0 && (data_ > 0 || has_jacobian_) ? std::sqrt(squares / static_cast<double>(freedom)) : not_a_number;
+    const double variance = likelihood_ || (data_ > 0 && knows_sigma_) ? 1 : std::pow(result.residual_sd, 2);
+    return inverse.unaryExpr([&](double entry) { return std::isinf(entry) ? entry : variance * entry; });
+  }
+
   // Returns the number of directions that are determined. An undetermined parameter gets an infinite variance.
   Eigen::Index invert(const Square& information, const Square& held, const Minimum<Scalar>& result,
                       Square& inverse) const {
-    Point unit = information.diagonal().unaryExpr([](double entry) { return entry > 0 ? 1 / std::sqrt(entry) : 1; });
+    const Point unit =
+        information.diagonal().unaryExpr([](double entry) { return entry > 0 ? 1 / std::sqrt(entry) : 1; });
     Square pinned = Square::Zero(held.rows() + std::ssize(result.fixed) + std::ssize(result.at_bound), m_);
     Eigen::Index row = held.rows();
     pinned.topRows(row) = held * unit.asDiagonal();

@@ -276,7 +276,7 @@ class Problem {
   }
 
   template <ModelPart Fn>
-  detail::Callable adapt_jump(Fn fn) const {
+  [[nodiscard]] detail::Callable adapt_jump(Fn fn) const {
     static_assert(detail::Writes<Fn, Vector<N>, X, P, T>,
                   "costate: a jump takes (const auto& x, const auto& p, auto t, auto& after)");
     return detail::adapt_vector<N, X, P, T>(name_of("jump"), "after", definition_.states, std::move(fn),
@@ -284,7 +284,7 @@ class Problem {
   }
 
   template <ModelPart Fn>
-  detail::Callable adapt_jump_with_data(Fn fn) const {
+  [[nodiscard]] detail::Callable adapt_jump_with_data(Fn fn) const {
     static_assert(detail::Writes<Fn, Vector<N>, X, P, T, Y>,
                   "costate: a jump with data takes (const auto& x, const auto& p, auto t, const auto& y, auto& after)");
     return detail::adapt_vector<N, X, P, T, Y>(name_of("jump"), "after", definition_.states, std::move(fn),
@@ -292,7 +292,7 @@ class Problem {
   }
 
   template <ModelPart Fn>
-  detail::Callable adapt_times(Fn fn) const {
+  [[nodiscard]] detail::Callable adapt_times(Fn fn) const {
     static_assert(detail::ReturnsScalar<Fn, P> || detail::ReturnsList<Fn, P>,
                   "costate: the times of event_at are numbers, or take (const auto& p) and return a time or a vector");
     return detail::adapt_list<P>(name_of("time"), std::move(fn));

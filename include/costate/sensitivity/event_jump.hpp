@@ -47,11 +47,11 @@ class EventJump {
     }
   }
 
-  // For the guards that crossed at the end of `arc`.
-  void pull_back_guards(std::size_t arc, Cotangents<Scalar>& bars) {
-    for (std::size_t later = arc + 1; later <= history_.arcs()[arc].triggered; ++later) {
+  // For the guards that crossed at the end of the arc `trigger`.
+  void pull_back_guards(std::size_t trigger, Cotangents<Scalar>& bars) {
+    for (std::size_t later = trigger + 1; later <= history_.arcs()[trigger].triggered; ++later) {
       if (has_moving_guard(later) && guard_bars_[later] != 0) {
-        const Cotangents<Scalar>& delay = differentiate_guard(arc, later);
+        const Cotangents<Scalar>& delay = differentiate_guard(trigger, later);
         add_scaled(bars.state.data(), guard_bars_[later], delay.state.data(), delay.state.size());
         add_scaled(bars.parameters.data(), guard_bars_[later], delay.parameters.data(), delay.parameters.size());
       }

@@ -220,7 +220,7 @@ class ForwardIntegrator {
 
   template <class List, class Part>
   static Part& find_in(List& parts, const detail::Handle<Part>& handle, const char* what) {
-    const auto part = std::ranges::find(parts, handle, &Part::handle);
+    auto* const part = std::ranges::find(parts, handle, &Part::handle);
     if (part == parts.end()) {
       detail::misuse("these ", what, " belong to another problem, or were added after the Solver was made");
     }

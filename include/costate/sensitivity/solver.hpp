@@ -77,7 +77,7 @@ class Solver : private ForwardIntegrator<Scalar> {
     trial.atol = {};
     trial.rtol = std::min(accuracy.relative > 0 ? accuracy.relative / 10 : trial.rtol, 1e-4);
     for (;;) {
-      const GradientWithError<Scalar> result = twin<Scalar>(trial).gradient_with_error(p);
+      GradientWithError<Scalar> result = twin<Scalar>(trial).gradient_with_error(p);
       const bool at_limit = result.rtol <= 8 * detail::epsilon<Scalar>;
       const double largest = result.gradient.template lpNorm<Eigen::Infinity>();
       double excess = 0;
