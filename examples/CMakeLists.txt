@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
-  file(STRINGS "${source}" uses_ipopt REGEX "^#include <costate/ipopt.hpp>")
+  file(STRINGS "${source}" uses_ipopt REGEX "^#include <costate/(ipopt|control).hpp>")
   if(uses_ipopt AND NOT TARGET costate::ipopt)
     message(WARNING "The example ${name} is left out, because Ipopt was not found.")
     continue()

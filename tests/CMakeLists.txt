@@ -43,12 +43,20 @@ if(COSTATE_TEST_ADAPTERS)
   find_package(Ceres QUIET CONFIG)
   find_package(NLopt QUIET CONFIG)
   if(TARGET costate::ipopt AND Ceres_FOUND AND NLopt_FOUND)
-    add_catch_executable(adapter_tests adapters adapters/adapters_test.cpp)
+    file(GLOB sources CONFIGURE_DEPENDS adapters/*.cpp)
+    join_sources(sources adapter_tests 1 ${sources})
+    add_catch_executable(adapter_tests adapters ${sources})
     target_link_libraries(adapter_tests PRIVATE costate::ipopt Ceres::ceres NLopt::nlopt)
   else()
-    message(WARNING "The tests of the adapters are left out, because Ipopt, Ceres or NLopt was not found.")
+    message(WARNING "The tests of the adapters and of optimal control are left out, because Ipopt, Ceres or NLopt was not found.")
   endif()
 endif()
+
+set(control "${PROJECT_SOURCE_DIR}/include/costate/control")
+add_test(NAME control/headers_without_ipopt
+  COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -M -MG "-I${PROJECT_SOURCE_DIR}/include" -x c++ "${control}/shooting.hpp"
+          "${control}/successive_approximations.hpp" "${control}/hjb.hpp" "${control}/grid_solver.hpp")
+set_tests_properties(control/headers_without_ipopt PROPERTIES FAIL_REGULAR_EXPRESSION "Ip[A-Z][A-Za-z]*\\.hpp")
 
 add_subdirectory(compile_errors)
 add_subdirectory(docs)

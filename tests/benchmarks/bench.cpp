@@ -261,7 +261,7 @@ void run(const std::vector<std::string>& requested) {
         known += " " + workload.name;
       }
       throw std::runtime_error(costate::detail::text("unknown workload ", name, "; choose from", known,
-                                                     ", or one of scaling, memory, error_bars and fits"));
+                                                     ", or one of scaling, memory, error_bars, fits and control"));
     }
   }
   std::puts("workload,peer,method,seconds,gradient_error,setup_seconds");

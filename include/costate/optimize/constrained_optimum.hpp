@@ -1,7 +1,6 @@
 // Constrained optima by Ipopt's interior-point method. Whether it has converged is judged by our own KKT check.
 #pragma once
 
-#include <IpIpoptApplication.hpp>
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
@@ -13,6 +12,7 @@
 #include "costate/optimize/ipopt_program.hpp"
 #include "costate/optimize/kkt.hpp"
 #include "costate/optimize/uncertainty.hpp"
+#include "costate/optimize/ipopt_application.hpp"
 
 namespace costate {
 
@@ -76,19 +76,10 @@ class ConstrainedSearch {
   }
 
   [[nodiscard]] Ipopt::SmartPtr<Ipopt::IpoptApplication> application(int iterations) const {
-    const Ipopt::SmartPtr<Ipopt::IpoptApplication> ipopt = new Ipopt::IpoptApplication(false);
-    const Ipopt::SmartPtr<Ipopt::OptionsList> settings = ipopt->Options();
-    settings->SetNumericValue("tol", std::max(1e-12, effective_rtol<Scalar>(options_.solver) / 100));
-    settings->SetNumericValue("acceptable_tol", std::max(1e-9, 10 * effective_rtol<Scalar>(options_.solver)));
-    settings->SetIntegerValue("acceptable_iter", 5);
-    settings->SetIntegerValue("max_iter", iterations);
-    // A model may be undefined beyond its bounds.
-    settings->SetNumericValue("bound_relax_factor", 0);
-    settings->SetStringValue("nlp_scaling_method", "none");
-    settings->SetStringValue("hessian_approximation",
-                             coordinates_.start_of_p().size() > most_for_hessian ? "limited-memory" : "exact");
-    ipopt->Initialize("");  // reads no file of options
-    return ipopt;
+    const double rtol = effective_rtol<Scalar>(options_.solver);
+    const auto ipopt = make_ipopt(std::max(1e-12, rtol / 100), std::max(1e-9, 10 * rtol), iterations);
+    ipopt->Options()->SetStringValue("hessian_approximation", coordinates_.start_of_p().size() > most_for_hessian ? "limited-memory" : "exact");
+return ipopt;
   }
 
   // The functions are scaled at the start, which may say little about the end. So a search that stalls runs again.

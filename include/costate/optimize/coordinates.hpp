@@ -15,12 +15,12 @@
 namespace costate::detail {
 
 template <DoubleVector Point>
-Bounds<Point> read_bounds(const Values& lower, const Values& upper, std::size_t size) {
+Bounds<Point> read_bounds(const Values& lower, const Values& upper, std::size_t size, const char* name = "p") {
   Bounds<Point> bounds{to_eigen(broadcast(lower, size, -infinity, "lower").data(), size),
                        to_eigen(broadcast(upper, size, infinity, "upper").data(), size)};
   for (Eigen::Index i = 0; i < bounds.lower.size(); ++i) {
     if (!(bounds.lower[i] <= bounds.upper[i] && bounds.lower[i] < infinity && bounds.upper[i] > -infinity)) {
-      misuse("the bounds of p[", i, "] are ", bounds.lower[i], " and ", bounds.upper[i], ", expected lower <= upper");
+      misuse("the bounds of ", name, "[", i, "] are ", bounds.lower[i], " and ", bounds.upper[i], ", expected lower <= upper");
     }
   }
   return bounds;

@@ -1,0 +1,9 @@
+// Optimal control. Link Ipopt, through the target costate::ipopt or pkg-config. The headers of shooting, successive
+// approximations and the HJB equation need no Ipopt by themselves.
+#pragma once
+
+#include "costate/control/control_solver.hpp"
+#include "costate/control/extremal.hpp"
+#include "costate/control/hjb.hpp"
+#include "costate/control/successive_approximations.hpp"
+#include "costate/costate.hpp"

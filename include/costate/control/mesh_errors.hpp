@@ -1,0 +1,61 @@
+// Where a collocated solution is inaccurate, interval by interval (Betts, Practical Methods for Optimal Control and
+// Estimation Using Nonlinear Programming, section 4.7).
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cstddef>
+
+#include "costate/control/hamiltonian.hpp"
+#include "costate/control/transcription.hpp"
+
+namespace costate::detail::inline COSTATE_ABI {
+
+// Each is relative.
+struct MeshErrors {
+  MeshErrors(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Collocated& solution)
+      : state(Eigen::ArrayXd::Zero(std::ssize(solution.intervals))), path(state), control(state), x_size(VectorXd::Zero(problem.n)) {
+    for (const Collocated::Interval& at : solution.intervals) {
+      x_size = x_size.cwiseMax(at.x.cwiseAbs().rowwise().maxCoeff());
+    }
+    x_size = (x_size.array() > 1e-9 * x_size.maxCoeff()).select(x_size, 1);
+    const VectorXd u_size = solution.control.values.cwiseAbs().colwise().maxCoeff();
+    for (Index k = 0; k < state.size(); ++k) {
+      const Collocated::Interval& at = solution.intervals.data()[k];
+      for (const double s : {0.0, 0.4, 0.85}) {
+        const auto basis = cubic_basis(s);
+        const auto values = hamiltonian({at.x * basis.col(0), at.u * Eigen::Vector2d(1 - s, s), at.w.col(0), solution.parameters, at.begin + s * at.length});
+        state[k] = std::max(state[k], (at.x * basis.col(1) - at.length * values.rate).cwiseQuotient(x_size).cwiseAbs().maxCoeff());
+        const VectorXd reach = values.c_x.cwiseAbs() * x_size + values.c_u.cwiseAbs() * u_size;
+        const double closest = stack(-infinity, values.c.cwiseQuotient(reach.cwiseMax(1e-300))).maxCoeff();
+ path[k] = std::max(path[k], closest);
+ nearest = std::max(nearest, closest);
+      }
+      control[k] = at.slope.cwiseAbs().rowwise().sum().dot(bend(solution, k)) / 8 / solution.size_of_value;
+    }
+  }
+
+  Eigen::ArrayXd state;    // the defect of the cubic between the Radau points
+  Eigen::ArrayXd path;     // the violation there
+  Eigen::ArrayXd control;  // what a control that is not linear could gain: H_u times the bend of u
+  VectorXd x_size;
+ double nearest = -infinity;  // the largest path constraint
+
+ private:
+  // How far the control of interval k is from the lines of its neighbours in the same phase.
+  static VectorXd bend(const Collocated& solution, Index k) {
+    const Collocated::Interval& at = solution.intervals.data()[k];
+    VectorXd largest = VectorXd::Zero(at.u.rows());
+    for (const Index other : {k - 1, k + 1}) {
+      if (other >= 0 && other < std::ssize(solution.intervals) && solution.intervals.data()[other].phase == at.phase) {
+        const Collocated::Interval& near = solution.intervals.data()[other];
+        const double ratio = near.length > 0 ? std::min(at.length / near.length, 4.0) : 1;
+        largest = largest.cwiseMax((at.u.col(1) - at.u.col(0) - ratio * (near.u.col(1) - near.u.col(0))).cwiseAbs());
+      }
+    }
+    // A control that lies on its bound has nothing to gain, whatever H_u is.
+    return largest.cwiseMin(4 * (at.u.col(1) - at.u.col(0)).cwiseAbs());
+  }
+};
+
+}  // namespace costate::detail::inline COSTATE_ABI

@@ -1,0 +1,280 @@
+// Checks a candidate against Pontryagin's principle. With H = w' f + L, multipliers mu of the active path constraints c
+// and nu of the active terminal constraints e,
+//
+//   w' = -(H_x + mu' c_x),    u minimises H,    w(T) = Phi_x + nu' e_x,    H(T) + Phi_t + nu' e_t = 0 for a free T,
+//
+// and H is constant if nothing depends on t. Where a constraint on the state is active, w may jump along c_x (Hartl, Sethi
+// and Vickson, A survey of the maximum principles for optimal control problems with state constraints, SIAM Review 37,
+// 1995). The differential equations are tested in integral form over 200 cells, with mu and nu fitted by least squares.
+#pragma once
+
+#include <Eigen/QR>
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <vector>
+#include <span>
+#include <ranges>
+#include <utility>
+
+#include "costate/control/control_problem.hpp"
+#include "costate/control/control_solution.hpp"
+#include "costate/control/hamiltonian.hpp"
+
+namespace costate {
+namespace detail::inline COSTATE_ABI {
+
+class PontryaginCheck {
+ public:
+  PontryaginCheck(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Candidate& candidate)
+      : problem_(problem), hamiltonian_(hamiltonian), candidate_(candidate), bounds_(problem.control_bounds()) {
+    if (!candidate.control || !candidate.state || !candidate.costate || !(candidate.final_time > problem.start)) {
+      misuse("a candidate needs a control, a state, a costate and a final time after ", problem.start);
+    }
+    require_size(candidate.parameters, static_cast<std::size_t>(problem.parameters), "the candidate's p");
+    double from = problem.start;
+    for (std::size_t k = 0; k <= candidate.switch_times.size(); ++k) {
+      const double to = k < candidate.switch_times.size() ? candidate.switch_times[k] : candidate.final_time;
+      const auto count = static_cast<int>(std::ceil(200 * (to - from) / length()));
+      for (int i = 0; i < count; ++i) {
+        add_cell(from + (to - from) * i / count, from + (to - from) * (i + 1) / count);
+      }
+      from = to;
+    }
+    measure_scales();
+  }
+
+  PontryaginReport run(double tolerance) && {
+    VectorXd state_drift = cells_[0][0].at.x - hamiltonian_.initial_state(candidate_.parameters);
+    VectorXd costate_drift = VectorXd::Zero(problem_.n);
+    double squares = 0;
+ const Sample* last = cells_[0].data();
+    for (const Cell& cell : cells_) {
+      VectorXd state_change = cell.back().at.x - last->at.x;
+      VectorXd costate_change = cell.back().at.w - last->at.w;
+      last = &cell.back();
+ const std::vector<Index> active = active_in(cell);
+ const double other_controls = active.empty() ? try_other_controls(cell[2]) : 0;
+      for (std::size_t k = 0; k < cell.size(); ++k) {
+        state_change -= weights[k] * width(cell) * cell[k].values.rate;
+        costate_change += weights[k] * width(cell) * cell[k].values.h_x;
+        squares += weights[k] * width(cell) * std::pow(std::max(check_control(cell[k], active), other_controls), 2);
+      }
+      
+ 
+      costate_drift += unexplained(costate_change.cwiseProduct(x_scale_), rows_of(cell[2].values.c_x, active) * x_scale_.asDiagonal());
+      state_drift += state_change;
+      raise(report_.feasibility, state_drift.cwiseQuotient(x_scale_).cwiseAbs().maxCoeff());
+      raise(report_.costate_equation, costate_drift.cwiseAbs().maxCoeff() / cost_scale_);
+      if (active.empty()) {
+        mark_if_singular(cell);
+      }
+    }
+    raise(report_.optimality, std::sqrt(squares / length()));
+ check_constancy(); check_end(cells_.back());
+    report_.passed = std::max({report_.feasibility, report_.costate_equation, report_.optimality, report_.constancy, report_.transversality}) <= tolerance;
+    return std::move(report_);
+  }
+
+ private:
+  struct Sample {
+    Hamiltonian::Point at;
+    Hamiltonian::Values values;
+  };
+  // Just inside both ends, and the three Gauss points.
+  using Cell = std::array<Sample, 5>;
+  static constexpr std::array nodes{1e-7, 0.1127016653792583, 0.5, 0.8872983346207417, 1 - 1e-7};
+  static constexpr std::array weights{0.0, 5.0 / 18, 8.0 / 18, 5.0 / 18, 0.0};
+  static constexpr double nearness = 1e-3;  // of a constraint that counts as active
+
+  [[nodiscard]] double length() const { return candidate_.final_time - problem_.start; }
+  static MatrixXd rows_of(const MatrixXd& matrix, const std::vector<Index>& rows) {
+    MatrixXd some(std::ssize(rows), matrix.cols());
+    for (Index k = 0; k < some.rows(); ++k) {
+      some.row(k) = matrix.row(rows.data()[k]);
+    }
+    return some;
+  }
+  static double width(const Cell& cell) { return (cell.back().at.t - cell[0].at.t) / (nodes.back() - nodes[0]); }
+  static void raise(double& measure, double value) { measure = std::isnan(value) ? infinity : std::max(measure, value); }
+
+  // What is left of `vector` after the best combination of the rows is taken away.
+  static VectorXd unexplained(const VectorXd& vector, const MatrixXd& rows) {
+    if (rows.rows() == 0) {
+      return vector;
+    }
+    const MatrixXd columns = rows.transpose();
+    return vector - columns * columns.completeOrthogonalDecomposition().solve(vector);
+  }
+
+  void add_cell(double from, double to) {
+    Cell& cell = cells_.emplace_back();
+    for (std::size_t k = 0; k < cell.size(); ++k) {
+      const double t = from + nodes[k] * (to - from);
+      cell[k].at = {candidate_.state(t), candidate_.control(t), candidate_.costate(t), candidate_.parameters, t};
+      require_size(cell[k].at.x, static_cast<std::size_t>(problem_.n), "the candidate's state");
+      require_size(cell[k].at.w, static_cast<std::size_t>(problem_.n), "the candidate's costate");
+      require_size(cell[k].at.u, static_cast<std::size_t>(problem_.controls), "the candidate's control");
+      cell[k].values = hamiltonian_(cell[k].at);
+    }
+  }
+
+  void measure_scales() {
+    x_scale_.setZero(problem_.n);
+    u_scale_.setZero(problem_.controls);
+    VectorXd w_scale = x_scale_;
+    for (const Cell& cell : cells_) {
+      for (const auto& [at, values] : cell) {
+        x_scale_ = x_scale_.cwiseMax(at.x.cwiseAbs());
+        u_scale_ = u_scale_.cwiseMax(at.u.cwiseAbs());
+        w_scale = w_scale.cwiseMax(at.w.cwiseAbs());
+        h_scale_ = std::max(h_scale_, std::abs(values.cost) + at.w.cwiseProduct(values.rate).cwiseAbs().sum());
+      }
+    }
+    // What stays at zero up to rounding has no size of its own.
+    x_scale_ = (x_scale_.array() > 1e-9 * x_scale_.maxCoeff()).select(x_scale_, 1);
+    u_scale_ = (u_scale_.array() > 1e-9 * u_scale_.maxCoeff()).select(u_scale_, 1);
+    cost_scale_ = std::max({w_scale.cwiseProduct(x_scale_).maxCoeff(), h_scale_ * length(), 1e-300});
+    h_scale_ = std::max(h_scale_, 1e-3 * cost_scale_ / length());
+  }
+
+  // Each path constraint, relative to how much it changes with x and u.
+  [[nodiscard]] VectorXd relative_paths(const Hamiltonian::Values& values) const {
+    return values.c.cwiseQuotient((values.c_x.cwiseAbs() * x_scale_ + values.c_u.cwiseAbs() * u_scale_).cwiseMax(1e-300));
+  }
+
+  template <std::ranges::range Samples>
+  [[nodiscard]] std::vector<Index> active_in(const Samples& samples) const {
+    std::vector<Index> active;
+    for (Index k = 0; k < problem_.path_count; ++k) {
+      if (std::ranges::any_of(samples, [&](const Sample& sample) { return relative_paths(sample.values)[k] >= -nearness; })) {
+        active.push_back(k);
+      }
+    }
+    return active;
+  }
+
+  // Returns how fast H falls along the moves that the bounds and the active constraints allow.
+  double check_control(const Sample& sample, const std::vector<Index>& in_cell) {
+    const auto& [at, values] = sample;
+    raise(report_.feasibility, stack(relative_paths(values), (at.u - bounds_.project(at.u)).cwiseQuotient(u_scale_).cwiseAbs()).maxCoeff());
+    const VectorXd down = (bounds_.lower - at.u).cwiseQuotient(u_scale_).cwiseMax(-1).cwiseMin(0);
+    const VectorXd up = (bounds_.upper - at.u).cwiseQuotient(u_scale_).cwiseMin(1).cwiseMax(0);
+    const VectorXd inside = (down.array() < -nearness && up.array() > nearness).cast<double>();
+    const MatrixXd normals = rows_of(values.c_u, active_in(std::span(&sample, 1))) * u_scale_.asDiagonal();
+    // A jump of w along the gradient of a constraint on the state alone moves H_u along c_x f_u.
+    const MatrixXd of_state = (values.c_u.rowwise().norm().array() == 0).cast<double>().matrix().asDiagonal() * values.c_x;
+    VectorXd slope = unexplained(values.h_u.cwiseProduct(u_scale_), rows_of(of_state, in_cell) * values.rate_u * u_scale_.asDiagonal());
+    if (normals.rows() > 0) {
+      const MatrixXd free_part = inside.asDiagonal() * normals.transpose();
+      slope += normals.transpose() * free_part.completeOrthogonalDecomposition().solve(-inside.cwiseProduct(slope)).cwiseMax(0);
+    }
+    return (-slope.cwiseProduct(down)).cwiseMax(-slope.cwiseProduct(up)).maxCoeff() / h_scale_;
+    }
+
+  // The same for larger moves of each control.
+ double try_other_controls(const Sample& sample) {
+ double fall = 0;
+    const auto& [at, values] = sample;
+    for (Index j = 0; j < at.u.size(); ++j) {
+      for (const double shift : {-4.0, -2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 4.0}) {
+        Hamiltonian::Point other = at;
+        other.u[j] = std::clamp(at.u[j] + shift * u_scale_[j], bounds_.lower[j], bounds_.upper[j]);
+        const Hamiltonian::Values there = hamiltonian_(other);
+        if (there.h < values.h && (there.c.array() <= values.c.array().max(0)).all()) {
+          fall = std::max(fall, (values.h - there.h) / h_scale_ / std::max(std::abs(shift), 1.0));
+        }
+      }
+    }
+    return fall;
+  }
+
+  void mark_if_singular(const Cell& cell) {
+    const Hamiltonian::Point& at = cell[2].at;
+    const VectorXd room = (at.u - bounds_.lower).cwiseMin(bounds_.upper - at.u).cwiseQuotient(u_scale_);
+    const VectorXd curvature = hamiltonian_.curvature(at).cwiseProduct(u_scale_.cwiseAbs2()).cwiseAbs() / h_scale_;
+    if ((room.array() > nearness && curvature.array() < 1e-8).any()) {
+      auto& arcs = report_.singular_arcs;
+      if (arcs.empty() || cell[0].at.t - arcs.back().second > 1e-6 * length()) {
+        arcs.emplace_back(cell[0].at.t - nodes[0] * width(cell), 0);
+      }
+      arcs.back().second = cell.back().at.t + nodes[0] * width(cell);
+    }
+  }
+
+  void check_constancy() {
+    double least = infinity;
+    double most = -infinity;
+    for (const Cell& cell : cells_) {
+      Hamiltonian::Point later = cell[2].at;
+      later.t = problem_.start + (candidate_.final_time - later.t) / 3;
+      const Hamiltonian::Values there = hamiltonian_(later);
+      report_.autonomous = report_.autonomous && there.h == cell[2].values.h && there.c == cell[2].values.c;
+      least = std::min(least, cell[2].values.h);
+      most = std::max(most, cell[2].values.h);
+    }
+    raise(report_.constancy, report_.autonomous ? (most - least) / h_scale_ : 0);
+  }
+
+  void check_end(const Cell& cell) {
+    const auto& [at, values] = cell.back();
+    const double t = candidate_.final_time;
+    const bool free = t > problem_.earliest_end + 1e-6 * length() && t < problem_.latest_end - 1e-6 * length();
+    const VectorXd scale = stack(x_scale_, free ? length() : 0);
+    const MatrixXd end = hamiltonian_.at_end(candidate_.state(t), at.p, t);
+    const MatrixXd slopes = end.rightCols(problem_.n + 1) * scale.asDiagonal();
+    const std::vector<Index> paths = active_in(std::span(&cell.back(), 1));
+    MatrixXd normals = MatrixXd::Zero(problem_.terminal_count() + std::ssize(paths), problem_.n + 1);
+    normals.bottomLeftCorner(std::ssize(paths), problem_.n) = rows_of(values.c_x, paths) * x_scale_.asDiagonal();
+    for (Index k = 0; k < problem_.terminal_count(); ++k) {
+      const double size = std::max(end.row(k + 1).tail(problem_.n + 1).cwiseAbs().dot(stack(x_scale_, length())), 1e-300);
+      const bool equality = problem_.is_equality.data()[k];
+      raise(report_.feasibility, (equality ? std::abs(end(k + 1, 0)) : end(k + 1, 0)) / size);
+      normals.row(k) = (equality || end(k + 1, 0) >= -nearness * size ? 1 : 0) * slopes.row(k + 1);
+    }
+    const VectorXd mismatch = stack(at.w, -values.h).cwiseProduct(scale) - slopes.row(0).transpose();
+    raise(report_.transversality, unexplained(mismatch, normals).cwiseAbs().maxCoeff() / cost_scale_);
+  }
+
+  const ControlDefinition& problem_;
+  Hamiltonian& hamiltonian_;
+  const Candidate& candidate_;
+  Bounds<VectorXd> bounds_;
+  std::vector<Cell> cells_;
+  VectorXd x_scale_;
+  VectorXd u_scale_;
+  double h_scale_ = 0;
+  double cost_scale_ = 0;
+  PontryaginReport report_;
+};
+
+// Of the terminal constraints, and of the path constraints at 2,001 times.
+inline double largest_violation(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Candidate& candidate) {
+  const double end = candidate.final_time;
+  const VectorXd ends = hamiltonian.at_end(candidate.state(end), candidate.parameters, end).col(0);
+  double worst = 0;
+  for (Index k = 0; k < problem.terminal_count(); ++k) {
+    worst = std::max(worst, problem.is_equality.data()[k] ? std::abs(ends[k + 1]) : ends[k + 1]);
+  }
+  for (const double t : VectorXd(VectorXd::LinSpaced(problem.path_count > 0 ? 2001 : 0, problem.start, end))) {
+    worst = std::max(worst, hamiltonian({candidate.state(t), candidate.control(t), VectorXd::Zero(problem.n), candidate.parameters, t}).c.maxCoeff());
+  }
+  return worst;
+}
+
+inline constexpr double pontryagin_tolerance = 1e-3;
+
+}  // namespace detail::inline COSTATE_ABI
+
+inline namespace COSTATE_ABI {
+
+template <int N, int U, int M>
+PontryaginReport check_pontryagin(const ControlProblem<N, U, M>& problem, const Candidate& candidate, double tolerance = detail::pontryagin_tolerance) {
+  problem.definition().require_complete();
+  detail::Hamiltonian hamiltonian(problem.definition());
+  return detail::PontryaginCheck(problem.definition(), hamiltonian, candidate).run(tolerance);
+}
+
+}  // namespace COSTATE_ABI
+}  // namespace costate
