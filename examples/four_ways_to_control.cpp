@@ -23,10 +23,12 @@ int main() {
   std::cout << "cost by collocation, shooting, sweeps and HJB: " << costs.transpose() << '\n';
 
   const auto controls = [&](double t) {
-    return Eigen::Vector4d(direct.control(t)[0], shot.control(t)[0], swept.control(t)[0], hjb.control(t, shot.state(t))[0]);
+    return Eigen::Vector4d(direct.control(t)[0], shot.control(t)[0], swept.control(t)[0],
+                           hjb.control(t, shot.state(t))[0]);
   };
   const auto costates = [&](double t) {
-    return Eigen::Vector4d(direct.costate(t)[0], shot.costate(t)[0], swept.costate(t)[0], hjb.gradient(t, shot.state(t))[0]);
+    return Eigen::Vector4d(direct.costate(t)[0], shot.costate(t)[0], swept.costate(t)[0],
+                           hjb.gradient(t, shot.state(t))[0]);
   };
   const plot::Figure::Names names{"t", "collocation", "shooting", "sweeps", "HJB"};
   plot::Figure("four_ways_to_control")

@@ -9,7 +9,8 @@ int main() {
   constexpr double gravity = 1.62;
   constexpr double burn = 0.01;
   costate::ControlProblem<3, 1> lander;  // height, speed and mass; thrust
-  lander.dynamics([=](const auto& x, const auto& u, auto t, auto& dxdt) { dxdt << x[1], u[0] / x[2] - gravity, -burn * u[0]; });
+  lander.dynamics(
+      [=](const auto& x, const auto& u, auto t, auto& dxdt) { dxdt << x[1], u[0] / x[2] - gravity, -burn * u[0]; });
   lander.initial_state({20, -2, 0.4});
   lander.running_cost([](const auto& x, const auto& u, auto t) { return u[0]; });
   lander.terminal_constraint(2, [](const auto& x, auto t, auto& c) { c << x[0], x[1]; });

@@ -159,3 +159,17 @@ TEST_CASE("the norm of a zero vector has a finite derivative") {
   problem.terminal_cost([](In v, In p, Real t) { return v[0] + 2 * v[1]; });
   check_all_methods(problem, {0, 0}, {1, 2});
 }
+
+TEST_CASE("matrix-vector products of every remainder agree with Eigen's") {
+  using Product = costate::detail::MatrixVector<double, 4>;
+  for (Eigen::Index rows = 4; rows <= 70; ++rows) {
+    const Eigen::Index columns = 1 + rows % 11;
+    const Eigen::MatrixXd a = Eigen::MatrixXd::Random(rows, columns);
+    Eigen::VectorXd x = Eigen::VectorXd::Random(columns);
+    Eigen::VectorXd y(rows);
+    Product::multiply(a.data(), rows, columns, x.data(), y.data());
+    CHECK((y - a * x).norm() < 1e-13);
+    Product::multiply_transposed(a.data(), rows, columns, y.data(), x.data());
+    CHECK((x - a.transpose() * y).norm() < 1e-12);
+  }
+}

@@ -275,3 +275,68 @@ TEST_CASE("the model of Boehm et al. reaches its optimum from random starts", "[
                          }});
   CHECK_THAT(best.value, WithinAbs(138.222, 5e-4));
 }
+
+TEST_CASE("a search from far below the data does not stall") {
+  const double amplitude = GENERATE(1e3, 1e6, 1e15);
+  const bool logarithms = GENERATE(false, true);
+  const bool least_squares = GENERATE(false, true);
+  CAPTURE(amplitude, logarithms, least_squares);
+  costate::Problem<> decay(1, 2);
+  decay.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << -p[1] * x[0]; });
+  decay.initial_state([](In p, Out x0) { x0 << p[0]; });
+  decay.span(0, 4);
+  const Eigen::VectorXd times = Eigen::VectorXd::LinSpaced(8, 0.5, 4);
+  decay.least_squares(times, Eigen::VectorXd(amplitude * (-times).array().exp()));
+  costate::Objective objective(decay);
+  if (!least_squares) {
+    objective.add([](In p) { return 0 * p[0]; });
+  }
+  const auto best = costate::minimize(objective, {1, 0.1},
+                                      {.log_scale = logarithms ? costate::Selection::all() : costate::Selection()});
+  check_close(best.parameters, {amplitude, 1});
+}
+
+TEST_CASE("L-BFGS follows a very narrow valley to its end") {
+  // The regression line of heights(), against Unix time.
+  costate::Objective<> objective(2);
+  objective.add([](In p) {
+    Real sum = 0;
+    for (int k = 0; k < 4; ++k) {
+      sum += pow(p[0] + p[1] * (1.7e9 + 600 * k) - heights()[k], 2);
+    }
+    return sum;
+  });
+  check_close(costate::minimize(objective, {1, 1}).value, 2.7);
+}
+
+TEST_CASE("a parameter that is fitted as zero has its standard error") {
+  auto flat = line();
+  flat.least_squares({0, 1, 2, 3}, Eigen::Vector4d(1, 2, 2, 1), 0.5);
+  costate::Objective<> likelihood(1);
+  likelihood.add([](In p) { return (pow(p[0] - 1.3, 2) + pow(p[0] + 0.7, 2) + pow(p[0] + 0.6, 2)) / 2; });
+  for (const double start : {0.0, 1.0, -3.0}) {
+    const auto best = costate::minimize(flat, {start, start});
+    check_close(best.standard_errors, {0.5 * std::sqrt(0.7), 0.5 * std::sqrt(0.2)});
+    CHECK(best.undetermined.empty());
+    check_close(costate::minimize(likelihood, start, {.likelihood = true}).standard_errors, 1 / std::sqrt(3));
+  }
+}
+
+TEST_CASE("a known sigma is not rescaled by the residuals of other data") {
+  auto known = line();
+  auto unknown = line();
+  known.least_squares({0, 1, 2, 3}, heights(), 1);
+  unknown.least_squares({0, 1, 2, 3}, Eigen::Vector4d(100 * heights()));
+  costate::Objective<> mixed(5);
+  mixed.add(known, {0, 1});
+  mixed.add(unknown, {2, 3});
+  mixed.add_prior(4, 5, 0.1);
+  const double sd = 100 * std::sqrt(1.35);
+  const auto best = costate::minimize(mixed, {1, 1, 1, 1, 1});
+  check_close(best.residual_sd, sd);
+  check_close(best.standard_errors, {std::sqrt(0.7), std::sqrt(0.2), sd * std::sqrt(0.7), sd * std::sqrt(0.2), 0.1});
+
+  auto empty = line();
+  empty.least_squares({0, 1}, Eigen::Vector2d(NAN, NAN));
+  CHECK_THAT(misuse_of([&] { costate::minimize(empty, {1, 1}); }), contains("all data are missing"));
+}

@@ -87,3 +87,12 @@ TEST_CASE("the KKT report covers bounds, complementarity and dependent gradients
   CHECK(tip.kind == Extremum::none);
   CHECK_THAT(misuse_of([&] { cusp.between(InP([](In p) { return p[0]; }), 1, 0); }), contains("lower <= upper"));
 }
+
+TEST_CASE("a large parameter does not hide the others from the KKT report") {
+  const costate::ConstrainedProblem wavy(2, InP([](In p) { return pow(p[0] - 2000, 2) + cos(p[1]); }));
+  CHECK(costate::check_kkt(wavy, {2000, 1.5}).kind == Extremum::none);
+  CHECK(costate::check_kkt(wavy, {2000, 0}).kind == Extremum::saddle);
+  CHECK(costate::check_kkt(wavy, {2000, std::acos(-1)}).kind == Extremum::minimum);
+  const costate::ConstrainedProblem bowl(2, InP([](In p) { return pow(p[0] - 2000, 2) + pow(p[1] - 1, 2); }));
+  CHECK_FALSE(costate::check_kkt(bowl, {2000, 0}, {.lower = 0}).may_be_minimum);
+}

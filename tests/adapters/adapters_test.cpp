@@ -161,6 +161,36 @@ TEST_CASE("a constrained search says why it failed") {
              contains("log(-1)"));
 }
 
+TEST_CASE("equalities that repeat others change nothing") {
+  const auto on_line = [](costate::ConstrainedProblem<> problem, double second) {
+    problem.equality([](In p) { return p[0] + p[1]; }, 2);
+    problem.equality([](In p) { return 2 * p[0] + 2 * p[1]; }, second);
+    return costate::minimize(problem, {1, 1});
+  };
+  const costate::ConstrainedProblem bowl(2, [](In p) { return pow(p[0] - 3, 2) + p[1] * p[1]; });
+  const auto best = on_line(bowl, 4);
+  CHECK(best.converged);
+  check_close(best.parameters, {2.5, -0.5});
+  CHECK(on_line(bowl, 5).stop == Stop::infeasible);
+  CHECK_FALSE(on_line({2, product}, 4).converged);
+}
+
+TEST_CASE("a bound that is only near takes no standard error away") {
+  costate::Objective<> mean(1);
+  mean.add_prior(0, 5e-5, 5e-6);
+  const auto best = costate::minimize(costate::ConstrainedProblem(mean), 1, {.lower = 0});
+  CHECK(best.at_bound.empty());
+  check_close(best.standard_errors, 5e-6);
+}
+
+TEST_CASE("a constrained search may start on a bound where the model is undefined, and knows an unbounded problem") {
+  costate::ConstrainedProblem entropy(2, [](In p) { return p[0] * log(p[0]) + p[1] * log(p[1]); });
+  entropy.equality([](In p) { return p.sum(); }, 1);
+  check_close(costate::minimize(entropy, {1, 0}, {.lower = 0}).parameters, {0.5, 0.5});
+  const costate::ConstrainedProblem valley(2, [](In p) { return pow(p[0] - p[1], 2) - p[0]; });
+  CHECK_FALSE(costate::minimize(valley, {1, 1}).converged);
+}
+
 TEST_CASE("Ceres fits through the adapter") {
   const costate::Problem<> problem = exponential_fit();
   std::vector<double> p{1, 1};

@@ -72,7 +72,8 @@ TEST_CASE("linear-quadratic regulators agree with the Riccati equation") {
   check_close(scalar.control(0), -1.9096156842891503);
 
   const auto problem = controls::lqr_two_state();
-  for (const ControlSolution& best : {solved(problem), solved(problem, {.polish = false}), costate::indirect_shooting(problem)}) {
+  for (const ControlSolution& best :
+       {solved(problem), solved(problem, {.polish = false}), costate::indirect_shooting(problem)}) {
     INFO(best);
     CHECK(best.converged);
     check_close(best.value, 1.2531941461869085);
@@ -83,7 +84,7 @@ TEST_CASE("linear-quadratic regulators agree with the Riccati equation") {
 TEST_CASE("path constraints on the state and on the control") {
   const auto best = solved(controls::bryson_denham());
   check_close(best.value, 4);
-  check_close(best.state(0.5)[0], 1.0 / 9);
+  check_close(best.state(0.5)[0], 1.0 / 9, 1e-5);
   check_close(best.costate(0), {18, 6}, 1e-3);
 
   auto limited = regulator();
@@ -95,7 +96,7 @@ TEST_CASE("singular arcs are found and marked") {
   const auto rocket = solved(controls::goddard());
   check_close(rocket.value, -1.0128369183174968);
   check_close(rocket.final_time, 0.19885626210516316, 1e-5);
-  check_close(rocket.switch_times, {0.02350968404146687, 0.0726707434414716}, 1e-3);
+  check_close(rocket.switch_times, {0.02350968404146687, 0.0726707434414716}, 1e-4);
   CHECK(rocket.pontryagin.singular_arcs.size() == 1);
 
   // Full speed to x = 0, and then rest.
@@ -155,8 +156,8 @@ TEST_CASE("a problem without a feasible control never converges") {
 
   auto crossed = regulator();
   crossed.control_bounds(1, -1);
-  CHECK_THAT(misuse_of([&] { optimal_control(crossed); }), ContainsSubstring("u[0]"));
-  CHECK_THAT(misuse_of([] { optimal_control(controls::Problem(1, 1)); }), ContainsSubstring("dynamics()"));
+  CHECK_THAT(misuse_of([&] { optimal_control(crossed); }), contains("u[0]"));
+  CHECK_THAT(misuse_of([] { optimal_control(controls::Problem(1, 1)); }), contains("dynamics()"));
 }
 
 TEST_CASE("Pontryagin's check fails a perturbed control") {
@@ -164,10 +165,11 @@ TEST_CASE("Pontryagin's check fails a perturbed control") {
   // Each candidate has the state and the costate that belong to its control.
   const auto check = [&](double tilt) {
     const auto number = [](double value) { return Eigen::VectorXd::Constant(1, value).eval(); };
-    return costate::check_pontryagin(problem, {.control = [=](double t) { return number(-0.5 + tilt * (2 * t - 1)); },
-                                               .state = [=](double t) { return number(1 - t / 2 + tilt * t * (t - 1)); },
-                                               .costate = [=](double) { return number(0.5); },
-                                               .final_time = 1});
+    return costate::check_pontryagin(problem,
+                                     {.control = [=](double t) { return number(-0.5 + tilt * (2 * t - 1)); },
+                                      .state = [=](double t) { return number(1 - t / 2 + tilt * t * (t - 1)); },
+                                      .costate = [=](double) { return number(0.5); },
+                                      .final_time = 1});
   };
   CHECK(check(0).passed);
   const auto tilted = check(0.05);
@@ -204,12 +206,13 @@ TEST_CASE("the extended sweep converges where the basic one diverges") {
     check_close(best.value, lqr_value, 1e-4);
   }
   CHECK_THAT(misuse_of([] { costate::successive_approximations(controls::lunar_lander()); }),
-             ContainsSubstring("terminal constraints"));
+             contains("terminal constraints"));
 }
 
 TEST_CASE("one control serves many trajectories") {
   // It is minus half the mean start, 2.
-  const auto best = costate::successive_approximations(regulator(), {.intervals = 4, .initial_states = Eigen::Vector3d(0, 1, 5)});
+  const auto best =
+      costate::successive_approximations(regulator(), {.intervals = 4, .initial_states = Eigen::Vector3d(0, 1, 5)});
   CHECK(best.converged);
   check_close(best.control(0.3), -1, 1e-5);
   check_close(best.value, 0.5 + (1 + 0 + 16) / 6.0);
@@ -239,7 +242,7 @@ TEST_CASE("the HJB equation with two states, and a grid that is too large") {
     return cost.value(0, {1, -0.5}) - 1.2531941461869085;
   };
   check_close(error(20) / error(40), 2, 0.2);
-  CHECK_THAT(failure_of(costate::ErrorKind::limit, [&] { error(10'000); }), ContainsSubstring("fewer nodes"));
+  CHECK_THAT(failure_of(costate::ErrorKind::limit, [&] { error(10'000); }), contains("fewer nodes"));
 }
 
 TEST_CASE("the extremal of the harmonic oscillator") {

@@ -68,7 +68,8 @@ inline Problem bryson_denham() {
 
 inline Problem brachistochrone() {
   Problem problem(3, 1);
-  problem.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << x[2] * sin(u[0]), x[2] * cos(u[0]), 9.80665 * cos(u[0]); });
+  problem.dynamics(
+      [](In x, In u, Real t, Out dxdt) { dxdt << x[2] * sin(u[0]), x[2] * cos(u[0]), 9.80665 * cos(u[0]); });
   problem.initial_state({0, 0, 0});
   problem.running_cost(one);
   problem.terminal_constraint(2, [](In x, Real t, Out c) { c << x[0] - 10, x[1] - 5; });

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "costate/autodiff/real.hpp"
+#include "costate/core/matrix_vector.hpp"
 
 namespace costate::detail {
 
@@ -103,10 +104,12 @@ class ProductRule final : public Rule {
       auto out = Eigen::VectorX<T>::Map(result + j * rows, rows);
       if (depth == 1) {
         out = *column * Eigen::VectorX<T>::Map(left, rows);
+      } else if (stride.inner() == 1 && left_by_rows && depth >= MatrixVector<T>::least_rows) {
+        MatrixVector<T>::multiply_transposed(left, depth, rows, column, out.data());
+      } else if (stride.inner() == 1 && !left_by_rows && rows > 4 * MatrixVector<T>::least_rows) {
+        MatrixVector<T>::multiply(left, rows, depth, column, out.data());
       } else if (!left_by_rows) {
         out.noalias() = Eigen::MatrixX<T>::Map(left, rows, depth) * Strided(column, depth, stride);
-      } else if (stride.inner() == 1) {
-        out.noalias() = Eigen::MatrixX<T>::Map(left, depth, rows).transpose() * Eigen::VectorX<T>::Map(column, depth);
       } else {
         out.noalias() = Eigen::MatrixX<T>::Map(left, depth, rows).transpose() * Strided(column, depth, stride);
       }

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <concepts>
 #include <cstddef>
 #include <functional>
 #include <string>
 #include <utility>
-#include <concepts>
 
 #include "costate/autodiff/forward_mode.hpp"
 #include "costate/autodiff/traced_function.hpp"
@@ -69,7 +69,8 @@ inline namespace COSTATE_ABI {
 class PointFunction {
  public:
   PointFunction(Formula formula, Eigen::Index size, Eigen::Index data_size, Backend backend = Backend::native)
-      : function_({.outputs = {{"the model", [formula = std::move(formula)](const Arguments& arguments) {
+      : function_({.outputs = {{"the model",
+                                [formula = std::move(formula)](const Arguments& arguments) {
                                   return formula(arguments[Slot::state], arguments[Slot::data]);
                                 }}},
                    .states = static_cast<std::size_t>(size),
@@ -77,9 +78,9 @@ class PointFunction {
                   backend) {}
 
   // Has the formula checked against its trace once more, in case it has captured something that has changed.
- void expire() { function_.expire(); }
+  void expire() { function_.expire(); }
 
-// The result lasts until the next call.
+  // The result lasts until the next call.
   const Eigen::VectorXd& operator()(const Eigen::VectorXd& z, const Eigen::VectorXd& data) {
     static constexpr double no_time = 0;
     Frame<double> frame;

@@ -1,15 +1,15 @@
-// A sparse nonlinear program for Ipopt, as a sum of blocks. Each block is a small traced function of a few variables, whose
-// outputs are added to constraints or to the objective. Variables, constraints and the objective are scaled here.
+// A sparse nonlinear program for Ipopt, as a sum of blocks. Each block is a small traced function of a few variables,
+// whose outputs are added to constraints or to the objective. Variables, constraints and the objective are scaled here.
 #pragma once
 
 #include <IpTNLP.hpp>
 #include <algorithm>
 #include <cmath>
 #include <concepts>
-#include <exception>
-#include <vector>
 #include <cstddef>
+#include <exception>
 #include <utility>
+#include <vector>
 
 #include "costate/control/control_definition.hpp"
 
@@ -32,7 +32,8 @@ class BlockProgram final : public Ipopt::TNLP {
  public:
   static constexpr Int objective = -1;  // as a row
 
-  // Upper limits of rows are raised by the relative `leeway`, since one that must be met exactly would leave no interior.
+  // Upper limits of rows are raised by the relative `leeway`, since one that must be met exactly would leave no
+  // interior.
   explicit BlockProgram(double leeway) : leeway_(leeway) {}
 
   // Each returns the index of what it has added.
@@ -53,7 +54,7 @@ class BlockProgram final : public Ipopt::TNLP {
 
   void keep_above_guess(Int i) { variables_.data()[i].lower = variable(i); }
 
-void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, variable, factor}); }
+  void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, variable, factor}); }
 
   // At the guess, or afterwards at the solution.
   [[nodiscard]] double variable(Int i) const { return variables_.data()[i].value; }
@@ -79,7 +80,8 @@ void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, 
     std::vector<double> sizes(rows_.size() + 1);
     double* const size = sizes.data() + 1;
     for_each_derivative(z.data(), [&](Int row, Int /*column*/, double entry) { size[row] += std::abs(entry); });
-    const bool finite = std::ranges::all_of(sizes, [](double entry) { return std::isfinite(entry); }) && evaluate(z.data());
+    const bool finite =
+        std::ranges::all_of(sizes, [](double entry) { return std::isfinite(entry); }) && evaluate(z.data());
     rethrow();
     for (std::size_t row = 0; row < rows_.size(); ++row) {
       rows_[row].size = size[row] > 0 ? size[row] : 1;
@@ -122,8 +124,8 @@ void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, 
     return true;
   }
 
-  bool get_starting_point(Int /*n*/, bool /*init_x*/, double* z, bool /*init_z*/, double* /*z_lower*/, double* /*z_upper*/,
-                          Int /*m*/, bool /*init_lambda*/, double* /*lambda*/) override {
+  bool get_starting_point(Int /*n*/, bool /*init_x*/, double* z, bool /*init_z*/, double* /*z_lower*/,
+                          double* /*z_upper*/, Int /*m*/, bool /*init_lambda*/, double* /*lambda*/) override {
     std::ranges::transform(variables_, z, [](const Entry& entry) { return entry.value / entry.size; });
     return true;
   }
@@ -145,56 +147,63 @@ void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, 
   bool eval_grad_f(Int n, const double* z, bool /*new_x*/, double* gradient) override {
     std::fill_n(gradient, n, 0);
     return guarded([&] {
-      for_each_derivative(z, [&](Int row, Int column, double entry) { gradient[column] += row == objective ? entry / objective_size_ : 0; });
-    }) && VectorXd::Map(gradient, n).allFinite();
+             for_each_derivative(z, [&](Int row, Int column, double entry) {
+               gradient[column] += row == objective ? entry / objective_size_ : 0;
+             });
+           }) &&
+           VectorXd::Map(gradient, n).allFinite();
   }
 
-  bool eval_jac_g(Int /*n*/, const double* z, bool /*new_x*/, Int /*m*/, Int count, Int* rows, Int* columns, double* values) override {
+  bool eval_jac_g(Int /*n*/, const double* z, bool /*new_x*/, Int /*m*/, Int count, Int* rows, Int* columns,
+                  double* values) override {
     Int k = 0;
     return guarded([&] {
-      for_each_derivative(z, [&](Int row, Int column, double entry) {
-        if (row != objective && values == nullptr) {
-          rows[k] = row;
-          columns[k++] = column;
-        } else if (row != objective) {
-          values[k++] = entry / size_of(row);
-        }
-      });
-    }) && (values == nullptr || VectorXd::Map(values, count).allFinite());
+             for_each_derivative(z, [&](Int row, Int column, double entry) {
+               if (row != objective && values == nullptr) {
+                 rows[k] = row;
+                 columns[k++] = column;
+               } else if (row != objective) {
+                 values[k++] = entry / size_of(row);
+               }
+             });
+           }) &&
+           (values == nullptr || VectorXd::Map(values, count).allFinite());
   }
 
-  bool eval_h(Int /*n*/, const double* z, bool /*new_x*/, double factor, Int /*m*/, const double* lambda, bool /*new_lambda*/,
-              Int count, Int* rows, Int* columns, double* values) override {
+  bool eval_h(Int /*n*/, const double* z, bool /*new_x*/, double factor, Int /*m*/, const double* lambda,
+              bool /*new_lambda*/, Int count, Int* rows, Int* columns, double* values) override {
     Int k = 0;
     return guarded([&] {
-      for (const Block& block : blocks_) {
-        const auto size = static_cast<Int>(block.variables.size());
-        const double* const hessian = values == nullptr ? nullptr : hessian_of(block, z, factor, lambda).data();
-        for (Int i = 0; i < size; ++i) {
-          for (Int j = 0; j <= i; ++j, ++k) {
-            const auto [column, row] = std::minmax(block.variables.data()[i], block.variables.data()[j]);
-            if (values == nullptr) {
-              rows[k] = row;
-              columns[k] = column;
-            } else {
-              values[k] = hessian[i * size + j] * variables_.data()[row].size * variables_.data()[column].size;
-            }
-          }
-        }
-      }
-    }) && (values == nullptr || VectorXd::Map(values, count).allFinite());
+             for (const Block& block : blocks_) {
+               const auto size = static_cast<Int>(block.variables.size());
+               const double* const hessian = values == nullptr ? nullptr : hessian_of(block, z, factor, lambda).data();
+               for (Int i = 0; i < size; ++i) {
+                 for (Int j = 0; j <= i; ++j, ++k) {
+                   const auto [column, row] = std::minmax(block.variables.data()[i], block.variables.data()[j]);
+                   if (values == nullptr) {
+                     rows[k] = row;
+                     columns[k] = column;
+                   } else {
+                     values[k] = hessian[i * size + j] * variables_.data()[row].size * variables_.data()[column].size;
+                   }
+                 }
+               }
+             }
+           }) &&
+           (values == nullptr || VectorXd::Map(values, count).allFinite());
   }
 
-  bool intermediate_callback(Ipopt::AlgorithmMode /*mode*/, Int iteration, double /*value*/, double /*inf_pr*/, double /*inf_du*/,
-                             double /*mu*/, double /*d_norm*/, double /*regularization*/, double /*alpha_du*/, double /*alpha_pr*/,
-                             Int /*trials*/, const Ipopt::IpoptData* /*data*/, Ipopt::IpoptCalculatedQuantities* /*quantities*/) override {
+  bool intermediate_callback(Ipopt::AlgorithmMode /*mode*/, Int iteration, double /*value*/, double /*inf_pr*/,
+                             double /*inf_du*/, double /*mu*/, double /*d_norm*/, double /*regularization*/,
+                             double /*alpha_du*/, double /*alpha_pr*/, Int /*trials*/, const Ipopt::IpoptData* /*data*/,
+                             Ipopt::IpoptCalculatedQuantities* /*quantities*/) override {
     iterations_ = iteration;
     return !exception_;
   }
 
-  void finalize_solution(Ipopt::SolverReturn /*status*/, Int n, const double* z, const double* /*z_lower*/, const double* /*z_upper*/,
-                         Int /*m*/, const double* /*g*/, const double* lambda, double value, const Ipopt::IpoptData* /*data*/,
-                         Ipopt::IpoptCalculatedQuantities* /*quantities*/) override {
+  void finalize_solution(Ipopt::SolverReturn /*status*/, Int n, const double* z, const double* /*z_lower*/,
+                         const double* /*z_upper*/, Int /*m*/, const double* /*g*/, const double* lambda, double value,
+                         const Ipopt::IpoptData* /*data*/, Ipopt::IpoptCalculatedQuantities* /*quantities*/) override {
     if (z == nullptr || !VectorXd::Map(z, n).allFinite()) {
       return;
     }
@@ -254,13 +263,14 @@ void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, 
       sums_[row + 1] += factor * z[i] * variables_.data()[i].size;
     }
     return guarded([&] {
-      for (const Block& block : blocks_) {
-        const VectorXd& values = block.function->value(gather(block, z), block.data);
-        for (Index k = 0; k < values.size(); ++k) {
-          sums_[block.rows.data()[k] + 1] += values[k];
-        }
-      }
-    }) && sums_.allFinite();
+             for (const Block& block : blocks_) {
+               const VectorXd& values = block.function->value(gather(block, z), block.data);
+               for (Index k = 0; k < values.size(); ++k) {
+                 sums_[block.rows.data()[k] + 1] += values[k];
+               }
+             }
+           }) &&
+           sums_.allFinite();
   }
 
   // With respect to the scaled variables. Without z, the pattern alone.
@@ -270,7 +280,8 @@ void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, 
       visit(row, i, factor * variables_.data()[i].size);
     }
     for (const Block& block : blocks_) {
-      const double* entry = z == nullptr ? nullptr : block.function->jacobian(gather(block, z), block.data).data() + block.rows.size();
+      const double* entry =
+          z == nullptr ? nullptr : block.function->jacobian(gather(block, z), block.data).data() + block.rows.size();
       for (const Int i : block.variables) {
         for (const Int row : block.rows) {
           visit(row, i, z == nullptr ? 0 : *entry++ * variables_.data()[i].size);
@@ -282,7 +293,7 @@ void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, 
   const VectorXd& hessian_of(const Block& block, const double* z, double factor, const double* lambda) {
     data_.resize(block.data.size() + std::ssize(block.rows));
     data_.head(block.data.size()) = block.data;
- std::ranges::transform(block.rows, data_.data() + block.data.size(),
+    std::ranges::transform(block.rows, data_.data() + block.data.size(),
                            [&](Int row) { return (row == objective ? factor : lambda[row]) / size_of(row); });
     return block.function->hessian(gather(block, z), data_);
   }
@@ -292,7 +303,7 @@ void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, 
   std::vector<Block> blocks_;
   std::vector<Linear> linear_;
   double leeway_;
- double objective_size_ = 1;
+  double objective_size_ = 1;
   double value_ = not_a_number;
   int iterations_ = 0;
   VectorXd local_;

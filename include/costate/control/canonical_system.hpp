@@ -2,7 +2,8 @@
 //
 //   x' = f,    w' = -H_x,    and for each control either  u = a bound  or  u = clamp(u - H_u / k).
 //
-// For any k > 0 the last says that u minimises a convex H within its bounds, and the integrator locates where it saturates.
+// For any k > 0 the last says that u minimises a convex H within its bounds, and the integrator locates where it
+// saturates.
 #pragma once
 
 #include <Eigen/Core>
@@ -19,12 +20,16 @@ class CanonicalSystem {
  public:
   // `curvature` is k for each control.
   CanonicalSystem(const ControlDefinition& problem, const VectorXd& curvature, const Options& options)
-      : problem_(problem), constants_(VectorXd::Zero(2 * problem.controls)), solver_(define(curvature), options, problem.algebra) {}
+      : problem_(problem),
+        constants_(VectorXd::Zero(2 * problem.controls)),
+        solver_(define(curvature), options, problem.algebra) {}
 
-  // Integrates from y = (x, w) at `from` to `to`. A control is `held` at that value, or for NaN is found from the guess `u`.
-  // The sensitivities are with respect to y and `from`, and the value is the running cost.
-  Gradient<> run(const VectorXd& y, double from, double to, const VectorXd& held, const VectorXd& u, bool with_sensitivities) {
-    solver_.set(constants_, stack(held.array().isNaN().select(u, held).matrix(), held.array().isFinite().cast<double>().matrix()));
+  // Integrates from y = (x, w) at `from` to `to`. A control is `held` at that value, or for NaN is found from the guess
+  // `u`. The sensitivities are with respect to y and `from`, and the value is the running cost.
+  Gradient<> run(const VectorXd& y, double from, double to, const VectorXd& held, const VectorXd& u,
+                 bool with_sensitivities) {
+    solver_.set(constants_,
+                stack(held.array().isNaN().select(u, held).matrix(), held.array().isFinite().cast<double>().matrix()));
     if (with_sensitivities) {
       return solver_.sensitivities(stack(y, from, to));
     }
@@ -66,16 +71,23 @@ class CanonicalSystem {
     const auto size = static_cast<std::size_t>(2 * problem_.n);
     const auto controls = static_cast<std::size_t>(problem_.controls);
     const auto time = [](std::size_t k) {
-      return SpanEnd{.callable = {"an end of an arc", [k](const Arguments& all) { return Reals{all[Slot::parameters][k]}; }}};
+      return SpanEnd{
+          .callable = {"an end of an arc", [k](const Arguments& all) { return Reals{all[Slot::parameters][k]}; }}};
     };
     return {.states = size + controls,
             .parameters = size + 2,
-            .dynamics = {"the equations of the extremal", [this, curvature](const Arguments& all) { return equations(all, curvature); }},
+            .dynamics = {"the equations of the extremal",
+                         [this, curvature](const Arguments& all) { return equations(all, curvature); }},
             .implicit = true,
-            .initial = {{}, {"the start of an arc", [=](const Arguments& all) { return join(slice(all[Slot::parameters], 0, size), slice(all[Slot::constants], 0, controls)); }}},
+            .initial = {{},
+                        {"the start of an arc",
+                         [=](const Arguments& all) {
+                           return join(slice(all[Slot::parameters], 0, size), slice(all[Slot::constants], 0, controls));
+                         }}},
             .start = time(size),
             .end = time(size + 1),
-            .running_costs = {{"running_cost", [this](const Arguments& all) { return Reals{problem_.running_cost(point_of(all))}; }}},
+            .running_costs = {{"running_cost",
+                               [this](const Arguments& all) { return Reals{problem_.running_cost(point_of(all))}; }}},
             .constants = {constants_}};
   }
 

@@ -129,19 +129,24 @@ struct ControlDefinition {
   [[nodiscard]] Reals initial_state(const Reals& p) const {
     return initial ? initial.run(arguments_of({}, {}, p, 0)) : Reals(x0.data(), x0.data() + n);
   }
-  [[nodiscard]] Reals rate(const Arguments& at) const { Recorder::active().rename(dynamics.name);
- return dynamics.run(at); }
+  [[nodiscard]] Reals rate(const Arguments& at) const {
+    Recorder::active().rename(dynamics.name);
+    return dynamics.run(at);
+  }
   [[nodiscard]] Real running_cost(const Arguments& at) const { return sum(run(running_costs, at)); }
   [[nodiscard]] Real terminal_cost(const Arguments& at) const { return sum(run(terminal_costs, at)); }
   [[nodiscard]] Reals ends(const Arguments& at) const { return run(terminal_constraints, at); }
   [[nodiscard]] Reals paths(const Arguments& at) const { return run(path_constraints, at); }
 
   // H = w' f + L
-  [[nodiscard]] Real hamiltonian(const Arguments& at, const Reals& w) const { return inner(w, rate(at)) + running_cost(at); }
+  [[nodiscard]] Real hamiltonian(const Arguments& at, const Reals& w) const {
+    return inner(w, rate(at)) + running_cost(at);
+  }
 
   void require_complete() const {
     if (!dynamics || (!initial && x0.size() == 0) || std::isnan(start)) {
-      misuse("the control problem is not complete; call ", !dynamics ? "dynamics()" : (std::isnan(start) ? "span()" : "initial_state()"));
+      misuse("the control problem is not complete; call ",
+             !dynamics ? "dynamics()" : (std::isnan(start) ? "span()" : "initial_state()"));
     }
     if (running_costs.empty() && terminal_costs.empty()) {
       misuse("the control problem has no cost; call running_cost() or terminal_cost()");

@@ -7,8 +7,8 @@
 
 namespace costate {
 
-// A control that is piecewise linear or constant. A time that is given twice is a jump, and after the last time the last
-// value holds.
+// A control that is piecewise linear or constant. A time that is given twice is a jump, and after the last time the
+// last value holds.
 struct ControlGrid {
   Eigen::VectorXd times{};   // from the start of the span on, never falling
   Eigen::MatrixXd values{};  // a row for each time

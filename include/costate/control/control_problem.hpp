@@ -5,11 +5,11 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <type_traits>
 #include <utility>
-#include <algorithm>
 
 #include "costate/control/control_definition.hpp"
 #include "costate/problem/problem.hpp"
@@ -28,8 +28,8 @@ inline FreeTime free_time(double guess, double earliest = -detail::infinity, dou
   return {guess, earliest, latest};
 }
 
-// N states, U controls and M design parameters. If M is not 0, each callable takes p after u, or after x where there is no
-// u. Costs and constraints accumulate; the other calls replace.
+// N states, U controls and M design parameters. If M is not 0, each callable takes p after u, or after x where there is
+// no u. Costs and constraints accumulate; the other calls replace.
 template <int N = Eigen::Dynamic, int U = Eigen::Dynamic, int M = 0>
 class ControlProblem {
   using X = detail::VectorArgument<detail::Slot::state, N>;
@@ -65,10 +65,16 @@ class ControlProblem {
       : ControlProblem(N, U, M) {}
 
   ControlProblem(Eigen::Index states, Eigen::Index controls, Eigen::Index parameters = M < 0 ? 0 : M)
-      : definition_{.n = states, .controls = controls, .parameters = parameters, .algebra = detail::linear_algebra_for<N, double>()} {
-    const auto fits = [](int fixed, Eigen::Index size, int least) { return size >= least && (fixed == Eigen::Dynamic || size == fixed); };
+      : definition_{.n = states,
+                    .controls = controls,
+                    .parameters = parameters,
+                    .algebra = detail::linear_algebra_for<N, double>()} {
+    const auto fits = [](int fixed, Eigen::Index size, int least) {
+      return size >= least && (fixed == Eigen::Dynamic || size == fixed);
+    };
     if (!fits(N, states, 1) || !fits(U, controls, 1) || !fits(M, parameters, 0)) {
-      detail::misuse("a ControlProblem<", N, ", ", U, ", ", M, "> was given the sizes ", states, ", ", controls, " and ", parameters);
+      detail::misuse("a ControlProblem<", N, ", ", U, ", ", M, "> was given the sizes ", states, ", ", controls,
+                     " and ", parameters);
     }
     definition_.parameter_guess.setZero(parameters);
   }
@@ -84,15 +90,18 @@ class ControlProblem {
 
   template <ModelPart Fn>
   void initial_state(Fn fn) {
-    static_assert(Form<P>::template writes<Fn, N>, "costate: initial_state takes a vector or (const auto& p, auto& x0)");
+    static_assert(Form<P>::template writes<Fn, N>,
+                  "costate: initial_state takes a vector or (const auto& p, auto& x0)");
     definition_.initial = Form<P>::template vector<N>("initial_state", "x0", definition_.n, std::move(fn));
   }
 
   void span(double start, double end) { span(start, {end, end, end}); }
 
   void span(double start, const FreeTime& end) {
-    if (!(std::isfinite(end.guess - start) && start < end.guess && end.earliest <= end.guess && end.guess <= end.latest)) {
-      detail::misuse("the span is from ", start, " to ", end.guess, ", expected a later end, and within its limits if it is free");
+    if (!(std::isfinite(end.guess - start) && start < end.guess && end.earliest <= end.guess &&
+          end.guess <= end.latest)) {
+      detail::misuse("the span is from ", start, " to ", end.guess,
+                     ", expected a later end, and within its limits if it is free");
     }
     definition_.start = start;
     definition_.end = end.guess;
@@ -102,8 +111,9 @@ class ControlProblem {
 
   template <ModelPart Fn>
   void running_cost(Fn fn) {
-    static_assert(Along::template returns<Fn>,
-                  "costate: running_cost takes (const auto& x, const auto& u, [const auto& p,] auto t) and returns a scalar");
+    static_assert(
+        Along::template returns<Fn>,
+        "costate: running_cost takes (const auto& x, const auto& u, [const auto& p,] auto t) and returns a scalar");
     definition_.running_costs.push_back(Along::scalar("running_cost", std::move(fn)));
   }
 
@@ -131,7 +141,8 @@ class ControlProblem {
   void path_constraint(Eigen::Index count, Fn fn) {
     static_assert(Along::template writes<Fn, Eigen::Dynamic>,
                   "costate: path_constraint takes (const auto& x, const auto& u, [const auto& p,] auto t, auto& c)");
-    definition_.path_constraints.push_back(Along::template vector<Eigen::Dynamic>("path_constraint", "c", count, std::move(fn)));
+    definition_.path_constraints.push_back(
+        Along::template vector<Eigen::Dynamic>("path_constraint", "c", count, std::move(fn)));
     definition_.path_count += count;
   }
 

@@ -69,9 +69,10 @@ struct ControlSolution : Candidate {
 
 inline std::ostream& operator<<(std::ostream& out, const ControlSolution& solution) {
   std::ostringstream text;
-  text << solution.method << (solution.converged ? " converged" : " has NOT converged") << " after " << solution.iterations
-       << " iterations: " << solution.reason << std::setprecision(10) << "\n  cost " << solution.value << ", final time "
-       << solution.final_time << std::setprecision(2) << ", constraint error " << solution.constraint_error << std::setprecision(10) << '\n';
+  text << solution.method << (solution.converged ? " converged" : " has NOT converged") << " after "
+       << solution.iterations << " iterations: " << solution.reason << std::setprecision(10) << "\n  cost "
+       << solution.value << ", final time " << solution.final_time << std::setprecision(2) << ", constraint error "
+       << solution.constraint_error << std::setprecision(10) << '\n';
   for (const double t : solution.switch_times) {
     text << "  switch at t = " << t << '\n';
   }

@@ -15,15 +15,15 @@
 #include <string>
 #include <utility>
 
+#include "costate/control/guesses.hpp"
 #include "costate/control/mesh_errors.hpp"
 #include "costate/control/shooting.hpp"
-#include "costate/control/guesses.hpp"
 
 namespace costate {
 
 struct ControlOptions {
-  double tolerance = 1e-7;  // of the cost and the constraints, relative
-  bool polish = true;       // by indirect shooting, where that applies
+  double tolerance = 1e-7;      // of the cost and the constraints, relative
+  bool polish = true;           // by indirect shooting, where that applies
   Eigen::Index intervals = 40;  // of the first mesh
   std::size_t max_intervals = 2000;
   int max_iterations = 500;  // of Ipopt on one mesh
@@ -34,10 +34,11 @@ namespace detail::inline COSTATE_ABI {
 
 class DirectMethod {
  public:
-  DirectMethod(ControlDefinition problem, ControlOptions options) : problem_(std::move(problem)), options_(std::move(options)) {
+  DirectMethod(ControlDefinition problem, ControlOptions options)
+      : problem_(std::move(problem)), options_(std::move(options)) {
     if (!(options_.tolerance > 0) || options_.intervals < 4 || options_.max_iterations < 1) {
-      misuse("the tolerance is ", options_.tolerance, ", intervals ", options_.intervals, " and max_iterations ", options_.max_iterations,
-             ", expected positive numbers, and at least 4 intervals");
+      misuse("the tolerance is ", options_.tolerance, ", intervals ", options_.intervals, " and max_iterations ",
+             options_.max_iterations, ", expected positive numbers, and at least 4 intervals");
     }
   }
 
@@ -45,9 +46,9 @@ class DirectMethod {
 
   ControlSolution run() {
     iterations_ = 0;
- hamiltonian_.expire();
- functions_.expire();
- Collocated now = solve_first();
+    hamiltonian_.expire();
+    functions_.expire();
+    Collocated now = solve_first();
     std::optional<ControlSolution> result;
     for (int round = 0; !result; ++round) {
       if (now.solved() && round <= 2) {
@@ -62,14 +63,16 @@ class DirectMethod {
   }
 
  private:
- static constexpr int last_round = 20;
+  static constexpr int last_round = 20;
 
- [[nodiscard]] Mesh even_mesh(double end) const {
-    return {{problem_.start, end}, {Phase::uniform(options_.intervals, VectorXd::Constant(problem_.controls, not_a_number))}};
+  [[nodiscard]] Mesh even_mesh(double end) const {
+    return {{problem_.start, end},
+            {Phase::uniform(options_.intervals, VectorXd::Constant(problem_.controls, not_a_number))}};
   }
 
   Collocated collocate(Mesh mesh, const Candidate& guess, Start start) {
-    Collocated solution = Transcription(problem_, functions_, std::move(mesh), guess, options_.tolerance).solve(start, options_.max_iterations);
+    Collocated solution = Transcription(problem_, functions_, std::move(mesh), guess, options_.tolerance)
+                              .solve(start, options_.max_iterations);
     iterations_ += solution.iterations;
     return solution;
   }
@@ -90,7 +93,8 @@ class DirectMethod {
       if (solution.solved()) {
         return solution;
       }
-      if (!failed || (failed->status != Ipopt::Infeasible_Problem_Detected && solution.status != Ipopt::Invalid_Number_Detected)) {
+      if (!failed ||
+          (failed->status != Ipopt::Infeasible_Problem_Detected && solution.status != Ipopt::Invalid_Number_Detected)) {
         failed = std::move(solution);
       }
     }
@@ -104,15 +108,16 @@ class DirectMethod {
     Eigen::ArrayX<bool> may_jump = Eigen::ArrayX<bool>::Constant(problem_.controls, false);
     for (const Collocated::Interval& at : now.intervals) {
       const double t = at.begin + cubic_nodes[2] * at.length;
-      may_jump = may_jump || hamiltonian_.curvature({at.x.col(2), now.control(t), at.w.col(2), now.parameters, t}).array() <= 0;
+      may_jump = may_jump ||
+                 hamiltonian_.curvature({at.x.col(2), now.control(t), at.w.col(2), now.parameters, t}).array() <= 0;
     }
- Mesh mesh = ArcFinder(now.control, problem_.control_bounds()).find(may_jump, std::ssize(now.intervals));
+    Mesh mesh = ArcFinder(now.control, problem_.control_bounds()).find(may_jump, std::ssize(now.intervals));
     if (mesh.phases.size() > 1 && mesh.phases.size() <= 100 && !mesh.has_arcs_of(now.mesh)) {
       Collocated phased = collocate(std::move(mesh), now.candidate(), Start::warm);
       // Ringing looks like further arcs, so those must earn their place.
-double leeway = phased.mesh.phases.size() <= now.mesh.phases.size() ? 1e-8 : -10 * options_.tolerance;
-leeway = now.mesh.phases.size() == 1 ? 1e-5 : leeway;
-if (phased.solved() && phased.value <= now.value + leeway * now.size_of_value) {
+      double leeway = phased.mesh.phases.size() <= now.mesh.phases.size() ? 1e-8 : -10 * options_.tolerance;
+      leeway = now.mesh.phases.size() == 1 ? 1e-5 : leeway;
+      if (phased.solved() && phased.value <= now.value + leeway * now.size_of_value) {
         now = std::move(phased);
       }
     }
@@ -121,7 +126,7 @@ if (phased.solved() && phased.value <= now.value + leeway * now.size_of_value) {
   std::optional<ControlSolution> polish(const Collocated& now) {
     const Candidate guess = now.candidate();
     const MeshErrors errors(problem_, hamiltonian_, now);
- // An active path constraint is not worth a try.
+    // An active path constraint is not worth a try.
     if (errors.nearest > -1e-4) {
       return std::nullopt;
     }
@@ -140,24 +145,32 @@ if (phased.solved() && phased.value <= now.value + leeway * now.size_of_value) {
     result.method = "collocation";
     result.multipliers = now.multipliers;
     std::string failure;
-    const bool integrated = succeeds([&] {
-      ControlGradient run = grid_solver_.solve(now.control, setting_of(problem_, result));
-      result.value = run.value;
-      result.state = std::move(run.state);
-      result.constraint_error = largest_violation(problem_, hamiltonian_, result);
-    }, &failure);
+    const bool integrated = succeeds(
+        [&] {
+          ControlGradient run = grid_solver_.solve(now.control, setting_of(problem_, result));
+          result.value = run.value;
+          result.state = std::move(run.state);
+          result.constraint_error = largest_violation(problem_, hamiltonian_, result);
+        },
+        &failure);
     if (!now.solved()) {
       explain(now.status, result);
-    } else if (const Eigen::ArrayXi parts = plan_refinement(now, integrated ? &result : nullptr); (parts == 1).all() && integrated) {
- if (round < last_round && release_wrong_bounds(now)) { return std::nullopt; }
-      result.end_with(Stop::converged, text("the errors are within the tolerance on ", now.intervals.size(), " intervals"));
+    } else if (const Eigen::ArrayXi parts = plan_refinement(now, integrated ? &result : nullptr);
+               (parts == 1).all() && integrated) {
+      if (round < last_round && release_wrong_bounds(now)) {
+        return std::nullopt;
+      }
+      result.end_with(Stop::converged,
+                      text("the errors are within the tolerance on ", now.intervals.size(), " intervals"));
     } else if (std::cmp_greater(parts.sum(), options_.max_intervals) || round >= last_round) {
-      result.end_with(Stop::max_iterations, text("the errors are above the tolerance on ", now.intervals.size(), " intervals; raise it or max_intervals",
-                                                 integrated ? "" : text(" (", failure, ")")));
+      result.end_with(Stop::max_iterations,
+                      text("the errors are above the tolerance on ", now.intervals.size(),
+                           " intervals; raise it or max_intervals", integrated ? "" : text(" (", failure, ")")));
     } else if (refine(now, parts)) {
       return std::nullopt;
     } else {
-      result.end_with(Stop::stalled, text("Ipopt found no solution on a mesh finer than ", now.intervals.size(), " intervals, where the errors are above the tolerance"));
+      result.end_with(Stop::stalled, text("Ipopt found no solution on a mesh finer than ", now.intervals.size(),
+                                          " intervals, where the errors are above the tolerance"));
     }
     if (result.final_time > problem_.start) {
       result.pontryagin = PontryaginCheck(problem_, hamiltonian_, result).run(pontryagin_tolerance);
@@ -168,7 +181,7 @@ if (phased.solved() && phased.value <= now.value + leeway * now.size_of_value) {
   bool refine(Collocated& now, const Eigen::ArrayXi& parts) {
     Mesh mesh = now.mesh;
     mesh.split(parts);
-    
+
     for (const Start start : {Start::warm, Start::cold}) {
       if (Collocated finer = collocate(mesh, now.candidate(), start); finer.solved()) {
         now = std::move(finer);
@@ -182,9 +195,11 @@ if (phased.solved() && phased.value <= now.value + leeway * now.size_of_value) {
   [[nodiscard]] VectorXd pull_from_bounds(const Collocated& now, const Collocated::Interval& at) const {
     const Bounds<VectorXd> bounds = problem_.control_bounds();
     const VectorXd& held = now.mesh.phases[at.phase].held;
-    const VectorXd size = (bounds.upper - bounds.lower).cwiseMin(2 * now.control.values.cwiseAbs().colwise().maxCoeff().transpose());
+    const VectorXd size =
+        (bounds.upper - bounds.lower).cwiseMin(2 * now.control.values.cwiseAbs().colwise().maxCoeff().transpose());
     const VectorXd inwards = (held.array() == bounds.lower.array()).select(size, -size);
-    return held.array().isNaN().select(0, (-at.slope.rowwise().sum().cwiseProduct(inwards)).cwiseMax(0) / now.size_of_value);
+    return held.array().isNaN().select(
+        0, (-at.slope.rowwise().sum().cwiseProduct(inwards)).cwiseMax(0) / now.size_of_value);
   }
 
   // Beside an active path constraint the multipliers are not unique, so a pull counts only if the cost does fall.
@@ -208,10 +223,11 @@ if (phased.solved() && phased.value <= now.value + leeway * now.size_of_value) {
   // Into how many parts to cut each interval. `integrated` is null if the control could not be integrated.
   Eigen::ArrayXi plan_refinement(const Collocated& now, const ControlSolution* integrated) {
     const MeshErrors errors(problem_, hamiltonian_, now);
-double drift = 1;
+    double drift = 1;
     if (integrated != nullptr) {
       const VectorXd end = integrated->state(integrated->final_time) - now.intervals.back().x.col(3);
-      drift = std::max(std::abs(integrated->value - now.value) / now.size_of_value, end.cwiseQuotient(errors.x_size).cwiseAbs().maxCoeff());
+      drift = std::max(std::abs(integrated->value - now.value) / now.size_of_value,
+                       end.cwiseQuotient(errors.x_size).cwiseAbs().maxCoeff());
     }
     Eigen::ArrayXi parts = Eigen::ArrayXi::Ones(errors.state.size());
     const auto cut = [&](const Eigen::ArrayXd& local, double error) {
@@ -231,11 +247,13 @@ double drift = 1;
     if (status == Ipopt::Infeasible_Problem_Detected) {
       result.end_with(Stop::infeasible, "no feasible control was found: none near the guesses meets the constraints");
     } else if (status == Ipopt::Maximum_Iterations_Exceeded) {
-      result.end_with(Stop::max_iterations, "max_iterations was reached; the problem may have no feasible control, or need a guess");
+      result.end_with(Stop::max_iterations,
+                      "max_iterations was reached; the problem may have no feasible control, or need a guess");
     } else if (status == Ipopt::Diverging_Iterates) {
       result.end_with(Stop::blocked, "the control or the state grows without bound; the problem may have no minimum");
     } else {
-      result.end_with(Stop::stalled, text("Ipopt ended with the status ", static_cast<int>(status), "; the problem may have no feasible control, or need a guess"));
+      result.end_with(Stop::stalled, text("Ipopt ended with the status ", static_cast<int>(status),
+                                          "; the problem may have no feasible control, or need a guess"));
     }
   }
 

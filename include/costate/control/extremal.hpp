@@ -1,12 +1,12 @@
-// The calculus of variations as the control problem x' = u. There H = w' v + L is least where L_v = -w, so the momentum is -w,
-// and the Hamiltonian of mechanics, v' L_v - L, is -H.
+// The calculus of variations as the control problem x' = u. There H = w' v + L is least where L_v = -w, so the momentum
+// is -w, and the Hamiltonian of mechanics, v' L_v - L, is -H.
 #pragma once
 
 #include <Eigen/Core>
+#include <concepts>
 #include <functional>
 #include <memory>
 #include <utility>
-#include <concepts>
 
 #include "costate/control/control_solver.hpp"
 
@@ -41,7 +41,8 @@ Extremal extremal(Lagrangian lagrangian, const EndPoint& from, const EndPoint& t
     if constexpr (std::invocable<const Lagrangian&, In, In>) {
       return lagrangian(x, v);
     } else {
-      static_assert(std::invocable<const Lagrangian&, In, In, Real>, "costate: a Lagrangian takes (const auto& x, const auto& v) and perhaps auto t");
+      static_assert(std::invocable<const Lagrangian&, In, In, Real>,
+                    "costate: a Lagrangian takes (const auto& x, const auto& v) and perhaps auto t");
       return lagrangian(x, v, t);
     }
   });
@@ -51,7 +52,8 @@ Extremal extremal(Lagrangian lagrangian, const EndPoint& from, const EndPoint& t
   Extremal result{optimal_control(problem, options)};
   result.momentum = [costate = result.costate](double t) -> Eigen::VectorXd { return -costate(t); };
   const auto definition = std::make_shared<const detail::ControlDefinition>(problem.definition());
-  result.hamiltonian = [definition, model = std::make_shared<detail::Hamiltonian>(*definition), path = Candidate(result)](double t) {
+  result.hamiltonian = [definition, model = std::make_shared<detail::Hamiltonian>(*definition),
+                        path = Candidate(result)](double t) {
     return -(*model)({path.state(t), path.control(t), path.costate(t), {}, t}).h;
   };
   return result;

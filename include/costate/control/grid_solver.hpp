@@ -1,14 +1,14 @@
-// The cost of a control on a grid, and its gradient. The control and its slope become further states, which an event sets
-// at each time of the grid. Their costates just after it are the integrals of H_u and of (t - t_k) H_u up to the next, so
-// one adjoint sweep gives the derivative with respect to every value.
+// The cost of a control on a grid, and its gradient. The control and its slope become further states, which an event
+// sets at each time of the grid. Their costates just after it are the integrals of H_u and of (t - t_k) H_u up to the
+// next, so one adjoint sweep gives the derivative with respect to every value.
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <memory>
 #include <utility>
-#include <algorithm>
 
 #include "costate/control/control_grid.hpp"
 #include "costate/control/control_problem.hpp"
@@ -57,7 +57,8 @@ inline namespace COSTATE_ABI {
 class GridSolver {
  public:
   template <int N, int U, int M>
-  explicit GridSolver(const ControlProblem<N, U, M>& problem, const Options& options = {}) : GridSolver(problem.definition(), options) {}
+  explicit GridSolver(const ControlProblem<N, U, M>& problem, const Options& options = {})
+      : GridSolver(problem.definition(), options) {}
 
   explicit GridSolver(const detail::ControlDefinition& problem, Options options = {})
       : problem_(std::make_shared<const detail::ControlDefinition>(problem)),
@@ -76,7 +77,8 @@ class GridSolver {
     Eigen::MatrixXd gradient = Eigen::MatrixXd::Zero(control.times.size(), controls);
     for (Eigen::Index k = 0; k < gradient.rows() && control.times[k] < result.final_time; ++k) {
       if (k + 1 == gradient.rows() || control.times[k + 1] > control.times[k]) {
-        const Eigen::RowVectorXd w = result.costate(std::nextafter(control.times[k], detail::infinity)).tail(2 * controls);
+        const Eigen::RowVectorXd w =
+            result.costate(std::nextafter(control.times[k], detail::infinity)).tail(2 * controls);
         gradient.row(k) += w.head(controls);
         if (control.ramp(k) > 0) {
           gradient.row(k) -= w.tail(controls) / control.ramp(k);
@@ -100,7 +102,8 @@ class GridSolver {
   [[nodiscard]] Options adapt(Options options) const {
     options.keep_trajectory = true;
     if (options.atol.size() > 1) {
-      options.atol = detail::stack(detail::to_eigen(options.atol.begin(), options.atol.size()), Eigen::VectorXd::Constant(2 * problem_->controls, 1e-300));
+      options.atol = detail::stack(detail::to_eigen(options.atol.begin(), options.atol.size()),
+                                   Eigen::VectorXd::Constant(2 * problem_->controls, 1e-300));
     }
     if (options.method == GradientMethod::forward_sensitivities) {
       detail::misuse("the gradient of a control needs the costate; leave out forward_sensitivities");
@@ -114,7 +117,9 @@ class GridSolver {
     const auto split = [problem = problem_](const Arguments& all) {
       detail::Unstack y(all[detail::Slot::state]);
       Reals x = y.take(problem->n);
-      return detail::arguments_of(std::move(x), y.take(problem->controls), detail::Unstack(all[detail::Slot::parameters]).take(problem->parameters), all[detail::Slot::time][0]);
+      return detail::arguments_of(std::move(x), y.take(problem->controls),
+                                  detail::Unstack(all[detail::Slot::parameters]).take(problem->parameters),
+                                  all[detail::Slot::time][0]);
     };
     const auto n = static_cast<std::size_t>(problem_->n);
     const auto controls = static_cast<std::size_t>(problem_->controls);
@@ -131,29 +136,40 @@ class GridSolver {
     };
     const auto terminal = [=, problem = problem_](const Arguments& all) {
       const Reals ends = problem->ends(split(all));
-      return Reals{problem->terminal_cost(split(all)) + inner(ends, slice(all[detail::Slot::constants], n + 1, ends.size()))};
+      return Reals{problem->terminal_cost(split(all)) +
+                   inner(ends, slice(all[detail::Slot::constants], n + 1, ends.size()))};
     };
-    const auto jump = [n](const Arguments& all) { return join(slice(all[detail::Slot::state], 0, n), all[detail::Slot::data]); };
-    return {.states = n + 2 * controls,
-            .parameters = static_cast<std::size_t>(problem_->parameters + 1),
-            .dynamics = {"dynamics", dynamics},
-            .initial = {{}, {"initial_state", initial}},
-            .start = {problem_->start},
-            .end = {.callable = {"the final time", [](const Arguments& all) { return Reals{all[detail::Slot::parameters].back()}; }}},
-            .running_costs = {{"running_cost", [=, problem = problem_](const Arguments& all) { return Reals{problem->running_cost(split(all))}; }}},
-            .terminal_costs = {{"terminal_cost", terminal}},
-            .events = {{.handle = schedule_, .data = detail::DataTable(0, 2 * controls), .jump = {"the control", jump}}},
-            .constants = {constants_}};
+    const auto jump = [n](const Arguments& all) {
+      return join(slice(all[detail::Slot::state], 0, n), all[detail::Slot::data]);
+    };
+    return {
+        .states = n + 2 * controls,
+        .parameters = static_cast<std::size_t>(problem_->parameters + 1),
+        .dynamics = {"dynamics", dynamics},
+        .initial = {{}, {"initial_state", initial}},
+        .start = {problem_->start},
+        .end = {.callable = {"the final time",
+                             [](const Arguments& all) { return Reals{all[detail::Slot::parameters].back()}; }}},
+        .running_costs = {{"running_cost",
+                           [=, problem = problem_](const Arguments& all) {
+                             return Reals{problem->running_cost(split(all))};
+                           }}},
+        .terminal_costs = {{"terminal_cost", terminal}},
+        .events = {{.handle = schedule_, .data = detail::DataTable(0, 2 * controls), .jump = {"the control", jump}}},
+        .constants = {constants_}};
   }
 
   Eigen::VectorXd prepare(const ControlGrid& control, const ControlSetting& setting) {
     const detail::ControlDefinition& problem = *problem_;
     const Eigen::Index rows = control.times.size();
     if (rows == 0 || control.values.rows() != rows || control.values.cols() != problem.controls) {
-      detail::misuse("the control is ", control.values.rows(), " x ", control.values.cols(), ", expected a row for each of its ", rows, " times and ", problem.controls, " columns");
+      detail::misuse("the control is ", control.values.rows(), " x ", control.values.cols(),
+                     ", expected a row for each of its ", rows, " times and ", problem.controls, " columns");
     }
-    if (control.times[0] != problem.start || !std::is_sorted(control.times.begin(), control.times.end()) || !control.values.allFinite()) {
-      detail::misuse("the times of the control begin at ", control.times[0], ", expected them to rise from ", problem.start, ", with finite values");
+    if (control.times[0] != problem.start || !std::is_sorted(control.times.begin(), control.times.end()) ||
+        !control.values.allFinite()) {
+      detail::misuse("the times of the control begin at ", control.times[0], ", expected them to rise from ",
+                     problem.start, ", with finite values");
     }
     Eigen::MatrixXd data(rows, 2 * problem.controls);
     for (Eigen::Index k = 0; k < rows; ++k) {
@@ -166,16 +182,18 @@ class GridSolver {
       }
       return values.empty() ? otherwise : detail::to_eigen(values.begin(), values.size());
     };
-    solver_.set(constants_, detail::stack(given(setting.initial_state, Eigen::VectorXd::Zero(problem.n), "the initial state"),
-                                          setting.initial_state.empty() ? 0.0 : 1.0,
-                                          given(setting.multipliers, Eigen::VectorXd::Zero(problem.terminal_count()), "multipliers")));
-    return detail::stack(given(setting.parameters, problem.parameter_guess, "p"), std::isnan(setting.final_time) ? problem.end : setting.final_time);
+    solver_.set(
+        constants_,
+        detail::stack(given(setting.initial_state, Eigen::VectorXd::Zero(problem.n), "the initial state"),
+                      setting.initial_state.empty() ? 0.0 : 1.0,
+                      given(setting.multipliers, Eigen::VectorXd::Zero(problem.terminal_count()), "multipliers")));
+    return detail::stack(given(setting.parameters, problem.parameter_guess, "p"),
+                         std::isnan(setting.final_time) ? problem.end : setting.final_time);
   }
 
   [[nodiscard]] Curve head_of(Trajectory<> trajectory) const {
-    return [shared = std::make_shared<const Trajectory<>>(std::move(trajectory)), n = problem_->n](double t) -> Eigen::VectorXd {
-      return (*shared)(t).head(n);
-    };
+    return [shared = std::make_shared<const Trajectory<>>(std::move(trajectory)),
+            n = problem_->n](double t) -> Eigen::VectorXd { return (*shared)(t).head(n); };
   }
 
   std::shared_ptr<const detail::ControlDefinition> problem_;

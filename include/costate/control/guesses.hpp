@@ -1,5 +1,5 @@
-// First guesses for a direct method, to be tried in turn. An interior-point method can stall short of feasibility, above all
-// if a free final time starts too small.
+// First guesses for a direct method, to be tried in turn. An interior-point method can stall short of feasibility,
+// above all if a free final time starts too small.
 #pragma once
 
 #include <Eigen/QR>
@@ -59,22 +59,35 @@ class Guesses {
     bool simulated;  // the state follows from the control; otherwise it goes straight to the terminal constraints
     bool wavers;     // the control does, which leaves a point of symmetry
   };
-  static constexpr std::array<Recipe, 7> recipes{
-      {{1, true, false}, {1, false, false}, {3, false, false}, {3, true, true}, {1, true, true}, {10, false, true}, {0.3, false, true}}};
+  static constexpr std::array<Recipe, 7> recipes{{{1, true, false},
+                                                  {1, false, false},
+                                                  {3, false, false},
+                                                  {3, true, true},
+                                                  {1, true, true},
+                                                  {10, false, true},
+                                                  {0.3, false, true}}};
 
-  [[nodiscard]] ControlGrid grid_of(const Candidate& guess) const { return sample_control(problem_, guess.control, guess.final_time, 40); }
+  [[nodiscard]] ControlGrid grid_of(const Candidate& guess) const {
+    return sample_control(problem_, guess.control, guess.final_time, 40);
+  }
 
   [[nodiscard]] Candidate without_state(const Recipe& recipe) const {
     const double length = problem_.end - problem_.start;
-    const double end = std::clamp(problem_.end + (recipe.stretch - 1) * length, problem_.earliest_end, problem_.latest_end);
-    const auto control = [&problem = problem_, bounds = problem_.control_bounds(), wavers = recipe.wavers, length, end](double t) -> VectorXd {
+    const double end =
+        std::clamp(problem_.end + (recipe.stretch - 1) * length, problem_.earliest_end, problem_.latest_end);
+    const auto control = [&problem = problem_, bounds = problem_.control_bounds(), wavers = recipe.wavers, length,
+                          end](double t) -> VectorXd {
       const double share = (t - problem.start) / (end - problem.start);
       const VectorXd u = problem.first_control(problem.start + share * length);
       const Eigen::ArrayXd range = bounds.upper - bounds.lower;
       const Eigen::ArrayXd phases = Eigen::ArrayXd::LinSpaced(u.size(), 2, 1) * (1 + 5 * share);
-      return wavers ? bounds.project(u.array() + phases.sin() * range.isFinite().select(range / 3, 1 + u.array().abs()) / 2) : u;
+      return wavers ? bounds.project(u.array() +
+                                     phases.sin() * range.isFinite().select(range / 3, 1 + u.array().abs()) / 2)
+                    : u;
     };
-    return {.control = control, .final_time = end, .parameters = problem_.parameter_bounds().project(problem_.parameter_guess)};
+    return {.control = control,
+            .final_time = end,
+            .parameters = problem_.parameter_bounds().project(problem_.parameter_guess)};
   }
 
   // To the nearest state that meets the terminal constraints, as found by Gauss-Newton steps.
@@ -82,14 +95,17 @@ class Guesses {
     const VectorXd first = hamiltonian_.initial_state(guess.parameters);
     VectorXd last = first;
     for (int iteration = 0; iteration < 8 && problem_.terminal_count() > 0; ++iteration) {
-      MatrixXd ends = hamiltonian_.at_end(last, guess.parameters, guess.final_time).bottomRows(problem_.terminal_count());
+      MatrixXd ends =
+          hamiltonian_.at_end(last, guess.parameters, guess.final_time).bottomRows(problem_.terminal_count());
       for (Index k = 0; k < ends.rows(); ++k) {
         ends.row(k) *= problem_.is_equality.data()[k] || ends(k, 0) > 0 ? 1 : 0;
       }
       last -= MatrixXd(ends.middleCols(1, problem_.n)).completeOrthogonalDecomposition().solve(ends.col(0));
     }
     last = last.allFinite() ? last : first;
-    return [=, start = problem_.start, end = guess.final_time](double t) -> VectorXd { return first + (t - start) / (end - start) * (last - first); };
+    return [=, start = problem_.start, end = guess.final_time](double t) -> VectorXd {
+      return first + (t - start) / (end - start) * (last - first);
+    };
   }
 
   const ControlDefinition& problem_;

@@ -3,8 +3,8 @@
 
 #include <Eigen/Core>
 
-#include <utility>
 #include <cstddef>
+#include <utility>
 
 #include "costate/control/control_definition.hpp"
 
@@ -31,7 +31,7 @@ class Hamiltonian {
     double h_t;
     MatrixXd c_x;
     MatrixXd c_u;
- MatrixXd rate_u;
+    MatrixXd rate_u;
   };
 
   explicit Hamiltonian(const ControlDefinition& problem)
@@ -41,15 +41,26 @@ class Hamiltonian {
         at_end_(with_jacobian(end_of(problem)), problem.n + 1, problem.parameters) {}
 
   void expire() {
- for (PointFunction* function : {&along_, &curvature_, &at_end_}) { function->expire(); } }
+    for (PointFunction* function : {&along_, &curvature_, &at_end_}) {
+      function->expire();
+    }
+  }
 
-Values operator()(const Point& at) {
+  Values operator()(const Point& at) {
     const Index n = problem_.n;
     const Index m = problem_.controls;
     const auto all = along_.linearize(stack(at.x, at.u, at.t), stack(at.w, at.p));
     const auto c = all.bottomRows(problem_.path_count);
-    return {all(0, 0), all(1, 0), all.col(0).segment(2, n), c.col(0), all.row(0).segment(1, n), all.row(0).segment(1 + n, m),
-            all(0, 1 + n + m), c.middleCols(1, n), c.middleCols(1 + n, m), all.block(2, 1 + n, n, m)};
+    return {all(0, 0),
+            all(1, 0),
+            all.col(0).segment(2, n),
+            c.col(0),
+            all.row(0).segment(1, n),
+            all.row(0).segment(1 + n, m),
+            all(0, 1 + n + m),
+            c.middleCols(1, n),
+            c.middleCols(1 + n, m),
+            all.block(2, 1 + n, n, m)};
   }
 
   // The diagonal of H_uu.
@@ -61,7 +72,8 @@ Values operator()(const Point& at) {
     if (!problem_.initial) {
       return problem_.x0;
     }
-    return PointFunction([&](const Reals& z, const Reals&) { return problem_.initial_state(z); }, p.size(), 0, Backend::interpreter)(p, {});
+    return PointFunction([&](const Reals& z, const Reals&) { return problem_.initial_state(z); }, p.size(), 0,
+                         Backend::interpreter)(p, {});
   }
 
   // A row for the terminal cost and one for each terminal constraint: the value, and the derivatives in x and t.

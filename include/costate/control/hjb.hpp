@@ -2,9 +2,9 @@
 //
 //   V(t, x) = min_u  h L(x, u, t) + V(t + h, x + h f(x, u, t)),
 //
-// with V multilinear between the nodes of a grid and linear beyond it. Its error is O(h + dx^2 / h), so first order if h and
-// dx shrink together (Falcone and Ferretti, Semi-Lagrangian Approximation Schemes for Linear and Hamilton-Jacobi Equations,
-// chapter 8). The minimum is sought on a grid of controls and refined by golden sections.
+// with V multilinear between the nodes of a grid and linear beyond it. Its error is O(h + dx^2 / h), so first order if
+// h and dx shrink together (Falcone and Ferretti, Semi-Lagrangian Approximation Schemes for Linear and Hamilton-Jacobi
+// Equations, chapter 8). The minimum is sought on a grid of controls and refined by golden sections.
 #pragma once
 
 #include <Eigen/Core>
@@ -82,7 +82,8 @@ class ValueFunction {
   void validate(const HjbOptions& options) const {
     problem_->require_unconstrained("the HJB equation");
     if (problem_->n > 3 || problem_->controls > 3) {
-      detail::misuse("the problem has ", problem_->n, " states and ", problem_->controls, " controls, and a grid allows 3 of each; use optimal_control");
+      detail::misuse("the problem has ", problem_->n, " states and ", problem_->controls,
+                     " controls, and a grid allows 3 of each; use optimal_control");
     }
     const VectorXd widths = box_.upper - box_.lower;
     if (!widths.allFinite() || widths.minCoeff() <= 0 || !(bounds_.upper - bounds_.lower).allFinite()) {
@@ -93,7 +94,8 @@ class ValueFunction {
     }
     const double bytes = 8 * std::pow(options.nodes, problem_->n) * (static_cast<double>(options.steps) + 1);
     if (bytes > static_cast<double>(options.memory)) {
-      detail::fail(ErrorKind::limit, "the grid would take ", bytes, " bytes, and HjbOptions::memory is ", options.memory, "; use fewer nodes or steps");
+      detail::fail(ErrorKind::limit, "the grid would take ", bytes, " bytes, and HjbOptions::memory is ",
+                   options.memory, "; use fewer nodes or steps");
     }
   }
 
@@ -101,7 +103,8 @@ class ValueFunction {
     detail::require_size(x, static_cast<std::size_t>(problem_->n), "x");
     VectorXd at = detail::to_eigen(x.begin(), x.size());
     if (!detail::Span{problem_->start, problem_->end}.contains<double>(t) || at != box_.project(at)) {
-      detail::misuse("the time ", t, " or the state is outside the grid, which runs from t = ", problem_->start, " to ", problem_->end, " over the box given");
+      detail::misuse("the time ", t, " or the state is outside the grid, which runs from t = ", problem_->start, " to ",
+                     problem_->end, " over the box given");
     }
     return at;
   }
@@ -117,14 +120,17 @@ class ValueFunction {
   void solve(Eigen::Index steps) {
     spacing_ = (box_.upper - box_.lower) / (nodes_ - 1);
     levels_.resize(std::lround(std::pow(nodes_, problem_->n)), steps + 1);
-    detail::PointFunction terminal([&](const detail::Reals& x, const detail::Reals&) {
-      return detail::Reals{problem_->terminal_cost(detail::arguments_of(x, {}, {}, problem_->end))};
-    }, problem_->n, 0);
+    detail::PointFunction terminal(
+        [&](const detail::Reals& x, const detail::Reals&) {
+          return detail::Reals{problem_->terminal_cost(detail::arguments_of(x, {}, {}, problem_->end))};
+        },
+        problem_->n, 0);
     for (Eigen::Index level = steps; level >= 0; --level) {
       for (Eigen::Index index = 0; index < levels_.rows(); ++index) {
         levels_(index, level) = level == steps ? terminal(node(index), {})[0] : minimise(level, node(index));
         if (!std::isfinite(levels_(index, level))) {
-          detail::fail(ErrorKind::not_finite, "the model is not finite at t = ", time(level), " at the node with x[0] = ", node(index)[0], "; choose a box inside its domain");
+          detail::fail(ErrorKind::not_finite, "the model is not finite at t = ", time(level),
+                       " at the node with x[0] = ", node(index)[0], "; choose a box inside its domain");
         }
       }
     }

@@ -1,13 +1,13 @@
-// The mesh of the direct method. Its phases are divided by times at which a control may jump. Those times are unknowns, and
-// the nodes of a phase stretch with it.
+// The mesh of the direct method. Its phases are divided by times at which a control may jump. Those times are unknowns,
+// and the nodes of a phase stretch with it.
 #pragma once
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <vector>
 #include <utility>
+#include <vector>
 
 #include "costate/control/control_definition.hpp"
 #include "costate/control/control_grid.hpp"
@@ -75,15 +75,20 @@ class ArcFinder {
       }
     }
     std::ranges::sort(mesh.times);
-    mesh.times.erase(std::unique(mesh.times.begin(), mesh.times.end(), [&](double a, double b) { return b - a < 1e-4 * length; }), mesh.times.end());
+    mesh.times.erase(
+        std::unique(mesh.times.begin(), mesh.times.end(), [&](double a, double b) { return b - a < 1e-4 * length; }),
+        mesh.times.end());
     mesh.times.back() = times[times.size() - 1];
     for (std::size_t k = 1; k < mesh.times.size(); ++k) {
       VectorXd held(may_jump.size());
       for (Index j = 0; j < held.size(); ++j) {
-        held[j] = std::ranges::find_if(runs.data()[j], [&](const Run& run) { return 2 * run.end > mesh.times[k - 1] + mesh.times[k]; })->bound;
+        held[j] = std::ranges::find_if(runs.data()[j], [&](const Run& run) {
+                    return 2 * run.end > mesh.times[k - 1] + mesh.times[k];
+                  })->bound;
       }
       const double share = (mesh.times[k] - mesh.times[k - 1]) / length;
-      mesh.phases.push_back(Phase::uniform(std::max<Index>(4, std::lround(share * static_cast<double>(intervals))), held));
+      mesh.phases.push_back(
+          Phase::uniform(std::max<Index>(4, std::lround(share * static_cast<double>(intervals))), held));
     }
     return mesh;
   }
@@ -100,7 +105,8 @@ class ArcFinder {
 
   [[nodiscard]] double bound_at(Index node, Index j) const {
     const double u = control_.values(node, j);
-    const double margin = 1e-3 * std::min(bounds_.upper[j] - bounds_.lower[j], 2 * control_.values.col(j).cwiseAbs().maxCoeff());
+    const double margin =
+        1e-3 * std::min(bounds_.upper[j] - bounds_.lower[j], 2 * control_.values.col(j).cwiseAbs().maxCoeff());
     if (u - bounds_.lower[j] <= margin || bounds_.upper[j] - u <= margin) {
       return u - bounds_.lower[j] <= margin ? bounds_.lower[j] : bounds_.upper[j];
     }
@@ -123,14 +129,15 @@ class ArcFinder {
     }
     std::vector<Run> arcs;
     for (std::size_t k = 0; k < runs.size(); ++k) {
-      const bool crosses = k > 0 && k + 1 < runs.size() && std::isnan(runs[k].bound) && runs[k].last - runs[k].first < 2 &&
-                           runs[k - 1].bound != runs[k + 1].bound;
+      const bool crosses = k > 0 && k + 1 < runs.size() && std::isnan(runs[k].bound) &&
+                           runs[k].last - runs[k].first < 2 && runs[k - 1].bound != runs[k + 1].bound;
       if (!crosses) {
         arcs.push_back(runs[k]);
       }
     }
     for (std::size_t k = 0; k < arcs.size(); ++k) {
-      arcs[k].end = k + 1 < arcs.size() ? (control_.times[arcs[k].last] + control_.times[arcs[k + 1].first]) / 2 : infinity;
+      arcs[k].end =
+          k + 1 < arcs.size() ? (control_.times[arcs[k].last] + control_.times[arcs[k + 1].first]) / 2 : infinity;
     }
     return arcs;
   }

@@ -14,7 +14,10 @@ namespace costate::detail::inline COSTATE_ABI {
 // Each is relative.
 struct MeshErrors {
   MeshErrors(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Collocated& solution)
-      : state(Eigen::ArrayXd::Zero(std::ssize(solution.intervals))), path(state), control(state), x_size(VectorXd::Zero(problem.n)) {
+      : state(Eigen::ArrayXd::Zero(std::ssize(solution.intervals))),
+        path(state),
+        control(state),
+        x_size(VectorXd::Zero(problem.n)) {
     for (const Collocated::Interval& at : solution.intervals) {
       x_size = x_size.cwiseMax(at.x.cwiseAbs().rowwise().maxCoeff());
     }
@@ -24,12 +27,14 @@ struct MeshErrors {
       const Collocated::Interval& at = solution.intervals.data()[k];
       for (const double s : {0.0, 0.4, 0.85}) {
         const auto basis = cubic_basis(s);
-        const auto values = hamiltonian({at.x * basis.col(0), at.u * Eigen::Vector2d(1 - s, s), at.w.col(0), solution.parameters, at.begin + s * at.length});
-        state[k] = std::max(state[k], (at.x * basis.col(1) - at.length * values.rate).cwiseQuotient(x_size).cwiseAbs().maxCoeff());
+        const auto values = hamiltonian({at.x * basis.col(0), at.u * Eigen::Vector2d(1 - s, s), at.w.col(0),
+                                         solution.parameters, at.begin + s * at.length});
+        state[k] = std::max(
+            state[k], (at.x * basis.col(1) - at.length * values.rate).cwiseQuotient(x_size).cwiseAbs().maxCoeff());
         const VectorXd reach = values.c_x.cwiseAbs() * x_size + values.c_u.cwiseAbs() * u_size;
         const double closest = stack(-infinity, values.c.cwiseQuotient(reach.cwiseMax(1e-300))).maxCoeff();
- path[k] = std::max(path[k], closest);
- nearest = std::max(nearest, closest);
+        path[k] = std::max(path[k], closest);
+        nearest = std::max(nearest, closest);
       }
       control[k] = at.slope.cwiseAbs().rowwise().sum().dot(bend(solution, k)) / 8 / solution.size_of_value;
     }
@@ -39,7 +44,7 @@ struct MeshErrors {
   Eigen::ArrayXd path;     // the violation there
   Eigen::ArrayXd control;  // what a control that is not linear could gain: H_u times the bend of u
   VectorXd x_size;
- double nearest = -infinity;  // the largest path constraint
+  double nearest = -infinity;  // the largest path constraint
 
  private:
   // How far the control of interval k is from the lines of its neighbours in the same phase.

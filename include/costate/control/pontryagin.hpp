@@ -3,9 +3,10 @@
 //
 //   w' = -(H_x + mu' c_x),    u minimises H,    w(T) = Phi_x + nu' e_x,    H(T) + Phi_t + nu' e_t = 0 for a free T,
 //
-// and H is constant if nothing depends on t. Where a constraint on the state is active, w may jump along c_x (Hartl, Sethi
-// and Vickson, A survey of the maximum principles for optimal control problems with state constraints, SIAM Review 37,
-// 1995). The differential equations are tested in integral form over 200 cells, with mu and nu fitted by least squares.
+// and H is constant if nothing depends on t. Where a constraint on the state is active, w may jump along c_x (Hartl,
+// Sethi and Vickson, A survey of the maximum principles for optimal control problems with state constraints, SIAM
+// Review 37, 1995). The differential equations are tested in integral form over 200 cells, with mu and nu fitted by
+// least squares.
 #pragma once
 
 #include <Eigen/QR>
@@ -13,10 +14,10 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
-#include <vector>
-#include <span>
 #include <ranges>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "costate/control/control_problem.hpp"
 #include "costate/control/control_solution.hpp"
@@ -49,21 +50,21 @@ class PontryaginCheck {
     VectorXd state_drift = cells_[0][0].at.x - hamiltonian_.initial_state(candidate_.parameters);
     VectorXd costate_drift = VectorXd::Zero(problem_.n);
     double squares = 0;
- const Sample* last = cells_[0].data();
+    const Sample* last = cells_[0].data();
     for (const Cell& cell : cells_) {
       VectorXd state_change = cell.back().at.x - last->at.x;
       VectorXd costate_change = cell.back().at.w - last->at.w;
       last = &cell.back();
- const std::vector<Index> active = active_in(cell);
- const double other_controls = active.empty() ? try_other_controls(cell[2]) : 0;
+      const std::vector<Index> active = active_in(cell);
+      const double other_controls = active.empty() ? try_other_controls(cell[2]) : 0;
       for (std::size_t k = 0; k < cell.size(); ++k) {
         state_change -= weights[k] * width(cell) * cell[k].values.rate;
         costate_change += weights[k] * width(cell) * cell[k].values.h_x;
         squares += weights[k] * width(cell) * std::pow(std::max(check_control(cell[k], active), other_controls), 2);
       }
-      
- 
-      costate_drift += unexplained(costate_change.cwiseProduct(x_scale_), rows_of(cell[2].values.c_x, active) * x_scale_.asDiagonal());
+
+      costate_drift += unexplained(costate_change.cwiseProduct(x_scale_),
+                                   rows_of(cell[2].values.c_x, active) * x_scale_.asDiagonal());
       state_drift += state_change;
       raise(report_.feasibility, state_drift.cwiseQuotient(x_scale_).cwiseAbs().maxCoeff());
       raise(report_.costate_equation, costate_drift.cwiseAbs().maxCoeff() / cost_scale_);
@@ -72,8 +73,10 @@ class PontryaginCheck {
       }
     }
     raise(report_.optimality, std::sqrt(squares / length()));
- check_constancy(); check_end(cells_.back());
-    report_.passed = std::max({report_.feasibility, report_.costate_equation, report_.optimality, report_.constancy, report_.transversality}) <= tolerance;
+    check_constancy();
+    check_end(cells_.back());
+    report_.passed = std::max({report_.feasibility, report_.costate_equation, report_.optimality, report_.constancy,
+                               report_.transversality}) <= tolerance;
     return std::move(report_);
   }
 
@@ -97,7 +100,9 @@ class PontryaginCheck {
     return some;
   }
   static double width(const Cell& cell) { return (cell.back().at.t - cell[0].at.t) / (nodes.back() - nodes[0]); }
-  static void raise(double& measure, double value) { measure = std::isnan(value) ? infinity : std::max(measure, value); }
+  static void raise(double& measure, double value) {
+    measure = std::isnan(value) ? infinity : std::max(measure, value);
+  }
 
   // What is left of `vector` after the best combination of the rows is taken away.
   static VectorXd unexplained(const VectorXd& vector, const MatrixXd& rows) {
@@ -141,14 +146,16 @@ class PontryaginCheck {
 
   // Each path constraint, relative to how much it changes with x and u.
   [[nodiscard]] VectorXd relative_paths(const Hamiltonian::Values& values) const {
-    return values.c.cwiseQuotient((values.c_x.cwiseAbs() * x_scale_ + values.c_u.cwiseAbs() * u_scale_).cwiseMax(1e-300));
+    return values.c.cwiseQuotient(
+        (values.c_x.cwiseAbs() * x_scale_ + values.c_u.cwiseAbs() * u_scale_).cwiseMax(1e-300));
   }
 
   template <std::ranges::range Samples>
   [[nodiscard]] std::vector<Index> active_in(const Samples& samples) const {
     std::vector<Index> active;
     for (Index k = 0; k < problem_.path_count; ++k) {
-      if (std::ranges::any_of(samples, [&](const Sample& sample) { return relative_paths(sample.values)[k] >= -nearness; })) {
+      if (std::ranges::any_of(samples,
+                              [&](const Sample& sample) { return relative_paths(sample.values)[k] >= -nearness; })) {
         active.push_back(k);
       }
     }
@@ -158,24 +165,28 @@ class PontryaginCheck {
   // Returns how fast H falls along the moves that the bounds and the active constraints allow.
   double check_control(const Sample& sample, const std::vector<Index>& in_cell) {
     const auto& [at, values] = sample;
-    raise(report_.feasibility, stack(relative_paths(values), (at.u - bounds_.project(at.u)).cwiseQuotient(u_scale_).cwiseAbs()).maxCoeff());
+    raise(report_.feasibility,
+          stack(relative_paths(values), (at.u - bounds_.project(at.u)).cwiseQuotient(u_scale_).cwiseAbs()).maxCoeff());
     const VectorXd down = (bounds_.lower - at.u).cwiseQuotient(u_scale_).cwiseMax(-1).cwiseMin(0);
     const VectorXd up = (bounds_.upper - at.u).cwiseQuotient(u_scale_).cwiseMin(1).cwiseMax(0);
     const VectorXd inside = (down.array() < -nearness && up.array() > nearness).cast<double>();
     const MatrixXd normals = rows_of(values.c_u, active_in(std::span(&sample, 1))) * u_scale_.asDiagonal();
     // A jump of w along the gradient of a constraint on the state alone moves H_u along c_x f_u.
-    const MatrixXd of_state = (values.c_u.rowwise().norm().array() == 0).cast<double>().matrix().asDiagonal() * values.c_x;
-    VectorXd slope = unexplained(values.h_u.cwiseProduct(u_scale_), rows_of(of_state, in_cell) * values.rate_u * u_scale_.asDiagonal());
+    const MatrixXd of_state =
+        (values.c_u.rowwise().norm().array() == 0).cast<double>().matrix().asDiagonal() * values.c_x;
+    VectorXd slope = unexplained(values.h_u.cwiseProduct(u_scale_),
+                                 rows_of(of_state, in_cell) * values.rate_u * u_scale_.asDiagonal());
     if (normals.rows() > 0) {
       const MatrixXd free_part = inside.asDiagonal() * normals.transpose();
-      slope += normals.transpose() * free_part.completeOrthogonalDecomposition().solve(-inside.cwiseProduct(slope)).cwiseMax(0);
+      slope += normals.transpose() *
+               free_part.completeOrthogonalDecomposition().solve(-inside.cwiseProduct(slope)).cwiseMax(0);
     }
     return (-slope.cwiseProduct(down)).cwiseMax(-slope.cwiseProduct(up)).maxCoeff() / h_scale_;
-    }
+  }
 
   // The same for larger moves of each control.
- double try_other_controls(const Sample& sample) {
- double fall = 0;
+  double try_other_controls(const Sample& sample) {
+    double fall = 0;
     const auto& [at, values] = sample;
     for (Index j = 0; j < at.u.size(); ++j) {
       for (const double shift : {-4.0, -2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 4.0}) {
@@ -228,7 +239,8 @@ class PontryaginCheck {
     MatrixXd normals = MatrixXd::Zero(problem_.terminal_count() + std::ssize(paths), problem_.n + 1);
     normals.bottomLeftCorner(std::ssize(paths), problem_.n) = rows_of(values.c_x, paths) * x_scale_.asDiagonal();
     for (Index k = 0; k < problem_.terminal_count(); ++k) {
-      const double size = std::max(end.row(k + 1).tail(problem_.n + 1).cwiseAbs().dot(stack(x_scale_, length())), 1e-300);
+      const double size =
+          std::max(end.row(k + 1).tail(problem_.n + 1).cwiseAbs().dot(stack(x_scale_, length())), 1e-300);
       const bool equality = problem_.is_equality.data()[k];
       raise(report_.feasibility, (equality ? std::abs(end(k + 1, 0)) : end(k + 1, 0)) / size);
       normals.row(k) = (equality || end(k + 1, 0) >= -nearness * size ? 1 : 0) * slopes.row(k + 1);
@@ -250,7 +262,8 @@ class PontryaginCheck {
 };
 
 // Of the terminal constraints, and of the path constraints at 2,001 times.
-inline double largest_violation(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Candidate& candidate) {
+inline double largest_violation(const ControlDefinition& problem, Hamiltonian& hamiltonian,
+                                const Candidate& candidate) {
   const double end = candidate.final_time;
   const VectorXd ends = hamiltonian.at_end(candidate.state(end), candidate.parameters, end).col(0);
   double worst = 0;
@@ -258,7 +271,9 @@ inline double largest_violation(const ControlDefinition& problem, Hamiltonian& h
     worst = std::max(worst, problem.is_equality.data()[k] ? std::abs(ends[k + 1]) : ends[k + 1]);
   }
   for (const double t : VectorXd(VectorXd::LinSpaced(problem.path_count > 0 ? 2001 : 0, problem.start, end))) {
-    worst = std::max(worst, hamiltonian({candidate.state(t), candidate.control(t), VectorXd::Zero(problem.n), candidate.parameters, t}).c.maxCoeff());
+    worst = std::max(worst, hamiltonian({candidate.state(t), candidate.control(t), VectorXd::Zero(problem.n),
+                                         candidate.parameters, t})
+                                .c.maxCoeff());
   }
   return worst;
 }
@@ -270,7 +285,8 @@ inline constexpr double pontryagin_tolerance = 1e-3;
 inline namespace COSTATE_ABI {
 
 template <int N, int U, int M>
-PontryaginReport check_pontryagin(const ControlProblem<N, U, M>& problem, const Candidate& candidate, double tolerance = detail::pontryagin_tolerance) {
+PontryaginReport check_pontryagin(const ControlProblem<N, U, M>& problem, const Candidate& candidate,
+                                  double tolerance = detail::pontryagin_tolerance) {
   problem.definition().require_complete();
   detail::Hamiltonian hamiltonian(problem.definition());
   return detail::PontryaginCheck(problem.definition(), hamiltonian, candidate).run(tolerance);

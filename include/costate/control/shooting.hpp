@@ -1,6 +1,6 @@
 // Indirect multiple shooting (Stoer and Bulirsch, Introduction to Numerical Analysis, section 7.3.5). The unknowns are
-// y = (x, w) at the ends of some segments, the switch times, a free T, and the multipliers nu of the terminal constraints e.
-// Newton's method makes y continuous, H continuous at each switch, and
+// y = (x, w) at the ends of some segments, the switch times, a free T, and the multipliers nu of the terminal
+// constraints e. Newton's method makes y continuous, H continuous at each switch, and
 //
 //   x(t0) = x0,    e = 0,    w(T) = Phi_x + nu' e_x,    H(T) + Phi_t + nu' e_t = 0 for a free T.
 //
@@ -18,8 +18,8 @@
 #include <vector>
 
 #include "costate/control/canonical_system.hpp"
-#include "costate/control/pontryagin.hpp"
 #include "costate/control/grid_solver.hpp"
+#include "costate/control/pontryagin.hpp"
 
 namespace costate {
 namespace detail::inline COSTATE_ABI {
@@ -27,13 +27,16 @@ namespace detail::inline COSTATE_ABI {
 inline void complete(const ControlDefinition& problem, const Options& options, Candidate& guess) {
   problem.require_complete();
   guess.final_time = std::isnan(guess.final_time) || !problem.has_free_end() ? problem.end : guess.final_time;
-  const VectorXd times = stack(problem.start, to_eigen(guess.switch_times.data(), guess.switch_times.size()), guess.final_time);
+  const VectorXd times =
+      stack(problem.start, to_eigen(guess.switch_times.data(), guess.switch_times.size()), guess.final_time);
   if (!((times.tail(times.size() - 1) - times.head(times.size() - 1)).array() > 0).all()) {
     misuse("the switch times of the guess must rise from ", problem.start, " to ", guess.final_time);
   }
   guess.control = guess.control ? guess.control : [&problem](double t) { return problem.first_control(t); };
   if (!guess.state || !guess.costate) {
-    const ControlGradient simulated = GridSolver(problem, options).gradient(sample_control(problem, guess.control, guess.final_time, 100), {.final_time = guess.final_time});
+    const ControlGradient simulated =
+        GridSolver(problem, options)
+            .gradient(sample_control(problem, guess.control, guess.final_time, 100), {.final_time = guess.final_time});
     guess.state = guess.state ? guess.state : simulated.state;
     guess.costate = guess.costate ? guess.costate : simulated.costate;
   }
@@ -58,7 +61,8 @@ class Shooting {
     }
     system_.emplace(problem_, curvature_, options_);
     if (std::string failure; !succeeds([&] { iterate(); }, &failure)) {
-      result_.end_with(Stop::blocked, "the equations of the extremal cannot be solved from this guess (" + failure + ")");
+      result_.end_with(Stop::blocked,
+                       "the equations of the extremal cannot be solved from this guess (" + failure + ")");
     }
     return std::move(result_);
   }
@@ -71,7 +75,8 @@ class Shooting {
     VectorXd u;  // a guess at its start
   };
 
-  // The unknowns: y at each node, the times that bound the arcs, and nu. Those that are given get an equation of their own.
+  // The unknowns: y at each node, the times that bound the arcs, and nu. Those that are given get an equation of their
+  // own.
   [[nodiscard]] Index node(std::size_t k) const { return 2 * n_ * static_cast<Index>(k); }
   [[nodiscard]] Index time(Index k) const { return node(segments_.size() + 1) + k; }
   [[nodiscard]] Index nu() const { return time(arcs_ + 1); }
@@ -89,7 +94,8 @@ class Shooting {
       const Real t = parts.one();
       const Arguments at = arguments_of(x, {}, {}, t);
       const Reals ends = problem.ends(at);
-      const Reals slopes = partials({problem.terminal_cost(at) + inner(ends, parts.take(problem.terminal_count()))}, join(x, Reals{t}));
+      const Reals slopes =
+          partials({problem.terminal_cost(at) + inner(ends, parts.take(problem.terminal_count()))}, join(x, Reals{t}));
       for (std::size_t i = 0; i < slopes.size(); ++i) {
         conditions[i] -= slopes[i];
       }
@@ -97,14 +103,17 @@ class Shooting {
     };
   }
 
-  [[nodiscard]] Hamiltonian::Point guess_at(double t) const { return {guess_.state(t), guess_.control(t), guess_.costate(t), {}, t}; }
+  [[nodiscard]] Hamiltonian::Point guess_at(double t) const {
+    return {guess_.state(t), guess_.control(t), guess_.costate(t), {}, t};
+  }
 
   // Returns what stands in the way, if anything.
   std::string read_guess() {
     if (problem_.parameters > 0) {
       return "design parameters";
     }
-    VectorXd times = stack(problem_.start, to_eigen(guess_.switch_times.data(), guess_.switch_times.size()), guess_.final_time);
+    VectorXd times =
+        stack(problem_.start, to_eigen(guess_.switch_times.data(), guess_.switch_times.size()), guess_.final_time);
     const double length = guess_.final_time - problem_.start;
     curvature_.setZero(problem_.controls);
     for (Index arc = 0; arc < arcs_; ++arc) {
@@ -121,7 +130,8 @@ class Shooting {
     z_.segment(time(0), arcs_ + 1) = times;
     VectorXd size = VectorXd::Zero(2 * n_);
     for (std::size_t k = 0; k <= segments_.size(); ++k) {
-      const Hamiltonian::Point at = guess_at(k < segments_.size() ? time_at(z_, segments_[k].arc, segments_[k].from) : guess_.final_time);
+      const Hamiltonian::Point at =
+          guess_at(k < segments_.size() ? time_at(z_, segments_[k].arc, segments_[k].from) : guess_.final_time);
       z_.segment(node(k), 2 * n_) = stack(at.x, at.w);
       size = size.cwiseMax(stack(at.x, at.w).cwiseAbs());
       if (k < segments_.size()) {
@@ -140,14 +150,16 @@ class Shooting {
   bool read_arc(double from, double to) {
     const Bounds<VectorXd> bounds = problem_.control_bounds();
     const VectorXd middle = guess_.control((from + to) / 2);
-    const VectorXd nearest = (middle.array() - bounds.lower.array() < bounds.upper.array() - middle.array()).select(bounds.lower, bounds.upper);
+    const VectorXd nearest = (middle.array() - bounds.lower.array() < bounds.upper.array() - middle.array())
+                                 .select(bounds.lower, bounds.upper);
     Eigen::ArrayX<bool> convex = Eigen::ArrayX<bool>::Constant(middle.size(), true);
     Eigen::ArrayX<bool> saturated = nearest.array().isFinite();
     for (int k = 1; k < 20; ++k) {
       const Hamiltonian::Point at = guess_at(from + (to - from) * k / 20);
       const VectorXd curvature = hamiltonian_.curvature(at);
       convex = convex && curvature.array() > 0;
-      saturated = saturated && (at.u - nearest).array().abs() <= 1e-3 * (bounds.upper - bounds.lower).array().min(1 + nearest.array().abs());
+      saturated = saturated && (at.u - nearest).array().abs() <=
+                                   1e-3 * (bounds.upper - bounds.lower).array().min(1 + nearest.array().abs());
       curvature_ = curvature_.cwiseMax(curvature);
     }
     held_.emplace_back(convex.select(VectorXd::Constant(middle.size(), not_a_number), nearest));
@@ -169,8 +181,10 @@ class Shooting {
     free_end_ = at.t > problem_.earliest_end + 1e-6 * length && at.t < problem_.latest_end - 1e-6 * length;
     if (reach.size() > 0) {
       const Index rows = free_end_ ? n_ + 1 : n_;
-      const VectorXd mismatch = (stack(at.w, -hamiltonian_(at).h) - end.row(0).tail(n_ + 1).transpose()).cwiseProduct(scale);
-      z_.tail(reach.size()) = MatrixXd(normals.topRows(rows)).completeOrthogonalDecomposition().solve(mismatch.head(rows));
+      const VectorXd mismatch =
+          (stack(at.w, -hamiltonian_(at).h) - end.row(0).tail(n_ + 1).transpose()).cwiseProduct(scale);
+      z_.tail(reach.size()) =
+          MatrixXd(normals.topRows(rows)).completeOrthogonalDecomposition().solve(mismatch.head(rows));
     }
     return size.head(n_).cwiseProduct(size.tail(n_)).maxCoeff() * reach.cwiseInverse();
   }
@@ -192,19 +206,21 @@ class Shooting {
       jacobian(row, time(arc_end)) += sign * values.h_t;
     };
     const Index count = problem_.terminal_count();
-    const auto terminal = terminal_.linearize(stack(z.segment(node(segments_.size()), 2 * n_), z[time(arcs_)], z.tail(count)), {});
+    const auto terminal =
+        terminal_.linearize(stack(z.segment(node(segments_.size()), 2 * n_), z[time(arcs_)], z.tail(count)), {});
     const auto add_terminal = [&](Index row, Index condition) {
       residual[row] = terminal(condition, 0);
       jacobian.row(row).segment(node(segments_.size()), 2 * n_) = terminal.row(condition).segment(1, 2 * n_);
       jacobian.row(row).tail(count + 1) = terminal.row(condition).tail(count + 1);
     };
     const VectorXd x0 = hamiltonian_.initial_state({});
-for (Index i = 0; i < n_; ++i) {
+    for (Index i = 0; i < n_; ++i) {
       fix(i, x0[i]);
       add_terminal(n_ + i, i);
     }
     fix(time(0), problem_.start);
-    free_end_ ? add_terminal(time(arcs_), n_) : fix(time(arcs_), std::clamp(guess_.final_time, problem_.earliest_end, problem_.latest_end));
+    free_end_ ? add_terminal(time(arcs_), n_)
+              : fix(time(arcs_), std::clamp(guess_.final_time, problem_.earliest_end, problem_.latest_end));
     for (Index k = 0; k < count; ++k) {
       active_.data()[k] ? add_terminal(nu() + k, n_ + 1 + k) : fix(nu() + k, 0);
     }
@@ -231,7 +247,8 @@ for (Index i = 0; i < n_; ++i) {
       fail(ErrorKind::no_convergence, "an arc has lost its length at t = ", begin);
     }
     const Index size = 2 * n_;
-    const Gradient<>& piece = pieces_.emplace_back(system_->run(z.segment(node(k), size), begin, end, held_.data()[arc], guess, with_jacobian));
+    const Gradient<>& piece = pieces_.emplace_back(
+        system_->run(z.segment(node(k), size), begin, end, held_.data()[arc], guess, with_jacobian));
     const VectorXd last = piece.state(end);
     auto rows = all.middleRows(node(k + 1), size);
     rows.col(0) = last.head(size) - z.segment(node(k + 1), size);
@@ -256,27 +273,34 @@ for (Index i = 0; i < n_; ++i) {
       const MatrixXd jacobian = all.rightCols(z_.size()) * scale_.asDiagonal();
       const VectorXd weights = jacobian.cwiseAbs().rowwise().maxCoeff().cwiseMax(1e-300).cwiseInverse();
       const VectorXd residual = weights.cwiseProduct(all.col(0));
-      const VectorXd step = scale_.cwiseProduct(MatrixXd(weights.asDiagonal() * jacobian).completeOrthogonalDecomposition().solve(residual));
+      const VectorXd step = scale_.cwiseProduct(
+          MatrixXd(weights.asDiagonal() * jacobian).completeOrthogonalDecomposition().solve(residual));
       error = residual.norm();
       moved = false;
       for (double damping = 1; !moved && damping > (error <= goal ? 0.9 : 1e-4); damping /= 3) {
-        succeeds([&] { moved = weights.cwiseProduct(equations(z_ - damping * step, false).col(0)).norm() < (1 - damping / 4) * error; });
+        succeeds([&] {
+          moved = weights.cwiseProduct(equations(z_ - damping * step, false).col(0)).norm() < (1 - damping / 4) * error;
+        });
         z_ -= moved ? damping * step : 0 * step;
       }
       moved = moved && error > goal;
     }
     collect();
     if (error > goal) {
-      result_.end_with(Stop::stalled, "Newton's method found no extremal near this guess; give a closer one, or use optimal_control");
+      result_.end_with(Stop::stalled,
+                       "Newton's method found no extremal near this guess; give a closer one, or use optimal_control");
     } else if (!result_.pontryagin.passed || !has_signs_of_minimum()) {
-      result_.end_with(Stop::stalled, "this extremal has the wrong order of arcs or the wrong active constraints; use optimal_control");
+      result_.end_with(
+          Stop::stalled,
+          "this extremal has the wrong order of arcs or the wrong active constraints; use optimal_control");
     } else {
       result_.end_with(Stop::converged, "the boundary conditions of the extremal hold");
     }
   }
 
   [[nodiscard]] bool has_signs_of_minimum() const {
-    bool right = result_.final_time >= problem_.earliest_end - 1e-9 * scale_[time(0)] && result_.final_time <= problem_.latest_end + 1e-9 * scale_[time(0)];
+    bool right = result_.final_time >= problem_.earliest_end - 1e-9 * scale_[time(0)] &&
+                 result_.final_time <= problem_.latest_end + 1e-9 * scale_[time(0)];
     for (Index k = 0; k < problem_.terminal_count(); ++k) {
       right = right && (problem_.is_equality.data()[k] || z_[nu() + k] >= -1e-8 * scale_[nu() + k]);
     }
@@ -285,7 +309,8 @@ for (Index i = 0; i < n_; ++i) {
 
   void collect() {
     z_[time(0)] = problem_.start;
-    z_[time(arcs_)] = free_end_ ? z_[time(arcs_)] : std::clamp(guess_.final_time, problem_.earliest_end, problem_.latest_end);
+    z_[time(arcs_)] =
+        free_end_ ? z_[time(arcs_)] : std::clamp(guess_.final_time, problem_.earliest_end, problem_.latest_end);
     equations(z_, false);
     std::vector<double> starts;
     result_.value = 0;
@@ -293,14 +318,19 @@ for (Index i = 0; i < n_; ++i) {
       starts.push_back(time_at(z_, segments_[k].arc, segments_[k].from));
       result_.value += pieces_[k].value;
     }
-    const auto part = [starts, pieces = std::make_shared<const std::vector<Gradient<>>>(pieces_)](Index first, Index count) -> Curve {
+    const auto part = [starts, pieces = std::make_shared<const std::vector<Gradient<>>>(pieces_)](
+                          Index first, Index count) -> Curve {
       return [=](double t) -> VectorXd {
-        return pieces->data()[std::upper_bound(starts.begin() + 1, starts.end(), t) - starts.begin() - 1].state(t).segment(first, count);
+        return pieces->data()[std::upper_bound(starts.begin() + 1, starts.end(), t) - starts.begin() - 1]
+            .state(t)
+            .segment(first, count);
       };
     };
     result_.state = part(0, n_);
     result_.costate = part(n_, n_);
-    result_.control = [all = part(2 * n_, problem_.controls), bounds = problem_.control_bounds()](double t) { return bounds.project(all(t)); };
+    result_.control = [all = part(2 * n_, problem_.controls), bounds = problem_.control_bounds()](double t) {
+      return bounds.project(all(t));
+    };
     result_.final_time = z_[time(arcs_)];
     result_.switch_times.assign(z_.data() + time(1), z_.data() + time(arcs_));
     result_.multipliers = z_.tail(problem_.terminal_count());
@@ -332,10 +362,11 @@ for (Index i = 0; i < n_; ++i) {
 
 inline namespace COSTATE_ABI {
 
-// Solves Pontryagin's boundary value problem from a guess. What the guess leaves out is filled in: the problem's own guess
-// for the control and the final time, and the state and the costate that follow from them.
+// Solves Pontryagin's boundary value problem from a guess. What the guess leaves out is filled in: the problem's own
+// guess for the control and the final time, and the state and the costate that follow from them.
 template <int N, int U, int M>
-ControlSolution indirect_shooting(const ControlProblem<N, U, M>& problem, Candidate guess = {}, const Options& options = {}) {
+ControlSolution indirect_shooting(const ControlProblem<N, U, M>& problem, Candidate guess = {},
+                                  const Options& options = {}) {
   const detail::ControlDefinition& definition = problem.definition();
   detail::complete(definition, options, guess);
   detail::Hamiltonian hamiltonian(definition);

@@ -1,22 +1,22 @@
-// The method of successive approximations. Each sweep solves for x and w under the present control, and then changes the
-// control on each interval of a grid, with H averaged over the interval and over all trajectories:
+// The method of successive approximations. Each sweep solves for x and w under the present control, and then changes
+// the control on each interval of a grid, with H averaged over the interval and over all trajectories:
 //
 //   basic      u <- argmin H(x, w, u)
 //   extended   u <- argmin H(x, w, u) + rho/2 |f(x, u) - x'|^2 + rho/2 |H_x(x, w, u) + w'|^2
 //   gradient   u <- u - H_u / rho
 //
-// (Li, Chen, Tai and E, Maximum principle based algorithms for deep learning, JMLR 18, 2018). The last two raise rho until
-// the cost falls. The first has no such guard, and may diverge.
+// (Li, Chen, Tai and E, Maximum principle based algorithms for deep learning, JMLR 18, 2018). The last two raise rho
+// until the cost falls. The first has no such guard, and may diverge.
 #pragma once
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
-#include <functional>
 
 #include "costate/control/grid_solver.hpp"
 #include "costate/control/pontryagin.hpp"
@@ -45,11 +45,13 @@ class SuccessiveApproximations {
         options_(options),
         solver_(problem, options.solver),
         bounds_(problem.control_bounds()),
-        augmented_(with_jacobian(augmented_hamiltonian(problem)), problem.controls, 2 * problem.n + problem.controls + 2),
+        augmented_(with_jacobian(augmented_hamiltonian(problem)), problem.controls,
+                   2 * problem.n + problem.controls + 2),
         rho_(options.kind == SweepKind::basic ? 0 : options.rho) {
     problem.require_unconstrained("successive_approximations");
     if (options.intervals < 1 || !(options.rho > 0 && options.tolerance > 0)) {
-      misuse("intervals is ", options.intervals, ", rho ", options.rho, " and the tolerance ", options.tolerance, ", expected positive numbers");
+      misuse("intervals is ", options.intervals, ", rho ", options.rho, " and the tolerance ", options.tolerance,
+             ", expected positive numbers");
     }
   }
 
@@ -57,7 +59,8 @@ class SuccessiveApproximations {
     ControlSolution result;
     result.method = "successive approximations";
     result.end_with(Stop::max_iterations, "max_iterations was reached");
-    Sweep now = sweep(sample_control(problem_, [&](double t) { return problem_.first_control(t); }, problem_.end, options_.intervals));
+    Sweep now = sweep(sample_control(
+        problem_, [&](double t) { return problem_.first_control(t); }, problem_.end, options_.intervals));
     const double goal = options_.tolerance * slope(now);
     for (; result.stop == Stop::max_iterations && result.iterations < options_.max_iterations; ++result.iterations) {
       if (std::optional<Sweep> next = improve(now)) {
@@ -112,7 +115,9 @@ class SuccessiveApproximations {
     };
   }
 
-  [[nodiscard]] double step() const { return (problem_.end - problem_.start) / static_cast<double>(options_.intervals); }
+  [[nodiscard]] double step() const {
+    return (problem_.end - problem_.start) / static_cast<double>(options_.intervals);
+  }
 
   Sweep sweep(ControlGrid control) {
     const Index count = std::max<Index>(options_.initial_states.rows(), 1);
@@ -141,7 +146,9 @@ class SuccessiveApproximations {
       ControlGrid control = now.control;
       for (Index k = 0; k < options_.intervals; ++k) {
         const VectorXd u = control.values.row(k);
-        control.values.row(k) = options_.kind == SweepKind::gradient ? bounds_.project(u - now.gradient.row(k).transpose() / (step() * rho_)) : minimise(now, k);
+        control.values.row(k) = options_.kind == SweepKind::gradient
+                                    ? bounds_.project(u - now.gradient.row(k).transpose() / (step() * rho_))
+                                    : minimise(now, k);
       }
       std::optional<Sweep> next;
       succeeds([&] { next = sweep(std::move(control)); });
@@ -150,7 +157,8 @@ class SuccessiveApproximations {
         return rises_ < 10 ? next : std::nullopt;
       }
       // A fall far below that predicted means an overshoot, after which the sweeps would merely alternate.
-      if (next && next->value - now.value < 0.1 * now.gradient.cwiseProduct(next->control.values - now.control.values).sum()) {
+      if (next &&
+          next->value - now.value < 0.1 * now.gradient.cwiseProduct(next->control.values - now.control.values).sum()) {
         rho_ /= 1.3;
         return next;
       }

@@ -1,11 +1,11 @@
-// Direct collocation. On each interval of length h the control is linear, and the state is the cubic X through its start and
-// the three Radau points c_j, where
+// Direct collocation. On each interval of length h the control is linear, and the state is the cubic X through its
+// start and the three Radau points c_j, where
 //
 //   h f(X_j, u_j, p, t_j) - X'(c_j) = 0,    c(X_j, u_j, p, t_j) <= 0,    and the cost is  sum h b_j L_j + Phi.
 //
-// With nu_j the multipliers of the first, the costate is nu_j / b_j at c_j and -sum_j D_j0 nu_j at the start, D being the
-// derivatives of the Lagrange polynomials (Garg, Patterson, Francolin, Darby, Huntington, Hager and Rao, Computational
-// Optimization and Applications 49, 2011).
+// With nu_j the multipliers of the first, the costate is nu_j / b_j at c_j and -sum_j D_j0 nu_j at the start, D being
+// the derivatives of the Lagrange polynomials (Garg, Patterson, Francolin, Darby, Huntington, Hager and Rao,
+// Computational Optimization and Applications 49, 2011).
 #pragma once
 
 #include <Eigen/Core>
@@ -13,10 +13,10 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <initializer_list>
 #include <memory>
 #include <utility>
 #include <vector>
-#include <initializer_list>
 
 #include "costate/control/block_program.hpp"
 #include "costate/control/control_solution.hpp"
@@ -49,22 +49,30 @@ inline Eigen::Matrix<double, 4, 2> cubic_basis(double s) {
 // The traced functions, which serve every mesh.
 struct CollocationFunctions {
   explicit CollocationFunctions(const ControlDefinition& problem)
-      : stage(stage_of(problem), problem.n + 2 * problem.controls + problem.parameters + 2, 4, problem.n + 1 + problem.path_count),
+      : stage(stage_of(problem), problem.n + 2 * problem.controls + problem.parameters + 2, 4,
+              problem.n + 1 + problem.path_count),
         end(end_of(problem), problem.n + problem.parameters + 1, 0, 1 + problem.terminal_count()),
-        start([&problem](const Reals& p, const Reals&) { return problem.initial_state(p); }, problem.parameters, 0, problem.n),
- roughness([](const Reals& u, const Reals& weight) { return Reals{weight[0] * (u[1] - u[0]) * (u[1] - u[0])}; }, 2, 1, 1) {}
+        start([&problem](const Reals& p, const Reals&) { return problem.initial_state(p); }, problem.parameters, 0,
+              problem.n),
+        roughness([](const Reals& u, const Reals& weight) { return Reals{weight[0] * (u[1] - u[0]) * (u[1] - u[0])}; },
+                  2, 1, 1) {}
 
   void expire() {
- for (BlockFunction* block : {&stage, &end, &start}) { for (PointFunction* function : {&block->value, &block->jacobian, &block->hessian}) { function->expire(); } } }
+    for (BlockFunction* block : {&stage, &end, &start}) {
+      for (PointFunction* function : {&block->value, &block->jacobian, &block->hessian}) {
+        function->expire();
+      }
+    }
+  }
 
-BlockFunction stage;
+  BlockFunction stage;
   BlockFunction end;
   BlockFunction start;
- BlockFunction roughness;
+  BlockFunction roughness;
 
  private:
-  // Of X_j, the control at both nodes, p and both ends of the phase. The data are c_j, b_j, and the start and the length of the
-  // interval as fractions of the phase.
+  // Of X_j, the control at both nodes, p and both ends of the phase. The data are c_j, b_j, and the start and the
+  // length of the interval as fractions of the phase.
   static Formula stage_of(const ControlDefinition& problem) {
     return [&problem](const Reals& z, const Reals& data) {
       Unstack parts(z);
@@ -76,7 +84,8 @@ BlockFunction stage;
       Reals p = parts.take(problem.parameters);
       const Real begin = parts.one();
       const Real length = parts.one() - begin;
-      const Arguments at = arguments_of(std::move(x), std::move(u), std::move(p), begin + (data[2] + data[0] * data[3]) * length);
+      const Arguments at =
+          arguments_of(std::move(x), std::move(u), std::move(p), begin + (data[2] + data[0] * data[3]) * length);
       Reals changes = join(problem.rate(at), Reals{data[1] * problem.running_cost(at)});
       for (Real& change : changes) {
         change *= data[3] * length;
@@ -116,10 +125,13 @@ struct Collocated {
   VectorXd parameters{};
   VectorXd multipliers{};
 
-  [[nodiscard]] bool solved() const { return status == Ipopt::Solve_Succeeded || status == Ipopt::Solved_To_Acceptable_Level; }
+  [[nodiscard]] bool solved() const {
+    return status == Ipopt::Solve_Succeeded || status == Ipopt::Solved_To_Acceptable_Level;
+  }
 
   [[nodiscard]] Candidate candidate() const {
-    const auto cubic = [all = std::make_shared<const std::vector<Interval>>(intervals)](MatrixXd Interval::*member) -> Curve {
+    const auto cubic =
+        [all = std::make_shared<const std::vector<Interval>>(intervals)](MatrixXd Interval::*member) -> Curve {
       return [=](double t) -> VectorXd {
         const Interval& at = *(std::ranges::upper_bound(all->begin() + 1, all->end(), t, {}, &Interval::begin) - 1);
         return at.*member * cubic_basis(at.length > 0 ? std::clamp((t - at.begin) / at.length, 0.0, 1.0) : 0).col(0);
@@ -150,12 +162,21 @@ class Transcription {
   using Ints = std::vector<Int>;
 
  public:
-  Transcription(const ControlDefinition& problem, CollocationFunctions& functions, Mesh mesh, const Candidate& guess, double tolerance) : problem_(problem), functions_(functions), guess_(guess), mesh_(std::move(mesh)), program_(new BlockProgram(tolerance / 20)), owner_(program_) {
+  Transcription(const ControlDefinition& problem, CollocationFunctions& functions, Mesh mesh, const Candidate& guess,
+                double tolerance)
+      : problem_(problem),
+        functions_(functions),
+        guess_(guess),
+        mesh_(std::move(mesh)),
+        program_(new BlockProgram(tolerance / 200)),
+        owner_(program_) {
     measure_guess();
     add_times();
     const Bounds<VectorXd> bounds = problem.parameter_bounds();
     for (Index i = 0; i < problem.parameters; ++i) {
-      p_.push_back(program_->add_variable(guess.parameters[i], guess.parameters[i] == 0 ? 1 : std::abs(guess.parameters[i]), bounds.lower[i], bounds.upper[i]));
+      p_.push_back(program_->add_variable(guess.parameters[i],
+                                          guess.parameters[i] == 0 ? 1 : std::abs(guess.parameters[i]), bounds.lower[i],
+                                          bounds.upper[i]));
     }
     Ints x = add_state(mesh_.times[0]);
     add_start(x);
@@ -171,7 +192,8 @@ class Transcription {
     for (const bool equality : problem.is_equality) {
       ends_.push_back(program_->add_row(equality ? 0 : -infinity, 0));
     }
-    program_->add_block(functions.end, joined({x, p_, {times_.back()}}), {}, joined({{BlockProgram::objective}, ends_}));
+    program_->add_block(functions.end, joined({x, p_, {times_.back()}}), {},
+                        joined({{BlockProgram::objective}, ends_}));
   }
 
   Collocated solve(Start start, int max_iterations) && {
@@ -180,9 +202,11 @@ class Transcription {
     if (program_->scale()) {
       if (start == Start::smoothed) {
         penalise_roughness();
- // A time that shrinks before the constraints are met may never meet them.
- if (mesh_.times.back() > problem_.end) { program_->keep_above_guess(times_.back()); }
- }
+        // A time that shrinks before the constraints are met may never meet them.
+        if (mesh_.times.back() > problem_.end) {
+          program_->keep_above_guess(times_.back());
+        }
+      }
       const auto ipopt = make_ipopt(1e-10, 1e-8, max_iterations);
       ipopt->Options()->SetNumericValue("mu_init", warm ? 1e-7 : 1e-3);
       for (const char* const option : {"bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac"}) {
@@ -215,7 +239,9 @@ class Transcription {
     return all;
   }
 
-  [[nodiscard]] double time_at(std::size_t phase, double fraction) const { return std::lerp(mesh_.times[phase], mesh_.times[phase + 1], fraction); }
+  [[nodiscard]] double time_at(std::size_t phase, double fraction) const {
+    return std::lerp(mesh_.times[phase], mesh_.times[phase + 1], fraction);
+  }
 
   void measure_guess() {
     x_size_.setZero(problem_.n);
@@ -229,7 +255,8 @@ class Transcription {
     const Bounds<VectorXd> bounds = problem_.control_bounds();
     const VectorXd range = bounds.upper - bounds.lower;
     x_size_ = (x_size_.array() > 1e-7 * x_size_.maxCoeff()).select(x_size_, 1);
-    u_size_ = (u_size_.array() > 1e-7 * range.cwiseMin(1).array()).select(u_size_, (range.array().isFinite() && range.array() > 0).select(range, 1));
+    u_size_ = (u_size_.array() > 1e-7 * range.cwiseMin(1).array())
+                  .select(u_size_, (range.array().isFinite() && range.array() > 0).select(range, 1));
   }
 
   void add_times() {
@@ -237,7 +264,8 @@ class Transcription {
     times_.push_back(program_->add_variable(problem_.start, 1, problem_.start, problem_.start));
     for (std::size_t k = 1; k < mesh_.times.size(); ++k) {
       const bool last = k + 1 == mesh_.times.size();
-      times_.push_back(last ? program_->add_variable(mesh_.times[k], length, problem_.earliest_end, problem_.latest_end) : program_->add_variable(mesh_.times[k], length));
+      times_.push_back(last ? program_->add_variable(mesh_.times[k], length, problem_.earliest_end, problem_.latest_end)
+                            : program_->add_variable(mesh_.times[k], length));
       if (mesh_.phases.size() > 1) {
         const Int row = program_->add_row(0, infinity);
         program_->add_linear(row, times_[k], 1);
@@ -260,7 +288,9 @@ class Transcription {
     const VectorXd& held = mesh_.phases[phase].held;
     Ints places;
     for (Index j = 0; j < u.size(); ++j) {
-      places.push_back(std::isnan(held[j]) ? program_->add_variable(u[j], u_size_[j], bounds_.lower[j], bounds_.upper[j]) : program_->add_variable(held[j], 1, held[j], held[j]));
+      places.push_back(std::isnan(held[j])
+                           ? program_->add_variable(u[j], u_size_[j], bounds_.lower[j], bounds_.upper[j])
+                           : program_->add_variable(held[j], 1, held[j], held[j]));
     }
     return places;
   }
@@ -297,8 +327,10 @@ class Transcription {
       for (Index k = 0; k < problem_.path_count; ++k) {
         rows.push_back(program_->add_row(-infinity, 0));
       }
-      places.blocks[j] = program_->add_block(functions_.stage, joined({places.x[j], places.u[0], places.u[1], p_, {times_[places.phase], times_[places.phase + 1]}}),
-                                             Eigen::Vector4d(cubic_nodes[j], radau_weights[j], begin, length), std::move(rows));
+      places.blocks[j] = program_->add_block(
+          functions_.stage,
+          joined({places.x[j], places.u[0], places.u[1], p_, {times_[places.phase], times_[places.phase + 1]}}),
+          Eigen::Vector4d(cubic_nodes[j], radau_weights[j], begin, length), std::move(rows));
     }
   }
 
@@ -306,7 +338,8 @@ class Transcription {
     const double weight = 1e-4 * program_->size_of_objective() * static_cast<double>(places_.size());
     for (const Places& places : places_) {
       for (Index j = 0; j < problem_.controls; ++j) {
-        program_->add_block(functions_.roughness, {places.u[0].data()[j], places.u[1].data()[j]}, stack(weight / (u_size_[j] * u_size_[j])), {BlockProgram::objective});
+        program_->add_block(functions_.roughness, {places.u[0].data()[j], places.u[1].data()[j]},
+                            stack(weight / (u_size_[j] * u_size_[j])), {BlockProgram::objective});
       }
     }
   }
@@ -321,8 +354,13 @@ class Transcription {
     const Index m = problem_.controls;
     const std::vector<double>& nodes = mesh_.phases[places.phase].nodes;
     const double begin = time_at(places.phase, nodes[places.node]);
-    Collocated::Interval at{begin, time_at(places.phase, nodes[places.node + 1]) - begin, places.phase,
-                            MatrixXd(problem_.n, 4), MatrixXd::Zero(problem_.n, 4), MatrixXd(m, 2), MatrixXd(m, 3)};
+    Collocated::Interval at{begin,
+                            time_at(places.phase, nodes[places.node + 1]) - begin,
+                            places.phase,
+                            MatrixXd(problem_.n, 4),
+                            MatrixXd::Zero(problem_.n, 4),
+                            MatrixXd(m, 2),
+                            MatrixXd(m, 3)};
     at.u << values_at(places.u[0], &BlockProgram::variable), values_at(places.u[1], &BlockProgram::variable);
     for (Index j = 0; j < 4; ++j) {
       at.x.col(j) = values_at(places.x.data()[j], &BlockProgram::variable);

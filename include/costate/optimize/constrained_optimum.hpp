@@ -9,10 +9,10 @@
 #include <string>
 #include <utility>
 
+#include "costate/optimize/ipopt_application.hpp"
 #include "costate/optimize/ipopt_program.hpp"
 #include "costate/optimize/kkt.hpp"
 #include "costate/optimize/uncertainty.hpp"
-#include "costate/optimize/ipopt_application.hpp"
 
 namespace costate {
 
@@ -78,8 +78,9 @@ class ConstrainedSearch {
   [[nodiscard]] Ipopt::SmartPtr<Ipopt::IpoptApplication> application(int iterations) const {
     const double rtol = effective_rtol<Scalar>(options_.solver);
     const auto ipopt = make_ipopt(std::max(1e-12, rtol / 100), std::max(1e-9, 10 * rtol), iterations);
-    ipopt->Options()->SetStringValue("hessian_approximation", coordinates_.start_of_p().size() > most_for_hessian ? "limited-memory" : "exact");
-return ipopt;
+    ipopt->Options()->SetStringValue("hessian_approximation",
+                                     coordinates_.start_of_p().size() > most_for_hessian ? "limited-memory" : "exact");
+    return ipopt;
   }
 
   // The functions are scaled at the start, which may say little about the end. So a search that stalls runs again.
@@ -109,14 +110,18 @@ return ipopt;
       local.reason = reason;
     };
     local.feasible = report.feasible;
-    local.converged = sign_ > 0 ? report.may_be_minimum : report.may_be_maximum;
+    // Far out, where an unbounded search gives up, every slope is small beside the curvature.
+    const bool gave_up = status == Ipopt::Maximum_Iterations_Exceeded || status == Ipopt::Diverging_Iterates;
+    local.converged =
+        (sign_ > 0 ? report.may_be_minimum : report.may_be_maximum) && !(gave_up && report.kind == Extremum::undecided);
     if (local.converged) {
       end(Stop::converged, "the KKT conditions hold");
     } else if (status == Ipopt::User_Requested_Stop) {
       end(Stop::requested, "stop_if asked for the end");
     } else if (status == Ipopt::Maximum_Iterations_Exceeded) {
       end(Stop::max_iterations, "max_iterations was reached");
-    } else if (status == Ipopt::Infeasible_Problem_Detected) {
+    } else if (status == Ipopt::Infeasible_Problem_Detected ||
+               (status == Ipopt::Solve_Succeeded && !report.feasible && !report.independent)) {
       end(Stop::infeasible, "no point near here meets the constraints");
     } else if (status == Ipopt::Diverging_Iterates) {
       end(Stop::blocked, "the parameters grow without bound");

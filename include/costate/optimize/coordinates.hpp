@@ -20,7 +20,8 @@ Bounds<Point> read_bounds(const Values& lower, const Values& upper, std::size_t 
                        to_eigen(broadcast(upper, size, infinity, "upper").data(), size)};
   for (Eigen::Index i = 0; i < bounds.lower.size(); ++i) {
     if (!(bounds.lower[i] <= bounds.upper[i] && bounds.lower[i] < infinity && bounds.upper[i] > -infinity)) {
-      misuse("the bounds of ", name, "[", i, "] are ", bounds.lower[i], " and ", bounds.upper[i], ", expected lower <= upper");
+      misuse("the bounds of ", name, "[", i, "] are ", bounds.lower[i], " and ", bounds.upper[i],
+             ", expected lower <= upper");
     }
   }
   return bounds;
@@ -61,6 +62,14 @@ class Coordinates {
   [[nodiscard]] const Point& start_of_p() const { return start_; }
   [[nodiscard]] bool is_log(Eigen::Index i) const { return is_log_.data()[i]; }
   [[nodiscard]] bool is_fixed(Eigen::Index i) const { return of_p_.lower[i] == of_p_.upper[i]; }
+
+  // Whether p has a z.
+  [[nodiscard]] bool admits(const Point& p) const { return to_z(p).allFinite(); }
+
+  // How far one step may move each z. A leap on a log scale lands where F is flat.
+  [[nodiscard]] Point reach() const {
+    return Point::NullaryExpr(start_.size(), [&](Eigen::Index i) { return is_log(i) ? std::log(100.0) : infinity; });
+  }
 
   [[nodiscard]] Point to_z(const Point& p) const {
     return Point::NullaryExpr(p.size(), [&](Eigen::Index i) {

@@ -3,9 +3,11 @@
 
 #include <IpTNLP.hpp>
 #include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <exception>
 #include <string>
+#include <vector>
 
 #include "costate/optimize/constrained_solver.hpp"
 #include "costate/optimize/multi_start.hpp"
@@ -22,8 +24,13 @@ class IpoptProgram final : public Ipopt::TNLP {
   // `sign` is -1 to maximise. A failure at `start` is thrown.
   IpoptProgram(ConstrainedSolver<Scalar>& solver, const Coordinates<Point>& coordinates, MultiStart<Point>& starts,
                const Point& start, double sign)
-      : solver_(solver), coordinates_(coordinates), starts_(starts), iterate_(start) {
-    linearize(start);
+      : solver_(solver),
+        coordinates_(coordinates),
+        starts_(starts),
+        iterate_(off_bounds(start)),
+        limits_(solver.limits()) {
+    linearize(iterate_);
+    drop_repeated_equalities();
     // Ipopt's tolerances are absolute, so each function is scaled to change by about 1.
     const auto weight = [](double size) { return size > 0 ? 1 / size : 1; };
     weight_ = sign * weight(std::max(at_.gradient.norm(), 1e-3 * std::abs(at_.value)));
@@ -54,8 +61,8 @@ class IpoptProgram final : public Ipopt::TNLP {
   bool get_bounds_info(Index n, double* lower, double* upper, Index m, double* g_lower, double* g_upper) override {
     Point::Map(lower, n) = coordinates_.bounds().lower;
     Point::Map(upper, n) = coordinates_.bounds().upper;
-    Point::Map(g_lower, m) = row_weights_.cwiseProduct(solver_.limits().lower);
-    Point::Map(g_upper, m) = row_weights_.cwiseProduct(solver_.limits().upper);
+    Point::Map(g_lower, m) = row_weights_.cwiseProduct(limits_.lower);
+    Point::Map(g_upper, m) = row_weights_.cwiseProduct(limits_.upper);
     return true;
   }
 
@@ -132,6 +139,55 @@ class IpoptProgram final : public Ipopt::TNLP {
   }
 
  private:
+  // Ipopt starts inside the bounds, and the model need not be defined on them.
+  [[nodiscard]] Point off_bounds(const Point& z) const {
+    const Bounds<Point>& bounds = coordinates_.bounds();
+    return Point::NullaryExpr(z.size(), [&](Eigen::Index i) {
+      const double push = 0.01 * std::min(std::max(1.0, std::abs(z[i])), bounds.upper[i] - bounds.lower[i]);
+      return z[i] + (z[i] == bounds.lower[i] ? push : 0) - (z[i] == bounds.upper[i] ? push : 0);
+    });
+  }
+
+  // Those whose gradients are combinations of earlier ones.
+  [[nodiscard]] std::vector<Eigen::Index> dependent_equalities() const {
+    std::vector<Eigen::Index> dependent;
+    std::vector<Point> basis;
+    for (Eigen::Index k = 0; k < solver_.size(); ++k) {
+      if (limits_.lower[k] == limits_.upper[k]) {
+        Point row = Point::NullaryExpr(
+            z_.size(), [&](Eigen::Index i) { return coordinates_.is_fixed(i) ? 0 : at_.jacobian(k, i); });
+        const double length = row.norm();
+        for (const Point& earlier : basis) {
+          row -= earlier.dot(row) * earlier;
+        }
+        if (row.norm() > 1e-10 * length) {
+          basis.push_back(row.normalized());
+        } else {
+          dependent.push_back(k);
+        }
+      }
+    }
+    return dependent;
+  }
+
+  // Ipopt takes as many equalities as variables for a system with one solution, and refuses more. Gradients may be
+  // dependent at the start by chance, so a second point decides. The KKT check still sees every constraint.
+  void drop_repeated_equalities() {
+    if (dependent_equalities().empty()) {
+      return;
+    }
+    const Point shift =
+        Point::NullaryExpr(z_.size(), [](Eigen::Index i) { return 5e-3 * std::sin(static_cast<double>(i + 1)); });
+    succeeds([&] {
+      linearize(coordinates_.bounds().project(iterate_ + shift));
+      for (const Eigen::Index k : dependent_equalities()) {
+        limits_.lower[k] = -infinity;
+        limits_.upper[k] = infinity;
+      }
+    });
+    linearize(iterate_);
+  }
+
   void linearize(const Point& z) {
     const Point p = coordinates_.to_p(z);
     ++evaluations_;
@@ -174,6 +230,7 @@ class IpoptProgram final : public Ipopt::TNLP {
   const Coordinates<Point>& coordinates_;
   MultiStart<Point>& starts_;
   Point iterate_;
+  Bounds<Point> limits_;
   Point z_;  // where at_ was evaluated
   typename ConstrainedSolver<Scalar>::Linearized at_;
   double weight_ = 1;

@@ -1,9 +1,10 @@
 // The Karush-Kuhn-Tucker conditions at any point (Nocedal and Wright, Numerical Optimization, sections 12.3 and 12.5).
 //
 // Each parameter is measured by its size and each constraint by the length of its gradient, so that a violation is a
-// distance. The multipliers are those that make the gradient of L least. A point is a strict minimum if those of its
-// inequalities push outwards and L curves upwards on the critical cone: the directions that stay on the equalities and
-// on the inequalities with a multiplier, and do not leave the others.
+// distance. Slopes and curvatures are held against those of the parameters that they involve, so that one stiff
+// parameter does not hide the others. The multipliers are those that make the gradient of L least. A point is a strict
+// minimum if those of its inequalities push outwards and L curves upwards on the critical cone: the directions that
+// stay on the equalities and on the inequalities with a multiplier, and do not leave the others.
 #pragma once
 
 #include <Eigen/QR>
@@ -46,25 +47,30 @@ class KktCheck {
   }
 
   KktReport run() && {
-    const Square normals = normals_where([](const Active&) { return true; });
-    report_.independent = p_.size() - null_basis(normals).cols() == normals.rows();
-    fit_forces(0);
-    for (const double sense : {1.0, -1.0}) {
-      // Dependent gradients have many multipliers, and the shortest need not have the signs of an optimum.
-      if (!report_.independent && !pushes(1) && !pushes(-1)) {
-        const std::vector<Active> shortest = active_;
-        const double least = residual();
-        fit_forces(sense);
-        active_ = residual() <= least + tolerance_ * gradient_.norm() ? active_ : shortest;
-      }
-    }
-    write_multipliers();
+    fit_multipliers();
     const Square hessian = size_.asDiagonal() * solver_.hessian(p_, 1, report_.multipliers) * size_.asDiagonal();
-    magnitude_ = std::max(gradient_.norm(), hessian.norm());
-    report_.stationarity = relative(residual());
+    const double whole = std::max(gradient_.norm(), hessian.norm());
+    magnitudes_ = Point::NullaryExpr(p_.size(), [&](Eigen::Index i) {
+      // The factor lets a flat minimum such as that of p^4 be reached.
+      const double own = std::max(std::abs(gradient_[i]), 1e3 * hessian.col(i).cwiseAbs().sum());
+      return whole > 0 ? std::clamp(own, 1e-8 * whole, whole) : 1;
+    });
+    Point margins = spread_magnitudes();
+    // A limit that is near, but is neither reached nor pushes, is not active.
+    const auto is_idle = [&](const Active& active) {
+      const double curvature = std::abs(active.normal.dot(hessian * active.normal));
+      return active.side != 0 && active.distance > tolerance_ * tolerance_ &&
+             std::abs(active.force) <= std::min(tolerance_ * active.magnitude / 2, curvature * active.distance / 10);
+    };
+    if (std::erase_if(active_, is_idle) > 0) {
+      fit_multipliers();
+      margins = spread_magnitudes();
+    }
+    report_.stationarity = residual().cwiseQuotient(margins).cwiseAbs().maxCoeff();
     for (const Active& active : active_) {
-      report_.complementarity =
-          std::max(report_.complementarity, active.side == 0 ? 0 : relative(std::abs(active.force) * active.distance));
+      if (active.side != 0 && whole > 0) {
+        report_.complementarity = std::max(report_.complementarity, std::abs(active.force) * active.distance / whole);
+      }
     }
     report_.feasible = report_.feasibility <= tolerance_;
     if (report_.feasible && report_.stationarity <= tolerance_ && report_.complementarity <= tolerance_) {
@@ -80,14 +86,13 @@ class KktCheck {
     double length;  // of its gradient
     double distance;
     Point normal;
-    double force = 0;  // its multiplier times that length
+    double force = 0;      // its multiplier times that length
+    double magnitude = 0;  // against which that force is small or large
   };
 
   // A limit counts as reached from farther than the tolerance, since an optimiser approaches one that has no multiplier
   // only as the square root of its own.
   [[nodiscard]] double nearness() const { return std::pow(tolerance_, 2.0 / 3); }
-
-  [[nodiscard]] double relative(double size) const { return size == 0 ? 0 : size / magnitude_; }
 
   void examine(int index, double value, const Point& gradient, double lower, double upper) {
     const Point scaled = gradient.cwiseProduct(size_);
@@ -101,14 +106,45 @@ class KktCheck {
     }
   }
 
-  // Each points out of its limit.
+  void fit_multipliers() {
+    const Square normals = normals_where([](const Active&) { return true; }, Point::Ones(p_.size()));
+    report_.independent = p_.size() - null_basis(normals).cols() == normals.rows();
+    fit_forces(0);
+    for (const double sense : {1.0, -1.0}) {
+      // Dependent gradients have many multipliers, and the shortest need not have the signs of an optimum.
+      if (!report_.independent && !pushes(1) && !pushes(-1)) {
+        const std::vector<Active> shortest = active_;
+        const double least = residual().norm();
+        fit_forces(sense);
+        active_ = residual().norm() <= least + tolerance_ * gradient_.norm() ? active_ : shortest;
+      }
+    }
+    write_multipliers();
+  }
+
+  // An error in the gradient reaches the forces, and through them the residual. Returns the magnitudes for the latter.
+  Point spread_magnitudes() {
+    if (active_.empty()) {
+      return magnitudes_;
+    }
+    const Square columns = normals_where([](const Active&) { return true; }, Point::Ones(p_.size())).transpose();
+    Eigen::CompleteOrthogonalDecomposition<Square> factors;
+    const Square inverse =
+        factors.setThreshold(1e-6).compute(columns).solve(Square(Square::Identity(p_.size(), p_.size())));
+    for (Eigen::Index k = 0; k < inverse.rows(); ++k) {
+      active_.data()[k].magnitude = inverse.row(k).cwiseAbs().dot(magnitudes_);
+    }
+    return magnitudes_.cwiseMax(Square(Square(columns * inverse).cwiseAbs()) * magnitudes_);
+  }
+
+  // Each points out of its limit, and has length 1 where the parameters are measured in `units`.
   template <std::predicate<const Active&> Wanted>
-  [[nodiscard]] Square normals_where(Wanted wanted) const {
+  [[nodiscard]] Square normals_where(Wanted wanted, const Point& units) const {
     Square rows(std::ranges::count_if(active_, wanted), p_.size());
     Eigen::Index row = 0;
     for (const Active& active : active_) {
       if (wanted(active)) {
-        rows.row(row++) = (active.side < 0 ? -1 : 1) * active.normal;
+        rows.row(row++) = (active.side < 0 ? -1 : 1) * Point(active.normal.cwiseProduct(units)).normalized();
       }
     }
     return rows;
@@ -133,26 +169,29 @@ class KktCheck {
     }
   }
 
-  [[nodiscard]] double residual() const {
+  [[nodiscard]] Point residual() const {
     Point sum = gradient_;
     for (const Active& active : active_) {
       sum += active.force * active.normal;
     }
-    return sum.norm();
+    return sum;
   }
 
   [[nodiscard]] bool is_weak(const Active& active) const {
-    return active.side != 0 && std::abs(active.force) <= nearness() * magnitude_;
+    return active.side != 0 && std::abs(active.force) <= nearness() * active.magnitude;
   }
 
   // Whether the inequalities all push as at a minimum, for the sense 1, or as at a maximum.
   [[nodiscard]] bool pushes(double sense) const {
-    return std::ranges::all_of(
-        active_, [&](const Active& active) { return sense * active.side * active.force >= -tolerance_ * magnitude_; });
+    return std::ranges::all_of(active_, [&](const Active& active) {
+      return sense * active.side * active.force >= -tolerance_ * active.magnitude;
+    });
   }
 
   void write_multipliers() {
     const auto count = static_cast<int>(solver_.size());
+    report_.active.clear();
+    report_.active_bounds.clear();
     report_.multipliers = Point::Zero(count);
     report_.bound_multipliers = Point::Zero(p_.size());
     for (const Active& active : active_) {
@@ -164,19 +203,23 @@ class KktCheck {
     }
   }
 
+  [[nodiscard]] CurvatureRange curvature(const Square& hessian, const Point& units) const {
+    return curvature_on_cone(Square(units.asDiagonal() * hessian * units.asDiagonal()),
+                             normals_where([&](const Active& active) { return !is_weak(active); }, units),
+                             normals_where([&](const Active& active) { return is_weak(active); }, units));
+  }
+
   void classify(const Square& hessian) {
-    const CurvatureRange range =
-        curvature_on_cone(hessian, normals_where([&](const Active& active) { return !is_weak(active); }),
-                          normals_where([&](const Active& active) { return is_weak(active); }));
-    const double flat = tolerance_ * magnitude_;
-    if (range.least <= range.greatest) {
-      report_.least_curvature = range.least;
-      report_.greatest_curvature = range.greatest;
+    if (const CurvatureRange plain = curvature(hessian, Point::Ones(p_.size())); plain.least <= plain.greatest) {
+      report_.least_curvature = plain.least;
+      report_.greatest_curvature = plain.greatest;
     }
+    const CurvatureRange range = curvature(hessian, magnitudes_.cwiseSqrt().cwiseInverse());
+    const double flat = tolerance_;
     const bool goes_down = !pushes(1) || (range.attained && range.least < -flat);
     const bool goes_up = !pushes(-1) || (range.attained && range.greatest > flat);
-    report_.may_be_minimum = report_.independent ? !goes_down : pushes(1);
-    report_.may_be_maximum = report_.independent ? !goes_up : pushes(-1);
+    report_.may_be_minimum = !goes_down;
+    report_.may_be_maximum = !goes_up;
     if (pushes(1) && range.least > flat) {
       report_.kind = Extremum::minimum;
     } else if (pushes(-1) && range.greatest < -flat) {
@@ -192,7 +235,7 @@ class KktCheck {
   Point size_;
   double tolerance_;
   Point gradient_;
-  double magnitude_ = 0;  // of the gradient and the curvature
+  Point magnitudes_;  // of the slope and the curvature in each parameter
   std::vector<Active> active_;
   KktReport report_;
 };

@@ -26,11 +26,12 @@ class LevenbergMarquardt {
   using Value = std::function<std::optional<double>(const Point&)>;
   using Model = std::function<std::optional<Iterate<Point>>(const Point&)>;
 
-  // `noise` is the relative error of the objective.
-  LevenbergMarquardt(Value value, Model model, Iterate<Point> start, Bounds<Point> bounds, double noise)
+  // No step is longer than `reach`. `noise` is the relative error of the objective.
+  LevenbergMarquardt(Value value, Model model, Iterate<Point> start, Bounds<Point> bounds, Point reach, double noise)
       : value_(std::move(value)),
         model_(std::move(model)),
         bounds_(std::move(bounds)),
+        reach_(std::move(reach)),
         now_(std::move(start)),
         noise_(noise),
         scale_(Point::Zero(now_.p.size())) {}
@@ -102,7 +103,7 @@ class LevenbergMarquardt {
       matrix.diagonal().array() += damping;
       const Point slope = inverse_scale.cwiseProduct(now_.gradient + now_.curvature * (p - now_.p));
       const Point target = p - inverse_scale.cwiseProduct(matrix.ldlt().solve(slope));
-      Point inside = bounds_.project(target);
+      Point inside = bounds_.project(target.cwiseMax(now_.p - reach_).cwiseMin(now_.p + reach_));
       if (inside == target || !target.allFinite()) {
         return target.allFinite() ? inside : now_.p;
       }
@@ -135,6 +136,7 @@ class LevenbergMarquardt {
   Value value_;
   Model model_;
   Bounds<Point> bounds_;
+  Point reach_;
   Iterate<Point> now_;
   double noise_;
   Point scale_;  // D

@@ -2,6 +2,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include "costate/optimize/lbfgs.hpp"
 #include "costate/optimize/levenberg_marquardt.hpp"
 #include "costate/optimize/multi_start.hpp"
+#include "costate/optimize/second_opinion.hpp"
 #include "costate/optimize/uncertainty.hpp"
 
 namespace costate {
@@ -51,53 +53,92 @@ class Minimizer {
     starts_.run([&](const Point& z) { return search_from(z, explorer, loose.rtol); }, result_);
     LocalMinimum<Scalar>& best = result_.starts[0];
     if (!starts_.has_stopped()) {
-      const int earlier = best.iterations;
-      best = search_from(coordinates_.to_z(best.parameters.template cast<double>()), solver_, options_.solver.rtol);
-      best.iterations += earlier;
+      best = search_from(coordinates_.to_z(best.parameters.template cast<double>()), solver_, options_.solver.rtol,
+                         best.iterations);
     }
   }
 
-  Iterate<Point> evaluate(const Point& z, ObjectiveSolver<Scalar>& solver) {
-    const Point p = coordinates_.to_p(z);
-    const Point slopes = coordinates_.slopes(p);
-    Iterate<Point> at{z, 0, {}};
+  Iterate<Point> evaluate_in_p(const Point& p, ObjectiveSolver<Scalar>& solver) {
     ++result_.evaluations;
     if (uncertainty_.has_jacobian()) {
-      const auto normal = solver.normal_equations(p);
-      at = {z, normal.value, normal.gradient, slopes.asDiagonal() * normal.matrix * slopes.asDiagonal()};
-    } else {
-      at.value = solver(p, at.gradient);
+      auto normal = solver.normal_equations(p);
+      return {p, normal.value, std::move(normal.gradient), std::move(normal.matrix)};
     }
+    Iterate<Point> at{p, 0, {}};
+    at.value = solver(p, at.gradient);
+    return at;
+  }
+
+  Iterate<Point> evaluate(const Point& z, ObjectiveSolver<Scalar>& solver) {
+    Iterate<Point> at = evaluate_in_p(coordinates_.to_p(z), solver);
+    const Point slopes = coordinates_.slopes(at.p);
+    at.p = z;
     at.gradient.array() *= slopes.array();
+    if (uncertainty_.has_jacobian()) {
+      at.curvature = slopes.asDiagonal() * at.curvature * slopes.asDiagonal();
+    }
     if (!at.gradient.allFinite() || !at.curvature.allFinite()) {
       fail(ErrorKind::not_finite, "the derivatives of F overflow; scale the model, or start elsewhere");
     }
     return at;
   }
 
-  LocalMinimum<Scalar> search_from(const Point& z, ObjectiveSolver<Scalar>& solver, double rtol) {
+  std::optional<double> try_value(const Point& p, ObjectiveSolver<Scalar>& solver) {
+    std::optional<double> value;
+    ++result_.evaluations;
+    succeeds([&] { value = solver.value(p); }, &failure_);
+    return value;
+  }
+
+  LocalMinimum<Scalar> search_from(const Point& z, ObjectiveSolver<Scalar>& solver, double rtol, int iterations = 0) {
+    const double noise = std::max(1e-3 * rtol, 8 * epsilon<Scalar>);
+    LocalMinimum<Scalar> local = descend_from(z, solver, noise, iterations);
+    bool gained = true;
+    while (gained && !starts_.has_stopped() && (local.converged || local.stop == Stop::blocked)) {
+      const double least_gain = 1e3 * noise * std::abs(local.value);
+      gained = false;
+      succeeds([&] {
+        if (const auto lower = second_opinion(local.parameters.template cast<double>(), solver, least_gain)) {
+          LocalMinimum<Scalar> next = descend_from(coordinates_.to_z(*lower), solver, noise, local.iterations);
+          gained = next.value < local.value - least_gain;
+          local = gained ? std::move(next) : local;
+        }
+      });
+    }
+    return local;
+  }
+
+  std::optional<Point> second_opinion(const Point& p, ObjectiveSolver<Scalar>& solver, double least_gain) {
+    if (!uncertainty_.has_jacobian() && p.size() > Uncertainty<Scalar>::most_for_hessian) {
+      return std::nullopt;
+    }
+    Iterate<Point> at = evaluate_in_p(p, solver);
+    if (!uncertainty_.has_jacobian()) {
+      at.curvature = solver.hessian_by_differences(p);
+    }
+    return find_lower_point<Point>(at, coordinates_, least_gain,
+                                   [&](const Point& trial) { return try_value(trial, solver); });
+  }
+
+  LocalMinimum<Scalar> descend_from(const Point& z, ObjectiveSolver<Scalar>& solver, double noise, int iterations) {
     const auto try_evaluate = [&](const Point& trial) {
       std::optional<Iterate<Point>> at;
       succeeds([&] { at = evaluate(trial, solver); }, &failure_);
       return at;
     };
-    const auto try_value = [&](const Point& trial) {
-      std::optional<double> value;
-      ++result_.evaluations;
-      succeeds([&] { value = solver.value(coordinates_.to_p(trial)); }, &failure_);
-      return value;
-    };
-    const double noise = std::max(1e-3 * rtol, 8 * epsilon<Scalar>);
     if (uncertainty_.has_jacobian()) {
-      return descend(
-          LevenbergMarquardt<Point>(try_value, try_evaluate, evaluate(z, solver), coordinates_.bounds(), noise));
+      const auto value = [&](const Point& trial) { return try_value(coordinates_.to_p(trial), solver); };
+      return descend(LevenbergMarquardt<Point>(value, try_evaluate, evaluate(z, solver), coordinates_.bounds(),
+                                               coordinates_.reach(), noise),
+                     iterations);
     }
-    return descend(Lbfgs<Point>(try_evaluate, evaluate(z, solver), coordinates_.bounds(), noise));
+    return descend(Lbfgs<Point>(try_evaluate, evaluate(z, solver), coordinates_.bounds(), noise), iterations);
   }
 
   template <class Search>
-  LocalMinimum<Scalar> descend(Search search) {
+  LocalMinimum<Scalar> descend(Search search, int iterations) {
     LocalMinimum<Scalar> local{.stop = Stop::max_iterations, .reason = "max_iterations was reached"};
+    local.iterations = iterations;
     while (local.stop == Stop::max_iterations && local.iterations < options_.max_iterations) {
       const StepOutcome outcome = search.step();
       const bool requested = starts_.should_stop(++local.iterations, search.best().value, search.best().p);

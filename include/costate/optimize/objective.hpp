@@ -93,6 +93,7 @@ class Objective {
                      parameters_, " parameters, a finite mean and a positive sigma");
     }
     add_squares(1, [=](const Vector<>& p, Vector<>& r) { r[0] = (p[parameter] - mean) / sigma; });
+    terms_.back().definition.observation_costs[0].sigma_is_absolute = true;
   }
 
   [[nodiscard]] Eigen::Index parameters() const { return parameters_; }

@@ -12,6 +12,11 @@
 #include "costate/optimize/objective.hpp"
 #include "costate/sensitivity/solver.hpp"
 
+namespace costate::detail::inline COSTATE_ABI {
+template <Precision Scalar>
+class Uncertainty;
+}
+
 namespace costate::inline COSTATE_ABI {
 
 // Evaluates an Objective many times, with a Solver for each term. Sums are in double. Each thread needs its own.
@@ -71,15 +76,6 @@ class ObjectiveSolver {
     return sum;
   }
 
-  // The sum of the squared residuals of the experiments.
-  double sum_of_squares(const Values& p) {
-    double sum = 0;
-    for_each_part(p, [&](Part& part, const Values& own) {
-      sum += part.is_experiment ? part.solver.residuals(own, Jacobian::none).values.squaredNorm() : 0;
-    });
-    return sum;
-  }
-
   // A term whose second derivatives are refused, as for an event, gets differences of its gradient.
   Square hessian(const Values& p) {
     Square sum = Square::Zero(m_, m_);
@@ -101,6 +97,8 @@ class ObjectiveSolver {
   }
 
  private:
+  friend class detail::Uncertainty<Scalar>;
+
   struct Part {
     Solver<Scalar> solver;
     detail::Indices places;
@@ -125,23 +123,31 @@ class ObjectiveSolver {
     // One-sided where the solve fails on the other side.
     Square hessian_by_differences(const Values& own) {
       const Point p = detail::to_eigen(own.begin(), own.size());
-      const auto gradient = [&](const Point& at) -> Point {
-        return solver.gradient(at).gradient.template cast<Number>();
-      };
-      const Point middle = gradient(p);
+      const Gradient<Scalar> middle = solver.gradient(p);
       const double fraction = std::cbrt(detail::effective_rtol<Scalar>(solver.options())) / 4;
-      Square matrix(p.size(), p.size());
-      for (Eigen::Index k = 0; k < p.size(); ++k) {
+      const auto column = [&](Eigen::Index k, double size) -> Point {
         Point difference = Point::Zero(p.size());
         double distance = 0;
         for (const double side : {-1.0, 1.0}) {
           Point moved = p;
-          moved[k] += side * fraction * (p[k] == 0 ? 1 : std::abs(p[k]));
-          if (detail::succeeds([&] { difference += side * (gradient(moved) - middle); })) {
+          moved[k] += side * fraction * size;
+          if (detail::succeeds([&] {
+                difference += side * (solver.gradient(moved).gradient - middle.gradient).template cast<Number>();
+              })) {
             distance += std::abs(moved[k] - p[k]);
           }
         }
-        matrix.col(k) = difference / distance;
+        return difference / distance;
+      };
+      Square matrix(p.size(), p.size());
+      for (Eigen::Index k = 0; k < p.size(); ++k) {
+        // A parameter that only happens to be near zero needs a step that F can feel.
+        double size = p[k] == 0 ? 1 : std::max(std::abs(p[k]), 1e-40);
+        matrix.col(k) = column(k, size);
+        while (size < 1 && std::abs(matrix(k, k)) * size * size < 1e-6 * std::abs(middle.value)) {
+          size = std::min(1e3 * size, 1.0);
+          matrix.col(k) = column(k, size);
+        }
       }
       return (matrix + matrix.transpose()) / 2;
     }

@@ -1,7 +1,11 @@
-// The covariance of the parameters at a minimum,  s^2 N^-1.  For least squares N = J' J, and otherwise the Hessian of
-// F. s^2 is 1 if every sigma was given, and else the sum of squares over the degrees of freedom (Bates and Watts,
-// Nonlinear Regression Analysis and Its Applications, section 2.3). N is scaled to a unit diagonal, and a parameter
-// that takes part in an eigenvector of eigenvalue zero is not determined.
+// The covariance of the parameters at a minimum,
+//
+//   N^-1 (s^2 (N - K) + K) N^-1.
+//
+// N sums J' J over the terms that are least squares, and the Hessians of the others. K is the part of N whose scale is
+// known: that of data with a sigma, and of priors. s^2 is the sum of the other squares over their degrees of freedom.
+// For K = 0 this is s^2 N^-1 (Bates and Watts, Nonlinear Regression Analysis and Its Applications, section 2.3). N is
+// scaled to a unit diagonal, and a parameter that takes part in an eigenvector of eigenvalue zero is not determined.
 #pragma once
 
 #include <Eigen/Eigenvalues>
@@ -28,20 +32,22 @@ class Uncertainty {
   static constexpr Eigen::Index most_for_hessian = 64;
 
   Uncertainty(const Objective<Scalar>& objective, const MinimizeOptions& options)
-      : m_(objective.parameters()), rtol_(effective_rtol<Scalar>(options.solver)), likelihood_(options.likelihood) {
-    for (const auto& term : objective.terms()) {
-      const Definition& definition = term.definition;
-      const auto entries =
-          static_cast<double>(definition.parameters) *
-          static_cast<double>(definition.states + static_cast<std::size_t>(definition.count_residuals()));
-      has_jacobian_ =
-          has_jacobian_ && definition.is_least_squares() && entries <= ForwardSensitivities<Scalar>::max_entries;
-      (term.is_experiment ? data_ : other_residuals_) += definition.count_residuals();
-      for (const ObservationCost& cost : definition.observation_costs) {
-        knows_sigma_ = knows_sigma_ && (!term.is_experiment || !cost.least_squares || cost.sigma_is_absolute);
-      }
+      : terms_(objective.terms()),
+        m_(objective.parameters()),
+        rtol_(effective_rtol<Scalar>(options.solver)),
+        likelihood_(options.likelihood) {
+    has_jacobian_ = m_ <= most_for_jacobian && std::ranges::all_of(terms_, is_squares);
+    has_data_ = std::ranges::any_of(
+        terms_, [](const Term& term) { return term.is_experiment && term.definition.count_residuals() > 0; });
+    for (const Term& term : terms_) {
+      term.definition.for_each_residual([&](std::size_t cost, Eigen::Index, Eigen::Index) {
+        has_residuals_ = true;
+        knows_sigma_ = knows_sigma_ && !lacks_sigma(term, cost);
+      });
     }
-    has_jacobian_ = has_jacobian_ && m_ <= most_for_jacobian;
+    if (has_jacobian_ && !has_residuals_) {
+      misuse("all data are missing or have no weight, so there is nothing to fit");
+    }
   }
 
   // Whether F is a sum of squares whose Jacobian can be formed.
@@ -55,31 +61,95 @@ class Uncertainty {
     }
     Square covariance = Square::Constant(m_, m_, not_a_number);
     const Point p = result.parameters.template cast<double>();
-    const bool meaningful = likelihood_ || data_ > 0 || (has_jacobian_ && other_residuals_ > 0);
+    const bool meaningful = likelihood_ || has_data_ || has_jacobian_;
     if (meaningful && (has_jacobian_ || m_ <= most_for_hessian)) {
       succeeds([&] { covariance = estimate(result, solver, held); });
     }
-    report(covariance, p.cwiseAbs().cwiseMax(start.cwiseAbs()), result);
+    // A start at zero says nothing of a parameter's size.
+    report(covariance,
+           p.binaryExpr(start, [](double end,
+                                  double first) { return first == 0 ? 0 : std::max(std::abs(end), std::abs(first)); }),
+           result);
   }
 
  private:
-  // The covariance. Also sets the residual standard deviation.
-  Square estimate(Minimum<Scalar>& result, ObjectiveSolver<Scalar>& solver, const Square& held) const {
-    const Point p = result.parameters.template cast<double>();
-    const Square information = has_jacobian_ ? solver.normal_equations(p).matrix : solver.hessian_by_differences(p);
-    Square inverse;
-    const Eigen::Index rank = invert(information, held, result, inverse);
-    const double squares = data_ > 0 ? solver.sum_of_squares(p) : 2 * result.value;
-    const Eigen::Index freedom = (data_ > 0 ? data_ : other_residuals_) - rank;
-    result.residual_sd =
-        freedom > 0 && (data_ > 0 || has_jacobian_) ? std::sqrt(squares / static_cast<double>(freedom)) : not_a_number;
-    const double variance = likelihood_ || (data_ > 0 && knows_sigma_) ? 1 : std::pow(result.residual_sd, 2);
-    return inverse.unaryExpr([&](double entry) { return std::isinf(entry) ? entry : variance * entry; });
+  using Term = typename Objective<Scalar>::Term;
+
+  struct Information {
+    Square all;
+    Square rest;  // from all but the `count` residuals that give residual_sd
+    double squares = 0;
+    double count = 0;
+  };
+
+  struct Inverse {
+    Square matrix;  // on the `rank` directions that are free and determined
+    Eigen::Index rank = 0;
+    std::vector<Eigen::Index> undetermined{};
+  };
+
+  static bool is_squares(const Term& term) {
+    const Definition& definition = term.definition;
+    const auto entries =
+        static_cast<double>(definition.parameters) *
+        static_cast<double>(definition.states + static_cast<std::size_t>(definition.count_residuals()));
+    return definition.is_least_squares() && entries <= ForwardSensitivities<Scalar>::max_entries;
   }
 
-  // Returns the number of directions that are determined. An undetermined parameter gets an infinite variance.
-  Eigen::Index invert(const Square& information, const Square& held, const Minimum<Scalar>& result,
-                      Square& inverse) const {
+  // Squares in p alone are the data only where no experiment has any.
+  [[nodiscard]] bool is_data(const Term& term) const { return term.is_experiment || !has_data_; }
+
+  [[nodiscard]] bool lacks_sigma(const Term& term, std::size_t cost) const {
+    return is_data(term) && !term.definition.observation_costs[cost].sigma_is_absolute;
+  }
+
+  Information gather(ObjectiveSolver<Scalar>& solver, const Point& p) const {
+    Information sum{Square::Zero(m_, m_), Square::Zero(m_, m_)};
+    const Term* term = terms_.data();
+    solver.for_each_part(p, [&](auto& part, const Values& own) {
+      Point counts(term->definition.count_residuals());
+      double* next = counts.data();
+      term->definition.for_each_residual([&](std::size_t cost, Eigen::Index, Eigen::Index) {
+        *next++ = (knows_sigma_ ? is_data(*term) : lacks_sigma(*term, cost)) ? 1 : 0;
+      });
+      const bool squares = is_squares(*term++);
+      const Residuals<Scalar> residuals = counts.size() == 0
+                                              ? Residuals<Scalar>()
+                                              : part.solver.residuals(own, squares ? Jacobian::rough : Jacobian::none);
+      sum.squares += counts.dot(residuals.values.template cast<double>().cwiseAbs2());
+      sum.count += counts.sum();
+      if (!squares) {
+        const Square hessian = part.hessian_by_differences(own);
+        part.add(hessian, sum.all);
+        part.add(Square((counts.sum() == 0 ? 1.0 : 0.0) * hessian), sum.rest);
+      } else if (counts.size() > 0) {
+        Square jacobian = residuals.jacobian.template cast<double>();
+        part.add(Square(jacobian.transpose() * jacobian), sum.all);
+        jacobian.array().colwise() *= 1 - counts.array();
+        part.add(Square(jacobian.transpose() * jacobian), sum.rest);
+      }
+    });
+    return sum;
+  }
+
+  // The covariance. Also sets the residual standard deviation.
+  Square estimate(Minimum<Scalar>& result, ObjectiveSolver<Scalar>& solver, const Square& held) const {
+    const Information information = gather(solver, result.parameters.template cast<double>());
+    const Inverse inverse = invert(information.all, held, result);
+    const Square share = inverse.matrix * information.rest;
+    const double freedom = information.count - static_cast<double>(inverse.rank) + share.trace();
+    result.residual_sd = freedom > 1e-6 ? std::sqrt(information.squares / freedom) : not_a_number;
+    const double variance = likelihood_ || knows_sigma_ ? 1 : std::pow(result.residual_sd, 2);
+    const Square known = share * inverse.matrix;
+    Square covariance = variance * (inverse.matrix - known) + known;
+    for (const Eigen::Index i : inverse.undetermined) {
+      erase(covariance, i);
+      covariance(i, i) = infinity;
+    }
+    return covariance;
+  }
+
+  [[nodiscard]] Inverse invert(const Square& information, const Square& held, const Minimum<Scalar>& result) const {
     const Point unit =
         information.diagonal().unaryExpr([](double entry) { return entry > 0 ? 1 / std::sqrt(entry) : 1; });
     Square pinned = Square::Zero(held.rows() + std::ssize(result.fixed) + std::ssize(result.at_bound), m_);
@@ -91,26 +161,26 @@ class Uncertainty {
       }
     }
     const Square basis = null_basis(pinned);
-    inverse.setZero(m_, m_);
     if (basis.cols() == 0) {
-      return 0;
+      return {Square::Zero(m_, m_)};
     }
     const Square scaled = unit.asDiagonal() * information * unit.asDiagonal();
     const Eigen::SelfAdjointEigenSolver<Square> modes(Square(basis.transpose() * scaled * basis));
     const Square directions = basis * modes.eigenvectors();
-    const double zero = has_jacobian_ ? std::clamp(std::pow(100 * rtol_, 2), 1e-12, 1e-6)
-                                      : std::clamp(10 * std::pow(rtol_, 0.7), 1e-8, 1e-3);
+    const bool differenced = std::ranges::any_of(
+        terms_, [&](const Term& term) { return !is_squares(term) && (term.is_experiment || !has_data_); });
+    const double zero = differenced ? std::clamp(10 * std::pow(rtol_, 0.7), 1e-8, 1e-3)
+                                    : std::clamp(std::pow(100 * rtol_, 2), 1e-12, 1e-6);
     const Eigen::Index lost = (modes.eigenvalues().array() <= zero).count();
     const Eigen::Index rank = basis.cols() - lost;
     const Square kept = unit.asDiagonal() * directions.rightCols(rank);
-    inverse = kept * modes.eigenvalues().tail(rank).cwiseInverse().asDiagonal() * kept.transpose();
+    Inverse inverse{kept * modes.eigenvalues().tail(rank).cwiseInverse().asDiagonal() * kept.transpose(), rank};
     for (Eigen::Index i = 0; i < m_; ++i) {
       if (directions.row(i).head(lost).norm() > 1e-3) {
-        erase(inverse, i);
-        inverse(i, i) = infinity;
+        inverse.undetermined.push_back(i);
       }
     }
-    return rank;
+    return inverse;
   }
 
   static void erase(Square& matrix, Eigen::Index i) {
@@ -136,13 +206,14 @@ class Uncertainty {
     result.correlations = covariance.cwiseQuotient(errors * errors.transpose()).template cast<Scalar>();
   }
 
+  const List<Term>& terms_;
   Eigen::Index m_;
   double rtol_;
   bool likelihood_;
-  bool has_jacobian_ = true;
+  bool has_jacobian_ = false;
+  bool has_data_ = false;  // in experiments
+  bool has_residuals_ = false;
   bool knows_sigma_ = true;
-  Eigen::Index data_ = 0;             // residuals of experiments
-  Eigen::Index other_residuals_ = 0;  // in p alone
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI
