@@ -1,4 +1,5 @@
-# Defines the target costate::ipopt if pkg-config finds Ipopt. The installed package runs this file too.
+# Defines the targets costate::ipopt and costate::control if pkg-config finds Ipopt.
+# The installed package runs this file too.
 if(TARGET costate::ipopt)
   return()
 endif()
@@ -7,6 +8,8 @@ if(PKG_CONFIG_FOUND)
   pkg_check_modules(COSTATE_IPOPT QUIET IMPORTED_TARGET GLOBAL ipopt)
 endif()
 if(TARGET PkgConfig::COSTATE_IPOPT)
-  add_library(costate::ipopt INTERFACE IMPORTED GLOBAL)
-  target_link_libraries(costate::ipopt INTERFACE costate::costate PkgConfig::COSTATE_IPOPT)
+  foreach(costate_target costate::ipopt costate::control)
+    add_library(${costate_target} INTERFACE IMPORTED GLOBAL)
+    target_link_libraries(${costate_target} INTERFACE costate::costate PkgConfig::COSTATE_IPOPT)
+  endforeach()
 endif()

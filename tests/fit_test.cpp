@@ -312,7 +312,7 @@ TEST_CASE("L-BFGS follows a very narrow valley to its end") {
 TEST_CASE("a parameter that is fitted as zero has its standard error") {
   auto flat = line();
   flat.least_squares({0, 1, 2, 3}, Eigen::Vector4d(1, 2, 2, 1), 0.5);
-  costate::Objective<> likelihood(1);
+  costate::Objective<> likelihood(1);  // NOLINT(misc-const-correctness): add changes it
   likelihood.add([](In p) { return (pow(p[0] - 1.3, 2) + pow(p[0] + 0.7, 2) + pow(p[0] + 0.6, 2)) / 2; });
   for (const double start : {0.0, 1.0, -3.0}) {
     const auto best = costate::minimize(flat, {start, start});
@@ -327,7 +327,7 @@ TEST_CASE("a known sigma is not rescaled by the residuals of other data") {
   auto unknown = line();
   known.least_squares({0, 1, 2, 3}, heights(), 1);
   unknown.least_squares({0, 1, 2, 3}, Eigen::Vector4d(100 * heights()));
-  costate::Objective<> mixed(5);
+  costate::Objective<> mixed(5);  // NOLINT(misc-const-correctness): add changes it
   mixed.add(known, {0, 1});
   mixed.add(unknown, {2, 3});
   mixed.add_prior(4, 5, 0.1);

@@ -1,4 +1,4 @@
-// Optimal control. Link Ipopt, through the target costate::ipopt or pkg-config. The headers of shooting, successive
+// Optimal control. Link Ipopt, through the target costate::control or pkg-config. The headers of shooting, successive
 // approximations and the HJB equation need no Ipopt by themselves.
 #pragma once
 

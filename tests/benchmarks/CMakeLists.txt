@@ -8,6 +8,6 @@ function(add_benchmark name library)
 endfunction()
 
 add_benchmark(bench costate::costate bench.cpp)
-if(TARGET costate::ipopt)
-  add_benchmark(bench_control costate::ipopt control.cpp)
+if(TARGET costate::control)
+  add_benchmark(bench_control costate::control control.cpp)
 endif()

@@ -52,13 +52,13 @@ class BlockProgram final : public Ipopt::TNLP {
     return blocks_.size() - 1;
   }
 
-  void keep_above_guess(Int i) { variables_.data()[i].lower = variable(i); }
+  void keep_above_guess(Int i) { variables_[i].lower = variable(i); }
 
   void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, variable, factor}); }
 
   // At the guess, or afterwards at the solution.
-  [[nodiscard]] double variable(Int i) const { return variables_.data()[i].value; }
-  [[nodiscard]] double multiplier(Int row) const { return row == objective ? 1 : rows_.data()[row].value; }
+  [[nodiscard]] double variable(Int i) const { return variables_[i].value; }
+  [[nodiscard]] double multiplier(Int row) const { return row == objective ? 1 : rows_[row].value; }
   [[nodiscard]] double value() const { return value_; }
   [[nodiscard]] double size_of_objective() const { return objective_size_; }
   [[nodiscard]] int iterations() const { return iterations_; }
@@ -179,12 +179,12 @@ class BlockProgram final : public Ipopt::TNLP {
                const double* const hessian = values == nullptr ? nullptr : hessian_of(block, z, factor, lambda).data();
                for (Int i = 0; i < size; ++i) {
                  for (Int j = 0; j <= i; ++j, ++k) {
-                   const auto [column, row] = std::minmax(block.variables.data()[i], block.variables.data()[j]);
+                   const auto [column, row] = std::minmax(block.variables[i], block.variables[j]);
                    if (values == nullptr) {
                      rows[k] = row;
                      columns[k] = column;
                    } else {
-                     values[k] = hessian[i * size + j] * variables_.data()[row].size * variables_.data()[column].size;
+                     values[k] = hessian[i * size + j] * variables_[row].size * variables_[column].size;
                    }
                  }
                }
@@ -238,7 +238,7 @@ class BlockProgram final : public Ipopt::TNLP {
     double factor;
   };
 
-  [[nodiscard]] double size_of(Int row) const { return row == objective ? objective_size_ : rows_.data()[row].size; }
+  [[nodiscard]] double size_of(Int row) const { return row == objective ? objective_size_ : rows_[row].size; }
 
   template <std::invocable Work>
   bool guarded(Work work) {
@@ -252,7 +252,7 @@ class BlockProgram final : public Ipopt::TNLP {
 
   const VectorXd& gather(const Block& block, const double* z) {
     local_.resize(std::ssize(block.variables));
-    std::ranges::transform(block.variables, local_.data(), [&](Int i) { return z[i] * variables_.data()[i].size; });
+    std::ranges::transform(block.variables, local_.data(), [&](Int i) { return z[i] * variables_[i].size; });
     return local_;
   }
 
@@ -260,13 +260,13 @@ class BlockProgram final : public Ipopt::TNLP {
   bool evaluate(const double* z) {
     sums_.setZero(std::ssize(rows_) + 1);
     for (const auto& [row, i, factor] : linear_) {
-      sums_[row + 1] += factor * z[i] * variables_.data()[i].size;
+      sums_[row + 1] += factor * z[i] * variables_[i].size;
     }
     return guarded([&] {
              for (const Block& block : blocks_) {
                const VectorXd& values = block.function->value(gather(block, z), block.data);
                for (Index k = 0; k < values.size(); ++k) {
-                 sums_[block.rows.data()[k] + 1] += values[k];
+                 sums_[block.rows[k] + 1] += values[k];
                }
              }
            }) &&
@@ -277,14 +277,14 @@ class BlockProgram final : public Ipopt::TNLP {
   template <std::invocable<Int, Int, double> Visit>
   void for_each_derivative(const double* z, Visit visit) {
     for (const auto& [row, i, factor] : linear_) {
-      visit(row, i, factor * variables_.data()[i].size);
+      visit(row, i, factor * variables_[i].size);
     }
     for (const Block& block : blocks_) {
       const double* entry =
           z == nullptr ? nullptr : block.function->jacobian(gather(block, z), block.data).data() + block.rows.size();
       for (const Int i : block.variables) {
         for (const Int row : block.rows) {
-          visit(row, i, z == nullptr ? 0 : *entry++ * variables_.data()[i].size);
+          visit(row, i, z == nullptr ? 0 : *entry++ * variables_[i].size);
         }
       }
     }

@@ -144,7 +144,7 @@ class ValueFunction {
     for (Eigen::Index i = 0, stride = 1; i < x.size(); ++i, stride *= nodes_) {
       const double position = (x[i] - box_.lower[i]) / spacing_[i];
       const auto cell = static_cast<Eigen::Index>(std::clamp(position, 0.0, static_cast<double>(nodes_ - 2)));
-      fractions.data()[i] = position - static_cast<double>(cell);
+      fractions[i] = position - static_cast<double>(cell);
       first += cell * stride;
     }
     double sum = 0;
@@ -153,7 +153,7 @@ class ValueFunction {
       Eigen::Index index = first;
       for (Eigen::Index i = 0, stride = 1; i < x.size(); ++i, stride *= nodes_) {
         const bool far = (corner >> i & 1U) != 0;
-        weight *= far ? fractions.data()[i] : 1 - fractions.data()[i];
+        weight *= far ? fractions[i] : 1 - fractions[i];
         index += far ? stride : 0;
       }
       sum += weight * levels_(index, level);

@@ -69,8 +69,8 @@ class ArcFinder {
     std::vector<std::vector<Run>> runs(static_cast<std::size_t>(may_jump.size()));
     Mesh mesh{{times[0]}, {}};
     for (Index j = 0; j < may_jump.size(); ++j) {
-      runs.data()[j] = may_jump[j] ? runs_of(j) : std::vector<Run>{{not_a_number, 0, 0, infinity}};
-      for (const Run& run : runs.data()[j]) {
+      runs[j] = may_jump[j] ? runs_of(j) : std::vector<Run>{{not_a_number, 0, 0, infinity}};
+      for (const Run& run : runs[j]) {
         mesh.times.push_back(std::min(run.end, times[times.size() - 1]));
       }
     }
@@ -82,7 +82,7 @@ class ArcFinder {
     for (std::size_t k = 1; k < mesh.times.size(); ++k) {
       VectorXd held(may_jump.size());
       for (Index j = 0; j < held.size(); ++j) {
-        held[j] = std::ranges::find_if(runs.data()[j], [&](const Run& run) {
+        held[j] = std::ranges::find_if(runs[j], [&](const Run& run) {
                     return 2 * run.end > mesh.times[k - 1] + mesh.times[k];
                   })->bound;
       }

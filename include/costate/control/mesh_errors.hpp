@@ -24,7 +24,7 @@ struct MeshErrors {
     x_size = (x_size.array() > 1e-9 * x_size.maxCoeff()).select(x_size, 1);
     const VectorXd u_size = solution.control.values.cwiseAbs().colwise().maxCoeff();
     for (Index k = 0; k < state.size(); ++k) {
-      const Collocated::Interval& at = solution.intervals.data()[k];
+      const Collocated::Interval& at = solution.intervals[k];
       for (const double s : {0.0, 0.4, 0.85}) {
         const auto basis = cubic_basis(s);
         const auto values = hamiltonian({at.x * basis.col(0), at.u * Eigen::Vector2d(1 - s, s), at.w.col(0),
@@ -49,11 +49,11 @@ struct MeshErrors {
  private:
   // How far the control of interval k is from the lines of its neighbours in the same phase.
   static VectorXd bend(const Collocated& solution, Index k) {
-    const Collocated::Interval& at = solution.intervals.data()[k];
+    const Collocated::Interval& at = solution.intervals[k];
     VectorXd largest = VectorXd::Zero(at.u.rows());
     for (const Index other : {k - 1, k + 1}) {
-      if (other >= 0 && other < std::ssize(solution.intervals) && solution.intervals.data()[other].phase == at.phase) {
-        const Collocated::Interval& near = solution.intervals.data()[other];
+      if (other >= 0 && other < std::ssize(solution.intervals) && solution.intervals[other].phase == at.phase) {
+        const Collocated::Interval& near = solution.intervals[other];
         const double ratio = near.length > 0 ? std::min(at.length / near.length, 4.0) : 1;
         largest = largest.cwiseMax((at.u.col(1) - at.u.col(0) - ratio * (near.u.col(1) - near.u.col(0))).cwiseAbs());
       }

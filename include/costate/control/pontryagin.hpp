@@ -95,7 +95,7 @@ class PontryaginCheck {
   static MatrixXd rows_of(const MatrixXd& matrix, const std::vector<Index>& rows) {
     MatrixXd some(std::ssize(rows), matrix.cols());
     for (Index k = 0; k < some.rows(); ++k) {
-      some.row(k) = matrix.row(rows.data()[k]);
+      some.row(k) = matrix.row(rows[k]);
     }
     return some;
   }

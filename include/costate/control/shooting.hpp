@@ -248,7 +248,7 @@ class Shooting {
     }
     const Index size = 2 * n_;
     const Gradient<>& piece = pieces_.emplace_back(
-        system_->run(z.segment(node(k), size), begin, end, held_.data()[arc], guess, with_jacobian));
+        system_->run(z.segment(node(k), size), begin, end, held_[arc], guess, with_jacobian));
     const VectorXd last = piece.state(end);
     auto rows = all.middleRows(node(k + 1), size);
     rows.col(0) = last.head(size) - z.segment(node(k + 1), size);

@@ -168,7 +168,7 @@ class Transcription {
         functions_(functions),
         guess_(guess),
         mesh_(std::move(mesh)),
-        program_(new BlockProgram(tolerance / 200)),
+        program_(new BlockProgram(tolerance / 20)),
         owner_(program_) {
     measure_guess();
     add_times();
@@ -207,7 +207,7 @@ class Transcription {
           program_->keep_above_guess(times_.back());
         }
       }
-      const auto ipopt = make_ipopt(1e-10, 1e-8, max_iterations);
+      const auto ipopt = make_ipopt(warm ? 1e-12 : 1e-10, 1e-8, max_iterations);
       ipopt->Options()->SetNumericValue("mu_init", warm ? 1e-7 : 1e-3);
       for (const char* const option : {"bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac"}) {
         ipopt->Options()->SetNumericValue(option, warm ? 1e-5 : 1e-2);
@@ -338,7 +338,7 @@ class Transcription {
     const double weight = 1e-4 * program_->size_of_objective() * static_cast<double>(places_.size());
     for (const Places& places : places_) {
       for (Index j = 0; j < problem_.controls; ++j) {
-        program_->add_block(functions_.roughness, {places.u[0].data()[j], places.u[1].data()[j]},
+        program_->add_block(functions_.roughness, {places.u[0][j], places.u[1][j]},
                             stack(weight / (u_size_[j] * u_size_[j])), {BlockProgram::objective});
       }
     }
@@ -363,12 +363,12 @@ class Transcription {
                             MatrixXd(m, 3)};
     at.u << values_at(places.u[0], &BlockProgram::variable), values_at(places.u[1], &BlockProgram::variable);
     for (Index j = 0; j < 4; ++j) {
-      at.x.col(j) = values_at(places.x.data()[j], &BlockProgram::variable);
+      at.x.col(j) = values_at(places.x[j], &BlockProgram::variable);
       if (j > 0) {
-        const VectorXd nu = values_at(places.rows.data()[j], &BlockProgram::multiplier);
+        const VectorXd nu = values_at(places.rows[j], &BlockProgram::multiplier);
         at.w.col(j) = nu / radau_weights.data()[j];
         at.w.col(0) -= cubic_basis(cubic_nodes.data()[j])(0, 1) * nu;
-        const VectorXd gradient = program_->gradient_of(places.blocks.data()[j]);
+        const VectorXd gradient = program_->gradient_of(places.blocks[j]);
         at.slope.col(j - 1) = gradient.segment(problem_.n, m) + gradient.segment(problem_.n + m, m);
       }
     }
