@@ -324,7 +324,7 @@ TEST_CASE("a model may be undefined beyond its guard") {
   check_close(costate::gradient(tank, 1).gradient, -2 * (1 - std::log(2)));
 }
 
-TEST_CASE("events in stiff and differential-algebraic systems") {
+TEST_CASE("events in stiff and differential-algebraic systems", "[slow]") {
   auto stiff = references::robertson();
   stiff.problem.event([](In y, In p, Real t) { return y[0] - 0.5; }, Crossing::falling,
                       [](In y, In p, Real t, Out after) { after << y[0] + y[2] / 2, 0, y[2] / 2; });

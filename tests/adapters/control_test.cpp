@@ -177,6 +177,53 @@ TEST_CASE("Pontryagin's check fails a perturbed control") {
   CHECK(tilted.optimality > 1e3 * std::max(tilted.feasibility, tilted.costate_equation));
 }
 
+TEST_CASE("Pontryagin's check fails multipliers of the wrong sign, and times that are not allowed") {
+  const auto constant = [](double value) { return [=](double) { return Eigen::VectorXd::Constant(1, value).eval(); }; };
+  auto capped = effort(0);
+  capped.terminal_inequality(1, [](In x, Real t, Out c) { c << x[0] - 1; });
+  const auto rising = [](double t) { return Eigen::VectorXd::Constant(1, t).eval(); };
+  CHECK(costate::check_pontryagin(capped, {constant(1), rising, constant(-1), 1}).transversality > 0.1);
+
+  auto held = effort(0);
+  held.running_cost([](In x, In u, Real t) { return x[0]; });
+  held.path_constraint(1, [](In x, In u, Real t, Out c) { c << x[0]; });
+  costate::Candidate rest{constant(0), constant(0), constant(0), 1};
+  CHECK(costate::check_pontryagin(held, rest).costate_equation > 0.1);
+
+  auto timed = effort(0);
+  timed.running_cost(controls::one);
+  CHECK(costate::check_pontryagin(timed, rest).passed);
+  timed.span(0, costate::free_time(0.7, 0.5, 1));
+  CHECK(costate::check_pontryagin(timed, rest).transversality > 0.1);
+  rest.final_time = 2;
+  CHECK(costate::check_pontryagin(timed, rest).feasibility > 0.1);
+  rest.switch_times = {NAN};
+  CHECK_THAT(misuse_of([&] { costate::check_pontryagin(timed, rest); }), contains("must rise"));
+}
+
+TEST_CASE("a guess at a maximum is left") {
+  controls::Problem problem(1, 1);
+  problem.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << u[0]; });
+  problem.initial_state(0);
+  problem.terminal_cost([](In x, Real t) { return -x[0] * x[0]; });
+  problem.control_bounds(-1, 1);
+  problem.span(0, 1);
+  check_close(solved(problem).value, -1);
+}
+
+TEST_CASE("a wrong optimum on the mesh is not called converged") {
+  auto branching = effort(0);
+  branching.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << u[0] * (x[0] < 0.5 ? 1.0 : 2.0); });
+  branching.terminal_constraint(1, [](In x, Real t, Out c) { c << x[0] - 1; });
+  const auto crossing = optimal_control(branching);
+  CHECK((!crossing.converged || std::abs(crossing.value - 0.75 * 0.75 / 2) < 1e-6));
+
+  // An obstacle far narrower than the first mesh.
+  auto hurdle = effort(0);
+  hurdle.path_constraint(1, [](In x, In u, Real t, Out c) { c << 2 * exp(-pow((t - 0.5137) / 0.001, 2)) - 1 - x[0]; });
+  check_close(optimal_control(hurdle).value, 0.5 / 0.5137, 1e-5);
+}
+
 TEST_CASE("the gradient of a control on a grid") {
   costate::GridSolver solver(regulator());
   // Constant on each half: x(1) = 1 + (a + b) / 2.

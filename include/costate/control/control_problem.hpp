@@ -64,7 +64,7 @@ class ControlProblem {
     requires(N != Eigen::Dynamic && U != Eigen::Dynamic && M != Eigen::Dynamic)
       : ControlProblem(N, U, M) {}
 
-  ControlProblem(Eigen::Index states, Eigen::Index controls, Eigen::Index parameters = M < 0 ? 0 : M)
+  ControlProblem(Eigen::Index states, Eigen::Index controls, Eigen::Index parameters = std::max(M, 0))
       : definition_{.n = states,
                     .controls = controls,
                     .parameters = parameters,

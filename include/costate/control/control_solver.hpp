@@ -48,6 +48,35 @@ class DirectMethod {
     iterations_ = 0;
     hamiltonian_.expire();
     functions_.expire();
+    intervals_ = options_.intervals;
+    ControlSolution result = search();
+    if (is_refuted(result)) {
+      // The mesh may have stepped over an arc.
+      intervals_ = std::min(10 * intervals_, static_cast<Index>(options_.max_intervals));
+      last_.reset();
+      if (ControlSolution again = search(); again.converged) {
+        result = std::move(again);
+      }
+    }
+    if (is_refuted(result)) {
+      result.end_with(Stop::stalled,
+                      "the best control on the mesh breaks Pontryagin's principle; give a guess or more intervals, and "
+                      "smooth any branch on the state or the control");
+    }
+    result.iterations += iterations_;
+    last_ = result.converged ? std::optional<Candidate>(result) : std::nullopt;
+    return result;
+  }
+
+ private:
+  static constexpr int last_round = 20;
+
+  // By far more than the errors of a mesh explain.
+  static bool is_refuted(const ControlSolution& result) {
+    return result.converged && std::max(result.pontryagin.optimality, result.pontryagin.constancy) > 0.03;
+  }
+
+  ControlSolution search() {
     Collocated now = solve_first();
     std::optional<ControlSolution> result;
     for (int round = 0; !result; ++round) {
@@ -57,23 +86,42 @@ class DirectMethod {
       result = now.solved() && options_.polish && round <= 2 ? polish(now) : std::nullopt;
       result = result ? result : judge_and_refine(now, round);
     }
-    result->iterations += iterations_;
-    last_ = result->converged ? std::optional<Candidate>(*result) : std::nullopt;
     return std::move(*result);
   }
 
- private:
-  static constexpr int last_round = 20;
-
   [[nodiscard]] Mesh even_mesh(double end) const {
-    return {{problem_.start, end},
-            {Phase::uniform(options_.intervals, VectorXd::Constant(problem_.controls, not_a_number))}};
+    return {{problem_.start, end}, {Phase::uniform(intervals_, VectorXd::Constant(problem_.controls, not_a_number))}};
   }
 
   Collocated collocate(Mesh mesh, const Candidate& guess, Start start) {
     Collocated solution = Transcription(problem_, functions_, std::move(mesh), guess, options_.tolerance)
                               .solve(start, options_.max_iterations);
     iterations_ += solution.iterations;
+    return solution;
+  }
+
+  Collocated collocate_from(const Candidate& guess) {
+    Collocated smoothed = collocate(even_mesh(guess.final_time), guess, Start::smoothed);
+    return smoothed.solved() ? collocate(smoothed.mesh, smoothed.candidate(), Start::warm) : smoothed;
+  }
+
+  // Whether some control has not moved from its guess, which may then be a maximum or a saddle.
+  static bool is_stationary(const Candidate& guess, const Collocated& solution) {
+    const Eigen::RowVectorXd first = guess.control(solution.control.times[0]);
+    const VectorXd moved = (solution.control.values.rowwise() - first).cwiseAbs().colwise().maxCoeff();
+    return (moved.array() <= 1e-9 * (1 + first.transpose().array().abs())).any();
+  }
+
+  Collocated leave_stationary(Collocated solution, Guesses& guesses) {
+    guesses.skip_to_wavering();
+    if (const std::optional<Candidate> guess = guesses.next()) {
+      Collocated other = collocate_from(*guess);
+      const bool unbounded =
+          other.status == Ipopt::Diverging_Iterates || other.status == Ipopt::Maximum_Iterations_Exceeded;
+      if ((other.solved() || unbounded) && other.value < solution.value - 1e-4 * other.size_of_value) {
+        return other;
+      }
+    }
     return solution;
   }
 
@@ -86,12 +134,9 @@ class DirectMethod {
     Guesses guesses(problem_, grid_solver_, hamiltonian_);
     std::optional<Collocated> failed;
     while (const std::optional<Candidate> guess = guesses.next()) {
-      Collocated solution = collocate(even_mesh(guess->final_time), *guess, Start::smoothed);
+      Collocated solution = collocate_from(*guess);
       if (solution.solved()) {
-        solution = collocate(solution.mesh, solution.candidate(), Start::warm);
-      }
-      if (solution.solved()) {
-        return solution;
+        return is_stationary(*guess, solution) ? leave_stationary(std::move(solution), guesses) : solution;
       }
       if (!failed ||
           (failed->status != Ipopt::Infeasible_Problem_Detected && solution.status != Ipopt::Invalid_Number_Detected)) {
@@ -181,9 +226,19 @@ class DirectMethod {
   bool refine(Collocated& now, const Eigen::ArrayXi& parts) {
     Mesh mesh = now.mesh;
     mesh.split(parts);
-
     for (const Start start : {Start::warm, Start::cold}) {
       if (Collocated finer = collocate(mesh, now.candidate(), start); finer.solved()) {
+        now = std::move(finer);
+        return true;
+      }
+    }
+    // A solution at rest gives the variables no sizes.
+    Guesses guesses(problem_, grid_solver_, hamiltonian_);
+    guesses.skip_to_wavering();
+    const std::optional<Candidate> guess = guesses.next();
+    if (guess && mesh.phases.size() == 1) {
+      mesh.times.back() = guess->final_time;
+      if (Collocated finer = collocate(mesh, *guess, Start::cold); finer.solved()) {
         now = std::move(finer);
         return true;
       }
@@ -248,7 +303,8 @@ class DirectMethod {
       result.end_with(Stop::infeasible, "no feasible control was found: none near the guesses meets the constraints");
     } else if (status == Ipopt::Maximum_Iterations_Exceeded) {
       result.end_with(Stop::max_iterations,
-                      "max_iterations was reached; the problem may have no feasible control, or need a guess");
+                      "max_iterations was reached; the problem may have no feasible control or no minimum, need a "
+                      "guess, or have a kink such as |u| (split u into two positive controls)");
     } else if (status == Ipopt::Diverging_Iterates) {
       result.end_with(Stop::blocked, "the control or the state grows without bound; the problem may have no minimum");
     } else {
@@ -263,6 +319,7 @@ class DirectMethod {
   Hamiltonian hamiltonian_{problem_};
   CollocationFunctions functions_{problem_};
   std::optional<Candidate> last_;
+  Index intervals_ = 0;  // of the first mesh
   int iterations_ = 0;
 };
 

@@ -47,6 +47,9 @@ class Guesses {
     return std::nullopt;
   }
 
+  // Passes on to a wavering control over the first span.
+  void skip_to_wavering() { next_ = std::max<std::size_t>(next_, 4); }
+
   // Throws an error that names what is not finite under the first guess, if anything.
   void explain_failure() {
     const Candidate guess = without_state(recipes[0]);

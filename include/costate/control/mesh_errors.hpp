@@ -4,7 +4,9 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <vector>
 
 #include "costate/control/hamiltonian.hpp"
 #include "costate/control/transcription.hpp"
@@ -25,7 +27,13 @@ struct MeshErrors {
     const VectorXd u_size = solution.control.values.cwiseAbs().colwise().maxCoeff();
     for (Index k = 0; k < state.size(); ++k) {
       const Collocated::Interval& at = solution.intervals[k];
-      for (const double s : {0.0, 0.4, 0.85}) {
+      std::vector<double> places{0.0, 0.4, 0.85};
+      // A constraint may have features that are narrower than the mesh.
+      const double more = problem.path_count == 0 ? 0 : 2000 * at.length / (solution.mesh.times.back() - problem.start);
+      for (int i = 1; i < more; ++i) {
+        places.push_back(i / more);
+      }
+      for (const double s : places) {
         const auto basis = cubic_basis(s);
         const auto values = hamiltonian({at.x * basis.col(0), at.u * Eigen::Vector2d(1 - s, s), at.w.col(0),
                                          solution.parameters, at.begin + s * at.length});

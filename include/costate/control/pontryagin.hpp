@@ -5,8 +5,8 @@
 //
 // and H is constant if nothing depends on t. Where a constraint on the state is active, w may jump along c_x (Hartl,
 // Sethi and Vickson, A survey of the maximum principles for optimal control problems with state constraints, SIAM
-// Review 37, 1995). The differential equations are tested in integral form over 200 cells, with mu and nu fitted by
-// least squares.
+// Review 37, 1995). The differential equations are tested in integral form over 200 cells or more, with mu and nu
+// fitted by least squares.
 #pragma once
 
 #include <Eigen/QR>
@@ -14,6 +14,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 #include <ranges>
 #include <span>
 #include <utility>
@@ -44,11 +45,15 @@ class PontryaginCheck {
       from = to;
     }
     measure_scales();
+    for (int round = 0; round < 6; ++round) {
+      halve_coarse_cells();
+    }
   }
 
   PontryaginReport run(double tolerance) && {
     VectorXd state_drift = cells_[0][0].at.x - hamiltonian_.initial_state(candidate_.parameters);
     VectorXd costate_drift = VectorXd::Zero(problem_.n);
+    VectorXd pushes = VectorXd::Zero(problem_.path_count);  // the integrals of mu
     double squares = 0;
     const Sample* last = cells_[0].data();
     for (const Cell& cell : cells_) {
@@ -63,8 +68,13 @@ class PontryaginCheck {
         squares += weights[k] * width(cell) * std::pow(std::max(check_control(cell[k], active), other_controls), 2);
       }
 
-      costate_drift += unexplained(costate_change.cwiseProduct(x_scale_),
-                                   rows_of(cell[2].values.c_x, active) * x_scale_.asDiagonal());
+      const MatrixXd normals = rows_of(cell[2].values.c_x, active) * x_scale_.asDiagonal();
+      const VectorXd forces = combination(-costate_change.cwiseProduct(x_scale_), normals);
+      costate_drift += costate_change.cwiseProduct(x_scale_) + normals.transpose() * forces;
+      for (Index k = 0; k < forces.size(); ++k) {
+        pushes[active[k]] += forces[k] * normals.row(k).norm();
+        raise(report_.costate_equation, -pushes[active[k]] / cost_scale_);
+      }
       state_drift += state_change;
       raise(report_.feasibility, state_drift.cwiseQuotient(x_scale_).cwiseAbs().maxCoeff());
       raise(report_.costate_equation, costate_drift.cwiseAbs().maxCoeff() / cost_scale_);
@@ -101,16 +111,37 @@ class PontryaginCheck {
   }
   static double width(const Cell& cell) { return (cell.back().at.t - cell[0].at.t) / (nodes.back() - nodes[0]); }
   static void raise(double& measure, double value) {
-    measure = std::isnan(value) ? infinity : std::max(measure, value);
+    measure = std::isnan(value) ? std::numeric_limits<double>::infinity() : std::max(measure, value);
   }
 
-  // What is left of `vector` after the best combination of the rows is taken away.
-  static VectorXd unexplained(const VectorXd& vector, const MatrixXd& rows) {
+  // The weights with which the rows come nearest to `vector`.
+  static VectorXd combination(const VectorXd& vector, const MatrixXd& rows) {
     if (rows.rows() == 0) {
-      return vector;
+      return {};
     }
-    const MatrixXd columns = rows.transpose();
-    return vector - columns * columns.completeOrthogonalDecomposition().solve(vector);
+    return MatrixXd(rows.transpose()).completeOrthogonalDecomposition().solve(vector);
+  }
+
+  static VectorXd unexplained(const VectorXd& vector, const MatrixXd& rows) {
+    return vector - rows.transpose() * combination(vector, rows);
+  }
+
+  // The quadrature must not be what breaks the state equation.
+  void halve_coarse_cells() {
+    for (Cell& cell : std::exchange(cells_, {})) {
+      VectorXd defect = cell.back().at.x - cell[0].at.x;
+      const double h = width(cell);
+      for (std::size_t k = 0; k < cell.size(); ++k) {
+        defect -= weights[k] * h * cell[k].values.rate;
+      }
+      if (defect.cwiseQuotient(x_scale_).norm() > 1e-5 && h > 1e-6 * length()) {
+        const double from = cell[0].at.t - nodes[0] * h;
+        add_cell(from, from + h / 2);
+        add_cell(from + h / 2, from + h);
+      } else {
+        cells_.push_back(std::move(cell));
+      }
+    }
   }
 
   void add_cell(double from, double to) {
@@ -129,18 +160,21 @@ class PontryaginCheck {
     x_scale_.setZero(problem_.n);
     u_scale_.setZero(problem_.controls);
     VectorXd w_scale = x_scale_;
+    const double first_cost = cells_[0][0].values.cost;
     for (const Cell& cell : cells_) {
       for (const auto& [at, values] : cell) {
         x_scale_ = x_scale_.cwiseMax(at.x.cwiseAbs());
         u_scale_ = u_scale_.cwiseMax(at.u.cwiseAbs());
         w_scale = w_scale.cwiseMax(at.w.cwiseAbs());
-        h_scale_ = std::max(h_scale_, std::abs(values.cost) + at.w.cwiseProduct(values.rate).cwiseAbs().sum());
+        h_scale_ =
+            std::max(h_scale_, std::abs(values.cost - first_cost) + at.w.cwiseProduct(values.rate).cwiseAbs().sum());
       }
     }
     // What stays at zero up to rounding has no size of its own.
     x_scale_ = (x_scale_.array() > 1e-9 * x_scale_.maxCoeff()).select(x_scale_, 1);
     u_scale_ = (u_scale_.array() > 1e-9 * u_scale_.maxCoeff()).select(u_scale_, 1);
-    cost_scale_ = std::max({w_scale.cwiseProduct(x_scale_).maxCoeff(), h_scale_ * length(), 1e-300});
+    cost_scale_ =
+        std::max({w_scale.cwiseProduct(x_scale_).maxCoeff(), (h_scale_ + std::abs(first_cost)) * length(), 1e-300});
     h_scale_ = std::max(h_scale_, 1e-3 * cost_scale_ / length());
   }
 
@@ -231,13 +265,17 @@ class PontryaginCheck {
   void check_end(const Cell& cell) {
     const auto& [at, values] = cell.back();
     const double t = candidate_.final_time;
-    const bool free = t > problem_.earliest_end + 1e-6 * length() && t < problem_.latest_end - 1e-6 * length();
-    const VectorXd scale = stack(x_scale_, free ? length() : 0);
+    raise(report_.feasibility, std::max(problem_.earliest_end - t, t - problem_.latest_end) / length());
+    const VectorXd scale = stack(x_scale_, problem_.has_free_end() ? length() : 0);
     const MatrixXd end = hamiltonian_.at_end(candidate_.state(t), at.p, t);
     const MatrixXd slopes = end.rightCols(problem_.n + 1) * scale.asDiagonal();
     const std::vector<Index> paths = active_in(std::span(&cell.back(), 1));
-    MatrixXd normals = MatrixXd::Zero(problem_.terminal_count() + std::ssize(paths), problem_.n + 1);
-    normals.bottomLeftCorner(std::ssize(paths), problem_.n) = rows_of(values.c_x, paths) * x_scale_.asDiagonal();
+    // The terminal constraints, the path constraints, and the limits of T.
+    MatrixXd normals = MatrixXd::Zero(problem_.terminal_count() + std::ssize(paths) + 1, problem_.n + 1);
+    normals.block(problem_.terminal_count(), 0, std::ssize(paths), problem_.n) =
+        rows_of(values.c_x, paths) * x_scale_.asDiagonal();
+    normals(normals.rows() - 1, problem_.n) =
+        (t >= problem_.latest_end - 1e-6 * length() ? 1 : 0) - (t <= problem_.earliest_end + 1e-6 * length() ? 1 : 0);
     for (Index k = 0; k < problem_.terminal_count(); ++k) {
       const double size =
           std::max(end.row(k + 1).tail(problem_.n + 1).cwiseAbs().dot(stack(x_scale_, length())), 1e-300);
@@ -246,6 +284,16 @@ class PontryaginCheck {
       normals.row(k) = (equality || end(k + 1, 0) >= -nearness * size ? 1 : 0) * slopes.row(k + 1);
     }
     const VectorXd mismatch = stack(at.w, -values.h).cwiseProduct(scale) - slopes.row(0).transpose();
+    // An inequality cannot pull.
+    for (Index round = 0; round < normals.rows(); ++round) {
+      VectorXd forces = combination(mismatch, normals).cwiseProduct(normals.rowwise().norm());
+      for (Index k = 0; k < problem_.terminal_count(); ++k) {
+        forces[k] = problem_.is_equality.data()[k] ? 0 : forces[k];
+      }
+      if (Index worst = 0; forces.minCoeff(&worst) < 0) {
+        normals.row(worst).setZero();
+      }
+    }
     raise(report_.transversality, unexplained(mismatch, normals).cwiseAbs().maxCoeff() / cost_scale_);
   }
 
@@ -260,6 +308,15 @@ class PontryaginCheck {
   double cost_scale_ = 0;
   PontryaginReport report_;
 };
+
+inline void require_rising_times(const ControlDefinition& problem, const Candidate& candidate) {
+  const VectorXd times = stack(problem.start, to_eigen(candidate.switch_times.data(), candidate.switch_times.size()),
+                               candidate.final_time);
+  if (!times.allFinite() || !std::is_sorted(times.begin(), times.end())) {
+    misuse("the switch times must rise from ", problem.start, " to a finite final time, which is ",
+           candidate.final_time);
+  }
+}
 
 // Of the terminal constraints, and of the path constraints at 2,001 times.
 inline double largest_violation(const ControlDefinition& problem, Hamiltonian& hamiltonian,
@@ -288,6 +345,7 @@ template <int N, int U, int M>
 PontryaginReport check_pontryagin(const ControlProblem<N, U, M>& problem, const Candidate& candidate,
                                   double tolerance = detail::pontryagin_tolerance) {
   problem.definition().require_complete();
+  detail::require_rising_times(problem.definition(), candidate);
   detail::Hamiltonian hamiltonian(problem.definition());
   return detail::PontryaginCheck(problem.definition(), hamiltonian, candidate).run(tolerance);
 }

@@ -27,11 +27,7 @@ namespace detail::inline COSTATE_ABI {
 inline void complete(const ControlDefinition& problem, const Options& options, Candidate& guess) {
   problem.require_complete();
   guess.final_time = std::isnan(guess.final_time) || !problem.has_free_end() ? problem.end : guess.final_time;
-  const VectorXd times =
-      stack(problem.start, to_eigen(guess.switch_times.data(), guess.switch_times.size()), guess.final_time);
-  if (!((times.tail(times.size() - 1) - times.head(times.size() - 1)).array() > 0).all()) {
-    misuse("the switch times of the guess must rise from ", problem.start, " to ", guess.final_time);
-  }
+  require_rising_times(problem, guess);
   guess.control = guess.control ? guess.control : [&problem](double t) { return problem.first_control(t); };
   if (!guess.state || !guess.costate) {
     const ControlGradient simulated =
@@ -247,8 +243,8 @@ class Shooting {
       fail(ErrorKind::no_convergence, "an arc has lost its length at t = ", begin);
     }
     const Index size = 2 * n_;
-    const Gradient<>& piece = pieces_.emplace_back(
-        system_->run(z.segment(node(k), size), begin, end, held_[arc], guess, with_jacobian));
+    const Gradient<>& piece =
+        pieces_.emplace_back(system_->run(z.segment(node(k), size), begin, end, held_[arc], guess, with_jacobian));
     const VectorXd last = piece.state(end);
     auto rows = all.middleRows(node(k + 1), size);
     rows.col(0) = last.head(size) - z.segment(node(k + 1), size);
@@ -321,9 +317,8 @@ class Shooting {
     const auto part = [starts, pieces = std::make_shared<const std::vector<Gradient<>>>(pieces_)](
                           Index first, Index count) -> Curve {
       return [=](double t) -> VectorXd {
-        return pieces->data()[std::upper_bound(starts.begin() + 1, starts.end(), t) - starts.begin() - 1]
-            .state(t)
-            .segment(first, count);
+        return (*pieces)[std::upper_bound(starts.begin() + 1, starts.end(), t) - starts.begin() - 1].state(t).segment(
+            first, count);
       };
     };
     result_.state = part(0, n_);

@@ -85,6 +85,10 @@ class SuccessiveApproximations {
     ControlDefinition first = problem_;
     first.set_initial_state(result.state(problem_.start));
     result.pontryagin = PontryaginCheck(first, hamiltonian, result).run(pontryagin_tolerance);
+    if (result.converged && now.runs.size() == 1 && goal == 0 && result.pontryagin.optimality > pontryagin_tolerance) {
+      result.end_with(Stop::stalled,
+                      "the guess is a stationary point of H that is not its minimum; give another guess");
+    }
     return result;
   }
 
