@@ -37,8 +37,8 @@ struct MeshErrors {
         const auto basis = cubic_basis(s);
         const auto values = hamiltonian({at.x * basis.col(0), at.u * Eigen::Vector2d(1 - s, s), at.w.col(0),
                                          solution.parameters, at.begin + s * at.length});
-        state[k] = std::max(
-            state[k], (at.x * basis.col(1) - at.length * values.rate).cwiseQuotient(x_size).cwiseAbs().maxCoeff());
+        const VectorXd slope = at.x * basis.col(1);
+        state[k] = std::max(state[k], (slope - at.length * values.rate).cwiseQuotient(x_size).cwiseAbs().maxCoeff());
         const VectorXd reach = values.c_x.cwiseAbs() * x_size + values.c_u.cwiseAbs() * u_size;
         const double closest = stack(-infinity, values.c.cwiseQuotient(reach.cwiseMax(1e-300))).maxCoeff();
         path[k] = std::max(path[k], closest);
