@@ -212,11 +212,19 @@ TEST_CASE("a guess at a maximum is left") {
 }
 
 TEST_CASE("a wrong optimum on the mesh is not called converged") {
-  auto branching = effort(0);
-  branching.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << u[0] * (x[0] < 0.5 ? 1.0 : 2.0); });
-  branching.terminal_constraint(1, [](In x, Real t, Out c) { c << x[0] - 1; });
-  const auto crossing = optimal_control(branching);
-  CHECK((!crossing.converged || std::abs(crossing.value - 0.75 * 0.75 / 2) < 1e-6));
+  for (const double drift : {0.0, 0.1}) {
+    auto branching = effort(0);
+    branching.dynamics([drift](In x, In u, Real t, Out dxdt) { dxdt << u[0] * (x[0] < 0.5 ? 1.0 : 2.0) + drift * t; });
+    branching.terminal_constraint(1, [](In x, Real t, Out c) { c << x[0] - 1; });
+    CHECK_FALSE(optimal_control(branching).converged);
+  }
+  // A branch on t is no obstacle.
+  auto timed = effort(0);
+  timed.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << u[0] + (t < 0.5 ? 0.0 : 1.0); });
+  timed.terminal_constraint(1, [](In x, Real t, Out c) { c << x[0] - 1; });
+  const auto pushed = optimal_control(timed);
+  CHECK(pushed.converged);
+  check_close(pushed.value, 0.125);
 
   // An obstacle far narrower than the first mesh.
   auto hurdle = effort(0);
@@ -285,11 +293,19 @@ TEST_CASE("the HJB equation with two states, and a grid that is too large") {
   auto problem = controls::lqr_two_state();
   problem.control_bounds(-3, 3);
   const auto error = [&](Eigen::Index steps) {
-    const costate::ValueFunction cost(problem, {.lower = -2, .upper = 2, .nodes = 2 * steps + 1, .steps = steps});
+    costate::ValueFunction cost(problem, {.lower = -2, .upper = 2, .nodes = 2 * steps + 1, .steps = steps});
     return cost.value(0, {1, -0.5}) - 1.2531941461869085;
   };
   check_close(error(20) / error(40), 2, 0.2);
   CHECK_THAT(failure_of(costate::ErrorKind::limit, [&] { error(10'000); }), contains("fewer nodes"));
+}
+
+TEST_CASE("the value function refuses a state whose optimal path leaves the box") {
+  auto problem = effort(0);
+  problem.terminal_cost([](In x, Real t) { return 10 * pow(x[0] - 2, 2); });
+  problem.control_bounds(-3, 3);
+  costate::ValueFunction cost(problem, {.lower = -1, .upper = 1, .nodes = 21, .steps = 10});
+  CHECK_THAT(failure_of(costate::ErrorKind::limit, [&] { cost.value(0, 0); }), contains("leaves the box"));
 }
 
 TEST_CASE("the extremal of the harmonic oscillator") {

@@ -63,6 +63,11 @@ class DirectMethod {
                       "the best control on the mesh breaks Pontryagin's principle; give a guess or more intervals, and "
                       "smooth any branch on the state or the control");
     }
+    if (result.converged && costate_jumps(result)) {
+      result.end_with(Stop::stalled,
+                      "the model jumps at a branch on the state, which collocation cannot follow; smooth that branch, "
+                      "or hand the gradient of a GridSolver to an optimiser");
+    }
     result.iterations += iterations_;
     last_ = result.converged ? std::optional<Candidate>(result) : std::nullopt;
     return result;
@@ -74,6 +79,22 @@ class DirectMethod {
   // By far more than the errors of a mesh explain.
   static bool is_refuted(const ControlSolution& result) {
     return result.converged && std::max(result.pontryagin.optimality, result.pontryagin.constancy) > 0.03;
+  }
+
+  // The adjoint of the integrator has the jumps that the costate of the mesh lacks.
+  bool costate_jumps(const ControlSolution& result) {
+    bool jumps = false;
+    succeeds([&] {
+      ControlSetting setting = setting_of(problem_, result);
+      setting.multipliers = result.multipliers;
+      const ControlGrid control = sample_control(problem_, result.control, result.final_time, 200);
+      if (grid_solver_.solve(control, setting).stats.switches > 0) {
+        const ControlGradient run = grid_solver_.gradient(control, setting);
+        const Candidate exact{control, run.state, run.costate, result.final_time, {}, result.parameters};
+        jumps = PontryaginCheck(problem_, hamiltonian_, exact).run(pontryagin_tolerance).costate_equation > 0.01;
+      }
+    });
+    return jumps;
   }
 
   ControlSolution search() {
@@ -101,8 +122,11 @@ class DirectMethod {
   }
 
   Collocated collocate_from(const Candidate& guess) {
-    Collocated smoothed = collocate(even_mesh(guess.final_time), guess, Start::smoothed);
-    return smoothed.solved() ? collocate(smoothed.mesh, smoothed.candidate(), Start::warm) : smoothed;
+    Collocated solution = collocate(even_mesh(guess.final_time), guess, Start::smoothed);
+    if (solution.solved()) {
+      solution = collocate(solution.mesh, solution.candidate(), Start::warm);
+    }
+    return solution;
   }
 
   // Whether some control has not moved from its guess, which may then be a maximum or a saddle.

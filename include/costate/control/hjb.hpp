@@ -47,10 +47,10 @@ class ValueFunction {
   }
 
   // V(t, x)
-  [[nodiscard]] double value(double t, const Values& x) const { return between_levels(t, inside(t, x)); }
+  double value(double t, const Values& x) { return between_levels(t, inside(t, x)); }
 
   // V_x, by differences over one cell. Along an optimal path it is the costate.
-  [[nodiscard]] Eigen::VectorXd gradient(double t, const Values& x) const {
+  Eigen::VectorXd gradient(double t, const Values& x) {
     const VectorXd at = inside(t, x);
     VectorXd slopes(at.size());
     for (Eigen::Index i = 0; i < at.size(); ++i) {
@@ -63,8 +63,7 @@ class ValueFunction {
   // The feedback law.
   Eigen::VectorXd control(double t, const Values& x) {
     const VectorXd at = inside(t, x);
-    const auto level = std::clamp<Eigen::Index>(std::lround((t - problem_->start) / h_), 0, levels_.cols() - 2);
-    minimise(level, at);
+    minimise(nearest_level(t), at);
     return u_;
   }
 
@@ -99,12 +98,27 @@ class ValueFunction {
     }
   }
 
-  [[nodiscard]] VectorXd inside(double t, const Values& x) const {
+  [[nodiscard]] Eigen::Index nearest_level(double t) const {
+    return std::clamp<Eigen::Index>(std::lround((t - problem_->start) / h_), 0, levels_.cols() - 2);
+  }
+
+  // Beyond the box V is only extrapolated, so the whole optimal path from x must stay inside.
+  VectorXd inside(double t, const Values& x) {
     detail::require_size(x, static_cast<std::size_t>(problem_->n), "x");
     VectorXd at = detail::to_eigen(x.begin(), x.size());
     if (!detail::Span{problem_->start, problem_->end}.contains<double>(t) || at != box_.project(at)) {
       detail::misuse("the time ", t, " or the state is outside the grid, which runs from t = ", problem_->start, " to ",
                      problem_->end, " over the box given");
+    }
+    VectorXd later = at;
+    for (Eigen::Index level = nearest_level(t); level + 1 < levels_.cols(); ++level) {
+      minimise(level, later);
+      cost_to_go(level);
+      later = next_;
+      if (((later - box_.project(later)).cwiseAbs().array() > spacing_.array()).any()) {
+        detail::fail(ErrorKind::limit, "the optimal path from this state leaves the box at t = ", time(level + 1),
+                     "; widen HjbOptions::lower and upper");
+      }
     }
     return at;
   }
