@@ -28,14 +28,6 @@ struct Mesh {
   std::vector<double> times;  // at both ends of each phase
   std::vector<Phase> phases;
 
-  [[nodiscard]] std::size_t intervals() const {
-    std::size_t count = 0;
-    for (const Phase& phase : phases) {
-      count += phase.nodes.size() - 1;
-    }
-    return count;
-  }
-
   [[nodiscard]] bool has_arcs_of(const Mesh& other) const {
     return std::ranges::equal(phases, other.phases, [](const Phase& a, const Phase& b) {
       return (a.held.array() == b.held.array() || (a.held.array().isNaN() && b.held.array().isNaN())).all();
