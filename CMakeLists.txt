@@ -4,7 +4,7 @@ project(costate VERSION 0.1.0 DESCRIPTION "Gradients of ODE-constrained objectiv
 option(COSTATE_NO_XBYAK "Run every kernel on the interpreter, even where Xbyak is installed" OFF)
 option(COSTATE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(COSTATE_BUILD_TESTS "Build the tests (needs Catch2)" ${PROJECT_IS_TOP_LEVEL})
-option(COSTATE_TEST_ADAPTERS "Test the adapters to Ipopt, Ceres and NLopt, where all three are found" ON)
+option(COSTATE_TEST_ADAPTERS "Test the adapters to Ipopt, Ceres, NLopt and MPI, where all are found" ON)
 option(COSTATE_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(COSTATE_LINT "Prepare the units that clang-tidy checks" OFF)
 

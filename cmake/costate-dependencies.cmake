@@ -26,8 +26,10 @@ if(NOT TARGET Boost::headers)
   endif()
 endif()
 
+find_package(Threads REQUIRED)
+
 add_library(costate::dependencies INTERFACE IMPORTED)
-target_link_libraries(costate::dependencies INTERFACE Eigen3::Eigen)
+target_link_libraries(costate::dependencies INTERFACE Eigen3::Eigen Threads::Threads)
 if(TARGET Boost::headers)
   target_link_libraries(costate::dependencies INTERFACE Boost::headers)
 else()

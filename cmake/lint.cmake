@@ -7,7 +7,9 @@ file(WRITE "${PROJECT_BINARY_DIR}/lint_units.txt" "${lines}\n")
 
 file(GLOB consumer CONFIGURE_DEPENDS tests/packaging/consumer/*.cpp)
 add_library(lint OBJECT EXCLUDE_FROM_ALL "${PROJECT_BINARY_DIR}/lint_0.cpp" "${PROJECT_BINARY_DIR}/lint_1.cpp" ${consumer})
-target_link_libraries(lint PRIVATE test_settings costate::ipopt)
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+target_link_libraries(lint PRIVATE test_settings costate::ipopt MPI::MPI_CXX)
 target_compile_definitions(lint PRIVATE BENCH_REFERENCE_DIR="reference" EXAMPLES_DATA_DIR="data")
 # A main inside a namespace has no implicit return.
 target_compile_options(lint PRIVATE -Wno-return-type)

@@ -1,16 +1,16 @@
 set(COSTATE_TEST_FILES "*.cpp" CACHE STRING "The files of tests/ that make up unit_tests, as a list of patterns")
-set(COSTATE_TEST_SPEC "*" CACHE STRING "The test cases to run, in the syntax of Catch2")
+set(COSTATE_TEST_SPEC "~[.]" CACHE STRING "The test cases to run, in the syntax of Catch2")
 option(COSTATE_JOIN_TESTS "Compile unit_tests as two large units, which share the library's instantiations" ON)
 
 find_package(Catch2 REQUIRED CONFIG)
-find_package(Threads REQUIRED)
+
 include(Catch)
 
 add_library(test_settings INTERFACE)
 target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_definitions(test_settings INTERFACE TESTS_CATCH_MAJOR=${Catch2_VERSION_MAJOR}
                                                    TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(test_settings INTERFACE costate::costate Catch2::Catch2WithMain Threads::Threads)
+target_link_libraries(test_settings INTERFACE costate::costate Catch2::Catch2WithMain)
 
 add_custom_target(all_tests)
 
@@ -42,13 +42,20 @@ target_compile_definitions(standalone_tests PRIVATE NDEBUG)
 if(COSTATE_TEST_ADAPTERS)
   find_package(Ceres QUIET CONFIG)
   find_package(NLopt QUIET CONFIG)
-  if(TARGET costate::ipopt AND Ceres_FOUND AND NLopt_FOUND)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+  if(TARGET costate::ipopt AND Ceres_FOUND AND NLopt_FOUND AND MPI_FOUND)
     file(GLOB sources CONFIGURE_DEPENDS adapters/*.cpp)
     join_sources(sources adapter_tests 1 ${sources})
     add_catch_executable(adapter_tests adapters ${sources})
-    target_link_libraries(adapter_tests PRIVATE costate::ipopt Ceres::ceres NLopt::nlopt)
+    target_link_libraries(adapter_tests PRIVATE costate::ipopt Ceres::ceres NLopt::nlopt MPI::MPI_CXX)
+    add_test(NAME mpi/two_ranks COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:adapter_tests> [.mpi])
+    # Open MPI would refuse a container's root user, and a machine with one core.
+    set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+                    OMPI_MCA_btl=self,vader)
+    set_tests_properties(mpi/two_ranks PROPERTIES LABELS adapters TIMEOUT 120 ENVIRONMENT "${environment}")
   else()
-    message(WARNING "The tests of the adapters and of optimal control are left out, because Ipopt, Ceres or NLopt was not found.")
+    message(WARNING "The tests of the adapters and of optimal control are left out, because Ipopt, Ceres, NLopt or MPI was not found.")
   endif()
 endif()
 

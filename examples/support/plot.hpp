@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
@@ -47,6 +48,15 @@ inline Eigen::MatrixXd sample(const Eigen::VectorXd& a, const Eigen::VectorXd& b
   Eigen::MatrixXd rows(a.size() * b.size(), 2 + f(a[0], b[0]).size());
   for (Eigen::Index k = 0; k < rows.rows(); ++k) {
     rows.row(k) << a[k / b.size()], b[k % b.size()], f(a[k / b.size()], b[k % b.size()]).transpose();
+  }
+  return rows;
+}
+
+// Rows (k, log10 of value k), counted from 1.
+inline Eigen::MatrixXd decades(const std::vector<double>& values) {
+  Eigen::MatrixXd rows(values.size(), 2);
+  for (Eigen::Index k = 0; k < rows.rows(); ++k) {
+    rows.row(k) << static_cast<double>(k + 1), std::log10(values[static_cast<std::size_t>(k)]);
   }
   return rows;
 }

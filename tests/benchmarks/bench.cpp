@@ -1,5 +1,7 @@
 // Time to a gradient with a relative error of at most 1e-6, as CSV. docs/performance.md gives the rule.
 #include <sys/resource.h>
+#include <array>
+#include <memory>
 
 #include <algorithm>
 #include <chrono>
@@ -28,14 +30,15 @@ constexpr double required_error = 1e-6;
 constexpr double seconds_per_setting = 0.3;
 
 // Rate constants span many decades, so there the error is that of p dF/dp.
-enum class Kind { non_stiff, stiff, kinetics };
+enum class Kind { non_stiff, stiff, kinetics, batch, network };
+
+using Evaluate = std::function<Eigen::VectorXd()>;
 
 struct Case {
   std::string name;
-  std::function<costate::Solver<>(const costate::Options&)> make_solver;
+  std::function<Evaluate(costate::Options)> set_up;
   Eigen::VectorXd p;
-  bool stiff;
-  Eigen::VectorXd weights;  // of the entries of the gradient in its error
+  Kind kind;
 };
 
 struct Method {
@@ -51,12 +54,44 @@ struct Measurement {
   double setup_seconds;
 };
 
+template <class Solver, class Subject>
+Case make_case(std::string name, const Subject& subject, const Eigen::VectorXd& p, Kind kind) {
+  const auto set_up = [=](const costate::Options& options) -> Evaluate {
+    return [p, solver = std::make_shared<Solver>(subject, options)] { return solver->gradient(p).gradient; };
+  };
+  return {std::move(name), set_up, p, kind};
+}
+
 template <int N, int M>
 Case make_case(std::string name, const workloads::Workload<N, M>& workload, Kind kind) {
-  return {std::move(name),
-          [problem = workload.problem](const costate::Options& options) { return costate::Solver(problem, options); },
-          workload.p, kind != Kind::non_stiff,
-          kind == Kind::kinetics ? workload.p : Eigen::VectorXd::Ones(workload.p.size())};
+  return make_case<costate::Solver<>>(std::move(name), workload.problem, workload.p, kind);
+}
+
+template <costate::Precision Scalar>
+Case make_network_case(std::string name) {
+  const auto set_up = [](costate::Options options) -> Evaluate {
+    const workloads::NetworkWorkload workload;
+    options.stepper = workload.options.stepper;
+    options.steps = workload.options.steps;
+    return [workload, network = std::make_shared<costate::NeuralOde<Scalar>>(workload.dynamics, costate::Architecture(),
+                                                                             options)] {
+      return network->gradient(workload.p, workload.data).gradient;
+    };
+  };
+  return {std::move(name), set_up, workloads::NetworkWorkload().p, Kind::network};
+}
+
+std::vector<Case> all_cases() {
+  return {
+      make_case("lotka_volterra", workloads::lotka_volterra(), Kind::non_stiff),
+      make_case("pleiades", workloads::pleiades(), Kind::non_stiff),
+      make_case("glv", workloads::glv(), Kind::non_stiff),
+      make_case("robertson", workloads::robertson(), Kind::kinetics),
+      make_case("pollu", workloads::pollu(), Kind::kinetics),
+      make_case("brusselator", workloads::brusselator(), Kind::stiff),
+      make_network_case<double>("neural_ode"),
+      make_network_case<float>("neural_ode_float"),
+      make_case<costate::BatchSolver<>>("ensemble", workloads::ensemble(), workloads::lotka_volterra().p, Kind::batch)};
 }
 
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
@@ -69,7 +104,8 @@ double peak_megabytes() {
 
 // The file holds F and then the gradient.
 Eigen::VectorXd reference_gradient(const Case& workload) {
-  const std::string path = BENCH_REFERENCE_DIR "/" + workload.name + ".txt";
+  const std::string path =
+      BENCH_REFERENCE_DIR "/" + (workload.kind == Kind::network ? "neural_ode" : workload.name) + ".txt";
   std::ifstream file(path);
   const std::vector<double> numbers{std::istream_iterator<double>(file), {}};
   if (std::ssize(numbers) != workload.p.size() + 1) {
@@ -86,10 +122,10 @@ std::optional<Measurement> measure(const Case& workload, const Method& method, d
   if (method.atol_ratio > 0) {
     options.atol = method.atol_ratio * options.rtol;
   }
+  const Eigen::VectorXd weights = workload.kind == Kind::kinetics ? workload.p : Eigen::VectorXd::Ones(exact.size());
   const double start = now();
-  costate::Solver solver = workload.make_solver(options);
-  const double error = (solver.gradient(workload.p).gradient - exact).cwiseProduct(workload.weights).norm() /
-                       exact.cwiseProduct(workload.weights).norm();
+  const Evaluate evaluate = workload.set_up(options);
+  const double error = (evaluate() - exact).cwiseProduct(weights).norm() / exact.cwiseProduct(weights).norm();
   const double first_call = now() - start;
   if (!(error <= required_error)) {
     return std::nullopt;
@@ -98,11 +134,11 @@ std::optional<Measurement> measure(const Case& workload, const Method& method, d
   const double deadline = now() + seconds_per_setting;
   for (int calls = 0; calls < 3 || now() < deadline; ++calls) {
     const double before = now();
-    solver.gradient(workload.p);
+    evaluate();
     fastest = std::min(fastest, now() - before);
   }
-  return Measurement{costate::detail::text(method.name, "@", digits), fastest, error,
-                     std::max(first_call - fastest, 0.0)};
+  return Measurement{workload.kind == Kind::network ? method.name : costate::detail::text(method.name, "@", digits),
+                     fastest, error, std::max(first_call - fastest, 0.0)};
 }
 
 // The fastest of the first two tolerances of each method that are accurate enough.
@@ -130,13 +166,16 @@ Measurement sweep(const Case& workload, const std::vector<Method>& methods) {
 std::vector<Method> candidates(const Case& workload) {
   using costate::Stepper;
   std::vector<Method> methods{{"best/continuous/automatic", {}}, {"best/continuous/automatic/atol=1", {}, 1}};
-  if (workload.stiff) {
+  if (workload.kind == Kind::network) {
+    return {};
+  }
+  if (workload.kind == Kind::stiff || workload.kind == Kind::kinetics) {
     methods.push_back({"best/continuous/radau/atol=1e-3", {.stepper = Stepper::radau()}, 1e-3});
   } else {
     methods.push_back({"best/continuous/dop853/atol=1", {.stepper = Stepper::dop853()}, 1});
     methods.push_back({"best/continuous/dopri5", {.stepper = Stepper::dopri5()}});
   }
-  if (workload.p.size() < 10) {
+  if (workload.p.size() < 10 && workload.kind != Kind::batch) {
     methods.push_back({"best/forward/automatic", {.method = costate::GradientMethod::forward_sensitivities}});
   }
   return methods;
@@ -238,30 +277,50 @@ void print_fits() {
   }
 }
 
+// In turns, so that both see the same load on the machine.
+void print_threads() {
+  std::puts("workload,one_thread_seconds,two_threads_seconds,ratio");
+  for (const Case& workload : all_cases()) {
+    std::array<double, 2> fastest{INFINITY, INFINITY};
+    for (int turn = 0; turn < 10 && workload.kind >= Kind::batch; ++turn) {
+      double& seconds = fastest[turn % 2];
+      seconds = std::min(seconds, measure(workload, {"", {.threads = 1 + turn % 2}}, 6).value().seconds);
+    }
+    if (workload.kind >= Kind::batch) {
+      std::printf("%s,%.3e,%.3e,%.2f\n", workload.name.c_str(), fastest[0], fastest[1], fastest[0] / fastest[1]);
+    }
+  }
+}
+
+void print_row(const Case& workload, const std::vector<Method>& methods) {
+  if (!methods.empty()) {
+    const Measurement row = sweep(workload, methods);
+    std::printf("%s,costate,%s,%.3e,%.1e,%.1e\n", workload.name.c_str(), row.label.c_str(), row.seconds, row.error,
+                row.setup_seconds);
+  }
+}
+
 void run(const std::vector<std::string>& requested) {
   for (const auto& [name, print] : {std::pair{"scaling", &print_scaling},
                                     {"memory", &print_memory},
                                     {"error_bars", &print_error_bars},
-                                    {"fits", &print_fits}}) {
+                                    {"fits", &print_fits},
+                                    {"threads", &print_threads}}) {
     if (requested == std::vector<std::string>{name}) {
       print();
       return;
     }
   }
-  const std::vector<Case> cases{make_case("lotka_volterra", workloads::lotka_volterra(), Kind::non_stiff),
-                                make_case("pleiades", workloads::pleiades(), Kind::non_stiff),
-                                make_case("glv", workloads::glv(), Kind::non_stiff),
-                                make_case("robertson", workloads::robertson(), Kind::kinetics),
-                                make_case("pollu", workloads::pollu(), Kind::kinetics),
-                                make_case("brusselator", workloads::brusselator(), Kind::stiff)};
+  const std::vector<Case> cases = all_cases();
   for (const std::string& name : requested) {
     if (std::ranges::find(cases, name, &Case::name) == cases.end()) {
       std::string known;
       for (const Case& workload : cases) {
         known += " " + workload.name;
       }
-      throw std::runtime_error(costate::detail::text("unknown workload ", name, "; choose from", known,
-                                                     ", or one of scaling, memory, error_bars, fits and control"));
+      throw std::runtime_error(
+          costate::detail::text("unknown workload ", name, "; choose from", known,
+                                ", or one of scaling, memory, error_bars, fits, threads, digits and control"));
     }
   }
   std::puts("workload,peer,method,seconds,gradient_error,setup_seconds");
@@ -269,10 +328,9 @@ void run(const std::vector<std::string>& requested) {
     if (!requested.empty() && std::ranges::find(requested, workload.name) == requested.end()) {
       continue;
     }
-    for (const Measurement& row : {sweep(workload, {{"default", {}}}), sweep(workload, candidates(workload))}) {
-      std::printf("%s,costate,%s,%.3e,%.1e,%.1e\n", workload.name.c_str(), row.label.c_str(), row.seconds, row.error,
-                  row.setup_seconds);
-    }
+    print_row(workload, {{"default", {}}});
+    print_row(workload, candidates(workload));
+    print_row(workload, {{"interpreter", {.backend = costate::Backend::interpreter}}});
   }
 }
 

@@ -19,10 +19,10 @@ namespace costate::detail {
 template <std::invocable<NodeId> Operand>
 std::string formula(const Graph& graph, NodeId id, Operand operand) {  // NOLINT(misc-no-recursion): see describe()
   static constexpr std::array<std::string_view, op_count> operations{
-      "",     "",     "",      "",      "where", "+",     "-",     "*",      "*",      "/",      "min",  "max",
-      "<",    "<",    "<=",    "==",    "pow",   "atan2", "hypot", "",       "-",      "abs",    "sqrt", "floor",
-      "cbrt", "exp",  "expm1", "log",   "log1p", "sin",   "cos",   "tan",    "asin",   "acos",   "atan", "sinh",
-      "cosh", "tanh", "asinh", "acosh", "atanh", "erf",   "erfc",  "tgamma", "lgamma", "digamma"};
+      "",     "",      "",     "",     "where", "+",     "-",     "*",     "*",    "/",      "min",    "max",
+      "<",    "<",     "<=",   "==",   "",      "pow",   "atan2", "hypot", "",     "-",      "abs",    "sqrt",
+      "",     "floor", "cbrt", "exp",  "expm1", "log",   "log1p", "sin",   "cos",  "tan",    "asin",   "acos",
+      "atan", "sinh",  "cosh", "tanh", "asinh", "acosh", "atanh", "erf",   "erfc", "tgamma", "lgamma", "digamma"};
   const bool is_call = graph.nodes[id].op == Op::result;
   const Node& node = graph.nodes[id];
   const std::uint32_t* const operands = is_call ? graph.call_of(id).arguments[0].data() : node.in.data();

@@ -17,21 +17,20 @@ namespace costate::detail::inline COSTATE_ABI {
 template <Precision Scalar>
 class Kernel {
  public:
-  // Beyond this the code would take a gigabyte of address space.
-  static constexpr std::size_t max_native_instructions = 8'000'000;
-
-  Kernel(const Graph& graph, [[maybe_unused]] Backend backend) : program_(schedule(graph)) {
+  // Products are fused only in machine code, and only where the processor can.
+  Kernel(const Graph& graph, [[maybe_unused]] Backend backend,
+         [[maybe_unused]] Arithmetics arithmetics = Arithmetics::as_written) {
+#ifdef COSTATE_HAS_XBYAK
+    compile(graph, backend, arithmetics);
+#endif
+    if (entry_ == nullptr) {
+      program_ = schedule(graph);
+    }
     workspace_.assign(program_.workspace.begin(), program_.workspace.end());
     program_.workspace = List<double>();
-#ifdef COSTATE_HAS_XBYAK
-    if (backend == Backend::native && program_.instructions.size() <= max_native_instructions &&
-        __builtin_cpu_supports("avx")) {
-      compile();
-    }
-#endif
   }
 
-  [[nodiscard]] Backend backend() const { return entry_ == nullptr ? Backend::interpreter : Backend::native; }
+  [[nodiscard]] Backend backend() const { return backend_; }
 
   // The outputs must not overlap the inputs.
 #ifdef __clang__
@@ -55,7 +54,7 @@ class Kernel {
 
   [[gnu::noinline]] void interpret(Scalar* const* bases) {
     const auto at = [&](Place place) -> Scalar& { return bases[place.base][place.index]; };
-    for (const auto& [op, out, in] : program_.instructions) {
+    for (const auto& [op, out, in, fusion] : program_.instructions) {
       if (op == Op::multiply) {
         at(out) = at(in[0]) * at(in[1]);
       } else if (op == Op::add) {
@@ -97,22 +96,26 @@ class Kernel {
   [[noreturn, gnu::noinline]] void rethrow() { std::rethrow_exception(std::exchange(exception_, nullptr)); }
 
 #ifdef COSTATE_HAS_XBYAK
-  void compile() {
-    try {
-      code_ = std::make_unique<NativeCode>(
-          program_, std::same_as<Scalar, float>,
-          Callbacks{reinterpret_cast<std::uintptr_t>(&apply<Scalar>), reinterpret_cast<std::uintptr_t>(&run_call)});
-    } catch (const Xbyak::Error&) {
-      return;  // The system refuses executable memory.
+  void compile(const Graph& graph, Backend backend, Arithmetics arithmetics) {
+    const InstructionSet available = InstructionSet::of(backend);
+    if (available.avx) {
+      program_ = schedule(graph, available.avx2 ? arithmetics : Arithmetics::as_written);
+      code_ = NativeCode::of(
+          program_, {sizeof(Scalar), sizeof(Scalar), available.avx512}, {},
+          {reinterpret_cast<std::uintptr_t>(&apply<Scalar>), reinterpret_cast<std::uintptr_t>(&run_call)});
     }
-    entry_ = code_->getCode<Entry>();
-    program_.instructions = List<Instruction>();
+    if (code_) {
+      entry_ = code_->getCode<Entry>();
+      backend_ = backend;
+      program_.instructions = List<Instruction>();
+    }
   }
 
   std::unique_ptr<NativeCode> code_;
 #endif
 
   Entry entry_ = nullptr;
+  Backend backend_ = Backend::interpreter;
   Program program_;
   Buffer<Scalar> workspace_;
   List<double> scratch_;

@@ -1,8 +1,9 @@
-// A program as x86-64 machine code (System V calling convention, scalar AVX). When registers run out, the value whose
-// next use is farthest away is spilled (Belady, IBM Systems Journal 5, 1966).
+// A program as x86-64 machine code (System V calling convention). When registers run out, the value whose next use is
+// farthest away is spilled (Belady, IBM Systems Journal 5, 1966). With lanes, the whole program is one loop over as
+// many of them at a time as a register holds, and each place of the workspace is one register wide.
 #pragma once
 
-#include "costate/autodiff/backend.hpp"
+#include "costate/autodiff/assembler.hpp"
 
 #ifdef COSTATE_HAS_XBYAK
 
@@ -10,44 +11,62 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <list>
+#include <memory>
 #include <optional>
-#include <string>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
-#include "costate/autodiff/program.hpp"
-#include "costate/core/compact_code.hpp"
-
 COSTATE_COMPACT_BEGIN
-#include <xbyak/xbyak.h>
-
 namespace costate::detail {
 
 // What the emitted code calls back into, as addresses of plain functions.
 struct Callbacks {
-  std::uintptr_t apply;  // Scalar(Op, Scalar, Scalar, Scalar)
-  std::uintptr_t call;   // void(context, bases, index of the call)
+  // Scalar(Op, Scalar, Scalar, Scalar), or with lanes void(Op, Scalar* a_and_result, const Scalar* b, count)
+  std::uintptr_t apply;
+  std::uintptr_t call;  // void(context, bases, index of the call)
 };
 
 // The entry point is void(Scalar* const* bases, void* context).
-class NativeCode : public Xbyak::CodeGenerator {
+class NativeCode : public Assembler {
  public:
-  NativeCode(const Program& program, bool single_precision, const Callbacks& callbacks)
-      : CodeGenerator(max_bytes_per_instruction * (program.instructions.size() + 1), Xbyak::DontSetProtectRWE),
-        single_(single_precision) {
+  // Null if the program is too long, or the system refuses executable memory.
+  static std::unique_ptr<NativeCode> of(const Program& program, RegisterFormat format, Lanes lanes,
+                                        const Callbacks& callbacks) {
+    try {
+      return program.instructions.size() > max_instructions
+                 ? nullptr
+                 : std::make_unique<NativeCode>(program, format, lanes, callbacks);
+    } catch (const Xbyak::Error&) {
+      return nullptr;
+    }
+  }
+
+  NativeCode(const Program& program, RegisterFormat format, Lanes lanes, const Callbacks& callbacks)
+      : Assembler(max_bytes_per_instruction * (program.instructions.size() + 2), format),
+        lanes_(lanes),
+        callbacks_(callbacks),
+        register_count_(format.avx512 ? 32 : 14) {
+    registers_[14].locked = registers_[15].locked = true;
     const Indices next_uses = find_next_uses(program);
     push(rbx);
     push(rbp);
-    push(rsi);  // the context, which also aligns the stack
+    push(format.is_packed() ? r12 : rsi);  // the context is needed only without lanes
     mov(rbx, rdi);
     mov(rbp, ptr[rbx + workspace_base * sizeof(void*)]);
+    if (format.is_packed()) {
+      xor_(r12, r12);  // the offset of the lanes
+    }
+    const void* const loop = getCurr();
     for (std::size_t i = 0; i < program.instructions.size(); ++i) {
       next_ = &next_uses[4 * i];
-      emit(program.instructions[i], callbacks);
+      emit(program.instructions[i]);
     }
-    pop(rsi);
+    if (format.is_packed()) {
+      add(r12, static_cast<std::uint32_t>(format.bytes));
+      cmp(r12, static_cast<std::uint32_t>(lanes.count * format.number_bytes));
+      jb(loop);
+      vzeroupper();
+    }
+    pop(format.is_packed() ? r12 : rsi);
     pop(rbp);
     pop(rbx);
     ret();
@@ -55,8 +74,10 @@ class NativeCode : public Xbyak::CodeGenerator {
   }
 
  private:
+  // Beyond this the code would take a gigabyte of address space.
+  static constexpr std::size_t max_instructions = 8'000'000;
   static constexpr std::size_t max_bytes_per_instruction = 128;
-  static constexpr int register_count = 14;  // xmm14 and xmm15 are scratch
+  static constexpr std::size_t pointer_count = 9;
   static constexpr std::uint32_t never = std::numeric_limits<std::uint32_t>::max();
 
   struct Register {
@@ -77,12 +98,11 @@ class NativeCode : public Xbyak::CodeGenerator {
     };
     for (auto i = static_cast<std::uint32_t>(program.instructions.size()); i-- > 0;) {
       const Instruction& instruction = program.instructions[i];
-      const std::size_t count = operand_count(instruction.op);
       uses[4 * i + 3] = next(instruction.out);
-      for (std::size_t k = 0; k < count; ++k) {
+      for (std::size_t k = 0; k < instruction.operands(); ++k) {
         uses[std::size_t{4} * i + k] = next(instruction.in[k]);
       }
-      for (std::size_t k = 0; k < count; ++k) {
+      for (std::size_t k = 0; k < instruction.operands(); ++k) {
         next(instruction.in[k]) = i;
       }
     }
@@ -91,27 +111,31 @@ class NativeCode : public Xbyak::CodeGenerator {
 
   // Base pointers are loaded on demand into the general registers that a call may overwrite.
   Xbyak::Address address(Place place) {
-    const std::size_t offset = place.index * (single_ ? sizeof(float) : sizeof(double));
     if (place.base == workspace_base) {
-      return ptr[rbp + offset];
+      return ptr[rbp + place.index * format().bytes];
     }
     const std::array<Xbyak::Reg64, pointer_count> pointers{rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11};
     // Outputs share theirs with slots that are rarely read.
     const std::size_t k =
         (place.base < first_output_base ? place.base : place.base - first_output_base + index_of(Slot::constants)) %
         pointer_count;
-    if (pointer_bases_[k] != place.base) {
+    const bool in_lanes = format().is_packed() && !lanes_.shares(place);
+    if (std::exchange(pointer_bases_[k], place.base) != place.base) {
       mov(pointers[k], ptr[rbx + place.base * sizeof(void*)]);
-      pointer_bases_[k] = place.base;
+      if (in_lanes) {
+        add(pointers[k], r12);
+      }
     }
-    return ptr[pointers[k] + offset];
+    return ptr[pointers[k] + place.index * format().number_bytes * (in_lanes ? lanes_.count : 1)];
   }
 
-  void load(const Xbyak::Xmm& to, Place from) { single_ ? vmovss(to, address(from)) : vmovsd(to, address(from)); }
-  void store(Place to, const Xbyak::Xmm& from) { single_ ? vmovss(address(to), from) : vmovsd(address(to), from); }
+  Xmm load_into(int r, Place from) {
+    load(vector(r), address(from), lanes_.shares(from));
+    return vector(r);
+  }
 
   [[nodiscard]] std::optional<int> find(Place place) const {
-    for (int r = 0; r < register_count; ++r) {
+    for (int r = 0; r < register_count_; ++r) {
       if (registers_[r].holds == place) {
         return r;
       }
@@ -122,14 +146,20 @@ class NativeCode : public Xbyak::CodeGenerator {
   void evict(int r) {
     const Register& victim = registers_[r];
     if (victim.holds && !victim.in_memory && victim.next_use != never) {
-      store(*victim.holds, Xbyak::Xmm(r));
+      store(address(*victim.holds), vector(r));
     }
-    registers_[r] = {};
+    registers_[r] = {.holds = {}, .locked = r == 14 || r == 15};
+  }
+
+  void evict_all() {
+    for (int r = 0; r < register_count_; ++r) {
+      evict(r);
+    }
   }
 
   int allocate() {
     int best = -1;
-    for (int r = 0; r < register_count; ++r) {
+    for (int r = 0; r < register_count_; ++r) {
       if (!registers_[r].locked && (best < 0 || registers_[r].next_use > registers_[best].next_use)) {
         best = r;
       }
@@ -138,19 +168,24 @@ class NativeCode : public Xbyak::CodeGenerator {
     return best;
   }
 
-  Xbyak::Xmm in_register(Place place) {
+  Xmm in_register(Place place) {
     const std::optional<int> held = find(place);
     const int r = held ? *held : allocate();
     if (!held) {
-      load(Xbyak::Xmm(r), place);
+      load_into(r, place);
       registers_[r].holds = place;
     }
     registers_[r].locked = true;
-    return Xbyak::Xmm(r);
+    return vector(r);
+  }
+
+  // Nothing if the instruction had better read it from memory.
+  std::optional<Xmm> in_register_if_needed(Place place) {
+    return find(place) || lanes_.shares(place) ? std::optional(in_register(place)) : std::nullopt;
   }
 
   void release_operands(const Instruction& instruction) {
-    for (std::size_t k = 0; k < operand_count(instruction.op); ++k) {
+    for (std::size_t k = 0; k < instruction.operands(); ++k) {
       if (const std::optional<int> r = find(instruction.in[k])) {
         registers_[*r].next_use = next_[k];
         registers_[*r].locked = false;
@@ -159,46 +194,17 @@ class NativeCode : public Xbyak::CodeGenerator {
   }
 
   // The result may share a register with an operand, so it is written last.
-  Xbyak::Xmm result(const Instruction& instruction) {
+  Xmm result(const Instruction& instruction) {
     release_operands(instruction);
     const int r = allocate();
     registers_[r] = {instruction.out, next_[3], false, false};
-    return Xbyak::Xmm(r);
+    return vector(r);
   }
 
   void call_out(std::uintptr_t function) {
     mov(rax, function);
     call(rax);
     pointer_bases_.fill(std::nullopt);
-  }
-
-  void evict_all() {
-    for (int r = 0; r < register_count; ++r) {
-      evict(r);
-    }
-  }
-
-  void arithmetic(Op op, const Xbyak::Xmm& to, const Xbyak::Xmm& a, const Xbyak::Operand& b) {
-    if (op == Op::add) {
-      single_ ? vaddss(to, a, b) : vaddsd(to, a, b);
-    } else if (op == Op::subtract) {
-      single_ ? vsubss(to, a, b) : vsubsd(to, a, b);
-    } else if (op == Op::multiply) {
-      single_ ? vmulss(to, a, b) : vmulsd(to, a, b);
-    } else if (op == Op::divide) {
-      single_ ? vdivss(to, a, b) : vdivsd(to, a, b);
-    } else if (op == Op::min) {
-      single_ ? vminss(to, a, b) : vminsd(to, a, b);
-    } else {
-      single_ ? vmaxss(to, a, b) : vmaxsd(to, a, b);
-    }
-  }
-
-  // Sets all bits of `to` if the comparison holds.
-  void compare(Op op, const Xbyak::Xmm& to, const Xbyak::Xmm& a, const Xbyak::Operand& b) {
-    const std::uint8_t ordering = op == Op::less_equal ? 2 : 1;
-    const std::uint8_t predicate = op == Op::equal ? 0 : ordering;
-    single_ ? vcmpss(to, a, b, predicate) : vcmpsd(to, a, b, predicate);
   }
 
   void emit_arithmetic(const Instruction& instruction) {
@@ -209,72 +215,105 @@ class NativeCode : public Xbyak::CodeGenerator {
     if (instruction.op == Op::min || instruction.op == Op::max || (commutes && !find(a))) {
       std::swap(a, b);
     }
-    if (find(b)) {
-      const Xbyak::Xmm second = in_register(b);
-      const Xbyak::Xmm first = in_register(a);
-      arithmetic(instruction.op, result(instruction), first, second);
-    } else {
-      const Xbyak::Xmm first = in_register(a);
-      const Xbyak::Xmm to = result(instruction);
-      arithmetic(instruction.op, to, first, address(b));
+    const std::optional<Xmm> second = in_register_if_needed(b);
+    const Xmm first = in_register(a);
+    const Xmm to = result(instruction);
+    second ? arithmetic(instruction.op, to, first, *second) : arithmetic(instruction.op, to, first, address(b));
+  }
+
+  void emit_fused(const Instruction& instruction) {
+    const bool swapped = !find(instruction.in[0]);
+    const Place b = instruction.in[swapped ? 0 : 1];
+    const std::optional<Xmm> second = in_register_if_needed(b);
+    const Xmm first = in_register(instruction.in[swapped ? 1 : 0]);
+    const std::optional<int> held = find(instruction.in[2]);
+    if (held) {
+      registers_[*held].locked = true;
     }
+    const int sum = held && next_[2] == never ? *held : allocate();
+    if (!held) {
+      load_into(sum, instruction.in[2]);
+    } else if (sum != *held) {
+      vmovaps(vector(sum), vector(*held));
+    }
+    second ? multiply_add(instruction.fusion, vector(sum), first, *second)
+           : multiply_add(instruction.fusion, vector(sum), first, address(b));
+    release_operands(instruction);
+    registers_[sum] = {instruction.out, next_[3], false, false};
   }
 
   void emit_in_registers(const Instruction& instruction) {
-    std::array<Xbyak::Xmm, 3> in;
-    for (std::size_t k = 0; k < operand_count(instruction.op); ++k) {
+    std::array<Xmm, 3> in;
+    for (std::size_t k = 0; k < instruction.operands(); ++k) {
       in[k] = in_register(instruction.in[k]);
     }
     const Op op = instruction.op;
     if (op == Op::copy) {
-      store(instruction.out, in[0]);
+      store(address(instruction.out), in[0]);
       release_operands(instruction);
       return;
     }
-    const Xbyak::Xmm to = result(instruction);
+    const Xmm to = result(instruction);
+    const Xmm mask = vector(15);
     if (op == Op::sqrt) {
-      single_ ? vsqrtss(to, in[0], in[0]) : vsqrtsd(to, in[0], in[0]);
+      square_root(to, in[0]);
     } else if (op == Op::negate || op == Op::abs) {
-      load(xmm15, Program::negative_zero);
-      op == Op::negate ? vxorps(to, xmm15, in[0]) : vandnps(to, xmm15, in[0]);
+      load_into(15, Program::negative_zero);
+      op == Op::negate ? vxorps(to, mask, in[0]) : vandnps(to, mask, in[0]);
+    } else if (op == Op::shift_up) {
+      shift_up(to, in[0]);
+    } else if (op == Op::shift_down) {
+      shift_down(mask, in[0]);
+      vorps(to, mask, in[1]);
     } else if (op == Op::select) {
-      compare(Op::equal, xmm15, in[0], address(Program::zero));
-      vblendvps(to, in[1], in[2], xmm15);
+      compare(Op::equal, mask, in[0], load_into(15, Program::zero));
+      blend(to, mask, in[2], in[1]);
     } else if (op == Op::masked_multiply) {
-      compare(Op::equal, xmm14, in[0], address(Program::zero));
-      compare(Op::equal, xmm15, in[1], address(Program::zero));
-      vorps(xmm15, xmm15, xmm14);
-      arithmetic(Op::multiply, xmm14, in[0], in[1]);
-      vandnps(to, xmm15, xmm14);
+      compare(Op::equal, vector(14), in[0], load_into(15, Program::zero));
+      compare(Op::equal, mask, in[1], mask);
+      vorps(mask, mask, vector(14));
+      arithmetic(Op::multiply, vector(14), in[0], in[1]);
+      vandnps(to, mask, vector(14));
     } else {
-      compare(op, xmm15, in[0], in[1]);
-      load(xmm14, Program::one);
-      vandps(to, xmm15, xmm14);
+      compare(op, mask, in[0], in[1]);
+      vandps(to, mask, load_into(14, Program::one));
     }
   }
 
-  void emit_function(const Instruction& instruction, std::uintptr_t function) {
-    const Xbyak::Xmm a = in_register(instruction.in[0]);
-    vmovaps(xmm15, operand_count(instruction.op) > 1 ? in_register(instruction.in[1]) : a);
+  // The operands go through the scratch registers, and with lanes on through the workspace.
+  void emit_function(const Instruction& instruction) {
+    vmovaps(vector(14), in_register(instruction.in[0]));
+    vmovaps(vector(15), in_register(instruction.in[instruction.operands() - 1]));
     release_operands(instruction);
     evict_all();
-    vmovaps(xmm0, a);
-    vmovaps(xmm1, xmm15);
     mov(edi, static_cast<std::uint32_t>(instruction.op));
-    call_out(function);
-    registers_[0] = {instruction.out, next_[3], false, false};
+    if (format().is_packed()) {
+      store(address(instruction.out), vector(14));
+      store(address(Program::scratch), vector(15));
+      lea(rsi, address(instruction.out));
+      lea(rdx, address(Program::scratch));
+      mov(ecx, static_cast<std::uint32_t>(format().bytes / format().number_bytes));
+      vzeroupper();
+    } else {
+      vmovaps(xmm0, xmm14);
+      vmovaps(xmm1, xmm15);
+      registers_[0] = {instruction.out, next_[3], false, false};
+    }
+    call_out(callbacks_.apply);
   }
 
-  void emit(const Instruction& instruction, const Callbacks& callbacks) {
+  void emit(const Instruction& instruction) {
     const Op op = instruction.op;
     if (op == Op::call) {
       evict_all();
       mov(rdi, ptr[rsp]);
       mov(rsi, rbx);
       mov(edx, instruction.out.index);
-      call_out(callbacks.call);
-    } else if (op >= Op::floor || op == Op::pow || op == Op::atan2 || op == Op::hypot) {
-      emit_function(instruction, callbacks.apply);
+      call_out(callbacks_.call);
+    } else if (instruction.fusion != Fusion::none) {
+      emit_fused(instruction);
+    } else if (is_library_function(op)) {
+      emit_function(instruction);
     } else if (op >= Op::add && op <= Op::max && op != Op::masked_multiply) {
       emit_arithmetic(instruction);
     } else {
@@ -282,11 +321,11 @@ class NativeCode : public Xbyak::CodeGenerator {
     }
   }
 
-  static constexpr std::size_t pointer_count = 9;
-
-  bool single_;
+  Lanes lanes_;
+  Callbacks callbacks_;
+  int register_count_;
   const std::uint32_t* next_ = nullptr;
-  std::array<Register, register_count> registers_{};
+  std::array<Register, 32> registers_{};
   std::array<std::optional<std::uint32_t>, pointer_count> pointer_bases_{};
 };
 

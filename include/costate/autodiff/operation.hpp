@@ -1,9 +1,12 @@
 // The operations of a graph and their values. Tracing, constant folding and the interpreter all compute with `apply`.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
+#include <type_traits>
 #include "costate/core/gamma.hpp"
 
 #include "costate/core/vectors.hpp"
@@ -30,6 +33,7 @@ enum class Op : std::uint32_t {
   less_at_kink,  // less, between the two sides of abs, min or max
   less_equal,
   equal,
+  shift_down,  // the bits of a above its mantissa, moved to the end and merged with those of b
   pow,
   atan2,
   hypot,
@@ -38,6 +42,7 @@ enum class Op : std::uint32_t {
   negate,
   abs,
   sqrt,
+  shift_up,  // the last bits of a, moved above the mantissa
   floor,
   cbrt,
   exp,
@@ -78,9 +83,16 @@ constexpr std::size_t operand_count(Op op) {
 constexpr bool is_comparison(Op op) { return op >= Op::less && op <= Op::equal; }
 constexpr bool is_kink(Op op) { return op == Op::abs || op == Op::min || op == Op::max; }
 
+// Those that processors have no instruction for.
+constexpr bool is_library_function(Op op) { return op >= Op::floor || (op >= Op::pow && op <= Op::hypot); }
+
+template <Precision Scalar>
+inline constexpr unsigned mantissa_bits = std::numeric_limits<Scalar>::digits - 1;
+
 // clang-format off
 template <Precision Scalar>
 [[gnu::noinline]] Scalar apply(Op op, Scalar a, Scalar b, Scalar c) {
+  using Bits = std::conditional_t<std::same_as<Scalar, float>, std::uint32_t, std::uint64_t>;
   switch (op) {
     case Op::select: return a != 0 ? b : c;
     case Op::add: return a + b;
@@ -94,6 +106,8 @@ template <Precision Scalar>
     case Op::less_at_kink: return a < b ? 1 : 0;
     case Op::less_equal: return a <= b ? 1 : 0;
     case Op::equal: return a == b ? 1 : 0;
+    case Op::shift_down: return std::bit_cast<Scalar>(std::bit_cast<Bits>(a) >> mantissa_bits<Scalar> | std::bit_cast<Bits>(b));
+    case Op::shift_up: return std::bit_cast<Scalar>(std::bit_cast<Bits>(a) << mantissa_bits<Scalar>);
     case Op::pow: return std::pow(a, b);
     case Op::atan2: return std::atan2(a, b);
     case Op::hypot: return std::hypot(a, b);

@@ -104,9 +104,11 @@ class Path {
 
   [[nodiscard]] const Graph& graph() const { return graphs_.smooth; }
 
+  [[nodiscard]] bool is_native() const { return value_.backend() != Backend::interpreter; }
+
   // A kernel that the caller derives from this path, kept under `key`.
   template <std::invocable Build>
-  Kernel<Scalar>& derived_kernel(std::size_t key, Build graph) {
+  Kernel<Scalar>& kernel(std::size_t key, Build graph) {
     for (DerivedKernel* entry = derived_.get(); entry != nullptr; entry = entry->next.get()) {
       if (entry->key == key) {
         return entry->kernel;
@@ -125,6 +127,12 @@ class Path {
       }
     }
     return jacobian_.get();
+  }
+
+  void forget_pivots() {
+    if (jacobian_) {
+      jacobian_->factorizations = {};
+    }
   }
 
  private:

@@ -16,7 +16,7 @@ namespace costate::detail {
 
 // A kernel reaches memory through a table of pointers: the input slots, then the outputs, then its own workspace.
 inline constexpr std::uint32_t first_output_base = slot_count;
-inline constexpr std::uint32_t output_count = 3;
+inline constexpr std::uint32_t output_count = 4;
 inline constexpr std::uint32_t workspace_base = first_output_base + output_count;
 
 template <Precision Scalar>
@@ -42,12 +42,35 @@ struct Place {
   Place operator+(std::size_t offset) const { return {base, index + static_cast<std::uint32_t>(offset)}; }
 };
 
+// A product that is merged into a sum, and rounded only with it.
+enum class Fusion : std::uint32_t {
+  none,
+  product_plus,   // a b + c
+  product_minus,  // a b - c
+  minus_product,  // c - a b
+};
+
 // `out` holds one value for the whole run. A copy must reach memory; other results need not. For a call, out.index is
 // its place in Program::calls.
 struct Instruction {
   Op op;
   Place out;
   std::array<Place, 3> in;
+  Fusion fusion = Fusion::none;
+
+  [[nodiscard]] std::size_t operands() const { return fusion == Fusion::none ? operand_count(op) : 3; }
+};
+
+// Whether a product that only one sum reads may be merged into it.
+enum class Arithmetics { as_written, fused };
+
+// A kernel may work on several points at once. Entry i of point k is then at i * count + k, except in the `shared`
+// slots, which hold one vector for all.
+struct Lanes {
+  std::size_t count = 1;
+  SlotSet shared = 0;
+
+  [[nodiscard]] bool shares(Place place) const { return (shared >> place.base & 1U) != 0; }
 };
 
 struct CallSite {
@@ -57,14 +80,15 @@ struct CallSite {
 };
 
 struct Program {
-  // Constants that every workspace starts with.
+  // What every workspace starts with.
   static constexpr Place zero{workspace_base, 0};
   static constexpr Place negative_zero{workspace_base, 1};
   static constexpr Place one{workspace_base, 2};
+  static constexpr Place scratch{workspace_base, 3};
 
   List<Instruction> instructions;
   List<CallSite> calls;
-  List<double> workspace{0.0, -0.0, 1.0};
+  List<double> workspace{0.0, -0.0, 1.0, 0.0};
 };
 
 COSTATE_COMPACT_BEGIN
@@ -72,8 +96,12 @@ COSTATE_COMPACT_BEGIN
 // Orders the nodes depth first from each output, which keeps few values alive at a time.
 class Scheduler {
  public:
-  explicit Scheduler(const Graph& graph)
-      : graph_(graph), places_(graph.size(), nowhere), direct_(graph.calls.size(), nowhere) {}
+  Scheduler(const Graph& graph, Arithmetics arithmetics)
+      : graph_(graph), places_(graph.size(), nowhere), direct_(graph.calls.size(), nowhere), uses_(graph.size()) {
+    if (arithmetics == Arithmetics::fused) {
+      count_uses();
+    }
+  }
 
   Program run() && {
     for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
@@ -95,6 +123,33 @@ class Scheduler {
 
  private:
   static constexpr Place nowhere{workspace_base + 1, 0};
+
+  void count_uses() {
+    for (const NodeIds& output : graph_.outputs) {
+      for (const NodeId id : output) {
+        uses_[id] += 2;
+      }
+    }
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      if (uses_[id] > 0) {
+        graph_.for_each_operand(id, [&](NodeId operand) { ++uses_[operand]; });
+      }
+    }
+  }
+
+  // The node with its product unfolded, if it is a sum that can take one in. The later product is likelier to be the
+  // one that the sum waits for.
+  [[nodiscard]] std::pair<Node, Fusion> fuse(NodeId id) const {
+    const Node& node = graph_.nodes[id];
+    for (std::size_t k = 2; (node.op == Op::add || node.op == Op::subtract) && k-- > 0;) {
+      if (const Node& product = graph_.nodes[node.in[k]]; product.op == Op::multiply && uses_[node.in[k]] == 1) {
+        const Fusion difference = k == 0 ? Fusion::product_minus : Fusion::minus_product;
+        return {{node.op, {product.in[0], product.in[1], node.in[1 - k]}},
+                node.op == Op::add ? Fusion::product_plus : difference};
+      }
+    }
+    return {node, Fusion::none};
+  }
 
   // A call whose results are a run of an output writes them there itself.
   void aim_calls_at(const NodeIds& output, Place start) {
@@ -119,11 +174,7 @@ class Scheduler {
       const NodeId id = stack_.back();
       const std::size_t height = stack_.size();
       if (places_[id] == nowhere) {
-        graph_.for_each_operand(id, [&](NodeId operand) {
-          if (places_[operand] == nowhere) {
-            stack_.push_back(operand);
-          }
-        });
+        push_operands(id);
       }
       if (stack_.size() > height) {
         std::reverse(stack_.begin() + static_cast<std::ptrdiff_t>(height), stack_.end());
@@ -137,10 +188,25 @@ class Scheduler {
     return place(root);
   }
 
+  void push_operands(NodeId id) {
+    const auto push = [&](NodeId operand) {
+      if (places_[operand] == nowhere) {
+        stack_.push_back(operand);
+      }
+    };
+    if (const auto [node, fusion] = fuse(id); fusion != Fusion::none) {
+      push(node.in[2]);
+      push(node.in[0]);
+      push(node.in[1]);
+    } else {
+      graph_.for_each_operand(id, push);
+    }
+  }
+
   [[nodiscard]] Place place(NodeId id) const { return places_[id]; }
 
   Place emit(NodeId id) {
-    const Node& node = graph_.nodes[id];
+    const auto [node, fusion] = fuse(id);
     if (node.op == Op::input) {
       return {node.in[0], node.in[1]};
     }
@@ -155,8 +221,8 @@ class Scheduler {
       program_.workspace[out.index] = node.value();
       return out;
     }
-    Instruction instruction{node.op, out, {}};
-    for (std::size_t k = 0; k < operand_count(node.op); ++k) {
+    Instruction instruction{node.op, out, {}, fusion};
+    for (std::size_t k = 0; k < instruction.operands(); ++k) {
       instruction.in[k] = place(node.in[k]);
     }
     program_.instructions.push_back(instruction);
@@ -196,11 +262,14 @@ class Scheduler {
   const Graph& graph_;
   List<Place> places_;
   List<Place> direct_;
+  Indices uses_;  // zero unless products are fused
   NodeIds stack_;
   Program program_;
 };
 
-inline Program schedule(const Graph& graph) { return Scheduler(graph).run(); }
+inline Program schedule(const Graph& graph, Arithmetics arithmetics = Arithmetics::as_written) {
+  return Scheduler(graph, arithmetics).run();
+}
 
 COSTATE_COMPACT_END
 

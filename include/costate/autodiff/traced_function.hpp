@@ -31,6 +31,24 @@ struct Signature {
     }
     return {states, parameters, 1, values, data, form == Form::implicit_flow ? states : 0};
   }
+
+  // Runs the callables at the inputs of `frame`.
+  template <Precision Scalar>
+  void trace(Recorder& recorder, const Frame<Scalar>& frame) const {
+    Arguments arguments;
+    const auto counts = sizes();
+    for (std::size_t k = 0; k < argument_count; ++k) {
+      const auto slot = static_cast<Slot>(k);
+      arguments[slot] = recorder.inputs(slot, frame.input(slot), counts[k]);
+    }
+    recorder.provide_constants([&](const void* key, std::size_t index) {
+      return arguments[Slot::constants][offset_of(key, constants) + index];
+    });
+    for (const Callable& callable : outputs) {
+      recorder.rename(callable.name);
+      recorder.output(callable.run(arguments));
+    }
+  }
 };
 
 template <Precision Scalar>
@@ -53,6 +71,12 @@ class TracedFunction {
       entry.checked = false;
     }
     latest_ = 0;
+  }
+
+  void forget_pivots() {
+    for (Entry& entry : entries_) {
+      entry.path->forget_pivots();
+    }
   }
 
   // The path that the inputs of `frame` take. Binds Slot::regions to their regions, until the next call.
@@ -122,22 +146,9 @@ class TracedFunction {
     ++compilations_;
   }
 
-  // Records into `scratch_`, and returns the outcomes.
   List<bool> record(const Frame<Scalar>& frame, const List<bool>& forced) {
     Recorder recorder(scratch_, name(), forced);
-    Arguments arguments;
-    const auto sizes = signature_.sizes();
-    for (std::size_t k = 0; k < argument_count; ++k) {
-      const auto slot = static_cast<Slot>(k);
-      arguments[slot] = recorder.inputs(slot, frame.input(slot), sizes[k]);
-    }
-    recorder.provide_constants([&](const void* key, std::size_t index) {
-      return arguments[Slot::constants][offset_of(key, signature_.constants) + index];
-    });
-    for (const Callable& callable : signature_.outputs) {
-      recorder.rename(callable.name);
-      recorder.output(callable.run(arguments));
-    }
+    signature_.trace(recorder, frame);
     scratch_.outputs.push_back(recorder.guards());
     return recorder.outcomes();
   }

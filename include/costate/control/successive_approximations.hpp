@@ -1,12 +1,4 @@
-// The method of successive approximations. Each sweep solves for x and w under the present control, and then changes
-// the control on each interval of a grid, with H averaged over the interval and over all trajectories:
-//
-//   basic      u <- argmin H(x, w, u)
-//   extended   u <- argmin H(x, w, u) + rho/2 |f(x, u) - x'|^2 + rho/2 |H_x(x, w, u) + w'|^2
-//   gradient   u <- u - H_u / rho
-//
-// (Li, Chen, Tai and E, Maximum principle based algorithms for deep learning, JMLR 18, 2018). The last two raise rho
-// until the cost falls. The first has no such guard, and may diverge.
+// Successive approximations for a ControlProblem; see sweeps.hpp.
 #pragma once
 
 #include <Eigen/Core>
@@ -20,11 +12,9 @@
 
 #include "costate/control/grid_solver.hpp"
 #include "costate/control/pontryagin.hpp"
-#include "costate/optimize/lbfgs.hpp"
+#include "costate/control/sweeps.hpp"
 
 namespace costate {
-
-enum class SweepKind { basic, extended, gradient };
 
 struct SweepOptions {
   SweepKind kind = SweepKind::extended;
@@ -47,7 +37,7 @@ class SuccessiveApproximations {
         bounds_(problem.control_bounds()),
         augmented_(with_jacobian(augmented_hamiltonian(problem)), problem.controls,
                    2 * problem.n + problem.controls + 2),
-        rho_(options.kind == SweepKind::basic ? 0 : options.rho) {
+        sweeps_{options.kind, options.rho} {
     problem.require_unconstrained("successive_approximations");
     if (options.intervals < 1 || !(options.rho > 0 && options.tolerance > 0)) {
       misuse("intervals is ", options.intervals, ", rho ", options.rho, " and the tolerance ", options.tolerance,
@@ -63,7 +53,7 @@ class SuccessiveApproximations {
         problem_, [&](double t) { return problem_.first_control(t); }, problem_.end, options_.intervals));
     const double goal = options_.tolerance * slope(now);
     for (; result.stop == Stop::max_iterations && result.iterations < options_.max_iterations; ++result.iterations) {
-      if (std::optional<Sweep> next = improve(now)) {
+      if (std::optional<Sweep> next = sweeps_.improve(now, [&] { return sweep(update(now)); })) {
         now = std::move(*next);
       } else if (options_.kind == SweepKind::basic) {
         result.end_with(Stop::stalled, "the basic sweep diverges; use SweepKind::extended");
@@ -98,6 +88,10 @@ class SuccessiveApproximations {
     std::vector<ControlGradient> runs;
     double value = 0;
     MatrixXd gradient;
+
+    [[nodiscard]] double slope_towards(const Sweep& next) const {
+      return gradient.cwiseProduct(next.control.values - control.values).sum();
+    }
   };
 
   // Of u. The data are x, w, the present control, t and rho.
@@ -145,39 +139,22 @@ class SuccessiveApproximations {
     return std::sqrt(sum);
   }
 
-  std::optional<Sweep> improve(const Sweep& now) {
-    for (int attempt = 0; attempt < 30; ++attempt, rho_ *= 3) {
-      ControlGrid control = now.control;
-      for (Index k = 0; k < options_.intervals; ++k) {
-        const VectorXd u = control.values.row(k);
-        control.values.row(k) = options_.kind == SweepKind::gradient
-                                    ? bounds_.project(u - now.gradient.row(k).transpose() / (step() * rho_))
-                                    : minimise(now, k);
-      }
-      std::optional<Sweep> next;
-      succeeds([&] { next = sweep(std::move(control)); });
-      if (options_.kind == SweepKind::basic) {
-        rises_ = next && next->value <= now.value + 1e-9 * std::abs(now.value) ? 0 : rises_ + 1;
-        return rises_ < 10 ? next : std::nullopt;
-      }
-      // A fall far below that predicted means an overshoot, after which the sweeps would merely alternate.
-      if (next &&
-          next->value - now.value < 0.1 * now.gradient.cwiseProduct(next->control.values - now.control.values).sum()) {
-        rho_ /= 1.3;
-        return next;
-      }
+  ControlGrid update(const Sweep& now) {
+    ControlGrid control = now.control;
+    for (Index k = 0; k < options_.intervals; ++k) {
+      control.values.row(k) = update(now, k);
     }
-    return std::nullopt;
+    return control;
   }
 
   // Over the two Gauss points of interval k in each trajectory.
-  VectorXd minimise(const Sweep& now, Index k) {
+  VectorXd update(const Sweep& now, Index k) {
     const VectorXd present = now.control.values.row(k);
     std::vector<VectorXd> points;
     for (const ControlGradient& run : now.runs) {
       for (const double node : {0.21132486540518713, 0.7886751345948129}) {
         const double t = now.control.times[k] + node * step();
-        points.push_back(stack(run.state(t), run.costate(t), present, t, rho_));
+        points.push_back(stack(run.state(t), run.costate(t), present, t, sweeps_.penalty()));
       }
     }
     VectorXd correction = VectorXd::Zero(present.size());
@@ -190,11 +167,7 @@ class SuccessiveApproximations {
     };
     // The exact slope replaces that of the quadrature, so that the sweeps settle where the gradient is zero.
     correction = now.gradient.row(k).transpose() / step() - mean(present).value().gradient;
-    Lbfgs<VectorXd> search(mean, mean(present).value(), bounds_, 1e-15);
-    for (int iteration = 0; iteration < 50 && search.step() == StepOutcome::moved;) {
-      ++iteration;
-    }
-    return search.best().p;
+    return sweeps_.update(mean, mean(present).value(), bounds_, 50, 1e-15);
   }
 
   const ControlDefinition& problem_;
@@ -202,8 +175,7 @@ class SuccessiveApproximations {
   GridSolver solver_;
   Bounds<VectorXd> bounds_;
   PointFunction augmented_;
-  double rho_;
-  int rises_ = 0;  // of the cost, in a row
+  Sweeps sweeps_;
 };
 
 }  // namespace detail::inline COSTATE_ABI

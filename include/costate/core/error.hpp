@@ -27,18 +27,22 @@ enum class ErrorKind {
   not_reproducible,    // a pass that was repeated, or run backwards, did not recover the state
 };
 
+namespace detail {
+inline constexpr std::string_view message_prefix = "costate: ";
+}
+
 // A numerical failure. The message names the time, the cause and a remedy.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorKind kind, const std::string& message) : std::runtime_error(std::string(prefix) + message), kind_(kind) {}
+  Error(ErrorKind kind, const std::string& message)
+      : std::runtime_error(std::string(detail::message_prefix) + message), kind_(kind) {}
 
   [[nodiscard]] ErrorKind kind() const { return kind_; }
 
   // The message without the name of the library.
-  [[nodiscard]] const char* cause() const { return what() + prefix.size(); }
+  [[nodiscard]] const char* cause() const { return what() + detail::message_prefix.size(); }
 
  private:
-  static constexpr std::string_view prefix = "costate: ";
   ErrorKind kind_;
 };
 
@@ -70,7 +74,7 @@ class Word {
     if (kind) {
       throw Error(*kind, join(words));
     }
-    throw std::invalid_argument("costate: " + join(words));
+    throw std::invalid_argument(std::string(message_prefix) + join(words));
   }
 
  private:

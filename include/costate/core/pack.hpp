@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstring>
 #include <type_traits>
@@ -15,16 +16,21 @@ inline constexpr std::size_t pack_size = 4;
 
 constexpr std::size_t padded(std::size_t size) { return (size + pack_size - 1) / pack_size * pack_size; }
 
-#ifdef __AVX__
+#if defined(__AVX512F__)
+inline constexpr std::size_t register_bytes = 64;
+#elif defined(__AVX__)
 inline constexpr std::size_t register_bytes = 32;
 #else
 inline constexpr std::size_t register_bytes = 16;
 #endif
 
 // The size of a register is part of the type, so that units built for different processors can be linked.
-template <Precision Scalar, std::size_t Bytes = std::min(register_bytes, pack_size * sizeof(Scalar))>
+template <Precision Scalar, std::size_t Size = pack_size,
+          std::size_t Bytes = std::min(register_bytes, Size * sizeof(Scalar))>
 class Pack {
  public:
+  static constexpr std::size_t size = Size;
+
   Pack() = default;
   [[gnu::always_inline]] Pack(Scalar value) : low_(value - Register{}), high_(low_) {}
 
@@ -40,7 +46,7 @@ class Pack {
   [[gnu::always_inline]] static Pack load(const Scalar* first) {
     Pack pack;
     std::memcpy(&pack.low_, first, Bytes);
-    std::memcpy(&pack.high_, first + pack_size - lanes, Bytes);
+    std::memcpy(&pack.high_, first + Size - lanes, Bytes);
     return pack;
   }
 
@@ -57,14 +63,19 @@ class Pack {
 
   [[gnu::always_inline]] void store(Scalar* first) const {
     std::memcpy(first, &low_, Bytes);
-    if constexpr (lanes < pack_size) {
+    if constexpr (lanes < Size) {
       std::memcpy(first + lanes, &high_, Bytes);
     }
   }
 
-  [[nodiscard, gnu::always_inline]] Scalar sum() const { return (at(0) + at(2)) + (at(1) + at(3)); }
+  [[nodiscard, gnu::always_inline]] Scalar sum() const {
+    return fold<Size>([](Scalar a, Scalar b) { return a + b; });
+  }
   [[nodiscard, gnu::always_inline]] Scalar largest() const {
-    return std::max(std::max(at(0), at(2)), std::max(at(1), at(3)));
+    return fold<Size>([](Scalar a, Scalar b) { return std::max(a, b); });
+  }
+  [[nodiscard, gnu::always_inline]] Scalar operator[](std::size_t i) const {
+    return i < lanes ? low_[i] : high_[i % lanes];
   }
 
   // clang-format off
@@ -86,7 +97,15 @@ class Pack {
 
   [[gnu::always_inline]] Pack(Register low, Register high) : low_(low), high_(high) {}
 
-  [[nodiscard, gnu::always_inline]] Scalar at(std::size_t i) const { return i < lanes ? low_[i] : high_[i % lanes]; }
+  // Over `Count` entries from `first` on, evenly spaced, as a balanced tree.
+  template <std::size_t Count, std::invocable<Scalar, Scalar> Join>
+  [[nodiscard, gnu::always_inline]] Scalar fold(Join join, std::size_t first = 0) const {
+    if constexpr (Count == 1) {
+      return (*this)[first];
+    } else {
+      return join(fold<Count / 2>(join, first), fold<Count / 2>(join, first + Size / Count));
+    }
+  }
 
   Register low_{};
   Register high_{};  // unused, and optimised away, if one register holds the pack
@@ -95,6 +114,24 @@ class Pack {
 template <Precision Scalar>
 [[gnu::always_inline]] inline Pack<Scalar> load(const Scalar* first) {
   return Pack<Scalar>::load(first);
+}
+
+// As many numbers as the widest register holds, and at least a pack.
+template <Precision Scalar>
+using WidePack = Pack<Scalar, std::max(pack_size, register_bytes / sizeof(Scalar))>;
+
+// Calls body(a pack of zeros, index) over the whole packs below `size`, with wide ones as far as they go.
+template <Precision Scalar, std::invocable<Pack<Scalar>, std::size_t> Body>
+[[gnu::always_inline]] inline void for_each_pack(std::size_t size, Body body) {
+  std::size_t i = 0;
+  if constexpr (WidePack<Scalar>::size > pack_size) {
+    for (; i + WidePack<Scalar>::size <= size; i += WidePack<Scalar>::size) {
+      body(WidePack<Scalar>(), i);
+    }
+  }
+  for (; i + pack_size <= size; i += pack_size) {
+    body(Pack<Scalar>(), i);
+  }
 }
 
 template <Precision Scalar>
@@ -114,11 +151,9 @@ Scalar dot(const Scalar* a, const Scalar* b, std::size_t size) {
 // sum += factor * term
 template <Precision Scalar>
 void add_scaled(Scalar* sum, std::type_identity_t<Scalar> factor, const Scalar* term, std::size_t size) {
-  std::size_t i = 0;
-  for (; i + pack_size <= size; i += pack_size) {
-    (load(sum + i) + factor * load(term + i)).store(sum + i);
-  }
-  for (; i < size; ++i) {
+  for_each_pack<Scalar>(
+      size, [=]<class P>(P, std::size_t i) { (P::load(sum + i) + factor * P::load(term + i)).store(sum + i); });
+  for (std::size_t i = size - size % pack_size; i < size; ++i) {
     sum[i] += factor * term[i];
   }
 }

@@ -5,7 +5,8 @@
 // taken over the states and over the integrals, whichever is larger. A state's magnitude is its size at the ends of the
 // step, so control is relative and does not depend on units. An integral's is the largest that it has been. The noise
 // is what rounding does to the estimate, which no step size can remove. With two estimates e and E, of high and low
-// order, the size is  |e|^2 / sqrt(|e|^2 + 0.01 |E|^2)  (Hairer, Norsett and Wanner I, section II.10).
+// order, the size is  |e|^2 / sqrt(|e|^2 + 0.01 |E|^2)  (Hairer, Norsett and Wanner I, section II.10). With lanes it is
+// that of the worst trajectory.
 #pragma once
 
 #include <algorithm>
@@ -31,15 +32,17 @@ struct Trial {
 template <Precision Scalar>
 class ErrorNorm {
  public:
-  // `atol` is for the states, and may be empty.
-  void start(Shape shape, double rtol, std::span<const double> atol, const Scalar* y, bool linear) {
+  // `atol` is for the states, and may be empty. No entry counts as smaller than `floor` times the largest.
+  void start(Shape shape, double rtol, std::span<const double> atol, double floor, const Scalar* y, bool linear) {
+    const bool is_grid = shape.states > 64 * shape.lanes;
+    floor_ = floor;
     shape_ = shape;
     // On a grid, following a derivative that decays for hundreds of e-foldings would cost more than all the rest.
-    keeps_peak_ = linear && shape.states > 64;
+    keeps_peak_ = linear && is_grid && shape.lanes == 1;
     peak_ = 0;
     resolve_down_to(0);
     // A front that spreads over a grid always has entries that are just being born, and all in the same units.
-    unborn_ = static_cast<Scalar>(shape.states > 64 ? 1e-12 : 1e-30);
+    unborn_ = static_cast<Scalar>(std::max(floor, is_grid ? 1e-12 : 1e-30));
     rtol_ = static_cast<Scalar>(rtol);
     noise_.assign(shape.width(), 0);
     has_noise_ = false;
@@ -53,10 +56,16 @@ class ErrorNorm {
 
   // NaN if the step is not finite.
   double operator()(const Trial<Scalar>& trial) {
+    if (shape_.lanes > 1) {
+      return std::sqrt(worst_of_lanes(trial));
+    }
     const double states = squared_size<true>(trial, 0, padded(shape_.states), shape_.states);
     const double integrals = squared_size<false>(trial, shape_.state_width(), shape_.width(), shape_.integrals);
     return std::sqrt(integrals > states || std::isnan(integrals) ? integrals : states);
   }
+
+  // In the latest step.
+  [[nodiscard]] std::size_t worst_lane() const { return worst_lane_; }
 
   // Writes 1 / scale for the states and the multipliers.
   void weigh(const Scalar* y, const Scalar* y_next, Scalar* weights) const {
@@ -64,7 +73,7 @@ class ErrorNorm {
     for (const auto& [first, last] : {std::pair{std::size_t{0}, middle}, std::pair{middle, shape_.state_width()}}) {
       const Scalar top = std::max(largest(y_next, first, last), first == 0 ? peak_ : 0);
       for (std::size_t i = first; i < last; i += pack_size) {
-        (Scalar{1} / scale<true>(y, y_next, i, top)).store(weights + i);
+        (Scalar{1} / scale<true>(y, y_next, i, Pack<Scalar>(top))).store(weights + i);
       }
     }
   }
@@ -80,7 +89,7 @@ class ErrorNorm {
   }
 
   void resolve_down_to(double fraction) {
-    negligible_ = static_cast<Scalar>(std::max(fraction, keeps_peak_ ? 1e-16 : 1e-100));
+    negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? 1e-16 : 1e-100}));
   }
 
   [[nodiscard]] bool has_noise() const { return has_noise_; }
@@ -98,14 +107,30 @@ class ErrorNorm {
     return top.largest();
   }
 
-  template <bool OfStates>
-  [[gnu::always_inline]] Pack<Scalar> scale(const Scalar* y, const Scalar* y_next, std::size_t i, Scalar top) const {
-    const Pack<Scalar> now = larger(magnitude(load(y + i)), magnitude(load(y_next + i)));
-    const Pack<Scalar> memory = load(memory_.data() + i);
-    const Pack<Scalar> least =
-        OfStates ? larger(negligible_ * top, unborn_ * top - memory) : larger(memory, unborn_ * top);
-    const Pack<Scalar> plain = load(atol_.data() + i) + rtol_ * larger(now, least);
-    return has_noise_ ? plain + load(noise_.data() + i) : plain;
+  template <bool OfStates, class P>
+  [[gnu::always_inline]] P scale(const Scalar* y, const Scalar* y_next, std::size_t i, const P& top) const {
+    const P now = larger(magnitude(P::load(y + i)), magnitude(P::load(y_next + i)));
+    const P memory = P::load(memory_.data() + i);
+    const P least = OfStates ? larger(negligible_ * top, unborn_ * top - memory) : larger(memory, unborn_ * top);
+    const P plain = P::load(atol_.data() + i) + rtol_ * larger(now, least);
+    return has_noise_ ? plain + P::load(noise_.data() + i) : plain;
+  }
+
+  // The sums of the squares of both estimates over the packs from `first` on, `stride` apart.
+  template <bool OfStates, class P>
+  [[gnu::always_inline]] std::pair<P, P> sum_squares(const Trial<Scalar> trial, std::size_t first, std::size_t last,
+                                                     std::size_t stride, const P& top) {
+    P fine;
+    P coarse;
+    for (std::size_t i = first; i < last; i += stride) {
+      const P inverse = Scalar{1} / scale<OfStates>(trial.y, trial.y_next, i, top);
+      const P ratio = P::load(trial.error + i) * inverse;
+      const P coarse_ratio = P::load(trial.coarse_error + i) * inverse;
+      fine += ratio * ratio + Scalar{0} * P::load(trial.y_next + i);
+      coarse += coarse_ratio * coarse_ratio;
+      larger(P::load(memory_.data() + i), magnitude(P::load(trial.y + i))).store(memory_.data() + i);
+    }
+    return {fine, coarse};
   }
 
   template <bool OfStates>
@@ -115,16 +140,7 @@ class ErrorNorm {
     }
     peak_ = OfStates && keeps_peak_ ? std::max(peak_, largest(trial.y, first, last)) : peak_;
     const Scalar top = std::max(largest(trial.y_next, first, last), OfStates ? peak_ : 0);
-    Pack<Scalar> fine;
-    Pack<Scalar> coarse;
-    for (std::size_t i = first; i < last; i += pack_size) {
-      const Pack<Scalar> inverse = Scalar{1} / scale<OfStates>(trial.y, trial.y_next, i, top);
-      const Pack<Scalar> ratio = load(trial.error + i) * inverse;
-      const Pack<Scalar> coarse_ratio = load(trial.coarse_error + i) * inverse;
-      fine += ratio * ratio + Scalar{0} * load(trial.y_next + i);
-      coarse += coarse_ratio * coarse_ratio;
-      larger(load(memory_.data() + i), magnitude(load(trial.y + i))).store(memory_.data() + i);
-    }
+    const auto [fine, coarse] = sum_squares<OfStates>(trial, first, last, pack_size, Pack<Scalar>(top));
     const double e = fine.sum();
     const double tempered = e + 0.01 * coarse.sum();
     if (std::isinf(tempered)) {
@@ -133,8 +149,39 @@ class ErrorNorm {
     return tempered == 0 ? 0 : e * (e / (tempered * static_cast<double>(count)));
   }
 
+  // Of the lanes of one pack. NaN where the estimate overflows.
+  template <bool OfStates, class P>
+  [[gnu::always_inline]] P squared_sizes(const Trial<Scalar>& trial, std::size_t first, std::size_t count) {
+    P top;
+    for (std::size_t i = first; i < first + count; i += shape_.lanes) {
+      top = larger(top, magnitude(P::load(trial.y_next + i)));
+    }
+    const auto [fine, coarse] = sum_squares<OfStates>(trial, first, first + count, shape_.lanes, top);
+    const P tempered = fine + static_cast<Scalar>(0.01) * coarse;
+    const Scalar rows = static_cast<Scalar>(count) / static_cast<Scalar>(shape_.lanes);
+    return fine * (fine / (rows * tempered + underflow));
+  }
+
+  [[gnu::noinline]] Scalar worst_of_lanes(const Trial<Scalar>& trial) {
+    Scalar worst = -1;
+    for_each_pack<Scalar>(shape_.lanes, [&]<class P>(P integrals, std::size_t first) {
+      const P states = squared_sizes<true, P>(trial, first, shape_.states);
+      if (shape_.integrals > 0) {
+        integrals = squared_sizes<false, P>(trial, shape_.state_width() + first, shape_.integrals);
+      }
+      const P sizes = larger(states, integrals) + Scalar{0} * (states + integrals);
+      for (std::size_t k = 0; k < P::size && !std::isnan(worst); ++k) {
+        worst_lane_ = sizes[k] <= worst ? worst_lane_ : first + k;
+        worst = sizes[k] <= worst ? worst : sizes[k];
+      }
+    });
+    return worst;
+  }
+
   Shape shape_;
   Scalar rtol_ = 0;
+  double floor_ = 0;
+  std::size_t worst_lane_ = 0;
   bool keeps_peak_ = false;
   Scalar peak_ = 0;        // stands in for the largest state
   Scalar negligible_ = 0;  // relative control holds down to this fraction of the largest state

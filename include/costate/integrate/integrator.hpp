@@ -44,6 +44,7 @@ struct StepControl {
   double first_step = 0;  // zero: estimated
   // Linear equations along a known solution have no poles of their own, and their coefficients change slowly.
   bool linear = false;
+  double floor = 0;  // of the magnitudes, as a fraction of the largest
 };
 
 // Why no step could be taken.
@@ -76,6 +77,14 @@ class Integrator {
   [[nodiscard]] const Scalar* y() const { return y_.data(); }
   [[nodiscard]] const Work& work() const { return work_; }
 
+  [[nodiscard]] std::size_t worst_lane() const { return norm_.worst_lane(); }
+
+  // Of an explicit step that has not been committed; see RungeKutta::stiffness.
+  double stiffness(System<Scalar>& system) {
+    norm_.weigh(y(), y_next_.data(), noise_.data());
+    return explicit_->stiffness(system, noise_.data());
+  }
+
   // Starts a pass.
   void reset() {
     work_ = {};
@@ -98,7 +107,7 @@ class Integrator {
     length_ = control.span.length();
     jump_to(t);
     last_exemption_ = infinity;
-    norm_.start(shape_, control.rtol, control.atol, y(), control.linear);
+    norm_.start(shape_, control.rtol, control.atol, control.floor, y(), control.linear);
     const bool estimate = adaptive_ && control.first_step == 0 && length_ > 0;
     controller_.start(estimate ? estimate_first_step(system) : control.first_step);
   }
@@ -257,12 +266,10 @@ class Integrator {
     if (!monitor_.is_due()) {
       return false;
     }
-    norm_.weigh(y(), y_next_.data(), noise_.data());
-    return monitor_.should_turn_implicit(h, explicit_->stiffness(system, noise_.data()),
-                                         std::abs(control_.span.end - t_next_), [&] {
-                                           system.linearize(t_, y(), rate());
-                                           return system.factor_cost() / 12;
-                                         });
+    return monitor_.should_turn_implicit(h, stiffness(system), std::abs(control_.span.end - t_next_), [&] {
+      system.linearize(t_, y(), rate());
+      return system.factor_cost() / 12;
+    });
   }
 
   void prepare_method() {

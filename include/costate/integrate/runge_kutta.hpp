@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <memory>
@@ -97,14 +98,15 @@ class RungeKutta final : public Method<Scalar> {
   bool interpolate(System<Scalar>& system, Scalar* r) override {
     evaluate_stages(system, stages_.size());
     const std::size_t width = state_width_;
-    for (std::size_t i = 0; i < width; i += pack_size) {
-      const Pack<Scalar> change = load(y_next_ + i) - load(y_ + i);
-      const Pack<Scalar> bend = h_ * load(slope(0) + i) - change;
-      load(y_ + i).store(r + i);
+    for_each_pack<Scalar>(width, [r, width, h = h_, y = y_, y_next = y_next_, first = slope(0),
+                                  last = slope(end_)]<class P>(P, std::size_t i) {
+      const P change = P::load(y_next + i) - P::load(y + i);
+      const P bend = h * P::load(first + i) - change;
+      P::load(y + i).store(r + i);
       change.store(r + width + i);
       bend.store(r + 2 * width + i);
-      (change - bend - h_ * load(slope(end_) + i)).store(r + 3 * width + i);
-    }
+      (change - bend - h * P::load(last + i)).store(r + 3 * width + i);
+    });
     for (std::size_t k = 0; k < dense_.size(); ++k) {
       combine(dense_[k].row, width, nullptr, r + (4 + k) * width);
     }
@@ -210,21 +212,31 @@ class RungeKutta final : public Method<Scalar> {
 
   // out = base + h sum_j weight_j k_j, where `base` may be null.
   [[gnu::noinline]] void combine(Row row, std::size_t width, const Scalar* base, Scalar* out) const {
-    const Scalar h = h_;
-    std::size_t i = 0;
-    for (; i + 2 * pack_size <= width && width > 2 * pack_size; i += 2 * pack_size) {
-      Pack<Scalar> first;
-      Pack<Scalar> second;
-      for (const Term<Scalar>& term : row) {
-        first += term.weight * load(term.slope + i);
-        second += term.weight * load(term.slope + i + pack_size);
-      }
-      (base == nullptr ? h * first : load(base + i) + h * first).store(out + i);
-      (base == nullptr ? h * second : load(base + i + pack_size) + h * second).store(out + i + pack_size);
-    }
+    std::size_t i = combine_blocks<WidePack<Scalar>, 4>(row, 0, width, base, out);
+    i = width > 2 * pack_size ? combine_blocks<Pack<Scalar>, 2>(row, i, width, base, out) : i;
     for (; i < width; i += pack_size) {
       combine_pack(row, i, base, out);
     }
+  }
+
+  // `Count` packs at a time, so that their additions overlap. Returns how far that went.
+  template <class P, std::size_t Count>
+  [[gnu::always_inline]] std::size_t combine_blocks(Row row, std::size_t i, std::size_t width, const Scalar* base,
+                                                    Scalar* out) const {
+    for (const Scalar h = h_; i + Count * P::size <= width; i += Count * P::size) {
+      std::array<P, Count> sums;
+      for (const Term<Scalar>& term : row) {
+#pragma GCC unroll 4
+        for (std::size_t k = 0; k < Count; ++k) {
+          sums[k] += term.weight * P::load(term.slope + i + k * P::size);
+        }
+      }
+#pragma GCC unroll 4
+      for (std::size_t k = 0; k < Count; ++k) {
+        (base == nullptr ? h * sums[k] : P::load(base + i + k * P::size) + h * sums[k]).store(out + i + k * P::size);
+      }
+    }
+    return i;
   }
 
   // The newest slope comes last, since everything else is ready before the model has given it.

@@ -9,10 +9,12 @@ namespace costate::detail {
 
 // A vector y = (states, multipliers, integrals), each part padded to whole packs. Multipliers are unknowns without a
 // history or an error of their own. The integrals feed nothing, so they need no stage values.
+// With lanes, y holds that many trajectories, entry i of trajectory k at i * lanes + k, and the counts are of them all.
 struct Shape {
   std::size_t states = 0;
   std::size_t integrals = 0;
   std::size_t multipliers = 0;
+  std::size_t lanes = 1;
 
   [[nodiscard]] std::size_t state_width() const { return padded(states) + padded(multipliers); }
   [[nodiscard]] std::size_t width() const { return state_width() + padded(integrals); }

@@ -27,6 +27,11 @@ struct Span {
   [[nodiscard]] double later(double a, double b) const { return before(a, b) ? b : a; }
   [[nodiscard]] double clamp(double t) const { return earlier(later(t, start), end); }
 
+  // The end of the first k of `parts` equal parts.
+  [[nodiscard]] double node(double k, double parts) const {
+    return k >= parts ? end : start + (end - start) * k / parts;
+  }
+
   // A time that misses the span only by rounding, as 3 * 0.1 does 0.3, counts as its end.
   template <Precision Scalar>
   [[nodiscard]] bool contains(double t) const {
@@ -39,14 +44,14 @@ struct Span {
 template <Precision Scalar, std::convertible_to<std::size_t> Degree>
 [[gnu::always_inline]] inline void evaluate_piece(const Scalar* r, Degree degree, std::size_t width, Scalar s,
                                                   Scalar* y) {
-  for (std::size_t i = 0; i < width; i += pack_size) {
-    Pack<Scalar> value = load(r + degree * width + i);
+  for_each_pack<Scalar>(width, [=]<class P>(P value, std::size_t i) {
+    value = P::load(r + degree * width + i);
 #pragma GCC unroll 7
     for (std::size_t k = degree; k > 0; --k) {
-      value = load(r + (k - 1) * width + i) + (k % 2 == 1 ? s : 1 - s) * value;
+      value = P::load(r + (k - 1) * width + i) + (k % 2 == 1 ? s : 1 - s) * value;
     }
     value.store(y + i);
-  }
+  });
 }
 
 template <Precision Scalar>

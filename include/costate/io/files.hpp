@@ -1,6 +1,8 @@
 // Whole text files: read as UTF-8, and replaced in one step.
 #pragma once
 
+#include <fcntl.h>
+#include <unistd.h>
 #include <array>
 #include <boost/locale/encoding_utf.hpp>
 #include <cerrno>
@@ -18,11 +20,15 @@
 
 namespace costate::detail::io {
 
-inline constexpr std::size_t max_mebibytes = 128;
+struct SizeLimit {
+  std::size_t mebibytes = 128;
+  const char* content = "table";
+  const char* remedy = "Split it, or keep fewer columns";
+};
 
-inline void check_size(std::size_t bytes, const std::string& source) {
-  if (bytes > max_mebibytes << 20) {
-    misuse(source, ": the table is larger than the limit of ", max_mebibytes, " MiB. Split it, or keep fewer columns");
+inline void check_size(std::size_t bytes, const std::string& source, const SizeLimit& limit = {}) {
+  if (bytes > limit.mebibytes << 20) {
+    misuse(source, ": the ", limit.content, " is larger than the limit of ", limit.mebibytes, " MiB. ", limit.remedy);
   }
 }
 
@@ -53,14 +59,14 @@ inline std::string decode(std::string bytes, const std::string& source) {
   return bytes;
 }
 
-inline std::string read_text(std::istream& in, const std::string& source) {
+inline std::string read_text(std::istream& in, const std::string& source, const SizeLimit& limit = {}) {
   if (!in) misuse(source, ": cannot read, since it is not open or has already failed");
   std::string bytes;
   std::array<char, 4096> block{};
   try {
     // Through the buffer, so that reaching the end does not trip a stream that is set to throw.
     while (const std::streamsize count = in.rdbuf()->sgetn(block.data(), block.size())) {
-      check_size(bytes.size() + static_cast<std::size_t>(count), source);
+      check_size(bytes.size() + static_cast<std::size_t>(count), source, limit);
       bytes.append(block.data(), static_cast<std::size_t>(count));
     }
   } catch (const std::ios_base::failure& error) {
@@ -69,14 +75,14 @@ inline std::string read_text(std::istream& in, const std::string& source) {
   return decode(std::move(bytes), source);
 }
 
-inline std::string read_text(const std::filesystem::path& file) {
+inline std::string read_text(const std::filesystem::path& file, const SizeLimit& limit = {}) {
   std::error_code error;
   if (std::filesystem::is_directory(file, error)) misuse(file.string(), ": this is a directory. Name a file in it");
   const auto size = std::filesystem::file_size(file, error);
-  if (!error) check_size(size, file.string());
+  if (!error) check_size(size, file.string(), limit);
   std::ifstream in(file, std::ios::binary);
   if (!in) misuse(file.string(), ": cannot open: ", last_error().message(), ". Check the path");
-  return read_text(in, file.string());
+  return read_text(in, file.string(), limit);
 }
 
 inline std::error_code put_text(const std::filesystem::path& file, std::string_view content, std::ios::openmode mode) {
@@ -85,6 +91,14 @@ inline std::error_code put_text(const std::filesystem::path& file, std::string_v
   out << content;
   out.close();
   return out ? std::error_code() : last_error();
+}
+
+// Without this, a loss of power after the rename could leave the file empty.
+inline std::error_code flush_to_disk(const std::filesystem::path& file) {
+  const int descriptor = ::open(file.c_str(), O_WRONLY | O_CLOEXEC);
+  const std::error_code error = descriptor < 0 || ::fsync(descriptor) != 0 ? last_error() : std::error_code();
+  if (descriptor >= 0) ::close(descriptor);
+  return error;
 }
 
 // Writes beside the file and renames, so that a reader sees all of the old content or all of the new.
@@ -102,13 +116,20 @@ inline std::error_code replace_file(const std::filesystem::path& file, std::stri
   if (error) return error;
 
   std::random_device random;
-  const fs::path draft = target.parent_path() / text(".table-", random(), "-", random(), ".tmp");
+  const fs::path draft = target.parent_path() / text(".costate-", random(), "-", random(), ".tmp");
   error = put_text(draft, "", std::ios::out);
   if (!error && fs::exists(old)) fs::permissions(draft, old.permissions(), ignored);
   if (!error) error = put_text(draft, content, std::ios::out);
+  if (!error) error = flush_to_disk(draft);
   if (!error) fs::rename(draft, target, error);
   if (error) fs::remove(draft, ignored);
   return error;
+}
+
+inline void write_text(const std::filesystem::path& file, std::string_view content) {
+  if (const std::error_code error = replace_file(file, content)) {
+    misuse(file.string(), ": cannot write: ", error.message(), ". Check the path, permissions and free space");
+  }
 }
 
 }  // namespace costate::detail::io

@@ -10,7 +10,7 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <system_error>
+
 #include <vector>
 
 #include "costate/core/error.hpp"
@@ -64,10 +64,7 @@ inline std::string format_table(const std::vector<std::string>& columns, const E
 // One name for each column of `rows`. An existing file is replaced only once the new one is complete.
 inline void write_table(const std::filesystem::path& file, const std::vector<std::string>& columns,
                         const Eigen::MatrixXd& rows) {
-  const std::string content = detail::io::format_table(columns, rows, file.string());
-  if (const std::error_code error = detail::io::replace_file(file, content)) {
-    detail::misuse(file.string(), ": cannot write: ", error.message(), ". Check the path, permissions and free space");
-  }
+  detail::io::write_text(file, detail::io::format_table(columns, rows, file.string()));
 }
 
 inline void write_table(std::ostream& out, const std::vector<std::string>& columns, const Eigen::MatrixXd& rows) {

@@ -56,7 +56,7 @@ class ConstrainedSearch {
 
   ConstrainedOptimum<Scalar> run() && {
     result_.algorithm = "Ipopt";
-    starts_.run([&](const Point& z) { return search_from(z); }, result_);
+    starts_.run([&](std::size_t /*thread*/, const Point& z) { return search_from(z); }, 1, result_);
     starts_.report_best(result_);
     const Point p = result_.parameters.template cast<double>();
     result_.kkt = check(p);

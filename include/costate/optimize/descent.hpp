@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <concepts>
+#include "costate/core/vectors.hpp"
 
 namespace costate::detail {
 
@@ -25,6 +26,8 @@ template <DoubleVector Point>
 struct Bounds {
   Point lower;
   Point upper;
+
+  static Bounds none(Eigen::Index size) { return {Point::Constant(size, -infinity), Point::Constant(size, infinity)}; }
 
   [[nodiscard]] Point project(const Point& p) const { return p.cwiseMax(lower).cwiseMin(upper); }
 

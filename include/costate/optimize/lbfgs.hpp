@@ -32,6 +32,32 @@ class Lbfgs {
 
   [[nodiscard]] const Iterate<Point>& best() const { return now_; }
 
+  // All that a search which starts at best() needs to go on as this one would.
+  [[nodiscard]] std::vector<double> save() const {
+    std::vector<double> numbers{static_cast<double>(idle_steps_), value_at_restart_};
+    numbers.insert(numbers.end(), scale_.begin(), scale_.end());
+    for (const Pair& pair : pairs_) {
+      numbers.insert(numbers.end(), pair.s.begin(), pair.s.end());
+      numbers.insert(numbers.end(), pair.y.begin(), pair.y.end());
+    }
+    return numbers;
+  }
+
+  // False if save() cannot have given these.
+  bool restore(const std::vector<double>& numbers) {
+    const Eigen::Index m = now_.p.size();
+    if (std::ssize(numbers) < 2 + m || (std::ssize(numbers) - 2 - m) % (2 * m) != 0) {
+      return false;
+    }
+    idle_steps_ = static_cast<int>(std::fmin(std::abs(numbers[0]), 3));
+    value_at_restart_ = numbers[1];
+    scale_ = Point::Map(numbers.data() + 2, m);
+    for (const double* next = numbers.data() + 2 + m; next != numbers.data() + numbers.size(); next += 2 * m) {
+      pairs_.push_back({Point::Map(next, m), Point::Map(next + m, m)});
+    }
+    return true;
+  }
+
   // A model of the curvature can be poor enough to stall, so only a fresh start that gains nothing either is the end.
   StepOutcome step() {
     const Point free = bounds_.free_variables(now_);

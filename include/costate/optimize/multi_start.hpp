@@ -4,11 +4,15 @@
 #include <algorithm>
 #include <concepts>
 #include <exception>
+#include <mutex>
+#include <optional>
 #include <random>
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "costate/batch/threads.hpp"
 #include "costate/optimize/coordinates.hpp"
 #include "costate/optimize/minimum.hpp"
 
@@ -28,6 +32,7 @@ class MultiStart {
 
   // For the local search to call after each step.
   bool should_stop(int iteration, double value, const Point& z) {
+    const std::lock_guard lock(mutex_);
     best_ = std::min(best_, sign_ * value);
     line_.update([&] {
       return text(options_.starts == 1
@@ -35,25 +40,37 @@ class MultiStart {
                       : text("start ", start_ + 1, " of ", options_.starts, ", best F = ", sign_ * best_, ", "),
                   "iteration ", iteration, ", F = ", value);
     });
-    stopped_ = options_.stop_if && options_.stop_if({start_, iteration, value, coordinates_.to_p(z)});
+    if (options_.stop_if) {
+      stopped_ = options_.stop_if({start_, iteration, value, coordinates_.to_p(z)});
+    }
     return stopped_;
   }
 
-  // A start at which the solve fails is passed over. If all are, the first failure is thrown.
-  template <Precision Scalar, std::invocable<const Point&> Search>
-  void run(Search search, Minimum<Scalar>& result) {
+  // Calls search(thread, z). A start at which the solve fails is passed over. If all are, the first failure is thrown.
+  template <Precision Scalar, std::invocable<std::size_t, const Point&> Search>
+  void run(Search search, std::size_t threads, Minimum<Scalar>& result) {
     std::mt19937_64 random(options_.seed);
     std::exception_ptr failure;
-    for (int start = 0; start < options_.starts && !stopped_; ++start) {
-      start_ = start;
-      try {
-        result.starts.push_back(
-            search(start_ == 0 ? coordinates_.to_z(coordinates_.start_of_p()) : coordinates_.random_z(random)));
-      } catch (const Error&) {
-        failure = failure ? failure : std::current_exception();
-      } catch (const std::invalid_argument&) {
-        failure = failure ? failure : std::current_exception();
+    const auto starts = static_cast<std::size_t>(options_.starts);
+    for (std::size_t first = 0; first < starts && !stopped_;) {
+      std::vector<Point> points(std::min<std::size_t>(threads == 1 ? 1 : 4096, starts - first));
+      for (std::size_t k = 0; k < points.size(); ++k) {
+        points[k] = first + k == 0 ? coordinates_.to_z(coordinates_.start_of_p()) : coordinates_.random_z(random);
       }
+      std::vector<std::optional<LocalMinimum<Scalar>>> ends(points.size());
+      in_parallel(points.size(), threads, [&](std::size_t thread, std::size_t k) {
+        announce(static_cast<int>(first + k));
+        std::exception_ptr own = failure_of([&] { ends[k] = search(thread, points[k]); });
+        if (first + k == 0) {
+          failure = std::move(own);
+        }
+      });
+      for (std::optional<LocalMinimum<Scalar>>& end : ends) {
+        if (end) {
+          result.starts.push_back(std::move(*end));
+        }
+      }
+      first += points.size();
     }
     if (result.starts.empty()) {
       std::rethrow_exception(failure);
@@ -84,11 +101,29 @@ class MultiStart {
   }
 
  private:
+  void announce(int start) {
+    const std::lock_guard lock(mutex_);
+    start_ = start;
+  }
+
+  template <std::invocable Trial>
+  static std::exception_ptr failure_of(Trial trial) {
+    try {
+      trial();
+      return nullptr;
+    } catch (const Error&) {
+      return std::current_exception();
+    } catch (const std::invalid_argument&) {
+      return std::current_exception();
+    }
+  }
+
   const Coordinates<Point>& coordinates_;
   const MinimizeOptions& options_;
   double sign_;
+  std::mutex mutex_;
   ProgressLine line_;
-  int start_ = 0;
+  int start_ = 0;  // the latest
   double best_ = infinity;
   bool stopped_ = false;
 };

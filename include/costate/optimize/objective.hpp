@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "costate/batch/batch.hpp"
 #include "costate/problem/problem.hpp"
 #include "costate/sensitivity/large_systems.hpp"
 
@@ -18,8 +19,7 @@ template <Precision Scalar = double>
 class Objective {
  public:
   struct Term {
-    detail::Definition definition;
-    detail::LinearAlgebra<Scalar> algebra;
+    Batch<Scalar> batch;
     detail::Indices places;  // of its parameters in p
     bool is_experiment;
   };
@@ -36,16 +36,25 @@ class Objective {
     add(problem);
   }
 
+  Objective(const Batch<Scalar>& batch) : Objective(static_cast<Eigen::Index>(batch.definition().parameters)) {
+    add(batch);
+  }
+
   // A copy of an experiment. Its parameter k is p[places[k]]; by default it takes all of p.
   template <int N, int M>
   void add(const Problem<N, M, Scalar>& problem, const std::vector<int>& places = {}) {
-    const detail::Definition& definition = problem.definition();
+    problem.definition().require_complete();
+    add(detail::batch_of_one(problem.definition(), detail::linear_algebra_for<N, Scalar>()), places);
+  }
+
+  // Experiments on one problem.
+  void add(const Batch<Scalar>& batch, const std::vector<int>& places = {}) {
+    const detail::Definition& definition = batch.definition();
     const auto count = places.empty() ? static_cast<std::size_t>(parameters_) : places.size();
     if (definition.parameters != count) {
       detail::misuse("the experiment has ", definition.parameters, " parameters, expected ", count,
                      "; give the place of each in p as a second argument");
     }
-    definition.require_complete();
     definition.require_cost();
     detail::Indices indices(count);
     for (std::uint32_t k = 0; k < count; ++k) {
@@ -54,7 +63,7 @@ class Objective {
         detail::misuse("the place of parameter ", k, " is ", places[k], ", expected 0 to ", parameters_ - 1);
       }
     }
-    terms_.push_back({definition, detail::linear_algebra_for<N, Scalar>(), std::move(indices), true});
+    terms_.push_back({batch, std::move(indices), true});
   }
 
   // A term in p alone.
@@ -66,7 +75,7 @@ class Objective {
     if constexpr (valid) {
       detail::Definition definition = without_dynamics();
       definition.terminal_costs.push_back(detail::adapt_scalar<P>("a term in p", std::move(fn)));
-      add_in_p(std::move(definition));
+      add_in_p(definition);
     }
   }
 
@@ -77,13 +86,7 @@ class Objective {
     if (count < 1) {
       detail::misuse("add_squares was given ", count, " residuals, expected at least 1");
     }
-    detail::Definition definition = without_dynamics();
-    definition.observation_costs.push_back({.callable = detail::adapt_vector<Eigen::Dynamic, P>(
-                                                "add_squares", "r", static_cast<std::size_t>(count), std::move(fn)),
-                                            .least_squares = true,
-                                            .times = 0,
-                                            .data = detail::DataTable::Zero(1, count)});
-    add_in_p(std::move(definition));
+    add_residuals(count, std::move(fn), false);
   }
 
   // A normal prior on one parameter.
@@ -92,8 +95,8 @@ class Objective {
       detail::misuse("a prior on p[", parameter, "] has the mean ", mean, " and sigma ", sigma, ", expected one of ",
                      parameters_, " parameters, a finite mean and a positive sigma");
     }
-    add_squares(1, [=](const Vector<>& p, Vector<>& r) { r[0] = (p[parameter] - mean) / sigma; });
-    terms_.back().definition.observation_costs[0].sigma_is_absolute = true;
+    add_residuals(
+        1, [=](const Vector<>& p, Vector<>& r) { r[0] = (p[parameter] - mean) / sigma; }, true);
   }
 
   [[nodiscard]] Eigen::Index parameters() const { return parameters_; }
@@ -112,10 +115,22 @@ class Objective {
             .end = {0}};
   }
 
-  void add_in_p(detail::Definition definition) {
+  template <ModelPart Fn>
+  void add_residuals(Eigen::Index count, Fn fn, bool knows_sigma) {
+    detail::Definition definition = without_dynamics();
+    definition.observation_costs.push_back({.callable = detail::adapt_vector<Eigen::Dynamic, P>(
+                                                "add_squares", "r", static_cast<std::size_t>(count), std::move(fn)),
+                                            .least_squares = true,
+                                            .times = 0,
+                                            .data = detail::DataTable::Zero(1, count),
+                                            .sigma_is_absolute = knows_sigma});
+    add_in_p(definition);
+  }
+
+  void add_in_p(const detail::Definition& definition) {
     detail::Indices places(definition.parameters);
     std::iota(places.begin(), places.end(), 0U);
-    terms_.push_back({std::move(definition), {}, std::move(places), false});
+    terms_.push_back({detail::batch_of_one<Scalar>(definition, {}), std::move(places), false});
   }
 
   Eigen::Index parameters_;

@@ -10,6 +10,7 @@
 
 #include <Eigen/Eigenvalues>
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <vector>
@@ -37,13 +38,10 @@ class Uncertainty {
         rtol_(effective_rtol<Scalar>(options.solver)),
         likelihood_(options.likelihood) {
     has_jacobian_ = m_ <= most_for_jacobian && std::ranges::all_of(terms_, is_squares);
-    has_data_ = std::ranges::any_of(
-        terms_, [](const Term& term) { return term.is_experiment && term.definition.count_residuals() > 0; });
+    has_data_ = std::ranges::any_of(terms_, [](const Term& term) { return term.is_experiment && count(term).all > 0; });
     for (const Term& term : terms_) {
-      term.definition.for_each_residual([&](std::size_t cost, Eigen::Index, Eigen::Index) {
-        has_residuals_ = true;
-        knows_sigma_ = knows_sigma_ && !lacks_sigma(term, cost);
-      });
+      has_residuals_ = has_residuals_ || count(term).all > 0;
+      knows_sigma_ = knows_sigma_ && !(is_data(term) && count(term).without_sigma > 0);
     }
     if (has_jacobian_ && !has_residuals_) {
       misuse("all data are missing or have no weight, so there is nothing to fit");
@@ -88,48 +86,67 @@ class Uncertainty {
     std::vector<Eigen::Index> undetermined{};
   };
 
+  struct Count {
+    double all = 0;
+    double without_sigma = 0;
+    double most = 0;  // in one member
+  };
+
+  // Of the residuals.
+  static Count count(const Term& term) {
+    Count sum;
+    for (std::size_t member = 0; member < term.batch.size(); ++member) {
+      const double before = sum.all;
+      for (const ObservationCost& cost : term.batch.observation_costs(member)) {
+        const auto residuals = static_cast<double>(cost.count_residuals());
+        sum.all += residuals;
+        sum.without_sigma += term.batch.knows_sigma(cost) ? 0 : residuals;
+      }
+      sum.most = std::max(sum.most, sum.all - before);
+    }
+    return sum;
+  }
+
   static bool is_squares(const Term& term) {
-    const Definition& definition = term.definition;
-    const auto entries =
-        static_cast<double>(definition.parameters) *
-        static_cast<double>(definition.states + static_cast<std::size_t>(definition.count_residuals()));
+    const Definition& definition = term.batch.definition();
+    const double entries =
+        static_cast<double>(definition.parameters) * (static_cast<double>(definition.states) + count(term).most);
     return definition.is_least_squares() && entries <= ForwardSensitivities<Scalar>::max_entries;
   }
 
   // Squares in p alone are the data only where no experiment has any.
   [[nodiscard]] bool is_data(const Term& term) const { return term.is_experiment || !has_data_; }
 
-  [[nodiscard]] bool lacks_sigma(const Term& term, std::size_t cost) const {
-    return is_data(term) && !term.definition.observation_costs[cost].sigma_is_absolute;
+  // The residuals of a term that give residual_sd.
+  [[nodiscard]] double counted(const Term& term) const {
+    const double residuals = knows_sigma_ ? count(term).all : count(term).without_sigma;
+    return is_data(term) ? residuals : 0;
   }
 
   Information gather(ObjectiveSolver<Scalar>& solver, const Point& p) const {
-    Information sum{Square::Zero(m_, m_), Square::Zero(m_, m_)};
-    const Term* term = terms_.data();
-    solver.for_each_part(p, [&](auto& part, const Values& own) {
-      Point counts(term->definition.count_residuals());
-      double* next = counts.data();
-      term->definition.for_each_residual([&](std::size_t cost, Eigen::Index, Eigen::Index) {
-        *next++ = (knows_sigma_ ? is_data(*term) : lacks_sigma(*term, cost)) ? 1 : 0;
-      });
-      const bool squares = is_squares(*term++);
-      const Residuals<Scalar> residuals = counts.size() == 0
-                                              ? Residuals<Scalar>()
-                                              : part.solver.residuals(own, squares ? Jacobian::rough : Jacobian::none);
-      sum.squares += counts.dot(residuals.values.template cast<double>().cwiseAbs2());
-      sum.count += counts.sum();
-      if (!squares) {
-        const Square hessian = part.hessian_by_differences(own);
-        part.add(hessian, sum.all);
-        part.add(Square((counts.sum() == 0 ? 1.0 : 0.0) * hessian), sum.rest);
-      } else if (counts.size() > 0) {
-        Square jacobian = residuals.jacobian.template cast<double>();
-        part.add(Square(jacobian.transpose() * jacobian), sum.all);
-        jacobian.array().colwise() *= 1 - counts.array();
-        part.add(Square(jacobian.transpose() * jacobian), sum.rest);
+    using Sum = typename ObjectiveSolver<Scalar>::Sum;
+    List<Sum> rests(terms_.size());
+    const Sum all = solver.sum(p, [&](std::size_t k, BatchSolver<Scalar>& part, const Values& own) {
+      const Term& term = terms_[k];
+      const bool squares = is_squares(term);
+      const auto [relative, absolute] =
+          count(term).all == 0 ? std::array<Sum, 2>() : part.squares(own, squares ? Jacobian::rough : Jacobian::none);
+      Sum sum{.matrix = squares ? Square(relative.matrix + absolute.matrix) : hessian_by_differences(part, own)};
+      if (counted(term) == 0) {
+        rests[k] = sum;
+      } else {
+        sum.value = 2 * (relative.value + (knows_sigma_ ? absolute.value : 0));
+        rests[k].matrix = knows_sigma_ ? Square() : absolute.matrix;
       }
+      return sum;
     });
-    return sum;
+    const Sum rest = solver.sum(p, [&](std::size_t k, BatchSolver<Scalar>&, const Values&) { return rests[k]; });
+    const auto or_zero = [&](const Square& matrix) { return matrix.size() > 0 ? matrix : Square::Zero(m_, m_); };
+    Information information{or_zero(all.matrix), or_zero(rest.matrix), all.value};
+    for (const Term& term : terms_) {
+      information.count += counted(term);
+    }
+    return information;
   }
 
   // The covariance. Also sets the residual standard deviation.

@@ -72,6 +72,14 @@ struct ObservationCost {
     return !std::isnan(data(row, column)) && !std::isinf(sigma_of(row, column));
   }
 
+  [[nodiscard]] Eigen::Index count_residuals() const {
+    Eigen::Index count = 0;
+    for (Eigen::Index k = 0; least_squares && k < data.size(); ++k) {
+      count += counts(k / data.cols(), k % data.cols()) ? 1 : 0;
+    }
+    return count;
+  }
+
   void validate() const {
     require_finite(times, "the observation times");
     require_rows(data, times.size());
@@ -175,7 +183,9 @@ struct Definition {
 
   [[nodiscard]] Eigen::Index count_residuals() const {
     Eigen::Index count = 0;
-    for_each_residual([&](std::size_t, Eigen::Index, Eigen::Index) { ++count; });
+    for (const ObservationCost& cost : observation_costs) {
+      count += cost.count_residuals();
+    }
     return count;
   }
 

@@ -99,7 +99,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
       const std::size_t n = parts().model.states();
       of_state_ = &path_->pullback(Derivative::adjoint_state);
       of_both_ = &path_->pullback(Derivative::adjoint_state_parameters);
-      fused_.enter(*path_, n);
+      fused_.enter(n, path_->size(), path_->is_native());
       integrator().reshape({n, of_both_->layout().size, this->is_implicit() ? n : 0});
       integral_.reset(of_both_->layout(), path_->parameters(), integrals_offset());
     }
@@ -132,7 +132,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
     cursor().read_stages(stages, stage_states_.data());
     parts().flow.move_to(stages.t, stage_states_.data(), nullptr);
     parts().model.frame().bind(Slot::second_seed, &weight_);
-    fused_(stages, parts().model.frame(), Slot::seed, [&] { return of_both_->graph(); });
+    fused_(*path_, stages, parts().model.frame(), Slot::seed, [&] { return of_both_->graph(); });
     // One by one, a stage can fall back on masked products.
     const std::size_t width = stages.shape.width();
     return of_both_->is_polynomial() ||

@@ -84,7 +84,7 @@ class Flow final : public ModelSystem<Scalar> {
   void enter(const Mode<Scalar>& mode) {
     mode_ = mode;
     kernel_ = &mode.path->value();
-    fused_.enter(*mode.path, shape_.states);
+    fused_.enter(shape_.states, mode.path->size(), mode.path->is_native());
   }
 
   // Only implicit dynamics read the rate.
@@ -104,7 +104,7 @@ class Flow final : public ModelSystem<Scalar> {
       return false;
     }
     move_to(stages.t, stages.y, nullptr);
-    fused_(stages, model_.frame(), Slot::state, [&]() -> const Graph& { return mode_.path->graph(); });
+    fused_(*mode_.path, stages, model_.frame(), Slot::state, [&]() -> const Graph& { return mode_.path->graph(); });
     return true;
   }
 

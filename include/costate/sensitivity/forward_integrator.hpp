@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 #include "costate/core/compact_code.hpp"
+#include "costate/problem/variation.hpp"
 #include "costate/sensitivity/forward_sensitivities.hpp"
 #include "costate/sensitivity/large_systems.hpp"
 
@@ -218,54 +219,46 @@ class ForwardIntegrator {
     return count;
   }
 
-  template <class List, class Part>
-  static Part& find_in(List& parts, const detail::Handle<Part>& handle, const char* what) {
-    auto* const part = std::ranges::find(parts, handle, &Part::handle);
-    if (part == parts.end()) {
-      detail::misuse("these ", what, " belong to another problem, or were added after the Solver was made");
-    }
-    return *part;
-  }
-
   detail::ObservationCost& find(const Observations& handle) {
-    return find_in(definition().observation_costs, handle, "observations");
+    return definition().observation_costs[detail::place_in(definition().observation_costs, handle)];
   }
-  detail::EventRule& find(const Schedule& handle) { return find_in(definition().events, handle, "events"); }
-
-  static void require_columns(const detail::DataTable& data, const detail::DataTable& before) {
-    if (data.cols() != before.cols()) {
-      detail::misuse("the data have ", data.cols(), " columns, expected ", before.cols(), " as before");
-    }
+  detail::EventRule& find(const Schedule& handle) {
+    return definition().events[detail::place_in(definition().events, handle)];
   }
 
   void replace(const Schedule& schedule, const Values& times, detail::DataTable data) {
-    detail::EventRule changed = find(schedule);
-    require_columns(data, changed.data);
-    changed.times = times;
-    changed.data = std::move(data);
-    if (!changed.times_of_p) {
-      changed.validate(times.size());
-    } else if (!times.empty()) {
-      detail::misuse("these events take their times from p, but were given ", times.size(), "; pass {} for the times");
-    }
-    find(schedule) = std::move(changed);
+    find(schedule) = detail::with_data(find(schedule), times, std::move(data));
     engine_->parts.events.read_data();
     forget_data();
   }
 
   void replace(const Observations& observations, const Values& times, detail::DataTable data, const Sigma& sigma) {
-    detail::ObservationCost changed = find(observations);
-    require_columns(data, changed.data);
-    changed.times = times;
-    changed.data = std::move(data);
-    if (detail::DataTable given = sigma.for_columns(changed.data.cols()); given.size() > 0) {
-      changed.sigma = std::move(given);
-      changed.sigma_is_absolute = sigma.is_absolute();
-    }
-    changed.validate();
-    find(observations) = std::move(changed);
+    find(observations) = detail::with_data(find(observations), times, std::move(data), sigma);
     engine_->parts.costs.read_data();
     forget_data();
+  }
+
+  // Makes this the solver of a member of a batch, which was that of `before`.
+  void vary(const detail::Definition& problem, const detail::Variation& member, const detail::Variation& before) {
+    if (!member.initial_state.empty() || !before.initial_state.empty()) {
+      definition().initial =
+          member.initial_state.empty() ? problem.initial : detail::InitialState{member.initial_state};
+      forget_data();
+    }
+    detail::for_each_constant(detail::own_or(member.constants, problem.constants), [&](std::size_t i, double value) {
+      parts().model.constants()[i] = static_cast<Scalar>(value);
+    });
+    if (!member.observation_costs.empty() || !before.observation_costs.empty()) {
+      std::ranges::copy(detail::own_or(member.observation_costs, problem.observation_costs),
+                        definition().observation_costs.begin());
+      parts().costs.read_data();
+      forget_data();
+    }
+    if (!member.events.empty() || !before.events.empty()) {
+      std::ranges::copy(detail::own_or(member.events, problem.events), definition().events.begin());
+      parts().events.read_data();
+      forget_data();
+    }
   }
 
   std::unique_ptr<Engine> engine_;

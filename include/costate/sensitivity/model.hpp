@@ -121,6 +121,12 @@ class Model {
     }
   }
 
+  void forget_pivots() {
+    for (Function& function : functions_) {
+      function.forget_pivots();
+    }
+  }
+
   // Sets the point for the calls that follow.
   void move_to(double t, const Scalar* x) {
     t_ = t;

@@ -39,6 +39,7 @@ struct Options {
   Preconditioner preconditioner{};                       // selects LinearSolver::krylov
   std::int64_t memory = std::int64_t{2} << 30;  // bytes for the stored solution; a longer one is partly recomputed
   std::int64_t checkpoints = 0;  // if positive, keeps only this many and a few steps, whatever the memory
+  int threads = 1;               // for batches, experiments, starts and networks; 0 for one on each processor
 };
 
 namespace detail {
@@ -48,19 +49,29 @@ double effective_rtol(const Options& options) {
   return std::max(options.rtol, 8 * epsilon<Scalar>);
 }
 
+// The relative change of F below which a search takes it for constant.
+template <Precision Scalar>
+double noise_of_objective(const Options& options) {
+  return std::max(1e-3 * options.rtol, 8 * epsilon<Scalar>);
+}
+
 // Options that have been checked, with every automatic choice made.
 template <Precision Scalar>
 struct Settings {
   Settings(const Options& given, const Definition& definition, const LinearAlgebra<Scalar>& solvers)
+      : Settings(given, definition.states, definition.implicit, solvers) {
+    definition.require_complete();
+  }
+
+  Settings(const Options& given, std::size_t states, bool implicit, const LinearAlgebra<Scalar>& solvers)
       : options(given),
         rtol(effective_rtol<Scalar>(given)),
-        atol(broadcast(given.atol, definition.states, 0, "atol")),
+        atol(broadcast(given.atol, states, 0, "atol")),
         adaptive(given.steps == 0),
         discrete(given.method == GradientMethod::automatic ? !adaptive
                                                            : given.method == GradientMethod::discrete_adjoint),
         methods(given.stepper.methods()),
         algebra(solvers) {
-    definition.require_complete();
     if (!(given.rtol > 0 && given.rtol < 1)) {
       misuse("rtol is ", given.rtol, ", expected a positive number below 1");
     }
@@ -82,7 +93,10 @@ struct Settings {
     if (given.keep_trajectory && given.method == GradientMethod::backward_solve) {
       misuse("keep_trajectory was set with backward_solve, which keeps no trajectory; leave out one of them");
     }
-    choose_methods(definition.implicit);
+    if (given.threads < 0) {
+      misuse("threads is ", given.threads, ", expected a positive number, or 0 for one on each processor");
+    }
+    choose_methods(implicit);
     choose_linear_solver();
   }
 
@@ -90,6 +104,10 @@ struct Settings {
   [[nodiscard]] bool steps_to_observations() const { return discrete || !adaptive; }
 
   [[nodiscard]] std::size_t memory() const { return static_cast<std::size_t>(options.memory); }
+
+  [[nodiscard]] double max_step(const Span& span) const {
+    return options.max_step > 0 ? options.max_step : span.length() / 8;
+  }
 
   Options options;
   double rtol;

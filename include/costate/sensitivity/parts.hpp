@@ -51,14 +51,9 @@ struct Parts {
   }
 
   // Node k of the fixed steps.
-  [[nodiscard]] double grid_time(double k) const {
-    const auto steps = static_cast<double>(settings.options.steps);
-    return k >= steps ? span().end : span().start + (span().end - span().start) * k / steps;
-  }
+  [[nodiscard]] double grid_time(double k) const { return span().node(k, static_cast<double>(settings.options.steps)); }
 
-  [[nodiscard]] double max_step() const {
-    return settings.options.max_step > 0 ? settings.options.max_step : span().length() / 8;
-  }
+  [[nodiscard]] double max_step() const { return settings.max_step(span()); }
 
   // Puts the flow in the mode of an arc that is to be differentiated.
   void enter(std::size_t arc) {

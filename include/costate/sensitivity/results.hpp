@@ -45,7 +45,7 @@ inline std::ostream& operator<<(std::ostream& out, const Stats& stats) {
   }
   return out << stats.switches << " switches, " << stats.bytes << " bytes stored, "
              << (stats.checkpoints == 0 ? "" : detail::text(stats.checkpoints, " checkpoints, "))
-             << (stats.backend == Backend::native ? "native" : "interpreted") << " kernels"
+             << (stats.backend == Backend::interpreter ? "interpreted" : "native") << " kernels"
              << solvers[static_cast<std::size_t>(stats.linear_solver)] << '\n';
 }
 

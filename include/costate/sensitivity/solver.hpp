@@ -16,6 +16,11 @@
 #include "costate/sensitivity/tangent_problem.hpp"
 
 COSTATE_COMPACT_BEGIN
+namespace costate::detail::inline COSTATE_ABI {
+template <Precision Scalar>
+class MemberSolver;
+}
+
 namespace costate::inline COSTATE_ABI {
 
 // Solves one problem many times. It copies the problem and keeps kernels and memory between calls, so each thread needs
@@ -173,6 +178,11 @@ class Solver : private ForwardIntegrator<Scalar> {
  private:
   template <Precision>
   friend class Solver;
+  template <Precision>
+  friend class detail::MemberSolver;
+
+  using Forward::parts;
+  using Forward::vary;
 
   static Gradient<Scalar> gradient_of(Forward& forward, const Values& p) {
     // 1. Solve for x(t0) and integrate forward.

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "costate/core/compact_code.hpp"
+#include "costate/core/list.hpp"
+
+COSTATE_COMPACT_BEGIN
+namespace costate::detail {
+
+// For Options::threads.
+inline std::size_t thread_count(int requested) {
+  return requested > 0 ? static_cast<std::size_t>(requested) : std::max(1U, std::thread::hardware_concurrency());
+}
+
+// Calls work(thread, index) for each index below `count`; the caller is thread 0. If any throw, so does this, with the
+// exception of the least index, whatever the number of threads.
+inline void in_parallel(std::size_t count, std::size_t threads,
+                        const std::function<void(std::size_t thread, std::size_t index)>& work) {
+  std::atomic<std::size_t> next = 0;
+  std::mutex mutex;
+  std::size_t failed = count;
+  std::exception_ptr failure;
+  const auto loop = [&](std::size_t thread) {
+    for (std::size_t index = next++; index < count; index = next++) {
+      try {
+        work(thread, index);
+      } catch (...) {
+        next = count;
+        const std::lock_guard lock(mutex);
+        failure = index < failed ? std::current_exception() : failure;
+        failed = std::min(failed, index);
+      }
+    }
+  };
+  {
+    List<std::jthread> helpers;
+    for (std::size_t thread = 1; thread < std::min(threads, count); ++thread) {
+      helpers.push_back(std::jthread(loop, thread));
+    }
+    loop(0);
+  }
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+}
+
+}  // namespace costate::detail
+COSTATE_COMPACT_END

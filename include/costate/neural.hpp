@@ -1,0 +1,5 @@
+// Networks as dynamics, and their training. See docs/networks.md.
+#pragma once
+
+#include "costate/costate.hpp"
+#include "costate/neural/train.hpp"

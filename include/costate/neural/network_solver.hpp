@@ -1,0 +1,169 @@
+// The loss of a network over a data set, and its gradient; see architecture.hpp. The samples are cut into tiles and the
+// tiles into chunks by their number alone, so no bit depends on the number of threads.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <numeric>
+#include <span>
+#include <utility>
+
+#include "costate/batch/batch.hpp"
+#include "costate/batch/threads.hpp"
+#include "costate/neural/tile.hpp"
+
+namespace costate::detail::inline COSTATE_ABI {
+
+template <Precision Scalar>
+class NetworkSolver {
+ public:
+  using Samples = const std::span<const std::size_t>*;  // null for all
+
+  NetworkSolver(const Network& dynamics, const Architecture& architecture, const Options& options)
+      : blueprint_(dynamics, architecture, options), packed_(blueprint_.packed_size) {}
+
+  [[nodiscard]] const Blueprint<Scalar>& blueprint() const { return blueprint_; }
+
+  // Of the latest call.
+  [[nodiscard]] std::size_t tile_size() const { return tile_size_; }
+
+  Eigen::MatrixXd predict(const Values& p, const Eigen::MatrixXd& inputs, const Values& times) {
+    prepare(p, inputs, times, nullptr);
+    Eigen::MatrixXd predictions(inputs.rows(), blueprint_.outputs() * std::ssize(timetable_.samples()));
+    run({packed_.data(), inputs, timetable_.samples(), nullptr, &predictions}, nullptr, false, nullptr);
+    return predictions;
+  }
+
+  // `visits` receives those of each block, unless it is null.
+  BatchGradient evaluate(const Values& p, const Dataset& data, Samples samples, bool with_gradient,
+                         List<BlockVisits<Scalar>>* visits = nullptr) {
+    require_targets(data);
+    prepare(p, data.inputs, data.times, samples);
+    const double weight = 1 / static_cast<double>(rows_.size());
+    BatchGradient result{.gradient = Eigen::VectorXd::Zero(static_cast<Eigen::Index>(with_gradient ? p.size() : 0)),
+                         .values = Eigen::VectorXd::Zero(std::ssize(rows_))};
+    result.stats =
+        run({packed_.data(), data.inputs, timetable_.samples(), &data}, result.values.data(), with_gradient, visits);
+    result.value = weight * std::accumulate(result.values.data(), result.values.data() + rows_.size(), 0.0) +
+                   blueprint_.regularize(p.begin(), with_gradient ? result.gradient.data() : nullptr);
+    for (const Block<Scalar>& block : blueprint_.blocks) {
+      if (with_gradient) {
+        block.packing->unpack(chunks_[0].gradient.data() + block.gradient, weight,
+                              result.gradient.data() + block.parameters);
+      }
+    }
+    if (!std::isfinite(result.value) || !all_finite(result.gradient.data(), with_gradient ? p.size() : 0)) {
+      fail(ErrorKind::not_finite,
+           "the loss of the network or its gradient overflows; scale the data and the weights down");
+    }
+    return result;
+  }
+
+  void require_targets(const Dataset& data) const {
+    const Eigen::Index columns = SampleLoss(blueprint_.architecture.loss, blueprint_.outputs()).columns();
+    const auto times = std::max<Eigen::Index>(static_cast<Eigen::Index>(data.times.size()), 1);
+    if (data.inputs.rows() == 0 || data.targets.rows() != data.inputs.rows() ||
+        data.targets.cols() != columns * times) {
+      misuse("the targets are ", data.targets.rows(), " x ", data.targets.cols(), ", expected a row for each of the ",
+             data.inputs.rows(), " samples, at least one, and ", columns * times, " columns: ",
+             blueprint_.architecture.loss == Loss::cross_entropy ? "the number of the class" : "the outputs",
+             " at each time");
+    }
+  }
+
+ private:
+  static constexpr std::size_t most_in_tile = 16;
+  static constexpr std::size_t most_chunks = 32;
+
+  struct Chunk {
+    Buffer<Scalar> gradient;
+    List<BlockVisits<Scalar>> visits;
+    BatchStats stats;
+  };
+
+  void prepare(const Values& p, const Eigen::MatrixXd& inputs, const Values& times, Samples samples) {
+    require_size(p, blueprint_.parameters, "p");
+    require_finite<Scalar>(p, "p");
+    if (inputs.cols() != blueprint_.inputs()) {
+      misuse("the inputs are ", inputs.rows(), " x ", inputs.cols(), ", expected a row for each sample and ",
+             blueprint_.inputs(), " columns");
+    }
+    require_members(samples, static_cast<std::size_t>(inputs.rows()));
+    require_finite(times, "the times");
+    const double depth = blueprint_.architecture.depth;
+    timetable_.clear();
+    timetable_.add(times.empty() ? Values(depth) : times, 0);
+    timetable_.fit_to<Scalar>({0, depth});
+    if (samples == nullptr) {
+      rows_.resize(static_cast<std::size_t>(inputs.rows()));
+      std::iota(rows_.begin(), rows_.end(), 0U);
+    } else {
+      rows_.assign(samples->data(), samples->data() + samples->size());
+    }
+    for (const Block<Scalar>& block : blueprint_.blocks) {
+      block.packing->pack(p.begin() + block.parameters, packed_.data() + block.packed);
+    }
+  }
+
+  Tile<Scalar>& tile_of(std::size_t thread) {
+    std::list<Tile<Scalar>>& known = tiles_[thread];
+    const auto found =
+        std::find_if(known.begin(), known.end(), [&](const auto& tile) { return tile.size() == tile_size_; });
+    return found != known.end() ? *found : known.emplace_back(blueprint_, tile_size_);
+  }
+
+  // Leaves the sum of the gradients in the first chunk.
+  BatchStats run(const Request<Scalar>& request, double* losses, bool with_gradient,
+                 List<BlockVisits<Scalar>>* visits) {
+    const std::size_t tiles = (rows_.size() + most_in_tile - 1) / most_in_tile;
+    const std::size_t chunks = std::min(tiles, most_chunks);
+    const std::size_t threads = std::min(chunks, thread_count(blueprint_.settings.options.threads));
+    // The products work on four rows at a time.
+    tile_size_ = tiles > 1 ? padded((rows_.size() + tiles - 1) / tiles) : rows_.size();
+    tiles_.resize(std::max(tiles_.size(), threads));
+    chunks_.resize(std::max(chunks_.size(), chunks));
+    in_parallel(chunks, threads, [&](std::size_t thread, std::size_t k) {
+      Chunk& chunk = chunks_[k];
+      chunk.gradient.assign(with_gradient ? blueprint_.gradient_size : 0, 0);
+      chunk.visits.assign(visits == nullptr ? 0 : blueprint_.blocks.size(), {});
+      chunk.stats = {};
+      for (std::size_t tile = k * tiles / chunks; tile < (k + 1) * tiles / chunks; ++tile) {
+        const std::size_t first = tile * tile_size_;
+        chunk.stats += tile_of(thread).run(request, {&rows_[first], std::min(tile_size_, rows_.size() - first)},
+                                           losses == nullptr ? nullptr : losses + first,
+                                           with_gradient ? chunk.gradient.data() : nullptr,
+                                           visits == nullptr ? nullptr : chunk.visits.data());
+      }
+    });
+    BatchStats stats;
+    for (std::size_t k = 0; k < chunks; ++k) {
+      stats += chunks_[k].stats;
+      add_scaled(chunks_[0].gradient.data(), 1, chunks_[k].gradient.data(), k == 0 ? 0 : chunks_[k].gradient.size());
+      gather(std::exchange(chunks_[k].visits, {}), visits);
+    }
+    return stats;
+  }
+
+  static void gather(const List<BlockVisits<Scalar>>& own, List<BlockVisits<Scalar>>* all) {
+    for (std::size_t k = 0; k < 2 * own.size(); ++k) {
+      all->resize(own.size());
+      const Visits<Scalar>& visits = own[k / 2][k % 2];
+      (*all)[k / 2][k % 2].inputs.append(visits.inputs.begin(), visits.inputs.end());
+      (*all)[k / 2][k % 2].seeds.append(visits.seeds.begin(), visits.seeds.end());
+    }
+  }
+
+  Blueprint<Scalar> blueprint_;
+  Buffer<Scalar> packed_;
+  Timetable timetable_;
+  List<std::size_t> rows_;
+  std::size_t tile_size_ = 0;
+  List<std::list<Tile<Scalar>>> tiles_;  // of each thread, one of each size
+  List<Chunk> chunks_;
+};
+
+}  // namespace costate::detail::inline COSTATE_ABI

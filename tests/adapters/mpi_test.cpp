@@ -1,0 +1,47 @@
+#include <costate/mpi.hpp>
+#include <stdexcept>
+
+#include "support/checks.hpp"
+
+// Hidden, since it runs under mpiexec. Without sections, since MPI starts only once.
+TEST_CASE("a batch on two ranks", "[.mpi]") {
+  int rank = 0;
+  int size = 0;
+  MPI_Init(nullptr, nullptr);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  REQUIRE(size == 2);
+
+  // x' = p x^2, so x(2) = x0 / (1 - 2 p x0).
+  bool throws = false;
+  const auto problem = scalar_problem(1, 0.1, 2, [&](Real x, In p, Real t) {
+    return throws ? throw std::logic_error("a broken model") : p[0] * x * x;
+  });
+  costate::Batch batch(problem);
+  for (int k = 0; k < 40; ++k) {
+    batch.add().initial_state(k == 13 ? 1 : 0.001 * k);
+  }
+  const costate::BatchGradient alone = costate::gradient(batch, 0.25);
+  const auto fit = [&] { return costate::minimize(batch, 0.2, {.lower = -1, .upper = 0.25, .starts = 2}).value; };
+  const double least = fit();
+
+  costate::shard(batch, MPI_COMM_WORLD);
+  costate::BatchSolver solver(batch, {.threads = 1 + rank});
+  const costate::BatchGradient shared = solver.gradient(0.25);
+  CHECK(shared.values == alone.values);
+  CHECK(shared.gradient == alone.gradient);
+  CHECK(shared.stats.together == (rank == 0 ? 24 : 16));
+  check_close(shared.values[13], 2);
+  CHECK(fit() == least);
+
+  // Each failure is on rank 1 alone.
+  CHECK_THAT(failure_of(costate::ErrorKind::blow_up, [&] { solver.gradient(1); }), contains("in member #13"));
+  CHECK_THAT(misuse_of([&] { solver.gradient(Eigen::VectorXd::Zero(1 + rank)); }), contains("p has 2 entries"));
+  CHECK_THAT(misuse_of([&] { solver.gradient(0.1 * rank); }), contains("the ranks differ"));
+  CHECK_THAT(misuse_of([&] { costate::BatchSolver(batch, {.rtol = 0.5 + rank}); }), contains("rtol is 1.5"));
+  throws = rank == 1;
+  CHECK_THROWS_WITH(solver.gradient(0.25), contains("a broken model"));
+  throws = false;
+  CHECK(solver.gradient(0.25).gradient == alone.gradient);
+  MPI_Finalize();
+}
