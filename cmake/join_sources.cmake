@@ -13,7 +13,7 @@ function(join_sources result name parts)
     endif()
 
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
-    file(STRINGS "${file}" global REGEX "^(namespace [A-Za-z0-9_:]+ {|template <>|extern |#if |#define)|operator new")
+    file(STRINGS "${file}" global REGEX "^(namespace [A-Za-z0-9_:]+ {|template <>|extern |#if |#define|COSTATE_)|operator new")
     if(NOT global STREQUAL "")
       list(APPEND units "${file}")
       continue()

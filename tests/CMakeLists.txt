@@ -1,16 +1,24 @@
 set(COSTATE_TEST_FILES "*.cpp" CACHE STRING "The files of tests/ that make up unit_tests, as a list of patterns")
 set(COSTATE_TEST_SPEC "~[.]" CACHE STRING "The test cases to run, in the syntax of Catch2")
-option(COSTATE_JOIN_TESTS "Compile unit_tests as two large units, which share the library's instantiations" ON)
+set(COSTATE_TEST_OPTIMIZE "" CACHE STRING "Further flags for the code in which the tests spend their time")
+option(COSTATE_JOIN_TESTS "Compile unit_tests as a few large units, which share the library's instantiations" ON)
 
 find_package(Catch2 REQUIRED CONFIG)
 
 include(Catch)
 
+# Shared, and bound to its own functions, so that the linker cannot swap in a test's unoptimised copies.
+add_library(test_instances SHARED support/instances.cpp)
+target_include_directories(test_instances PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
+target_compile_options(test_instances PRIVATE ${COSTATE_TEST_OPTIMIZE} -UNDEBUG -fno-semantic-interposition)
+target_link_options(test_instances PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
+target_link_libraries(test_instances PUBLIC costate::costate)
+
 add_library(test_settings INTERFACE)
-target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
+
 target_compile_definitions(test_settings INTERFACE TESTS_CATCH_MAJOR=${Catch2_VERSION_MAJOR}
                                                    TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(test_settings INTERFACE costate::costate Catch2::Catch2WithMain)
+target_link_libraries(test_settings INTERFACE test_instances Catch2::Catch2WithMain)
 
 add_custom_target(all_tests)
 
@@ -21,9 +29,9 @@ function(add_catch_executable name label)
   catch_discover_tests(${name} TEST_SPEC ${COSTATE_TEST_SPEC} PROPERTIES LABELS ${label})
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS ${COSTATE_TEST_FILES} support/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS ${COSTATE_TEST_FILES} )
 if(COSTATE_JOIN_TESTS)
-  join_sources(sources unit_tests 2 ${sources})
+  join_sources(sources unit_tests 3 ${sources})
 endif()
 add_catch_executable(unit_tests unit ${sources})
 # Keeps Eigen's assertions on in every build type.
@@ -48,7 +56,9 @@ if(COSTATE_TEST_ADAPTERS)
     file(GLOB sources CONFIGURE_DEPENDS adapters/*.cpp)
     join_sources(sources adapter_tests 1 ${sources})
     add_catch_executable(adapter_tests adapters ${sources})
-    target_link_libraries(adapter_tests PRIVATE costate::ipopt Ceres::ceres NLopt::nlopt MPI::MPI_CXX)
+    # MPI first, since the MUMPS behind Ipopt brings a dummy MPI_Init.
+    target_link_libraries(adapter_tests PRIVATE MPI::MPI_CXX costate::ipopt Ceres::ceres NLopt::nlopt)
+    target_compile_options(adapter_tests PRIVATE ${COSTATE_TEST_OPTIMIZE})
     add_test(NAME mpi/two_ranks COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:adapter_tests> [.mpi])
     # Open MPI would refuse a container's root user, and a machine with one core.
     set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1

@@ -42,7 +42,7 @@ endforeach()
 
 configure_file(programs.cpp.in programs.cpp @ONLY)
 add_executable(docs_programs "${CMAKE_CURRENT_BINARY_DIR}/programs.cpp")
-target_link_libraries(docs_programs PRIVATE costate::costate $<TARGET_NAME_IF_EXISTS:costate::ipopt>)
+target_link_libraries(docs_programs PRIVATE test_instances $<TARGET_NAME_IF_EXISTS:costate::ipopt>)
 target_include_directories(docs_programs PRIVATE "${root}/examples")
 target_compile_definitions(docs_programs PRIVATE EXAMPLES_DATA_DIR="${root}/examples/data")
 

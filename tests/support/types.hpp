@@ -1,7 +1,7 @@
 // Plain types for the callables keep the tests quick to compile.
 #pragma once
 
-#include <costate/costate.hpp>
+#include "support/instances.hpp"
 
 using Real = costate::Real;
 using In = const costate::Vector<>&;

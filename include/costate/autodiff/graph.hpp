@@ -28,8 +28,10 @@ enum class Slot : std::uint32_t {
   time_seed,
   state_error,  // for estimates of rounding
   seed_error,
+  uniform,  // see windows.hpp
+  table,
 };
-inline constexpr std::size_t slot_count = 13;
+inline constexpr std::size_t slot_count = 15;
 
 using SlotSet = std::uint32_t;
 

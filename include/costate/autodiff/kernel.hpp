@@ -6,18 +6,20 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "costate/autodiff/backend.hpp"
 #include "costate/autodiff/native_code.hpp"
 #include "costate/autodiff/program.hpp"
+#include "costate/autodiff/wide_kernel.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
 template <Precision Scalar>
 class Kernel {
  public:
-  // Products are fused only in machine code, and only where the processor can.
+  // Only machine code is ever other than as written: it fuses products, and runs the windows of a grid in lanes.
   Kernel(const Graph& graph, [[maybe_unused]] Backend backend,
          [[maybe_unused]] Arithmetics arithmetics = Arithmetics::as_written) {
 #ifdef COSTATE_HAS_XBYAK
@@ -39,10 +41,10 @@ class Kernel {
   [[gnu::always_inline]] void
   operator()(Frame<Scalar>& frame) {
     frame.bind_workspace(workspace_.data());
-    if (entry_ != nullptr) [[likely]] {
+    if (entry_ != nullptr && !wide_) [[likely]] {
       entry_(frame.bases(), this);
     } else {
-      interpret(frame.bases());
+      wide_ ? run_with_windows(frame) : interpret(frame.bases());
     }
     if (exception_) [[unlikely]] {
       rethrow();
@@ -51,6 +53,16 @@ class Kernel {
 
  private:
   using Entry = void (*)(Scalar* const* bases, Kernel* kernel);
+
+#ifdef __clang__
+  [[clang::no_sanitize("function")]]
+#endif
+  [[gnu::noinline]] void
+  run_with_windows(Frame<Scalar>& frame) {
+    wide_->prepare(frame);
+    entry_(frame.bases(), this);
+    (*wide_)(frame);
+  }
 
   [[gnu::noinline]] void interpret(Scalar* const* bases) {
     const auto at = [&](Place place) -> Scalar& { return bases[place.base][place.index]; };
@@ -98,8 +110,10 @@ class Kernel {
 #ifdef COSTATE_HAS_XBYAK
   void compile(const Graph& graph, Backend backend, Arithmetics arithmetics) {
     const InstructionSet available = InstructionSet::of(backend);
+    const bool fastest = available.avx2 && arithmetics == Arithmetics::fastest;
+    const std::optional<Windows> windows = fastest ? WindowFinder::split(graph) : std::nullopt;
     if (available.avx) {
-      program_ = schedule(graph, available.avx2 ? arithmetics : Arithmetics::as_written);
+      program_ = schedule(windows ? windows->rest : graph, fastest ? arithmetics : Arithmetics::as_written);
       code_ = NativeCode::of(
           program_, {sizeof(Scalar), sizeof(Scalar), available.avx512}, {},
           {reinterpret_cast<std::uintptr_t>(&apply<Scalar>), reinterpret_cast<std::uintptr_t>(&run_call)});
@@ -107,6 +121,7 @@ class Kernel {
     if (code_) {
       entry_ = code_->getCode<Entry>();
       backend_ = backend;
+      wide_ = windows ? std::make_unique<WideKernel<Scalar>>(*windows, backend) : nullptr;
       program_.instructions = List<Instruction>();
     }
   }
@@ -115,6 +130,7 @@ class Kernel {
 #endif
 
   Entry entry_ = nullptr;
+  std::unique_ptr<WideKernel<Scalar>> wide_;
   Backend backend_ = Backend::interpreter;
   Program program_;
   Buffer<Scalar> workspace_;

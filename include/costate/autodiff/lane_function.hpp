@@ -64,8 +64,9 @@ inline bool needs_watching(const Graph& graph, Form form) {
 template <Precision Scalar>
 class LaneFunction {
  public:
-  LaneFunction(Signature signature, Backend backend, Lanes lanes)
-      : signature_(std::move(signature)), backend_(backend), lanes_(lanes) {}
+  // With `tangents` the graph is that of with_tangents().
+  LaneFunction(Signature signature, Backend backend, Lanes lanes, bool tangents)
+      : signature_(std::move(signature)), backend_(backend), lanes_(lanes), tangents_(tangents) {}
 
   // Traces the callables again, at one point, and returns whether they suit lanes.
   bool refresh(const Frame<Scalar>& point) {
@@ -81,15 +82,20 @@ class LaneFunction {
     }
     if (!(scratch_ == recorded_)) {
       recorded_ = scratch_;
+      ++compilations_;
       kernels_.clear();
       graph_ = share_reciprocals(without_calls(simplify(recorded_)));
       const Graph exposed = signature_.form == Form::point ? graph_ : expose_kinks(graph_, signature_.all_kinks);
       suits_ =
           !graph_.outputs.empty() && graph_.size() <= largest_lane_graph && !needs_watching(exposed, signature_.form);
+      if (suits_ && tangents_) {
+        graph_ = with_tangents(graph_, signature_.states, products());
+      }
     }
     return suits_;
   }
 
+  [[nodiscard]] std::size_t compilations() const { return compilations_; }
   [[nodiscard]] const Graph& graph() const { return graph_; }
 
   // Masked only where that is likely to be needed. A lane in which plain products give NaN is solved again by itself.
@@ -113,10 +119,12 @@ class LaneFunction {
   Signature signature_;
   Backend backend_;
   Lanes lanes_;
+  bool tangents_;
   Graph scratch_;
   Graph recorded_;
   Graph graph_;
   bool suits_ = false;
+  std::size_t compilations_ = 0;
   std::list<std::pair<std::size_t, LaneKernel<Scalar>>> kernels_;
 };
 

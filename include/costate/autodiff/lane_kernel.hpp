@@ -67,17 +67,21 @@ class LaneKernel {
       broadcasts_.resize(3 * count);
     }
     frame.bind_workspace(workspace_.data());
+    const auto address = [&](Place place) {
+      return frame.bases()[place.base] + place.index * (place.base == workspace_base ? count : lanes_.stride);
+    };
     for (const Instruction& instruction : program_.instructions) {
       const auto at = [&](std::size_t k) -> const Scalar* {
         const Place place = instruction.in[k];
-        const Scalar* const base = frame.bases()[place.base];
-        return lanes_.shares(place) ? std::fill_n(broadcasts_.data() + k * count, count, base[place.index]) - count
-                                    : base + place.index * count;
+
+        return lanes_.shares(place)
+                   ? std::fill_n(broadcasts_.data() + k * count, count, frame.bases()[place.base][place.index]) - count
+                   : address(place);
       };
       const Scalar* const a = at(0);
       const Scalar* const b = at(1);
       const Scalar* const c = at(2);
-      Scalar* const out = frame.bases()[instruction.out.base] + instruction.out.index * count;
+      Scalar* const out = address(instruction.out);
       for (std::size_t i = 0; i < count; i += pack_size) {
         if (instruction.op == Op::multiply) {
           (load(a + i) * load(b + i)).store(out + i);
@@ -105,7 +109,7 @@ class LaneKernel {
       return;
     }
     const Graph expanded = math().expand(graph);
-    const Program program = schedule(expanded, Arithmetics::fused);
+    const Program program = schedule(expanded, Arithmetics::fastest);
     const std::size_t bytes = available.avx512 && lanes_.count * sizeof(Scalar) % 64 == 0 ? 64 : 32;
     code_ = NativeCode::of(program, {sizeof(Scalar), bytes, available.avx512}, lanes_,
                            {reinterpret_cast<std::uintptr_t>(&apply_in_place), 0});

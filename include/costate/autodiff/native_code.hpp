@@ -126,7 +126,7 @@ class NativeCode : public Assembler {
         add(pointers[k], r12);
       }
     }
-    return ptr[pointers[k] + place.index * format().number_bytes * (in_lanes ? lanes_.count : 1)];
+    return ptr[pointers[k] + place.index * format().number_bytes * (in_lanes ? lanes_.stride : 1)];
   }
 
   Xmm load_into(int r, Place from) {
@@ -251,6 +251,9 @@ class NativeCode : public Assembler {
     if (op == Op::copy) {
       store(address(instruction.out), in[0]);
       release_operands(instruction);
+      if (next_[0] == never) {
+        registers_[in[0].getIdx()] = {instruction.out, next_[3], true, false};
+      }
       return;
     }
     const Xmm to = result(instruction);

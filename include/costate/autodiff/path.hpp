@@ -51,7 +51,7 @@ class Path {
         parameters_(used_inputs(graphs_.smooth, Slot::parameters)),
         switch_parameters_(used_inputs(graphs_.watch, Slot::parameters)),
         reads_state_(!used_inputs(graphs_.smooth, Slot::state).empty()),
-        value_(graphs_.smooth, backend) {}
+        value_(graphs_.smooth, backend, form == Form::explicit_flow ? Arithmetics::fastest : Arithmetics::as_written) {}
   Path(const Path&) = delete;
   Path& operator=(const Path&) = delete;
   ~Path() = default;
@@ -114,7 +114,8 @@ class Path {
         return entry->kernel;
       }
     }
-    derived_ = std::make_unique<DerivedKernel>(DerivedKernel{key, {graph(), backend_}, std::move(derived_)});
+    derived_ = std::make_unique<DerivedKernel>(
+        DerivedKernel{key, {graph(), backend_, Arithmetics::fastest}, std::move(derived_)});
     return derived_->kernel;
   }
 

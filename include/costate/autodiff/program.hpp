@@ -61,14 +61,15 @@ struct Instruction {
   [[nodiscard]] std::size_t operands() const { return fusion == Fusion::none ? operand_count(op) : 3; }
 };
 
-// Whether a product that only one sum reads may be merged into it.
-enum class Arithmetics { as_written, fused };
+// Whether a kernel may round otherwise than the interpreter, to be faster.
+enum class Arithmetics { as_written, fastest };
 
-// A kernel may work on several points at once. Entry i of point k is then at i * count + k, except in the `shared`
+// A kernel may work on several points at once. Entry i of point k is then at i * stride + k, except in the `shared`
 // slots, which hold one vector for all.
 struct Lanes {
   std::size_t count = 1;
   SlotSet shared = 0;
+  std::size_t stride = count;
 
   [[nodiscard]] bool shares(Place place) const { return (shared >> place.base & 1U) != 0; }
 };
@@ -98,7 +99,7 @@ class Scheduler {
  public:
   Scheduler(const Graph& graph, Arithmetics arithmetics)
       : graph_(graph), places_(graph.size(), nowhere), direct_(graph.calls.size(), nowhere), uses_(graph.size()) {
-    if (arithmetics == Arithmetics::fused) {
+    if (arithmetics == Arithmetics::fastest) {
       count_uses();
     }
   }
@@ -115,6 +116,10 @@ class Scheduler {
         const Place value = compute(graph_.outputs[k][i]);
         if (const Place target{first_output_base + k, i}; value != target) {
           program_.instructions.push_back({Op::copy, target, {value}});
+          // From now on it is read from there, so that it need not be spilled as well.
+          if (operand_count(graph_.nodes[graph_.outputs[k][i]].op) > 0) {
+            places_[graph_.outputs[k][i]] = target;
+          }
         }
       }
     }
@@ -141,8 +146,13 @@ class Scheduler {
   // one that the sum waits for.
   [[nodiscard]] std::pair<Node, Fusion> fuse(NodeId id) const {
     const Node& node = graph_.nodes[id];
-    for (std::size_t k = 2; (node.op == Op::add || node.op == Op::subtract) && k-- > 0;) {
-      if (const Node& product = graph_.nodes[node.in[k]]; product.op == Op::multiply && uses_[node.in[k]] == 1) {
+    const auto is_free = [&](std::size_t k) {
+      return uses_[node.in[k]] == 1 && graph_.nodes[node.in[k]].op == Op::multiply;
+    };
+    // Equal products must still cancel, as in sqrt(a a - b b).
+    const bool may_fuse = node.op == Op::add || (node.op == Op::subtract && !(is_free(0) && is_free(1)));
+    for (std::size_t k = 2; may_fuse && k-- > 0;) {
+      if (const Node& product = graph_.nodes[node.in[k]]; is_free(k)) {
         const Fusion difference = k == 0 ? Fusion::product_minus : Fusion::minus_product;
         return {{node.op, {product.in[0], product.in[1], node.in[1 - k]}},
                 node.op == Op::add ? Fusion::product_plus : difference};

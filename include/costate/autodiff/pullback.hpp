@@ -28,7 +28,8 @@ class Pullback {
       : graph_(&graph),
         targets_(std::move(targets)),
         purpose_(purpose),
-        plain_(build(Products::plain), backend),
+        plain_(build(Products::plain), backend,
+               purpose == Purpose::plain ? Arithmetics::as_written : Arithmetics::fastest),
         polynomial_(products_for(graph) == Products::plain) {}
 
   [[nodiscard]] Graph graph() { return build(Products::plain); }

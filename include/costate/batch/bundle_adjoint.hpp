@@ -15,6 +15,7 @@
 #include <optional>
 
 #include "costate/sensitivity/bundle_pass.hpp"
+#include "costate/sensitivity/fused_stages.hpp"
 
 namespace costate::detail {
 
@@ -31,8 +32,8 @@ class DifferentiableBundle : public Bundle<Scalar> {
   // Writes d(w, G)/ds.
   virtual void adjoint_slope(double t, const Scalar* x, const Scalar* w, Scalar* out) = 0;
 
-  // The same for several stages, whose times are values of t. `states` has x at each.
-  virtual bool adjoint_slopes(const StageRun<Scalar>& /*run*/, const Scalar* /*states*/) { return false; }
+  // The same for stages that it fuses, whose times are values of t. `states` has x at each.
+  virtual void adjoint_slopes(const StageRun<Scalar>& /*run*/, const Scalar* /*states*/) {}
 
   virtual void adjoint_noise(double /*t*/, const Scalar* /*x*/, const Scalar* /*x_errors*/, const Scalar* /*w*/,
                              const Scalar* /*w_errors*/, Scalar* /*noise*/) {}
@@ -130,7 +131,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     bundle_.enter(piece, 0);
     for (double t = course_.knot(piece + 1);;) {
       for (; pending_ > 0 && course_.observations[pending_ - 1] == t; --pending_) {
-        bundle_.pull_back_observation(pending_ - 1, read(t, 0), costate());
+        bundle_.pull_back_observation(pending_ - 1, read(t), costate());
       }
       if (t == knot) {
         return std::nullopt;
@@ -175,30 +176,33 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     return std::min(longest, std::abs(t - pieces[place_ - std::min(back, place_)].begin));
   }
 
-  const Scalar* read(double t, std::size_t stage) {
+  const Scalar* read(double t) {
     const DenseOutput<Scalar>& solution = forward_.solution();
     place_ = forward_.solves_backwards() ? 0 : solution.walk(t, place_, 0, solution.pieces().size() - 1);
-    solution.evaluate_inline(place_, t, states_.data() + stage * width_);
-    return states_.data() + stage * width_;
+    solution.evaluate(place_, t, states_.data());
+    return states_.data();
   }
 
   void slope(double s, const Scalar* w, Scalar* out, bool /*with_integrals*/) override {
-    bundle_.adjoint_slope(-s, read(-s, 0), w, out);
+    bundle_.adjoint_slope(-s, read(-s), w, out);
   }
 
   bool slopes(const StageRun<Scalar>& run) override {
+    if (!bundle_.fuses(run)) {
+      return false;
+    }
     StageRun<Scalar> in_time = run;
     in_time.t = -run.t;
     in_time.t_next = -run.t_next;
-    for (std::size_t stage = run.first; stage < run.last; ++stage) {
-      read(in_time.time(stage), stage);
-    }
-    return bundle_.adjoint_slopes(in_time, states_.data());
+    const DenseOutput<Scalar>& solution = forward_.solution();
+    place_ = read_stages(in_time, solution, place_, 0, solution.pieces().size() - 1, states_.data());
+    bundle_.adjoint_slopes(in_time, states_.data());
+    return true;
   }
 
   void noise(double s, const Scalar* w, const Scalar* /*rate*/, const Scalar* errors, Scalar fraction,
              Scalar* noise) override {
-    const Scalar* const x = read(-s, 0);
+    const Scalar* const x = read(-s);
     Scalar* const x_errors = states_.data() + width_;
     std::transform(x, x + width_, x_errors, [&](Scalar value) { return fraction * std::abs(value); });
     std::fill_n(noise, width_ + bundle_.gradient_size(), 0);

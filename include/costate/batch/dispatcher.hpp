@@ -43,6 +43,10 @@ class Dispatcher {
         settings_(options, problem_, batch.algebra()),
         threads_(thread_count(options.threads)) {}
 
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+  ~Dispatcher();
+
   [[nodiscard]] const Batch<Scalar>& batch() const { return batch_; }
   [[nodiscard]] const Options& options() const { return settings_.options; }
 
@@ -92,7 +96,7 @@ class Dispatcher {
   }
 
  private:
-  static constexpr std::size_t most_lanes = 256 / sizeof(Scalar);
+  static constexpr std::size_t most_lanes = 512 / sizeof(Scalar);
 
   struct Worker {
     std::unique_ptr<MemberSolver<Scalar>> alone;
@@ -109,11 +113,15 @@ class Dispatcher {
     }
     // Wide groups spread the cost of step control, as long as they stay in the cache and there are enough of them.
     lanes_ = most_lanes;
-    while (lanes_ > most_lanes / 4 &&
-           (8 * lanes_ > task.count || lanes_ * (problem_.states + problem_.parameters) > 16 * most_lanes)) {
+    while (lanes_ > most_lanes / 8 &&
+           (8 * lanes_ > task.count || lanes_ * (problem_.states + problem_.parameters) > 8 * most_lanes)) {
       lanes_ /= 2;
     }
-    if (task.in_lanes == InLanes::nothing || task.count < 2 || !may_use_lanes(problem_, settings_) ||
+    const GradientMethod method = settings_.options.method;
+    const bool usual =
+        method == GradientMethod::automatic ||
+        method == (settings_.adaptive ? GradientMethod::continuous_adjoint : GradientMethod::discrete_adjoint);
+    if (task.in_lanes == InLanes::nothing || task.count < 2 || !usual || !may_use_lanes(problem_, settings_) ||
         lanes_of(workers_[0]) == nullptr) {
       lanes_ = 1;
     }
@@ -192,6 +200,9 @@ class Dispatcher {
   List<Job> jobs_;
   List<double> results_;
 };
+
+template <Precision Scalar>
+Dispatcher<Scalar>::~Dispatcher() = default;
 
 }  // namespace costate::detail::inline COSTATE_ABI
 COSTATE_COMPACT_END

@@ -160,10 +160,10 @@ void add_scaled(Scalar* sum, std::type_identity_t<Scalar> factor, const Scalar* 
 
 template <Precision Scalar>
 bool all_finite(const Scalar* values, std::size_t size) {
-  Pack<Scalar> zeros;
+  WidePack<Scalar> zeros;
   std::size_t i = 0;
-  for (; i + pack_size <= size; i += pack_size) {
-    zeros += Scalar{0} * load(values + i);
+  for (; i + WidePack<Scalar>::size <= size; i += WidePack<Scalar>::size) {
+    zeros += Scalar{0} * WidePack<Scalar>::load(values + i);
   }
   return zeros.sum() == 0 && first_not_finite(values + i, size - i) == size - i;
 }

@@ -36,6 +36,7 @@ class ErrorNorm {
   void start(Shape shape, double rtol, std::span<const double> atol, double floor, const Scalar* y, bool linear) {
     const bool is_grid = shape.states > 64 * shape.lanes;
     floor_ = floor;
+    sizes_.assign(shape.lanes, 0);
     shape_ = shape;
     // On a grid, following a derivative that decays for hundreds of e-foldings would cost more than all the rest.
     keeps_peak_ = linear && is_grid && shape.lanes == 1;
@@ -65,7 +66,12 @@ class ErrorNorm {
   }
 
   // In the latest step.
-  [[nodiscard]] std::size_t worst_lane() const { return worst_lane_; }
+  [[nodiscard]] std::size_t worst_lane() const {
+    const std::size_t lane = first_not_finite(sizes_.data(), sizes_.size());
+    return lane < sizes_.size()
+               ? lane
+               : static_cast<std::size_t>(std::max_element(sizes_.begin(), sizes_.end()) - sizes_.begin());
+  }
 
   // Writes 1 / scale for the states and the multipliers.
   void weigh(const Scalar* y, const Scalar* y_next, Scalar* weights) const {
@@ -163,25 +169,29 @@ class ErrorNorm {
   }
 
   [[gnu::noinline]] Scalar worst_of_lanes(const Trial<Scalar>& trial) {
-    Scalar worst = -1;
-    for_each_pack<Scalar>(shape_.lanes, [&]<class P>(P integrals, std::size_t first) {
+    return shape_.lanes % WidePack<Scalar>::size == 0 ? worst_of<WidePack<Scalar>>(trial)
+                                                      : worst_of<Pack<Scalar>>(trial);
+  }
+
+  template <class P>
+  Scalar worst_of(const Trial<Scalar>& trial) {
+    P worst;
+    P poison;
+    for (std::size_t first = 0; first < shape_.lanes; first += P::size) {
       const P states = squared_sizes<true, P>(trial, first, shape_.states);
-      if (shape_.integrals > 0) {
-        integrals = squared_sizes<false, P>(trial, shape_.state_width() + first, shape_.integrals);
-      }
-      const P sizes = larger(states, integrals) + Scalar{0} * (states + integrals);
-      for (std::size_t k = 0; k < P::size && !std::isnan(worst); ++k) {
-        worst_lane_ = sizes[k] <= worst ? worst_lane_ : first + k;
-        worst = sizes[k] <= worst ? worst : sizes[k];
-      }
-    });
-    return worst;
+      const P integrals =
+          shape_.integrals == 0 ? P() : squared_sizes<false, P>(trial, shape_.state_width() + first, shape_.integrals);
+      (states + integrals).store(sizes_.data() + first);
+      worst = larger(worst, larger(states, integrals));
+      poison += Scalar{0} * (states + integrals);
+    }
+    return worst.largest() + poison.sum();
   }
 
   Shape shape_;
   Scalar rtol_ = 0;
   double floor_ = 0;
-  std::size_t worst_lane_ = 0;
+  Buffer<Scalar> sizes_;  // of the error in each lane
   bool keeps_peak_ = false;
   Scalar peak_ = 0;        // stands in for the largest state
   Scalar negligible_ = 0;  // relative control holds down to this fraction of the largest state

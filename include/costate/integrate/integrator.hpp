@@ -22,6 +22,8 @@ namespace costate::detail {
 struct Methods {
   std::shared_ptr<const Tableau> explicit_method{};
   std::shared_ptr<const CollocationTableau> implicit_method{};
+  // Only with both, and only in programs that can have large systems.
+  std::unique_ptr<StabilizedMethod<double>> (*make_stabilized)(Work& work) = nullptr;
 
   // The highest of their dense outputs.
   [[nodiscard]] std::size_t degree() const {
@@ -33,7 +35,9 @@ struct Methods {
     if (!explicit_method || !implicit_method) {
       return explicit_method ? explicit_method->name : implicit_method->name;
     }
-    return work.implicit_steps == 0 ? explicit_method->name : text(explicit_method->name, "+", implicit_method->name);
+    std::string name = explicit_method->name;
+    name += work.stabilized_steps == 0 ? "" : "+stabilized4";
+    return work.implicit_steps == 0 ? name : text(name, "+", implicit_method->name);
   }
 };
 
@@ -44,7 +48,8 @@ struct StepControl {
   double first_step = 0;  // zero: estimated
   // Linear equations along a known solution have no poles of their own, and their coefficients change slowly.
   bool linear = false;
-  double floor = 0;  // of the magnitudes, as a fraction of the largest
+  double floor = 0;           // of the magnitudes, as a fraction of the largest
+  bool may_stabilize = true;  // such steps have no discrete adjoint
 };
 
 // Why no step could be taken.
@@ -63,6 +68,9 @@ class Integrator {
     }
     if (methods.explicit_method) {
       method_ = &explicit_.emplace(methods.explicit_method, work_);
+    }
+    if constexpr (std::same_as<Scalar, double>) {
+      stabilized_ = methods.make_stabilized == nullptr ? nullptr : methods.make_stabilized(work_);
     }
   }
   Integrator(const Integrator&) = delete;
@@ -97,14 +105,22 @@ class Integrator {
   void reshape(Shape shape) {
     shape_ = shape;
     method_->reshape(shape);
-    for (Buffer<Scalar>* buffer : {&y_, &y_next_, &error_, &coarse_error_, &noise_}) {
+    for (Buffer<Scalar>* buffer : {&y_, &y_next_, &noise_}) {
       buffer->assign(shape.width(), 0);
+    }
+    error_.assign(2 * shape.width(), 0);
+    if (explicit_) {
+      explicit_->expect_errors_at(error_.data());
     }
   }
 
   void start(System<Scalar>& system, double t, const StepControl& control) {
     control_ = control;
     length_ = control.span.length();
+    if (stabilized_) {
+      stabilized_->start(control.rtol, control.linear, std::min(control.span.start, control.span.end),
+                         std::max(control.span.start, control.span.end));
+    }
     jump_to(t);
     last_exemption_ = infinity;
     norm_.start(shape_, control.rtol, control.atol, control.floor, y(), control.linear);
@@ -157,6 +173,8 @@ class Integrator {
   // Where a step towards `stop` would end.
   [[nodiscard]] double reach(double stop, double longest) const {
     const double remaining = std::abs(stop - t_);
+    // The last stage of a stabilised step lies beyond its end.
+    longest = method_ == stabilized_.get() ? std::min(0.9 * longest, stabilized_->longest_step()) : longest;
     const double h = std::max(std::min(controller_.proposal(), longest), smallest_step());
     if (!adaptive_ || 1.01 * h >= remaining) {
       return stop;
@@ -213,7 +231,8 @@ class Integrator {
   [[nodiscard]] std::span<const Term<Scalar>> quadrature() const { return method_->quadrature(); }
 
   void commit(System<Scalar>& system) {
-    const bool change = should_change_method(system);
+    Method<Scalar>* const next = next_method(system);
+    work_.stabilized_steps += method_ == stabilized_.get() ? 1U : 0U;
     method_->carry_on();
     if (Radau<Scalar>* const implicit = in_implicit()) {
       controller_.amend(implicit->settle(controller_.proposal()));
@@ -226,13 +245,15 @@ class Integrator {
     t_ = t_next_;
     y_.swap(y_next_);
     ++work_.steps;
-    if (change) {
-      change_method();
+    if (next != method_) {
+      change_to(next);
     }
   }
 
  private:
   Radau<Scalar>* in_implicit() { return implicit_ && method_ == &*implicit_ ? &*implicit_ : nullptr; }
+
+  Scalar* coarse_error() { return error_.data() + y_.size(); }
 
   [[nodiscard]] double smallest_step() const {
     return 2 * epsilon<double> * std::max(std::abs(t_), epsilon<double> * length_);
@@ -254,33 +275,53 @@ class Integrator {
     return control_.linear && too_fast_ == true && std::abs(t_ - jumped_at_) <= 1e3 * tick() && still_steps_ < 10'000;
   }
 
-  bool should_change_method(System<Scalar>& system) {
+  Method<Scalar>* next_method(System<Scalar>& system) {
     if (!explicit_ || !implicit_) {
-      return false;
+      return method_;
     }
     const double h = std::abs(h_);
+    const double remaining = std::abs(control_.span.end - t_next_);
+    Verdict verdict = Verdict::stay;
     if (in_implicit() != nullptr) {
-      return monitor_.should_turn_explicit(h, system.fastest_rate(),
-                                           (25 + 5 * system.solve_cost() + system.factor_cost() / 4) / 12);
+      const double cost = (25 + 5 * system.solve_cost() + system.factor_cost() / 4) / 12;
+      verdict = monitor_.should_turn_explicit(h, system.fastest_rate(), cost) ? Verdict::turn_explicit : verdict;
+    } else if (method_ == stabilized_.get()) {
+      // Where its limit holds it back, implicit steps would be longer still.
+      const double held_back = std::max(1.0, controller_.proposal() / stabilized_->longest_step());
+      const auto stages = static_cast<double>(stabilized_->stages());
+      const bool crawls = held_back > 8 || (held_back > 1 && remaining > 5000 * h);
+      verdict = monitor_.judge_stabilized(h, stages, crawls ? infinity : held_back * stages / stages_worth(system));
+    } else if (monitor_.is_due() && monitor_.should_turn_implicit(h, stiffness(system), remaining, [&] {
+                 system.linearize(t_, y(), rate());
+                 return may_stabilize(system) ? 1e-3 : system.factor_cost() / 12;
+               })) {
+      return may_stabilize(system) ? static_cast<Method<Scalar>*>(stabilized_.get()) : &*implicit_;
     }
-    if (!monitor_.is_due()) {
-      return false;
+    if (verdict == Verdict::stay) {
+      return method_;
     }
-    return monitor_.should_turn_implicit(h, stiffness(system), std::abs(control_.span.end - t_next_), [&] {
-      system.linearize(t_, y(), rate());
-      return system.factor_cost() / 12;
-    });
+    return verdict == Verdict::turn_explicit ? static_cast<Method<Scalar>*>(&*explicit_) : &*implicit_;
+  }
+
+  // The stages at which a stabilised step costs as much as implicit ones, which are longer the tighter the tolerance.
+  // An iterative solver is chosen only where factorising is dearer still.
+  [[nodiscard]] double stages_worth(const System<Scalar>& system) const {
+    const double factorization = system.factor_cost() > 0 ? system.factor_cost() : 1000;
+    return (25 + 2 * factorization) * std::pow(control_.rtol, 1.0 / 12) / 1.4;
+  }
+
+  [[nodiscard]] bool may_stabilize(const System<Scalar>& system) const {
+    return stabilized_ && control_.may_stabilize && monitor_.may_stabilize() && std::isfinite(system.fastest_rate()) &&
+           stages_worth(system) > 20;
   }
 
   void prepare_method() {
     method_->reshape(shape_);
-    std::fill(coarse_error_.begin(), coarse_error_.end(), 0);
+    std::fill(error_.begin(), error_.end(), 0);
   }
 
-  void change_method() {
-    if (explicit_ && implicit_) {
-      method_ = in_implicit() != nullptr ? static_cast<Method<Scalar>*>(&*explicit_) : &*implicit_;
-    }
+  void change_to(Method<Scalar>* method) {
+    method_ = method;
     prepare_method();
     norm_.forget_noise();
     norm_.resolve_down_to(0);
@@ -327,7 +368,7 @@ class Integrator {
       }
       return not_a_number;
     }
-    method_->estimate_error(system, dense, error_.data(), coarse_error_.data());
+    method_->estimate_error(system, dense, error_.data(), coarse_error());
     if (!norm_.has_noise()) {
       if (const double error = size_of_error(); error <= 1 || !suspect) {
         return error;
@@ -336,7 +377,7 @@ class Integrator {
     allow_for_noise(system, near_pole);
     for (std::size_t i = 0; tiny && !is_too_fast(system) && i < y_.size(); ++i) {
       if (error_[i] != 0 && std::isfinite(y_next_[i]) && is_exempt(i, tick)) {
-        error_[i] = coarse_error_[i] = 0;
+        error_[i] = coarse_error()[i] = 0;
         last_exemption_ = std::abs(t_ - last_exemption_) <= 1e3 * tick ? last_exemption_ : t_;
       }
     }
@@ -352,7 +393,7 @@ class Integrator {
     return y_[i] == 0 || was_calm || just_left;
   }
 
-  double size_of_error() { return norm_({y(), y_next_.data(), error_.data(), coarse_error_.data()}); }
+  double size_of_error() { return norm_({y(), y_next_.data(), error_.data(), coarse_error()}); }
 
   void allow_for_noise(System<Scalar>& system, bool near_pole) {
     method_->measure_noise(system, control_.rtol, noise_.data());
@@ -382,6 +423,7 @@ class Integrator {
   ErrorNorm<Scalar> norm_;
   std::optional<RungeKutta<Scalar>> explicit_;
   std::optional<Radau<Scalar>> implicit_;
+  std::unique_ptr<StabilizedMethod<Scalar>> stabilized_;
   Method<Scalar>* method_ = nullptr;
   StepController controller_;
   StiffnessMonitor monitor_;
@@ -398,8 +440,7 @@ class Integrator {
   double last_exemption_ = infinity;
   Buffer<Scalar> y_;
   Buffer<Scalar> y_next_;
-  Buffer<Scalar> error_;
-  Buffer<Scalar> coarse_error_;
+  Buffer<Scalar> error_;  // and then the coarse one
   Buffer<Scalar> noise_;
 };
 

@@ -15,7 +15,8 @@ struct Work {
   std::size_t implicit_steps = 0;  // among them
   std::size_t rejected_steps = 0;
   std::size_t evaluations = 0;
-  std::size_t factorizations = 0;  // each with a new Jacobian
+  std::size_t factorizations = 0;    // each with a new Jacobian
+  std::size_t stabilized_steps = 0;  // among the steps
 
   Work& operator+=(const Work& other) {
     steps += other.steps;
@@ -23,6 +24,7 @@ struct Work {
     rejected_steps += other.rejected_steps;
     evaluations += other.evaluations;
     factorizations += other.factorizations;
+    stabilized_steps += other.stabilized_steps;
     return *this;
   }
 };
@@ -77,6 +79,19 @@ class Method {
 
   // The first entry for which the system gave NaN or infinity.
   [[nodiscard]] virtual std::optional<std::size_t> not_finite_entry() const = 0;
+};
+
+// An explicit method that takes as many stages as the length of a step needs to be stable.
+template <Precision Scalar>
+class StabilizedMethod : public Method<Scalar> {
+ public:
+  // See StepControl. The model is not called outside the times from `low` to `high`.
+  virtual void start(double rtol, bool linear, double low, double high) = 0;
+
+  [[nodiscard]] virtual double longest_step() const = 0;
+
+  // Of the latest step.
+  [[nodiscard]] virtual std::size_t stages() const = 0;
 };
 
 }  // namespace detail

@@ -12,6 +12,7 @@
 
 #include "costate/integrate/method.hpp"
 #include "costate/integrate/tableau.hpp"
+#include "costate/integrate/trajectory.hpp"
 
 namespace costate::detail {
 
@@ -56,6 +57,9 @@ class RungeKutta final : public Method<Scalar> {
     }
   }
 
+  // Where estimate_error() will be asked to write, one estimate after the other.
+  void expect_errors_at(Scalar* errors) { errors_ = errors; }
+
   void restart() override { known_ = 0; }
 
   void carry_on() override {
@@ -72,22 +76,29 @@ class RungeKutta final : public Method<Scalar> {
   }
 
   bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) override {
-    if (known_ == 0) {
-      system.slope(interval.begin, y, slopes_.data(), true);
-      ++work_.evaluations;
-    }
-    known_ = 1;
+    known_ = std::min<std::size_t>(known_, 1);
     t_ = interval.begin;
     t_next_ = interval.end;
     h_ = static_cast<Scalar>(interval.length);
     y_ = y;
     y_next_ = y_next;
+    StageRun<Scalar> whole = run_to(std::max(end_, tableau_->error.size()));
+    whole.y_next = y_next;
+    whole.errors = errors_;
+    has_errors_ = shape_.lanes > 1 && run_at_once(system, whole);
+    if (has_errors_) {
+      return true;
+    }
+    evaluate_stages(system, 1);
     evaluate_stages(system, end_);
     combine(stages_[end_].row, shape_.width(), y, y_next);
     return true;
   }
 
   void estimate_error(System<Scalar>& system, bool /*dense*/, Scalar* error, Scalar* coarse_error) override {
+    if (has_errors_) {
+      return;
+    }
     evaluate_stages(system, tableau_->error.size());
     combine(error_, shape_.width(), nullptr, error);
     if (!coarse_error_.empty()) {
@@ -96,17 +107,14 @@ class RungeKutta final : public Method<Scalar> {
   }
 
   bool interpolate(System<Scalar>& system, Scalar* r) override {
-    evaluate_stages(system, stages_.size());
     const std::size_t width = state_width_;
-    for_each_pack<Scalar>(width, [r, width, h = h_, y = y_, y_next = y_next_, first = slope(0),
-                                  last = slope(end_)]<class P>(P, std::size_t i) {
-      const P change = P::load(y_next + i) - P::load(y + i);
-      const P bend = h * P::load(first + i) - change;
-      P::load(y + i).store(r + i);
-      change.store(r + width + i);
-      bend.store(r + 2 * width + i);
-      (change - bend - h * P::load(last + i)).store(r + 3 * width + i);
-    });
+    StageRun<Scalar> rest = run_to(stages_.size());
+    rest.dense = r;
+    if (shape_.lanes > 1 && run_at_once(system, rest)) {
+      return all_finite(r + degree() * width, width);
+    }
+    evaluate_stages(system, stages_.size());
+    hermite_coefficients(y_, y_next_, slope(0), slope(end_), h_, width, r);
     for (std::size_t k = 0; k < dense_.size(); ++k) {
       combine(dense_[k].row, width, nullptr, r + (4 + k) * width);
     }
@@ -195,48 +203,52 @@ class RungeKutta final : public Method<Scalar> {
     return Row(terms_).subspan(first);
   }
 
+  [[nodiscard]] StageRun<Scalar> run_to(std::size_t count) {
+    return {*tableau_, shape_, known_, count, t_, t_next_, h_, y_, slopes_.data()};
+  }
+
+  bool run_at_once(System<Scalar>& system, const StageRun<Scalar>& run) {
+    const bool done = system.slopes(run);
+    work_.evaluations += done ? run.last - std::exchange(known_, run.last) : 0;
+    return done;
+  }
+
   // Makes the stages before `count` known.
   void evaluate_stages(System<Scalar>& system, std::size_t count) {
-    if (count <= known_) {
-      return;
+    if (count > known_ + 1) {
+      run_at_once(system, run_to(count));
     }
-    if (count - known_ == 1 ||
-        !system.slopes({*tableau_, shape_, known_, count, t_, t_next_, h_, y_, slopes_.data()})) {
-      for (std::size_t i = known_; i < count; ++i) {
-        system.slope(time(i), point(i), stages_[i].slope, stages_[i].weighted);
-      }
+    for (; known_ < count; ++known_, ++work_.evaluations) {
+      system.slope(time(known_), point(known_), stages_[known_].slope, stages_[known_].weighted);
     }
-    work_.evaluations += count - known_;
-    known_ = count;
   }
 
   // out = base + h sum_j weight_j k_j, where `base` may be null.
   [[gnu::noinline]] void combine(Row row, std::size_t width, const Scalar* base, Scalar* out) const {
-    std::size_t i = combine_blocks<WidePack<Scalar>, 4>(row, 0, width, base, out);
-    i = width > 2 * pack_size ? combine_blocks<Pack<Scalar>, 2>(row, i, width, base, out) : i;
-    for (; i < width; i += pack_size) {
-      combine_pack(row, i, base, out);
+    using Wide = WidePack<Scalar>;
+    if (width <= 2 * pack_size || width < Wide::size) {
+      for (std::size_t i = 0; i < width; i += pack_size) {
+        combine_pack(row, i, base, out);
+      }
+      return;
     }
-  }
-
-  // `Count` packs at a time, so that their additions overlap. Returns how far that went.
-  template <class P, std::size_t Count>
-  [[gnu::always_inline]] std::size_t combine_blocks(Row row, std::size_t i, std::size_t width, const Scalar* base,
-                                                    Scalar* out) const {
-    for (const Scalar h = h_; i + Count * P::size <= width; i += Count * P::size) {
-      std::array<P, Count> sums;
+    // Four packs at a time, so that their additions overlap. Those that would pass the end repeat the last.
+    constexpr std::size_t count = 4;
+    const Scalar h = h_;
+    for (std::size_t first = 0; first < width; first += count * Wide::size) {
+      const auto start = [&](std::size_t k) { return std::min(first + k * Wide::size, width - Wide::size); };
+      std::array<Wide, count> sums;
       for (const Term<Scalar>& term : row) {
 #pragma GCC unroll 4
-        for (std::size_t k = 0; k < Count; ++k) {
-          sums[k] += term.weight * P::load(term.slope + i + k * P::size);
+        for (std::size_t k = 0; k < count; ++k) {
+          sums[k] += term.weight * Wide::load(term.slope + start(k));
         }
       }
 #pragma GCC unroll 4
-      for (std::size_t k = 0; k < Count; ++k) {
-        (base == nullptr ? h * sums[k] : P::load(base + i + k * P::size) + h * sums[k]).store(out + i + k * P::size);
+      for (std::size_t k = 0; k < count; ++k) {
+        (base == nullptr ? h * sums[k] : Wide::load(base + start(k)) + h * sums[k]).store(out + start(k));
       }
     }
-    return i;
   }
 
   // The newest slope comes last, since everything else is ready before the model has given it.
@@ -262,6 +274,8 @@ class RungeKutta final : public Method<Scalar> {
   Buffer<Scalar> slopes_;
   Buffer<Scalar> point_;
   std::size_t known_ = 0;  // stages
+  Scalar* errors_ = nullptr;
+  bool has_errors_ = false;
   Buffer<Scalar> state_errors_;
   double t_ = 0;
   double t_next_ = 0;

@@ -44,6 +44,10 @@ struct StageRun {
   Scalar h;
   const Scalar* y;
   Scalar* slopes;  // of all stages
+  // With lanes, the sums that follow may be asked for too: either the first two, or the last.
+  Scalar* y_next = nullptr;
+  Scalar* errors = nullptr;  // both estimates, a whole width each
+  Scalar* dense = nullptr;   // see Method::interpolate
 
   [[nodiscard]] double time(std::size_t stage) const { return stage_time(tableau.c[stage], t, t_next); }
 };

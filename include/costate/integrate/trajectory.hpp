@@ -3,6 +3,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -39,6 +40,20 @@ struct Span {
     return std::isfinite(t) && std::abs(t - clamp(t)) <= rounding;
   }
 };
+
+// Writes r_0 to r_3 from the values and the slopes at both ends.
+template <Precision Scalar>
+void hermite_coefficients(const Scalar* y, const Scalar* y_next, const Scalar* slope, const Scalar* next_slope,
+                          Scalar h, std::size_t width, Scalar* r) {
+  for_each_pack<Scalar>(width, [=]<class P>(P, std::size_t i) {
+    const P change = P::load(y_next + i) - P::load(y + i);
+    const P bend = h * P::load(slope + i) - change;
+    P::load(y + i).store(r + i);
+    change.store(r + width + i);
+    bend.store(r + 2 * width + i);
+    (change - bend - h * P::load(next_slope + i)).store(r + 3 * width + i);
+  });
+}
 
 // The polynomial with the coefficients r at the fraction s of its step.
 template <Precision Scalar, std::convertible_to<std::size_t> Degree>
@@ -153,9 +168,7 @@ class DenseOutput {
   }
 
   // Writes whole packs.
-  [[gnu::noinline]] void evaluate(std::size_t index, double t, Scalar* y) const { evaluate_inline(index, t, y); }
-
-  [[gnu::always_inline]] void evaluate_inline(std::size_t index, double t, Scalar* y) const {
+  [[gnu::noinline]] void evaluate(std::size_t index, double t, Scalar* y) const {
     const Piece& piece = pieces_[index];
     const auto s = static_cast<Scalar>((t - piece.begin) * piece.inverse_length);
     const Scalar* const r = coefficients_.data() + piece.offset;
@@ -164,6 +177,45 @@ class DenseOutput {
     } else {
       evaluate_piece(r, piece.degree, padded(size_), s, y);
     }
+  }
+
+  // Writes the states at `count` times, one after another, searching the pieces from `first` to `last` from `near` on.
+  // Returns the last piece used. The coefficients of a piece are loaded once for all its times.
+  [[gnu::noinline]] std::size_t evaluate(const double* times, std::size_t count, std::size_t near, std::size_t first,
+                                         std::size_t last, Scalar* y) const {
+    const std::size_t width = padded(size_);
+    std::array<Scalar, 16> s{};
+    for (std::size_t done = 0, run = 0; done < count; done += run, y += run * width) {
+      near = walk(times[done], near, first, last);
+      const Piece& piece = pieces_[near];
+      for (run = 0; done + run < count && run < s.size(); ++run) {
+        s[run] = static_cast<Scalar>((times[done + run] - piece.begin) * piece.inverse_length);
+        if (run > 0 && !(s[run] > 0 && s[run] < 1 && piece.degree == common_degree)) {
+          break;
+        }
+      }
+      if (piece.degree != common_degree) {
+        evaluate(near, times[done], y);
+        continue;
+      }
+      for_each_pack<Scalar>(width, [&, r = start_of(near)]<class P>(P value, std::size_t i) {
+        std::array<P, common_degree + 1> coefficients;
+#pragma GCC unroll 8
+        for (std::size_t k = 0; k <= common_degree; ++k) {
+          coefficients[k] = P::load(r + k * width + i);
+        }
+        for (std::size_t j = 0; j < run; ++j) {
+          const P share = s[j];
+          value = coefficients[common_degree];
+#pragma GCC unroll 7
+          for (std::size_t k = common_degree; k > 0; --k) {
+            value = coefficients[k - 1] + (k % 2 == 1 ? share : Scalar{1} - share) * value;
+          }
+          value.store(y + j * width + i);
+        }
+      });
+    }
+    return near;
   }
 
   void evaluate_rate(std::size_t index, double t, Scalar* rate) const {

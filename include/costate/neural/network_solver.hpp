@@ -26,6 +26,10 @@ class NetworkSolver {
   NetworkSolver(const Network& dynamics, const Architecture& architecture, const Options& options)
       : blueprint_(dynamics, architecture, options), packed_(blueprint_.packed_size) {}
 
+  NetworkSolver(const NetworkSolver&) = delete;
+  NetworkSolver& operator=(const NetworkSolver&) = delete;
+  ~NetworkSolver();
+
   [[nodiscard]] const Blueprint<Scalar>& blueprint() const { return blueprint_; }
 
   // Of the latest call.
@@ -165,5 +169,8 @@ class NetworkSolver {
   List<std::list<Tile<Scalar>>> tiles_;  // of each thread, one of each size
   List<Chunk> chunks_;
 };
+
+template <Precision Scalar>
+NetworkSolver<Scalar>::~NetworkSolver() = default;
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -37,7 +37,10 @@ class Bundle {
 
   // `tape` is null where no derivative will be asked for.
   virtual void slope(double t, const Scalar* x, Scalar* dydt, Scalar* tape) = 0;
-  virtual bool slopes(const StageRun<Scalar>& /*run*/) { return false; }
+
+  // Whether slopes() takes these stages at once.
+  [[nodiscard]] virtual bool fuses(const StageRun<Scalar>& /*run*/) const { return false; }
+  virtual void slopes(const StageRun<Scalar>& /*run*/) {}
 
   // See System::noise. It starts as zero.
   virtual void noise(double /*t*/, const Scalar* /*x*/, const Scalar* /*errors*/, Scalar* /*noise*/) {}
@@ -104,7 +107,8 @@ class BundleStepper : public Integrator<Scalar> {
  private:
   bool is_stiff(System<Scalar>& system, double remaining) {
     if (settings_.methods.implicit_method && free_steps_ % 8 == 0) {
-      const bool sign = remaining > 1000 * std::abs(this->step_length()) && this->stiffness(system) > 1.5;
+      const bool sign =
+          remaining > 32 * static_cast<double>(lanes_) * std::abs(this->step_length()) && this->stiffness(system) > 1.5;
       stiff_signs_ = sign ? stiff_signs_ + 1 : 0;
     }
     return stiff_signs_ > 2;

@@ -202,7 +202,13 @@ class BundlePass final : private ExplicitSystem<Scalar> {
   }
 
   // Fixed steps take the same way with and without a tape, so that F has the same bits.
-  bool slopes(const StageRun<Scalar>& run) override { return settings_.adaptive && bundle_.slopes(run); }
+  bool slopes(const StageRun<Scalar>& run) override {
+    const bool fuses = settings_.adaptive && bundle_.fuses(run);
+    if (fuses) {
+      bundle_.slopes(run);
+    }
+    return fuses;
+  }
 
   void noise(double t, const Scalar* x, const Scalar* /*rate*/, const Scalar* errors, Scalar /*fraction*/,
              Scalar* noise) override {

@@ -60,14 +60,7 @@ class Cursor {
 
   // Writes x at the time of each stage.
   void read_stages(const StageRun<Scalar>& run, Scalar* states) {
-    const DenseOutput<Scalar>& solution = parts_.history.window();
-    std::size_t piece = piece_;
-    for (std::size_t stage = run.first; stage < run.last; ++stage) {
-      const double t = run.time(stage);
-      piece = solution.walk(t, piece, first_, last_);
-      solution.evaluate_inline(piece, t, states + stage * width_);
-    }
-    piece_ = piece;
+    piece_ = detail::read_stages(run, parts_.history.window(), piece_, first_, last_, states);
   }
 
   // Remembers the point of each stage, for the iterations of an implicit step.

@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 #include "costate/core/compact_code.hpp"
 #include "costate/problem/variation.hpp"
+#include "costate/sensitivity/forward_lanes.hpp"
 #include "costate/sensitivity/forward_sensitivities.hpp"
 #include "costate/sensitivity/large_systems.hpp"
 
@@ -47,7 +49,7 @@ class ForwardIntegrator {
     engine_ = std::move(other.engine_);
     return *this;
   }
-  ~ForwardIntegrator() = default;
+  ~ForwardIntegrator();
 
   // Returns F(p).
   Scalar integrate(const Values& p) {
@@ -161,6 +163,36 @@ class ForwardIntegrator {
     engine_->solved = true;
     return value();
   }
+  // Nothing unless one forward pass in lanes is the way to it, and succeeds.
+  std::optional<Gradient<Scalar>> gradient_in_lanes(const Values& p) {
+    const detail::Settings<Scalar>& settings = parts().settings;
+    if (!detail::ForwardLanes<Scalar>::is_wanted(definition(), settings)) {
+      return std::nullopt;
+    }
+    require_cost();
+    parts().model.begin(p);
+    engine_->solved = false;
+    if (!engine_->lanes) {
+      engine_->lanes = std::make_unique<detail::ForwardLanes<Scalar>>(definition(), settings);
+    }
+    detail::ForwardLanes<Scalar>& lanes = *engine_->lanes;
+    const std::size_t traces = lanes.traces();
+    const Scalar* const values = lanes.run(p, parts().model.constants());
+    if (values == nullptr) {
+      return std::nullopt;
+    }
+    const std::string& stepper = settings.methods.explicit_method->name;
+    return Gradient<Scalar>{.value = *values,
+                            .gradient = detail::to_eigen(values + lanes.lanes(), p.size()),
+                            .stats = {.forward = lanes.work(),
+                                      .traces = lanes.traces() - traces,
+                                      .stepper = stepper,
+                                      .reverse_stepper = stepper,
+                                      .method = GradientMethod::forward_sensitivities,
+                                      .backend = options().backend},
+                            .final_time = definition().end.time};
+  }
+
   void require_cost() const { definition().require_cost(); }
 
   [[nodiscard]] detail::Parts<Scalar>& parts() const { return engine_->parts; }
@@ -173,6 +205,7 @@ class ForwardIntegrator {
     detail::ForwardPass<Scalar> forward{parts};
     detail::ReversePass<Scalar> reverse{parts};
     std::unique_ptr<detail::ForwardSensitivities<Scalar>> sensitivities;
+    std::unique_ptr<detail::ForwardLanes<Scalar>> lanes;
     std::unique_ptr<ForwardIntegrator> second_order;  // of the tangent problem, until the data change
     bool solved = false;
     std::size_t earlier_traces = 0;
@@ -209,6 +242,9 @@ class ForwardIntegrator {
   void forget_data() {
     engine_->solved = false;
     engine_->second_order.reset();
+    if (engine_->lanes) {
+      engine_->lanes->forget_data();
+    }
   }
 
   [[nodiscard]] std::size_t count_events() const {
@@ -263,6 +299,10 @@ class ForwardIntegrator {
 
   std::unique_ptr<Engine> engine_;
 };
+
+// Not inline, so that `extern template` spares a unit the whole engine.
+template <Precision Scalar>
+ForwardIntegrator<Scalar>::~ForwardIntegrator() = default;
 
 }  // namespace costate::inline COSTATE_ABI
 COSTATE_COMPACT_END

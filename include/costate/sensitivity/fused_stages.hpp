@@ -1,67 +1,129 @@
 // For a small model, calling it costs more than evaluating it. So a run of Runge-Kutta stages is traced into one
-// kernel: the model once for each stage, and between them the sums  y + h sum_j a_ij k_j.
+// kernel: the model once for each stage, and between them the sums  y + h sum_j a_ij k_j.  With lanes, so are the sums
+// that end the step.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <span>
 
 #include "costate/autodiff/path.hpp"
 #include "costate/core/compact_code.hpp"
 #include "costate/integrate/system.hpp"
+#include "costate/integrate/trajectory.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
+// The place of h in Slot::time, after the time of each stage.
+inline constexpr std::size_t most_fused_stages = 16;
+
 COSTATE_COMPACT_BEGIN
-// y + h sum_j a_j k_j, where the slopes from stage `first` on have been traced and the others are inputs.
-inline Reals stage_point(Replay& replay, const Weights& a, Shape shape, std::size_t first, const Reals& slopes) {
-  const std::size_t width = shape.width() / shape.lanes;
-  Reals point(shape.states / shape.lanes);
-  for (std::size_t i = 0; i < point.size(); ++i) {
-    // The newest slope comes last, since the rest is ready before it.
-    Real older;
-    Real newest;
-    for (std::size_t j = 0; j < a.size(); ++j) {
-      const Real k = j < first ? replay.input(Slot::rate, j * width + i) : slopes[j * width + i];
-      if (j + 1 < a.size()) {
-        older += a[j] * k;
-      } else {
-        newest = (replay.input(Slot::time, 0) * a[j]) * k;
+// `slope` has the slopes of the states as its first output and those of the integrals as its last, and reads y from the
+// slot `unknown`. The result reads y from Slot::data and earlier slopes from Slot::rate. If the state is not the
+// unknown, it reads that of each stage in turn.
+class StageFuser {
+ public:
+  StageFuser(const Graph& slope, Slot unknown, const Tableau& tableau, Shape shape, std::size_t first, std::size_t last)
+      : tableau_(tableau),
+        states_(shape.states / shape.lanes),
+        state_width_(shape.state_width() / shape.lanes),
+        width_(shape.width() / shape.lanes),
+        first_(first),
+        replay_(slope),
+        h_(replay_.input(Slot::time, most_fused_stages)),
+        slopes_(last * width_, untouched) {
+    for (std::size_t stage = first; stage < last; ++stage) {
+      const Reals point = advance(tableau.a[stage], states_);
+      replay_.run([&](NodeId id, const Real& copy) {
+        const Node& node = slope.nodes[id];
+        if (node.op != Op::input || (set_of(node.slot()) & set_of(unknown, Slot::state, Slot::time)) == 0) {
+          return copy;
+        }
+        const std::size_t index = node.slot() == Slot::time ? stage : stage * state_width_ + node.index();
+        return node.slot() == unknown ? point[node.index()] : replay_.input(node.slot(), index);
+      });
+      const Reals integrals = replay_[slope.outputs.back()];
+      std::ranges::copy(replay_[slope.outputs[0]], &slopes_[stage * width_]);
+      std::copy_n(integrals.begin(), tableau.weighs(stage) ? shape.integrals / shape.lanes : 0,
+                  slopes_.data() + stage * width_ + state_width_);
+    }
+    replay_.output(slopes_);
+  }
+
+  void add_end_and_errors() {
+    replay_.output(advance(tableau_.b(), width_));
+    Reals errors;
+    for (std::size_t i = 0; i < 2 * width_; ++i) {
+      errors.push_back(h_ * sum(i < width_ ? tableau_.error : tableau_.coarse_error, i % width_));
+    }
+    replay_.output(errors);
+  }
+
+  void add_dense_output() {
+    Reals r((tableau_.degree() + 1) * states_);
+    for (std::size_t i = 0; i < states_; ++i) {
+      const Real change = h_ * sum(tableau_.b(), i);
+      const Real bend = h_ * slope(0, i) - change;
+      r[i] = replay_.input(Slot::data, i);
+      r[states_ + i] = change;
+      r[2 * states_ + i] = bend;
+      r[3 * states_ + i] = change - bend - h_ * slope(tableau_.stages, i);
+      for (std::size_t k = 0; k < tableau_.dense.size(); ++k) {
+        r[(4 + k) * states_ + i] = h_ * sum(tableau_.dense[k], i);
       }
     }
-    point[i] = (replay.input(Slot::data, i) + replay.input(Slot::time, 0) * older) + newest;
+    replay_.output(r);
   }
-  return point;
-}
 
-// `slope` has the slopes of the states as its first output and those of the integrals as its last, and reads y from the
-// slot `unknown`. The result reads y from Slot::data, earlier slopes from Slot::rate, and h and then the time of each
-// stage from Slot::time. If the state is not the unknown, it reads that of each stage in turn.
-inline Graph fuse_stages(const Graph& slope, Slot unknown, const Tableau& tableau, Shape shape, std::size_t first,
-                         std::size_t last) {
-  const std::size_t width = shape.width() / shape.lanes;
-  const std::size_t state_width = shape.state_width() / shape.lanes;
-  Replay replay(slope);
-  Reals slopes(last * width, untouched);
-  for (std::size_t stage = first; stage < last; ++stage) {
-    const Reals point = stage_point(replay, tableau.a[stage], shape, first, slopes);
-    replay.run([&](NodeId id, const Real& copy) {
-      const Node& node = slope.nodes[id];
-      if (node.op != Op::input || (set_of(node.slot()) & set_of(unknown, Slot::state, Slot::time)) == 0) {
-        return copy;
-      }
-      const std::size_t index = node.slot() == Slot::time ? stage : stage * state_width + node.index();
-      return node.slot() == unknown ? point[node.index()] : replay.input(node.slot(), index);
-    });
-    const Reals integrals = replay[slope.outputs.back()];
-    std::ranges::copy(replay[slope.outputs[0]], &slopes[stage * width]);
-    std::copy_n(integrals.begin(), tableau.weighs(stage) ? shape.integrals / shape.lanes : 0,
-                slopes.data() + stage * width + state_width);
+  [[nodiscard]] Graph graph() const { return simplify(replay_.graph()); }
+
+ private:
+  Real slope(std::size_t stage, std::size_t i) {
+    return stage < first_ ? replay_.input(Slot::rate, stage * width_ + i) : slopes_[stage * width_ + i];
   }
-  replay.output(slopes);
-  return simplify(replay.graph());
-}
+
+  Real sum(std::span<const double> weights, std::size_t i) {
+    Real total;
+    for (std::size_t j = 0; j < weights.size(); ++j) {
+      total += weights[j] == 0 ? Real() : weights[j] * slope(j, i);
+    }
+    return total;
+  }
+
+  // The first entries of  y + h sum_j a_j k_j.  The newest slope comes last, since the rest is ready before it.
+  Reals advance(std::span<const double> a, std::size_t count) {
+    Reals point(count);
+    const std::size_t older = a.empty() || a.back() == 0 ? a.size() : a.size() - 1;
+    for (std::size_t i = 0; i < count; ++i) {
+      point[i] = replay_.input(Slot::data, i) + h_ * sum(a.first(older), i);
+      point[i] += older == a.size() ? Real() : (h_ * a.back()) * slope(older, i);
+    }
+    return point;
+  }
+
+  const Tableau& tableau_;
+  std::size_t states_;
+  std::size_t state_width_;
+  std::size_t width_;
+  std::size_t first_;
+  Replay replay_;
+  Real h_;
+  Reals slopes_;
+};
 COSTATE_COMPACT_END
+
+// Writes x at the time of each stage, from the pieces `first` to `last`. Returns the last that it used.
+template <Precision Scalar>
+std::size_t read_stages(const StageRun<Scalar>& run, const DenseOutput<Scalar>& solution, std::size_t near,
+                        std::size_t first, std::size_t last, Scalar* states) {
+  std::array<double, most_fused_stages> times;
+  for (std::size_t stage = run.first; stage < run.last; ++stage) {
+    times[stage] = run.time(stage);
+  }
+  return solution.evaluate(&times[run.first], run.last - run.first, near, first, last,
+                           states + run.first * padded(solution.size()));
+}
 
 // Runs the kernels that a Path or a LaneFunction keeps for its fused stages.
 template <Precision Scalar>
@@ -72,12 +134,15 @@ class FusedStages {
     small_ = states <= 8 && operations <= 150 && native;
   }
 
-  [[nodiscard]] bool applies(const StageRun<Scalar>& run) const { return small_ && run.last <= times_.size(); }
+  [[nodiscard]] bool applies(const StageRun<Scalar>& run) const { return small_ && run.last <= most_fused_stages; }
 
   // `frame` is bound as for one evaluation of the graph that `slope` gives.
   template <class Owner, std::invocable Slope>
-  void operator()(Owner& owner, const StageRun<Scalar>& run, Frame<Scalar> frame, Slot unknown, Slope slope) {
-    times_[0] = run.h;
+  void operator()(Owner& owner, const StageRun<Scalar>& run, Frame<Scalar>& frame, Slot unknown, Slope slope) {
+    const Scalar* const time = frame.input(Slot::time);
+    const Scalar* const data = frame.input(Slot::data);
+    const Scalar* const rate = frame.input(Slot::rate);
+    times_[most_fused_stages] = run.h;
     for (std::size_t stage = run.first; stage < run.last; ++stage) {
       times_[stage] = static_cast<Scalar>(run.time(stage));
     }
@@ -85,13 +150,27 @@ class FusedStages {
     frame.bind(Slot::data, run.y);
     frame.bind(Slot::rate, run.slopes);
     frame.bind_output(0, run.slopes);
-    owner.kernel((index_of(unknown) * times_.size() + run.first) * times_.size() + run.last,
-                 [&] { return fuse_stages(slope(), unknown, run.tableau, run.shape, run.first, run.last); })(frame);
+    frame.bind_output(1, run.y_next != nullptr ? run.y_next : run.dense);
+    frame.bind_output(2, run.errors);
+    const std::size_t kind = 4 * index_of(unknown) + (run.y_next != nullptr ? 1 : 0) + (run.dense != nullptr ? 2 : 0);
+    owner.kernel((kind * times_.size() + run.first) * times_.size() + run.last, [&] {
+      const Graph& graph = slope();
+      StageFuser fuser(graph, unknown, run.tableau, run.shape, run.first, run.last);
+      if (run.y_next != nullptr) {
+        fuser.add_end_and_errors();
+      } else if (run.dense != nullptr) {
+        fuser.add_dense_output();
+      }
+      return fuser.graph();
+    })(frame);
+    frame.bind(Slot::time, time);
+    frame.bind(Slot::data, data);
+    frame.bind(Slot::rate, rate);
   }
 
  private:
   bool small_ = false;
-  std::array<Scalar, 16> times_{};
+  std::array<Scalar, most_fused_stages + 1> times_{};
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -75,13 +75,13 @@ class GradientIntegral {
     const std::size_t u = offset_ + product.factors;
     const std::size_t v = u + product.rows + first;
     const std::size_t height = padded(product.rows);
-    for (std::size_t i = 0; i < height; i += pack_size) {
-      Pack<Scalar> a = load(sum + i);
-      Pack<Scalar> b = load(sum + height + i);
-      Pack<Scalar> c = load(sum + 2 * height + i);
-      Pack<Scalar> d = load(sum + 3 * height + i);
+    for_each_pack<Scalar>(height, [=]<class P>(P, std::size_t i) {
+      P a = P::load(sum + i);
+      P b = P::load(sum + height + i);
+      P c = P::load(sum + 2 * height + i);
+      P d = P::load(sum + 3 * height + i);
       for (const Term<Scalar>& term : terms) {
-        const Pack<Scalar> left = (h * term.weight) * load(term.slope + u + i);
+        const P left = (h * term.weight) * P::load(term.slope + u + i);
         a += term.slope[v] * left;
         b += term.slope[v + 1] * left;
         c += term.slope[v + 2] * left;
@@ -91,7 +91,7 @@ class GradientIntegral {
       b.store(sum + height + i);
       c.store(sum + 2 * height + i);
       d.store(sum + 3 * height + i);
-    }
+    });
   }
 
   const FactoredOutput* layout_ = nullptr;

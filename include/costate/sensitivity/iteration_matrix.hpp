@@ -50,6 +50,9 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
       if (!iterative_) {
         iterative_ = model_.algebra().make_iterative(n_);
       }
+      if (model_.algebra().requested == LinearSolver::automatic && mode.path->jacobian() != nullptr) {
+        evaluate(*mode.path->jacobian());
+      }
       return;
     }
     solver_ = model_.algebra().direct_solver(jacobian_->pattern);
@@ -57,20 +60,7 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
     if (unknown_ == Unknown::state) {
       remember_first_pivots();
     }
-    jacobian_->evaluate(model_.frame());
-    // An infinite slope, as of a square root at zero, would only stop an iteration that can do without it.
-    Scalar largest_row = 0;
-    for (std::size_t i = 0, e = 0; i < n_; ++i) {
-      Scalar row = 0;
-      for (; e < jacobian_->pattern.starts[i + 1]; ++e) {
-        Scalar& value = jacobian_->by_state[e];
-        value = std::isfinite(value) ? value : 0;
-        value = adjoint_ ? -value : value;
-        row += std::abs(value);
-      }
-      largest_row = std::max(largest_row, row);
-    }
-    fastest_rate_ = largest_row;
+    evaluate(*jacobian_);
   }
 
   // Starts a forward pass, or the same one again.
@@ -134,6 +124,24 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
   }
 
  private:
+  // Also bounds the eigenvalues, by Gershgorin's theorem.
+  void evaluate(SparseJacobian<Scalar>& jacobian) {
+    jacobian.evaluate(model_.frame());
+    // An infinite slope, as of a square root at zero, would only stop an iteration that can do without it.
+    Scalar largest_row = 0;
+    for (std::size_t i = 0, e = 0; i < n_; ++i) {
+      Scalar row = 0;
+      for (; e < jacobian.pattern.starts[i + 1]; ++e) {
+        Scalar& value = jacobian.by_state[e];
+        value = std::isfinite(value) ? value : 0;
+        value = adjoint_ ? -value : value;
+        row += std::abs(value);
+      }
+      largest_row = std::max(largest_row, row);
+    }
+    fastest_rate_ = largest_row;
+  }
+
   [[nodiscard]] double evaluation_cost() const { return 100 + static_cast<double>(mode_.path->size() + 8 * n_); }
 
   [[nodiscard]] double operations() const {

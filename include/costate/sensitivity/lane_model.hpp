@@ -19,11 +19,7 @@ namespace costate::detail::inline COSTATE_ABI {
 // As far as can be told without a trace.
 template <Precision Scalar>
 bool may_use_lanes(const Definition& problem, const Settings<Scalar>& settings) {
-  const Options& options = settings.options;
-  const bool usual_method =
-      options.method == GradientMethod::automatic ||
-      options.method == (settings.adaptive ? GradientMethod::continuous_adjoint : GradientMethod::discrete_adjoint);
-  return usual_method && settings.methods.explicit_method && options.checkpoints == 0 && problem.events.empty() &&
+  return settings.methods.explicit_method && settings.options.checkpoints == 0 && problem.events.empty() &&
          !problem.start.callable && !problem.end.callable && problem.states + problem.parameters <= 1024;
 }
 
@@ -48,13 +44,14 @@ template <Precision Scalar>
 class LaneModel {
  public:
   // `problem` must outlive this object.
-  LaneModel(const Definition& problem, const Settings<Scalar>& settings, Lanes lanes)
-      : problem_(problem), lanes_(lanes.count), p_(problem.parameters * lanes_) {
+  LaneModel(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes, bool tangents)
+      : problem_(problem), lanes_(lanes), p_(problem.parameters * lanes_) {
     const auto add = [&](List<Callable> outputs, std::size_t data, Form form) {
       const Signature signature{std::move(outputs), problem.states,   data, form, settings.adaptive,
                                 problem.parameters, problem.constants};
       point_.resize(std::max(point_.size(), data));
-      return &functions_.emplace_back(signature, settings.options.backend, lanes);
+      return &functions_.emplace_back(signature, settings.options.backend,
+                                      Lanes{lanes, set_of(Slot::time, Slot::second_seed)}, tangents);
     };
     add({problem.dynamics, sum_of(problem.running_costs, "running_cost")}, 0, Form::explicit_flow);
     if (problem.initial.callable && !problem.initial.is_condition()) {
@@ -108,6 +105,9 @@ class LaneModel {
     return planned_ != nullptr;
   }
 
+  // To be called when the times or the data of the problem itself have changed.
+  void forget_plan() { planned_ = nullptr; }
+
   // After plan().
   [[nodiscard]] bool admits(const Variation& member) const {
     return (!problem_.initial.is_condition() || !member.initial_state.empty()) &&
@@ -127,9 +127,24 @@ class LaneModel {
     loaded_[lane] = &costs;
   }
 
+  // The same in every lane, in place of those that were loaded.
+  void share_constants(const Buffer<Scalar>& constants) {
+    for (std::size_t i = 0; i < constants.size(); ++i) {
+      std::fill_n(&constants_[i * lanes_], lanes_, constants[i]);
+    }
+  }
+
+  [[nodiscard]] std::size_t traces() const {
+    std::size_t count = 0;
+    for (const LaneFunction<Scalar>& function : functions_) {
+      count += function.compilations();
+    }
+    return count;
+  }
+
   Frame<Scalar>& frame() { return frame_; }
   LaneFunction<Scalar>& flow() { return functions_.front(); }
-  LaneFunction<Scalar>* initial() { return initial_; }
+  LaneFunction<Scalar>* initial() { return problem_.initial.callable ? initial_ : nullptr; }
 
   // Also binds the data of that observation.
   LaneFunction<Scalar>& cost(std::size_t observation) {

@@ -11,6 +11,7 @@
 
 #include "costate/core/gmres.hpp"
 #include "costate/core/sparse_pivots.hpp"
+#include "costate/integrate/stabilized.hpp"
 #include "costate/sensitivity/linear_algebra.hpp"
 
 namespace costate::detail {
@@ -99,6 +100,9 @@ LinearAlgebra<Scalar> linear_algebra_for() {
     return {sparse_pivots<Value>, sparse_operations<Value>,
             [](std::size_t size) -> std::unique_ptr<IterativeSolver<Scalar>> {
               return std::make_unique<Krylov<Scalar>>(size);
+            },
+            [](Work& work) -> std::unique_ptr<StabilizedMethod<Value>> {
+              return std::make_unique<Stabilized<Value>>(work);
             }};
   }
 }

@@ -8,6 +8,7 @@
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/lu.hpp"
+#include "costate/integrate/method.hpp"
 
 COSTATE_COMPACT_BEGIN
 namespace costate {
@@ -64,6 +65,7 @@ struct LinearAlgebra {
   PivotSearch sparse_pivots = nullptr;
   double (*sparse_operations)(const Pattern&, double limit) = nullptr;
   std::unique_ptr<IterativeSolver<Scalar>> (*make_iterative)(std::size_t size) = nullptr;
+  std::unique_ptr<StabilizedMethod<double>> (*make_stabilized)(Work& work) = nullptr;
   LinearSolver requested = LinearSolver::automatic;
 
   [[nodiscard]] LinearSolver direct_solver(const Pattern& pattern) const {

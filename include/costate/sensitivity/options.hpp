@@ -98,6 +98,11 @@ struct Settings {
     }
     choose_methods(implicit);
     choose_linear_solver();
+    // A user who names a linear solver wants implicit steps.
+    if (methods.explicit_method && methods.implicit_method && states > largest_small_system &&
+        algebra.requested == LinearSolver::automatic) {
+      methods.make_stabilized = algebra.make_stabilized;
+    }
   }
 
   // Otherwise observations are read from the dense output.

@@ -30,6 +30,9 @@ struct Stats {
 
 inline std::ostream& operator<<(std::ostream& out, const Work& work) {
   out << work.steps << " steps, " << work.rejected_steps << " rejected, " << work.evaluations << " evaluations";
+  if (work.stabilized_steps > 0) {
+    out << ", " << work.stabilized_steps << " stabilized steps";
+  }
   return work.implicit_steps == 0
              ? out
              : out << ", " << work.implicit_steps << " implicit steps, " << work.factorizations << " factorizations";

@@ -55,7 +55,7 @@ class ReversePass {
       forward.run(mesh_);
     }
     const bool free_choice = settings.options.method == GradientMethod::automatic && settings.adaptive;
-    continuous_.watch_timing(free_choice && forward.work().implicit_steps > 0);
+    continuous_.watch_timing(free_choice && forward.work().implicit_steps + forward.work().stabilized_steps > 0);
     if (!settings.discrete || (!settings.adaptive && settings.options.keep_trajectory)) {
       run_continuous(false);
     }

@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -52,7 +53,10 @@ class Solver : private ForwardIntegrator<Scalar> {
             Forward::final_time()};
   }
 
-  Gradient<Scalar> gradient(const Values& p) { return gradient_of(*this, p); }
+  Gradient<Scalar> gradient(const Values& p) {
+    std::optional<Gradient<Scalar>> result = Forward::gradient_in_lanes(p);
+    return result ? std::move(*result) : gradient_of(*this, p);
+  }
 
   // With an estimate of the error in F and in each entry of the gradient, for about four times the work.
   GradientWithError<Scalar> gradient_with_error(const Values& p) {

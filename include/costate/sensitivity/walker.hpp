@@ -82,7 +82,12 @@ class Walker {
     std::copy_n(x0, parts_.model.states(), integrator_.y());
     begin_arc(span_.start, {});
     guards_.start(span_.start, integrator_.y());
-    integrator_.start(parts_.flow, span_.start, {settings.rtol, settings.atol, span_, settings.options.first_step});
+    integrator_.start(parts_.flow, span_.start,
+                      {.rtol = settings.rtol,
+                       .atol = settings.atol,
+                       .span = span_,
+                       .first_step = settings.options.first_step,
+                       .may_stabilize = !settings.discrete && stops_.empty()});
   }
 
   void keep(Snapshot& snapshot) {

@@ -21,3 +21,5 @@ endif()
 
 add_executable(consumer main.cpp decay.cpp)
 target_link_libraries(consumer PRIVATE costate::costate $<TARGET_NAME_IF_EXISTS:costate::ipopt>)
+# To compile the library once; the plain build links the two units.
+set_target_properties(consumer PROPERTIES UNITY_BUILD ON)

@@ -1,0 +1,32 @@
+// The windows of a graph in SIMD lanes; see windows.hpp.
+#pragma once
+
+#include "costate/autodiff/lane_kernel.hpp"
+#include "costate/autodiff/windows.hpp"
+
+namespace costate::detail::inline COSTATE_ABI {
+
+template <Precision Scalar>
+class WideKernel {
+ public:
+  WideKernel(const Windows& windows, Backend backend)
+      : kernel_(windows.wide, backend, {window_size, set_of(Slot::uniform), 1}),
+        uniform_(windows.rest.outputs.back().size()),
+        table_(windows.table.begin(), windows.table.end()) {}
+
+  // For the kernel of the rest, which runs first.
+  void prepare(Frame<Scalar>& frame) { frame.bind_output(output_count - 1, uniform_.data()); }
+
+  void operator()(Frame<Scalar>& frame) {
+    frame.bind(Slot::uniform, uniform_.data());
+    frame.bind(Slot::table, table_.data());
+    kernel_(frame);
+  }
+
+ private:
+  LaneKernel<Scalar> kernel_;
+  Buffer<Scalar> uniform_;
+  Buffer<Scalar> table_;
+};
+
+}  // namespace costate::detail::inline COSTATE_ABI

@@ -1,0 +1,5 @@
+#include "support/instances.hpp"
+
+COSTATE_TEST_SOLVERS(, double)
+COSTATE_TEST_SOLVERS(, float)
+COSTATE_TEST_SEARCHES()
