@@ -1,7 +1,7 @@
 set(COSTATE_TEST_FILES "*.cpp" CACHE STRING "The files of tests/ that make up unit_tests, as a list of patterns")
 set(COSTATE_TEST_SPEC "~[.]" CACHE STRING "The test cases to run, in the syntax of Catch2")
 set(COSTATE_TEST_OPTIMIZE "" CACHE STRING "Further flags for the code in which the tests spend their time")
-option(COSTATE_JOIN_TESTS "Compile unit_tests as a few large units, which share the library's instantiations" ON)
+option(COSTATE_JOIN_TESTS "Compile unit_tests as a few units, which share the instantiations of Eigen" ON)
 
 find_package(Catch2 REQUIRED CONFIG)
 
@@ -31,11 +31,13 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS ${COSTATE_TEST_FILES} )
 if(COSTATE_JOIN_TESTS)
-  join_sources(sources unit_tests 3 ${sources})
+  join_sources(sources unit_tests 7  ${sources})
 endif()
 add_catch_executable(unit_tests unit ${sources})
 # Keeps Eigen's assertions on in every build type.
-target_compile_options(unit_tests PRIVATE -UNDEBUG)
+target_compile_options(unit_tests PRIVATE -UNDEBUG $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+# GCC slows down quadratically in a large unit, so there are several, and these share their headers.
+target_precompile_headers(unit_tests PRIVATE support/checks.hpp)
 
 # These need a release build, or replace functions of the C library.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS standalone/*.cpp)

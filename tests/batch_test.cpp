@@ -247,3 +247,67 @@ TEST_CASE("a fit to a batch is that to its members as experiments") {
   check_close(best.parameters, slope);
   check_close(best.standard_errors, (y - slope * t).norm() / std::sqrt(11.0) / t.norm());
 }
+
+TEST_CASE("a member's initial state does not depend on the member solved before it") {
+  costate::Problem<> problem(1, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt = -p[0] * x; });
+  problem.initial_state([](In p, Out x0) { x0 = 4 * p; });
+  problem.span(0, 1);
+  problem.observation_cost(VectorXd::Ones(11), [](In x, In p, Real t) { return x[0]; });
+  Batch batch(problem);
+  batch.add().initial_state(3);
+  batch.add();
+  BatchSolver solver(batch);
+  check_close(solver.gradient(0.7, {0}).gradient[0], -33 * std::exp(-0.7));
+  check_close(solver.gradient(0.7, {1}).gradient[0], 44 * 0.3 * std::exp(-0.7));
+}
+
+TEST_CASE("members with the same times of observation share lanes, whoever comes first") {
+  const Pendulums pendulums;
+  Batch batch(pendulums.problem);
+  batch.add().set(pendulums.angles, {1}, VectorXd::Ones(1));
+  for (int k = 0; k < 3; ++k) {
+    batch.add();
+  }
+  CHECK(costate::gradient(batch, pendulums.p).stats.together == 3);
+}
+
+TEST_CASE("fast arithmetic moves no switch, and leaves no domain") {
+  // As written, 10 * 0.3 - 3 and 1 - 10 * 0.1 are zero. Fused, they are negative.
+  costate::Problem<> problem(1, 1);
+  const auto c = problem.constants({0.3});
+  problem.initial_state(0);
+  problem.span(0, 1);
+  double expected = 9;
+  const auto flow = [&](const std::function<Real(Real)>& rate) {
+    problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt[0] = p[0] * rate(t); });
+  };
+  SECTION("a switch on a constant") {
+    flow([c](Real) { return where(10 * c[0] - 3 >= 0, 1, 0); });
+  }
+  SECTION("a switch in a cost") {
+    flow([](Real) { return 1; });
+    problem.observation_cost({0.3}, [](In x, In p, Real t) { return (1 + floor(10 * t - 3)) * x[0]; });
+    expected += 0.3;
+  }
+  SECTION("a guarded power") {
+    flow([](Real t) { return where(10 * t - 3 >= 0, pow(10 * t - 3, 1.5), 0); });
+    expected *= std::pow(7, 2.5) / 25;
+  }
+  SECTION("a power that ends at zero") {
+    flow([](Real t) { return pow(1 - 10 * t, 1.5); });
+    problem.span(0, 0.1);
+    expected /= 25;
+  }
+  SECTION("a root behind a kink") {
+    flow([](Real t) { return sqrt(max(0.1 - t, 0)); });
+    expected *= std::pow(0.1, 1.5) / 1.5;
+  }
+  problem.observation_cost(VectorXd::Constant(9, problem.definition().end.time),
+                           [](In x, In p, Real t) { return x[0]; });
+  Batch batch(problem, costate::Reduction::mean);
+  batch.add();
+  batch.add();
+  check_close(costate::gradient(problem, 2).gradient[0], expected);
+  check_close(costate::gradient(batch, 2).gradient[0], expected);
+}

@@ -161,15 +161,17 @@ TEST_CASE("the norm of a zero vector has a finite derivative") {
 }
 
 TEST_CASE("matrix-vector products of every remainder agree with Eigen's") {
-  using Product = costate::detail::MatrixVector<double, 4>;
+  costate::detail::AlignedMatrix<double> aligned;
   for (Eigen::Index rows = 4; rows <= 70; ++rows) {
     const Eigen::Index columns = 1 + rows % 11;
     const Eigen::MatrixXd a = Eigen::MatrixXd::Random(rows, columns);
     Eigen::VectorXd x = Eigen::VectorXd::Random(columns);
     Eigen::VectorXd y(rows);
-    Product::multiply(a.data(), rows, columns, x.data(), y.data());
+    aligned.assign(a.data(), rows, columns, false);
+    aligned.multiply(x.data(), y.data());
     CHECK((y - a * x).norm() < 1e-13);
-    Product::multiply_transposed(a.data(), rows, columns, y.data(), x.data());
+    aligned.assign(a.data(), a.cols(), a.rows(), true);
+    aligned.multiply(y.data(), x.data());
     CHECK((x - a.transpose() * y).norm() < 1e-12);
   }
 }

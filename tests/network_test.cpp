@@ -51,8 +51,8 @@ TEST_CASE("the Euler network's gradient is back-propagation written out by hand"
   const double h = 0.5;
   const Dataset data = regression(21, n, n);
   const VectorXd p = 0.4 * table(layers * size, 1);
-  const auto matrix = [&](Eigen::Index first, Eigen::Index rows, Eigen::Index columns) -> MatrixXd {
-    return MatrixXd::Map(p.data() + first, columns, rows).transpose();
+  const auto matrix = [&](Eigen::Index first, Eigen::Index outputs, Eigen::Index inputs) -> MatrixXd {
+    return MatrixXd::Map(p.data() + first, inputs, outputs).transpose();
   };
   VectorXd expected = VectorXd::Zero(p.size());
   double loss = 0;

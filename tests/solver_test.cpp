@@ -231,3 +231,24 @@ TEST_CASE("an initial condition without a regular root is refused") {
   conserved.span(0, 1);
   CHECK_THAT(refusal(ErrorKind::singular, conserved, 0.7), contains("what is conserved"));
 }
+
+TEST_CASE("a small model with many observations is differentiated in one forward pass") {
+  // x' = -p c x, and F is the sum of x at 20 times.
+  costate::Problem<> problem(1, 1);
+  const auto c = problem.constants(1);
+  problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt = -p[0] * c[0] * x; });
+  problem.initial_state(1);
+  problem.span(0, 2);
+  const Eigen::ArrayXd times = Eigen::ArrayXd::LinSpaced(20, 0, 2);
+  const auto seen =
+      problem.observation_cost(times, Eigen::VectorXd::Ones(20), [](In x, In p, Real t, In y) { return y[0] * x[0]; });
+  costate::Solver solver(problem);
+  const auto first = solver.gradient(0.5);
+  check_close(first.gradient, -(times * (-0.5 * times).exp()).sum());
+  CHECK((first.stats.method == costate::GradientMethod::forward_sensitivities ||
+         first.stats.backend == costate::Backend::interpreter));
+  solver.set(c, 3);
+  solver.initial_state(2);
+  solver.set(seen, times / 2, Eigen::VectorXd::Constant(20, 5));
+  check_close(solver.gradient(0.5).gradient, -15 * (times * (-0.75 * times).exp()).sum());
+}

@@ -25,6 +25,7 @@ TEST_CASE("threads that share one problem get the serial results") {
   std::vector<double> results(8);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(results.size());
     for (std::size_t k = 0; k < results.size(); ++k) {
       threads.emplace_back([&, k] { results[k] = work(k); });
     }

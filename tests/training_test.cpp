@@ -1,4 +1,5 @@
 #include <sys/resource.h>
+#include <sstream>
 
 #include <cmath>
 #include <costate/control/hjb.hpp>
@@ -229,4 +230,37 @@ TEST_CASE("a save that is cut short leaves the last one whole") {
   std::signal(SIGXFSZ, handler);
   CHECK_THAT(message, contains("cannot write"));
   CHECK(costate::load_training(file.path).parameters == before.parameters);
+}
+
+TEST_CASE("convergence is claimed only for the data at hand") {
+  // One Euler step of x' = w x + b fits any two points.
+  NeuralOde network(Network({1, 1}, Activation::tanh), {}, {.stepper = Stepper::euler(), .steps = 1});
+  const Dataset first{Eigen::Vector2i(-1, 1), Eigen::Vector2f(0, 4)};
+  const Dataset second{first.inputs, Eigen::Vector2d(5, 3)};
+  const TrainOptions options{.optimizer = GENERATE(Optimizer::lbfgs, Optimizer::successive_approximations),
+                             .epochs = 2000,
+                             .rho = GENERATE(1e-30, 1e30)};
+  const Training run = train(network, first, options);
+  CHECK(run.converged);
+  check_close(run.parameters, Eigen::Vector2d(1, 2));
+  check_close(train(network, second, options, run).parameters, Eigen::Vector2d(-2, 4));
+  CHECK((std::ostringstream() << run).str().ends_with(", converged\n"));
+  CHECK_THROWS_AS(train(network, {first.inputs, Eigen::Vector2d(NAN, NAN)}), std::invalid_argument);
+}
+
+TEST_CASE("training a batch names the member that fails") {
+  const Network term({1, 1}, Activation::tanh);
+  CHECK(term(Eigen::Vector2d(2, 3), 4.0)[0] == 11);
+  costate::Problem<> problem(1, 2);
+  problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt = term(p, x[0]) + term(p, {t}); });
+  problem.span(0, 0.1);
+  problem.running_cost([](In x, In p, Real t) { return log(x[0]); });
+  costate::Batch batch(problem);
+  for (const double x0 : {1, 2, -1, 3}) {
+    batch.add().initial_state(x0);
+  }
+  costate::BatchSolver solver(batch);
+  const TrainOptions options{.batch_size = 1, .seed = GENERATE(0U, 1U, 2U)};
+  CHECK_THROWS_AS(train(solver, options, {.parameters = Eigen::Vector2d(0, 0)}), costate::MemberError);
+  CHECK_THROWS_AS(train(solver), std::invalid_argument);
 }

@@ -1,9 +1,11 @@
+set(COSTATE_BENCH_FLAGS "-O3;-march=native" CACHE STRING "How the benchmarks are optimised")
+
 function(add_benchmark name library)
   add_executable(${name} ${ARGN})
-  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests" "${PROJECT_SOURCE_DIR}/examples")
   target_compile_definitions(${name} PRIVATE NDEBUG BENCH_REFERENCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/reference")
   # GCC 12 warns about its own AVX-512 intrinsics.
-  target_compile_options(${name} PRIVATE -O3 -march=native $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  target_compile_options(${name} PRIVATE ${COSTATE_BENCH_FLAGS} $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   target_link_libraries(${name} PRIVATE ${library})
 endfunction()
 

@@ -1,38 +1,40 @@
 // Time to a gradient with a relative error of at most 1e-6, as CSV. docs/performance.md gives the rule.
-#include <sys/resource.h>
+
 #include <array>
 #include <memory>
+#include <numeric>
 
 #include <algorithm>
-#include <chrono>
+
 #include <cmath>
-#include <cstdint>
+
 #include <cstdio>
 #include <exception>
 #include <fstream>
 #include <functional>
 #include <iterator>
-#include <limits>
+
 #include <optional>
 #include <stdexcept>
 #include <string>
-#include <tuple>
+
 #include <utility>
 #include <vector>
 
-#include "../support/fits.hpp"
-#include "../support/references.hpp"
+#include "limits.hpp"
+#include "studies.hpp"
+#include "support/plot.hpp"
 #include "workloads.hpp"
 
 namespace {
 
 constexpr double required_error = 1e-6;
-constexpr double seconds_per_setting = 0.3;
 
 // Rate constants span many decades, so there the error is that of p dF/dp.
 enum class Kind { non_stiff, stiff, kinetics, batch, network };
 
-using Evaluate = std::function<Eigen::VectorXd()>;
+// Gives the gradient, or only computes F.
+using Evaluate = std::function<Eigen::VectorXd(bool with_gradient)>;
 
 struct Case {
   std::string name;
@@ -52,12 +54,15 @@ struct Measurement {
   double seconds;
   double error;
   double setup_seconds;
+  double value_seconds;
 };
 
 template <class Solver, class Subject>
 Case make_case(std::string name, const Subject& subject, const Eigen::VectorXd& p, Kind kind) {
   const auto set_up = [=](const costate::Options& options) -> Evaluate {
-    return [p, solver = std::make_shared<Solver>(subject, options)] { return solver->gradient(p).gradient; };
+    return [p, solver = std::make_shared<Solver>(subject, options)](bool with_gradient) {
+      return with_gradient ? solver->gradient(p).gradient : Eigen::VectorXd::Constant(1, solver->value(p));
+    };
   };
   return {std::move(name), set_up, p, kind};
 }
@@ -74,8 +79,9 @@ Case make_network_case(std::string name) {
     options.stepper = workload.options.stepper;
     options.steps = workload.options.steps;
     return [workload, network = std::make_shared<costate::NeuralOde<Scalar>>(workload.dynamics, costate::Architecture(),
-                                                                             options)] {
-      return network->gradient(workload.p, workload.data).gradient;
+                                                                             options)](bool with_gradient) {
+      return with_gradient ? network->gradient(workload.p, workload.data).gradient
+                           : Eigen::VectorXd::Constant(1, network->value(workload.p, workload.data));
     };
   };
   return {std::move(name), set_up, workloads::NetworkWorkload().p, Kind::network};
@@ -94,14 +100,6 @@ std::vector<Case> all_cases() {
       make_case<costate::BatchSolver<>>("ensemble", workloads::ensemble(), workloads::lotka_volterra().p, Kind::batch)};
 }
 
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
-
-double peak_megabytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
-}
-
 // The file holds F and then the gradient.
 Eigen::VectorXd reference_gradient(const Case& workload) {
   const std::string path =
@@ -115,7 +113,8 @@ Eigen::VectorXd reference_gradient(const Case& workload) {
 }
 
 // Nothing if the setting is not accurate enough.
-std::optional<Measurement> measure(const Case& workload, const Method& method, double digits) {
+std::optional<Measurement> measure(const Case& workload, const Method& method, double digits,
+                                   double largest_error = required_error) {
   const Eigen::VectorXd exact = reference_gradient(workload);
   costate::Options options = method.options;
   options.rtol = std::pow(10.0, -digits);
@@ -125,20 +124,15 @@ std::optional<Measurement> measure(const Case& workload, const Method& method, d
   const Eigen::VectorXd weights = workload.kind == Kind::kinetics ? workload.p : Eigen::VectorXd::Ones(exact.size());
   const double start = now();
   const Evaluate evaluate = workload.set_up(options);
-  const double error = (evaluate() - exact).cwiseProduct(weights).norm() / exact.cwiseProduct(weights).norm();
+  const double error = (evaluate(true) - exact).cwiseProduct(weights).norm() / exact.cwiseProduct(weights).norm();
   const double first_call = now() - start;
-  if (!(error <= required_error)) {
+  if (!(error <= largest_error)) {
     return std::nullopt;
   }
-  double fastest = std::numeric_limits<double>::infinity();
-  const double deadline = now() + seconds_per_setting;
-  for (int calls = 0; calls < 3 || now() < deadline; ++calls) {
-    const double before = now();
-    evaluate();
-    fastest = std::min(fastest, now() - before);
-  }
+  const double fastest = least_seconds([&] { evaluate(true); });
   return Measurement{workload.kind == Kind::network ? method.name : costate::detail::text(method.name, "@", digits),
-                     fastest, error, std::max(first_call - fastest, 0.0)};
+                     fastest, error, std::max(first_call - fastest, 0.0),
+                     least_seconds([&] { evaluate(false); }, 0.05)};
 }
 
 // The fastest of the first two tolerances of each method that are accurate enough.
@@ -165,116 +159,25 @@ Measurement sweep(const Case& workload, const std::vector<Method>& methods) {
 
 std::vector<Method> candidates(const Case& workload) {
   using costate::Stepper;
-  std::vector<Method> methods{{"best/continuous/automatic", {}}, {"best/continuous/automatic/atol=1", {}, 1}};
+  std::vector<Method> methods{{"best/automatic", {}}, {"best/automatic/atol=1", {}, 1}};
   if (workload.kind == Kind::network) {
     return {};
   }
   if (workload.kind == Kind::stiff || workload.kind == Kind::kinetics) {
-    methods.push_back({"best/continuous/radau/atol=1e-3", {.stepper = Stepper::radau()}, 1e-3});
+    methods.push_back({"best/radau/atol=1e-3", {.stepper = Stepper::radau()}, 1e-3});
+    methods.push_back({"best/radau/atol=1e-2", {.stepper = Stepper::radau()}, 1e-2});
   } else {
-    methods.push_back({"best/continuous/dop853/atol=1", {.stepper = Stepper::dop853()}, 1});
-    methods.push_back({"best/continuous/dopri5", {.stepper = Stepper::dopri5()}});
+    methods.push_back({"best/dop853/atol=1", {.stepper = Stepper::dop853()}, 1});
+    methods.push_back({"best/dopri5", {.stepper = Stepper::dopri5()}});
   }
   if (workload.p.size() < 10 && workload.kind != Kind::batch) {
-    methods.push_back({"best/forward/automatic", {.method = costate::GradientMethod::forward_sensitivities}});
+    methods.push_back({"best/forward", {.method = costate::GradientMethod::forward_sensitivities}});
+    if (workload.kind == Kind::kinetics) {
+      methods.push_back({"best/radau/forward",
+                         {.stepper = Stepper::radau(), .method = costate::GradientMethod::forward_sensitivities}});
+    }
   }
   return methods;
-}
-
-// How the cost of a gradient grows with the size of a stiff problem, under default options.
-void print_scaling() {
-  std::puts("cells,setup_seconds,steps,seconds_per_step,stored_bytes_per_step,peak_megabytes");
-  for (const Eigen::Index cells : {1'000, 10'000, 100'000}) {
-    const auto [problem, p] = workloads::diffusion(cells);
-    const double start = now();
-    costate::Solver solver(problem);
-    solver.gradient(p);
-    const double warm = now();
-    const costate::Stats stats = solver.gradient(p).stats;
-    const double seconds = now() - warm;
-    const std::size_t steps = stats.forward.steps + stats.reverse.steps;
-
-    std::printf("%td,%.2e,%zu,%.2e,%zu,%.0f\n", cells, warm - start - seconds, steps,
-                seconds / static_cast<double>(steps), stats.bytes / stats.forward.steps, peak_megabytes());
-  }
-}
-
-// A million steps with 100 states: within 64 MB, by the backward solve, and with everything stored.
-void print_memory() {
-  constexpr Eigen::Index n = 100;
-  costate::Problem<> ring(n, 1);
-  ring.dynamics([](In x, In p, Real t, Out dxdt) {
-    for (Eigen::Index i = 0; i < n; ++i) {
-      dxdt[i] = p[0] * (x[(i + 1) % n] - x[(i + n - 1) % n]);
-    }
-  });
-  ring.initial_state(Eigen::ArrayXd::LinSpaced(n, 1, n).square().sin());
-  ring.span(0, 1000);
-  ring.terminal_cost(references::first_state);
-  costate::Options options{.stepper = costate::Stepper::dopri5(), .max_step = 1e-3, .max_steps = 2'000'000};
-  std::puts("storage,steps,checkpoints,peak_megabytes,forward_seconds,gradient_seconds,gradient");
-  // From small to large, since the peak of the process only rises.
-  for (const auto& [name, method, memory] :
-       {std::tuple{"backward_solve", costate::GradientMethod::backward_solve, 64e6},
-        {"64 MB", costate::GradientMethod::automatic, 64e6},
-        {"everything", costate::GradientMethod::automatic, 12e9}}) {
-    options.method = method;
-    options.memory = static_cast<std::int64_t>(memory);
-    costate::Solver solver(ring, options);
-    solver.gradient(1);
-    const double start = now();
-    solver.value(1);
-    const double solved = now();
-    const auto result = solver.gradient(1);
-    std::printf("%s,%zu,%zu,%.0f,%.2f,%.2f,%.17g\n", name, result.stats.forward.steps, result.stats.checkpoints,
-                peak_megabytes(), solved - start, now() - solved, result.gradient[0]);
-  }
-}
-
-// The true error of F and of each entry of the gradient against its error bar, over all problems with known answers.
-void print_error_bars() {
-  std::puts("rtol,numbers,median_relative_error,most_error_over_estimate,median_estimate_over_error,ninth_decile");
-  for (int digits = 4; digits <= 10; ++digits) {
-    std::vector<double> errors;
-    std::vector<double> ratios;
-    for (const Reference& reference : references::all()) {
-      const auto result = costate::gradient_with_error(reference.problem, reference.p, {.rtol = std::pow(10, -digits)});
-      const auto add = [&](double computed, double exact, double estimate) {
-        if (computed != exact) {
-          errors.push_back(std::abs(computed / exact - 1));
-          ratios.push_back(estimate / std::abs(computed - exact));
-        }
-      };
-      add(result.value, reference.value, result.value_error);
-      for (std::size_t i = 0; i < reference.p.size(); ++i) {
-        add(result.gradient.data()[i], reference.gradient[i], result.gradient_error.data()[i]);
-      }
-    }
-    std::ranges::sort(errors);
-    std::ranges::sort(ratios);
-    std::printf("1e-%d,%zu,%.0e,%.2f,%.2f,%.1f\n", digits, ratios.size(), errors[errors.size() / 2], 1 / ratios[0],
-                ratios[ratios.size() / 2], ratios[ratios.size() * 9 / 10]);
-  }
-}
-
-// Whole calls of minimize under default options, with their tracing and standard errors.
-void print_fits() {
-  const auto folder = fits::data_folder();
-  if (!folder) {
-    throw std::runtime_error("COSTATE_TEST_DATA does not name the folder of the measurements");
-  }
-  std::puts("fit,seconds,iterations,sum_of_squares,relative_error");
-  for (const fits::Fit& fit : fits::all(*folder)) {
-    costate::Minimum<> best;
-    double fastest = std::numeric_limits<double>::infinity();
-    for (int call = 0; call < 10; ++call) {
-      const double start = now();
-      best = costate::minimize(fit.objective, fit.start, fit.options);
-      fastest = std::min(fastest, now() - start);
-    }
-    std::printf("%s,%.2e,%d,%.9g,%.0e\n", fit.name.c_str(), fastest, best.iterations, 2 * best.value,
-                std::abs(2 * best.value / fit.sum_of_squares - 1));
-  }
 }
 
 // In turns, so that both see the same load on the machine.
@@ -292,11 +195,65 @@ void print_threads() {
   }
 }
 
+// The networks' matrix products against a loop of nothing but multiply-adds, in turns.
+template <costate::Precision Scalar>
+void print_share_of_peak(const Case& workload) {
+  using Wide = costate::detail::WidePack<Scalar>;
+  constexpr double products = 3.0 * 80 * 256 * 2 * (8 * 64 + 64 * 64 + 64 * 8);
+  constexpr int rounds = 100'000;
+  volatile Scalar sink = 0.5;
+  const auto spin = [&] {
+    std::array<Wide, 12> sums;
+    std::ranges::generate(sums, [&] { return Wide(sink); });
+    const Wide factor = sink;
+    for (int k = 0; k < rounds; ++k) {
+#pragma GCC unroll 12
+      for (Wide& sum : sums) {
+        sum = sum * factor + factor;
+      }
+    }
+    sink = std::accumulate(sums.begin(), sums.end(), Wide()).sum() / (24 * Wide::size);
+  };
+  double peak = 0;
+  double reached = 0;
+  for (int turn = 0; turn < 5; ++turn) {
+    peak = std::max(peak, 2.0 * 12 * Wide::size * rounds / least_seconds(spin));
+    reached = std::max(reached, products / measure(workload, {}, 6).value().seconds);
+  }
+  std::printf("%s,%.0f,%.0f,%.2f\n", workload.name.c_str(), reached / 1e9, peak / 1e9, reached / peak);
+}
+
+void print_peak() {
+  std::puts("workload,gigaflops,peak_gigaflops,share");
+  print_share_of_peak<double>(make_network_case<double>("neural_ode"));
+  print_share_of_peak<float>(make_network_case<float>("neural_ode_float"));
+}
+
+void draw_precision() {
+  plot::Figure figure("work_precision");
+  const std::vector<Case> cases = all_cases();
+  for (const bool stiff : {false, true}) {
+    figure.panel(stiff ? "Stiff: log10 of the seconds" : "Not stiff: log10 of the seconds");
+    for (const Case& workload : cases) {
+      if (workload.kind != Kind::network &&
+          stiff == (workload.kind == Kind::stiff || workload.kind == Kind::kinetics)) {
+        Eigen::MatrixXd rows(8, 2);
+        for (Eigen::Index k = 0; k < rows.rows(); ++k) {
+          const Measurement run = measure(workload, {}, static_cast<double>(3 + k), INFINITY).value();
+          rows.row(k) << std::log10(run.error), std::log10(run.seconds);
+        }
+        figure.lines(workload.name, {"log10 of the gradient's error", workload.name}, rows);
+      }
+    }
+  }
+  figure.save();
+}
+
 void print_row(const Case& workload, const std::vector<Method>& methods) {
   if (!methods.empty()) {
     const Measurement row = sweep(workload, methods);
-    std::printf("%s,costate,%s,%.3e,%.1e,%.1e\n", workload.name.c_str(), row.label.c_str(), row.seconds, row.error,
-                row.setup_seconds);
+    std::printf("%s,costate,%s,%.3e,%.1e,%.1e,%.1f\n", workload.name.c_str(), row.label.c_str(), row.seconds, row.error,
+                row.setup_seconds, row.seconds / row.value_seconds);
   }
 }
 
@@ -305,7 +262,11 @@ void run(const std::vector<std::string>& requested) {
                                     {"memory", &print_memory},
                                     {"error_bars", &print_error_bars},
                                     {"fits", &print_fits},
-                                    {"threads", &print_threads}}) {
+                                    {"threads", &print_threads},
+                                    {"limits", &limits::print_refusals},
+                                    {"growth", &limits::print_growth},
+                                    {"peak", &print_peak},
+                                    {"precision", &draw_precision}}) {
     if (requested == std::vector<std::string>{name}) {
       print();
       return;
@@ -318,12 +279,11 @@ void run(const std::vector<std::string>& requested) {
       for (const Case& workload : cases) {
         known += " " + workload.name;
       }
-      throw std::runtime_error(
-          costate::detail::text("unknown workload ", name, "; choose from", known,
-                                ", or one of scaling, memory, error_bars, fits, threads, digits and control"));
+      throw std::runtime_error(costate::detail::text("unknown workload ", name, "; choose from", known,
+                                                     ", or a study that docs/performance.md names"));
     }
   }
-  std::puts("workload,peer,method,seconds,gradient_error,setup_seconds");
+  std::puts("workload,peer,method,seconds,gradient_error,setup_seconds,solves");
   for (const Case& workload : cases) {
     if (!requested.empty() && std::ranges::find(requested, workload.name) == requested.end()) {
       continue;

@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include "costate/autodiff/chain_rule.hpp"
+#include "costate/autodiff/last_bits.hpp"
 #include "costate/autodiff/replay.hpp"
 #include "costate/core/compact_code.hpp"
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "costate/autodiff/last_bits.hpp"
 #include "costate/autodiff/replay.hpp"
 #include "costate/core/compact_code.hpp"
 #include "costate/core/pivots.hpp"

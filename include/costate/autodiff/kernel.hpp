@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "costate/autodiff/backend.hpp"
+#include "costate/autodiff/last_bits.hpp"
 #include "costate/autodiff/native_code.hpp"
 #include "costate/autodiff/program.hpp"
 #include "costate/autodiff/wide_kernel.hpp"
@@ -41,6 +42,7 @@ class Kernel {
   [[gnu::always_inline]] void
   operator()(Frame<Scalar>& frame) {
     frame.bind_workspace(workspace_.data());
+    copies_ = frame.copies();
     if (entry_ != nullptr && !wide_) [[likely]] {
       entry_(frame.bases(), this);
     } else {
@@ -95,6 +97,9 @@ class Kernel {
     }
     Scalar* const results = bases[site.results.base] + site.results.index;
     try {
+      if (kernel->copies_ != nullptr && site.rule->evaluate_aligned(arguments.data(), results, *kernel->copies_)) {
+        return;
+      }
       if constexpr (std::same_as<Scalar, float>) {
         site.rule->evaluate(arguments.data(), results, kernel->scratch_);
       } else {
@@ -111,9 +116,10 @@ class Kernel {
   void compile(const Graph& graph, Backend backend, Arithmetics arithmetics) {
     const InstructionSet available = InstructionSet::of(backend);
     const bool fastest = available.avx2 && arithmetics == Arithmetics::fastest;
-    const std::optional<Windows> windows = fastest ? WindowFinder::split(graph) : std::nullopt;
+    const Graph barred = fastest ? bar_fusion(graph) : Graph();
+    const std::optional<Windows> windows = fastest ? WindowFinder::split(barred) : std::nullopt;
     if (available.avx) {
-      program_ = schedule(windows ? windows->rest : graph, fastest ? arithmetics : Arithmetics::as_written);
+      program_ = fastest ? schedule(windows ? windows->rest : barred, arithmetics) : schedule(graph);
       code_ = NativeCode::of(
           program_, {sizeof(Scalar), sizeof(Scalar), available.avx512}, {},
           {reinterpret_cast<std::uintptr_t>(&apply<Scalar>), reinterpret_cast<std::uintptr_t>(&run_call)});
@@ -134,6 +140,7 @@ class Kernel {
   Backend backend_ = Backend::interpreter;
   Program program_;
   Buffer<Scalar> workspace_;
+  AlignedMatrices<Scalar>* copies_ = nullptr;
   List<double> scratch_;
   std::exception_ptr exception_;
 };

@@ -108,7 +108,7 @@ class LaneKernel {
     if (!available.avx2) {
       return;
     }
-    const Graph expanded = math().expand(graph);
+    const Graph expanded = math().expand(bar_fusion(graph));
     const Program program = schedule(expanded, Arithmetics::fastest);
     const std::size_t bytes = available.avx512 && lanes_.count * sizeof(Scalar) % 64 == 0 ? 64 : 32;
     code_ = NativeCode::of(program, {sizeof(Scalar), bytes, available.avx512}, lanes_,

@@ -56,6 +56,14 @@ class ProductRule final : public Rule {
     multiply(arguments[0], arguments[1], results);
   }
 
+  bool evaluate_aligned(const double* const* arguments, double* results,
+                        AlignedMatrices<double>& copies) const override {
+    return multiply_aligned(arguments, results, copies);
+  }
+  bool evaluate_aligned(const float* const* arguments, float* results, AlignedMatrices<float>& copies) const override {
+    return multiply_aligned(arguments, results, copies);
+  }
+
   [[nodiscard]] Reals pull_back(std::size_t which, std::span<const Reals> arguments,
                                 const Reals& cotangent) const override {
     const auto [rows, depth, columns, left_by_rows, right_by_rows] = shape_;
@@ -94,6 +102,19 @@ class ProductRule final : public Rule {
   }
 
  private:
+  // For a vector, and a matrix that padding does not swell.
+  template <Precision T>
+  bool multiply_aligned(const T* const* arguments, T* result, AlignedMatrices<T>& copies) const {
+    const auto rows = static_cast<std::size_t>(shape_.rows);
+    const auto depth = static_cast<std::size_t>(shape_.depth);
+    AlignedMatrix<T>* const matrix =
+        shape_.columns == 1 && rows >= 8 ? copies.find(arguments[0], rows, depth, shape_.left_by_rows) : nullptr;
+    if (matrix != nullptr) {
+      matrix->multiply(arguments[1], result);
+    }
+    return matrix != nullptr;
+  }
+
   template <Precision T>
   void multiply(const T* left, const T* right, T* result) const {
     using Strided = Eigen::Map<const Eigen::VectorX<T>, 0, Eigen::InnerStride<>>;
@@ -104,10 +125,6 @@ class ProductRule final : public Rule {
       auto out = Eigen::VectorX<T>::Map(result + j * rows, rows);
       if (depth == 1) {
         out = *column * Eigen::VectorX<T>::Map(left, rows);
-      } else if (stride.inner() == 1 && left_by_rows && depth >= MatrixVector<T>::least_rows) {
-        MatrixVector<T>::multiply_transposed(left, depth, rows, column, out.data());
-      } else if (stride.inner() == 1 && !left_by_rows && rows > 4 * MatrixVector<T>::least_rows) {
-        MatrixVector<T>::multiply(left, rows, depth, column, out.data());
       } else if (!left_by_rows) {
         out.noalias() = Eigen::MatrixX<T>::Map(left, rows, depth) * Strided(column, depth, stride);
       } else {

@@ -30,8 +30,12 @@ class Frame {
   [[nodiscard]] Scalar* output(std::size_t k) const { return bases_[first_output_base + k]; }
   [[nodiscard]] Scalar* const* bases() const { return bases_.data(); }
 
+  void offer(AlignedMatrices<Scalar>* copies) { copies_ = copies; }
+  [[nodiscard]] AlignedMatrices<Scalar>* copies() const { return copies_; }
+
  private:
   std::array<Scalar*, workspace_base + 1> bases_{};
+  AlignedMatrices<Scalar>* copies_ = nullptr;
 };
 
 struct Place {
@@ -219,6 +223,9 @@ class Scheduler {
     const auto [node, fusion] = fuse(id);
     if (node.op == Op::input) {
       return {node.in[0], node.in[1]};
+    }
+    if (node.op == Op::copy) {
+      return place(node.in[0]);
     }
     if (node.op == Op::result) {
       return place(node.in[0]) + (id - node.in[0] - 1);

@@ -121,29 +121,5 @@ class Replay {
   Reals values_;
 };
 
-// Several divisions by one number become products with its reciprocal. This changes the last bit, so whatever feeds a
-// switch is left as written.
-inline Graph share_reciprocals(const Graph& graph) {
-  const List<bool> live = feeds_output(graph);
-  const List<bool> exact = feeds_switch(graph);
-  const auto is_division = [&](NodeId id) { return graph.nodes[id].op == Op::divide && live[id] && !exact[id]; };
-  Indices divisions(graph.size(), 0);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (is_division(id)) {
-      ++divisions[graph.nodes[id].in[1]];
-    }
-  }
-  if (std::none_of(divisions.begin(), divisions.end(), [](std::uint32_t count) { return count > 1; })) {
-    return graph;
-  }
-  Replay replay(graph);
-  replay.run([&](NodeId id, const Real& copy) {
-    const bool shared = is_division(id) && divisions[graph.nodes[id].in[1]] > 1;
-    return shared ? replay.operand(id, 0) * (1 / replay.operand(id, 1)) : copy;
-  });
-  replay.copy_outputs();
-  return simplify(replay.graph());
-}
-
 }  // namespace costate::detail
 COSTATE_COMPACT_END

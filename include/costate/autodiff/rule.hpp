@@ -9,6 +9,7 @@
 #include <span>
 #include <utility>
 
+#include "costate/core/matrix_vector.hpp"
 #include "costate/core/vectors.hpp"
 
 namespace costate {
@@ -48,6 +49,16 @@ class Rule : public std::enable_shared_from_this<Rule> {
     }
     evaluate(wide.data(), next);
     std::transform(next, next + result_size_, results, [](double value) { return static_cast<float>(value); });
+  }
+
+  // A faster way, through copies that last for a solve. Returns whether there was one.
+  virtual bool evaluate_aligned(const double* const* /*arguments*/, double* /*results*/,
+                                AlignedMatrices<double>& /*copies*/) const {
+    return false;
+  }
+  virtual bool evaluate_aligned(const float* const* /*arguments*/, float* /*results*/,
+                                AlignedMatrices<float>& /*copies*/) const {
+    return false;
   }
 
   // Records the cotangent of argument `which`, given that of the results.

@@ -12,6 +12,7 @@
 #include <limits>
 #include <numbers>
 
+#include "costate/autodiff/last_bits.hpp"
 #include "costate/autodiff/program.hpp"
 #include "costate/autodiff/replay.hpp"
 #include "costate/core/compact_code.hpp"
@@ -27,12 +28,14 @@ class VectorMath {
   // Beyond this angle the reduction loses digits.
   [[nodiscard]] double largest_angle() const { return single_ ? 1e5 : 1e12; }
 
-  // If there are sines or cosines, the last of all possible outputs becomes the largest of their angles.
+  // Functions that feed a switch stay with the C library. If there are sines or cosines, the last of all possible
+  // outputs becomes the largest of their angles.
   [[nodiscard]] Graph expand(const Graph& graph) const {
     Replay replay(graph);
     Real angle;
+    const List<bool> exact = feeds_switch(graph);
     replay.run([&](NodeId id, const Real& copy) {
-      const Op op = graph.nodes[id].op;
+      const Op op = exact[id] ? Op::copy : graph.nodes[id].op;
       if (op == Op::sin || op == Op::cos) {
         angle = max(angle, abs(replay.operand(id, 0)));
       }

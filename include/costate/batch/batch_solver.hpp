@@ -70,7 +70,7 @@ class BatchSolver {
   BatchGradient gradient(const Values& p) { return gradient_over(p, nullptr); }
 
   // Of these members alone, which may repeat.
-  BatchGradient gradient(const Values& p, std::span<const std::size_t> members) { return gradient_over(p, &members); }
+  BatchGradient gradient(const Values& p, Subset members) { return gradient_over(p, &members.indices); }
 
   // Returns F and writes dF/dp, as optimisers expect.
   double operator()(const Values& p, Eigen::VectorXd& gradient_out) {

@@ -45,15 +45,28 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
 
   // Marks the jobs that it has done. There are no more than lanes.
   void run(std::span<Job> jobs, bool with_gradient, BatchStats& stats) {
-    active_.clear();
-    if (!model().plan(*jobs[0].member, course())) {
-      return;
-    }
+    waiting_.clear();
     for (Job& job : jobs) {
-      if (model().admits(*job.member)) {
-        active_.push_back(&job);
-      }
+      waiting_.push_back(&job);
     }
+    // Those with the same times of observation go together.
+    while (waiting_.size() > 1 && model().plan(*waiting_[0]->member, course())) {
+      active_.clear();
+      std::size_t left = 0;
+      for (std::size_t k = 0; k < waiting_.size(); ++k) {
+        if (model().admits(*waiting_[k]->member)) {
+          active_.push_back(waiting_[k]);
+        } else if (k > 0) {
+          waiting_[left++] = waiting_[k];
+        }
+      }
+      waiting_.resize(left);
+      run_active(with_gradient, stats);
+    }
+  }
+
+ private:
+  void run_active(bool with_gradient, BatchStats& stats) {
     for (int attempt = 0; attempt < 3 && active_.size() > 1; ++attempt) {
       const std::optional<Trouble> trouble = solve(with_gradient);
       stats += {.forward = forward().work(), .bytes = forward().bytes()};
@@ -67,7 +80,6 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     }
   }
 
- private:
   [[nodiscard]] Graph reversed(const LaneFunction<Scalar>& function, Products products) const {
     List<Target> targets{{Slot::state, Indices(problem_.states)}, {Slot::parameters, Indices(problem_.parameters)}};
     for (Target& target : targets) {
@@ -194,6 +206,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
   }
 
   const Definition& problem_;
+  List<Job*> waiting_;
   List<Job*> active_;
   Buffer<Scalar> gradient_;
   Buffer<Scalar> scratch_;

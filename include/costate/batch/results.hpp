@@ -2,12 +2,26 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
+#include <initializer_list>
 #include <ostream>
+#include <span>
 
 #include "costate/sensitivity/results.hpp"
 
 namespace costate {
+
+// An argument that numbers members or samples: a braced list, or a view of a container of std::size_t.
+struct Subset {
+  Subset(std::initializer_list<std::size_t> list) : indices(list) {}
+
+  template <class Range>
+    requires std::convertible_to<const Range&, std::span<const std::size_t>>
+  Subset(const Range& range) : indices(range) {}
+
+  std::span<const std::size_t> indices;
+};
 
 // Of the members that this process solved.
 struct BatchStats {

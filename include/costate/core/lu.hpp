@@ -152,6 +152,10 @@ class Lu {
 
   // Solves in place for `count` vectors, `stride` apart.
   void solve(Scalar* b, std::size_t count = 1, std::size_t stride = 0) {
+    if (count == 1) {
+      solve_real(b);
+      return;
+    }
     const std::uint32_t n = pattern_.size();
     const std::uint32_t* const columns = fill_.pattern.columns.data();
     const std::uint32_t* const starts = fill_.pattern.starts.data();
@@ -217,6 +221,27 @@ class Lu {
 
     [[nodiscard, gnu::always_inline]] Pack<Scalar> norm() const { return magnitude(real) + magnitude(imaginary); }
   };
+
+  // With the first shift alone.
+  void solve_real(Scalar* b) {
+    const std::uint32_t* const columns = fill_.pattern.columns.data();
+    const Scalar* const factors = factors_.data();
+    Scalar* const x = work_.data();
+    const auto remainder = [&](Scalar value, std::uint32_t first, std::uint32_t last) {
+      for (std::uint32_t e = first; e < last; ++e) {
+        value -= factors[e * Number::size] * x[columns[e]];
+      }
+      return value;
+    };
+    for (std::uint32_t k = 0; k < pattern_.size(); ++k) {
+      x[k] = remainder(b[pivots_.rows[k]], fill_.pattern.starts[k], fill_.diagonal[k]);
+    }
+    for (std::uint32_t k = pattern_.size(); k-- > 0;) {
+      x[k] = remainder(x[k], fill_.diagonal[k] + 1, fill_.pattern.starts[k + 1]) *
+             factors[fill_.diagonal[k] * Number::size];
+      b[pivots_.columns[k]] = x[k];
+    }
+  }
 
   bool choose_pivots(const Scalar* a, const Scalar* b, Scalar shift) {
     const std::uint32_t n = pattern_.size();

@@ -69,10 +69,16 @@ class Pack {
   }
 
   [[nodiscard, gnu::always_inline]] Scalar sum() const {
-    return fold<Size>([](Scalar a, Scalar b) { return a + b; });
+    if constexpr (Size > pack_size) {
+      return (half(0) + half(1)).sum();
+    }
+    return ((*this)[0] + (*this)[2]) + ((*this)[1] + (*this)[3]);
   }
   [[nodiscard, gnu::always_inline]] Scalar largest() const {
-    return fold<Size>([](Scalar a, Scalar b) { return std::max(a, b); });
+    if constexpr (Size > pack_size) {
+      return larger(half(0), half(1)).largest();
+    }
+    return std::max(std::max((*this)[0], (*this)[2]), std::max((*this)[1], (*this)[3]));
   }
   [[nodiscard, gnu::always_inline]] Scalar operator[](std::size_t i) const {
     return i < lanes ? low_[i] : high_[i % lanes];
@@ -97,14 +103,8 @@ class Pack {
 
   [[gnu::always_inline]] Pack(Register low, Register high) : low_(low), high_(high) {}
 
-  // Over `Count` entries from `first` on, evenly spaced, as a balanced tree.
-  template <std::size_t Count, std::invocable<Scalar, Scalar> Join>
-  [[nodiscard, gnu::always_inline]] Scalar fold(Join join, std::size_t first = 0) const {
-    if constexpr (Count == 1) {
-      return (*this)[first];
-    } else {
-      return join(fold<Count / 2>(join, first), fold<Count / 2>(join, first + Size / Count));
-    }
+  [[nodiscard, gnu::always_inline]] auto half(std::size_t k) const {
+    return Pack<Scalar, Size / 2>::load(reinterpret_cast<const Scalar*>(&low_) + k * Size / 2);
   }
 
   Register low_{};

@@ -226,7 +226,7 @@ class RungeKutta final : public Method<Scalar> {
   // out = base + h sum_j weight_j k_j, where `base` may be null.
   [[gnu::noinline]] void combine(Row row, std::size_t width, const Scalar* base, Scalar* out) const {
     using Wide = WidePack<Scalar>;
-    if (width <= 2 * pack_size || width < Wide::size) {
+    if (width < std::max(2 * pack_size + 1, Wide::size)) {
       for (std::size_t i = 0; i < width; i += pack_size) {
         combine_pack(row, i, base, out);
       }

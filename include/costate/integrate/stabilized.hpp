@@ -26,7 +26,7 @@ class Stabilized final : public StabilizedMethod<Scalar> {
   // The last stages magnify rounding by (h rho)^4 / 100, which must stay well inside the tolerance.
   void start(double rtol, bool linear, double low, double high) override {
     // The estimate is of order 3. Linear equations do not amplify the true error, which is far below it.
-    error_scale_ = linear ? 0.01 : 0.1;
+    error_scale_ = linear ? 0.1 : 1;
     reach_ = std::min(StabilizedTableau::reach(most_stages), std::sqrt(std::sqrt(10 * rtol / epsilon<Scalar>)));
     low_ = low;
     high_ = high;

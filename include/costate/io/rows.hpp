@@ -94,7 +94,7 @@ class Splitter {
   std::string_view next_cell(Separator& separator, std::string_view rest) {
     const char* next = rest.data();
     separator(next, rest.data() + rest.size(), token_);
-    return {rest.data(), next - 1};
+    return rest.substr(0, static_cast<std::size_t>(next - 1 - rest.data()));
   }
 
   // Returns the flaw, if there is one.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <ostream>
 #include <string>
 #include <vector>
 
@@ -16,5 +17,14 @@ struct Training {
 
   [[nodiscard]] int epochs() const { return static_cast<int>(losses.size()); }
 };
+
+inline std::ostream& operator<<(std::ostream& out, const Training& run) {
+  out << run.parameters.size() << " parameters";
+  if (run.epochs() > 0) {
+    out << ", " << run.epochs() << " epochs of " << run.optimizer << ", loss " << run.losses.front() << " -> "
+        << run.losses.back();
+  }
+  return out << (run.converged ? ", converged\n" : "\n");
+}
 
 }  // namespace costate

@@ -35,11 +35,19 @@ struct Architecture {
   double regularization = 0;  // lambda
 };
 
-// Each sample is a row.
+// A matrix with a row for each sample, made from one of any type of number.
+class SampleMatrix : public Eigen::MatrixXd {
+ public:
+  SampleMatrix() = default;
+
+  template <class Derived>
+  SampleMatrix(const Eigen::DenseBase<Derived>& rows) : Eigen::MatrixXd(rows.derived().template cast<double>()) {}
+};
+
 struct Dataset {
-  Eigen::MatrixXd inputs{};
-  Eigen::MatrixXd targets{};  // those of each time side by side; NaN where there is none
-  Values times{};             // at which the output is compared; by default only T
+  SampleMatrix inputs{};
+  SampleMatrix targets{};  // those of each time side by side; NaN where there is none
+  Values times{};          // at which the output is compared; by default only T
 };
 
 namespace detail {

@@ -8,16 +8,9 @@
 #include <cstring>
 
 #include "costate/autodiff/backend.hpp"
-#include "costate/core/vectors.hpp"
+#include "costate/core/matrix_vector.hpp"
 
 namespace costate::detail {
-
-// Rows are padded with zeros to whole cache lines.
-template <Precision Scalar>
-constexpr std::size_t padded_row(std::size_t size) {
-  constexpr std::size_t line = 64 / sizeof(Scalar);
-  return (size + line - 1) / line * line;
-}
 
 template <Precision Scalar>
 struct MatrixProduct {

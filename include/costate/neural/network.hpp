@@ -11,6 +11,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <random>
 #include <utility>
@@ -203,6 +204,22 @@ class Network {
     } else {
       return Eigen::VectorXd(sum.unaryExpr([](const Real& value) { return detail::Recorder::value(value); }));
     }
+  }
+
+  template <class Weights>
+  auto operator()(const Eigen::DenseBase<Weights>& weights, std::initializer_list<Real> x) const {
+    return (*this)(weights, Vector<>::Map(x.begin(), std::ssize(x)));
+  }
+
+  template <class Weights>
+  auto operator()(const Eigen::DenseBase<Weights>& weights, std::initializer_list<double> x) const {
+    return (*this)(weights, Eigen::VectorXd::Map(x.begin(), std::ssize(x)));
+  }
+
+  template <class Weights, class Number>
+    requires std::same_as<Number, Real> || std::same_as<Number, double>
+  auto operator()(const Eigen::DenseBase<Weights>& weights, const Number& x) const {
+    return (*this)(weights, {x});
   }
 
   [[nodiscard]] const detail::List<detail::Stack>& stacks() const { return *stacks_; }

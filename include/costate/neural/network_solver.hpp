@@ -79,6 +79,13 @@ class NetworkSolver {
     }
   }
 
+  static void require_some_target(const Dataset& data) {
+    if (std::all_of(data.targets.data(), data.targets.data() + data.targets.size(),
+                    [](double y) { return std::isnan(y); })) {
+      misuse("every target is NaN, which marks a missing one; expected at least one number");
+    }
+  }
+
  private:
   static constexpr std::size_t most_in_tile = 16;
   static constexpr std::size_t most_chunks = 32;

@@ -37,12 +37,20 @@ class NetworkSweeps {
 
   Training run(Trainer<Point>& trainer) && {
     Training& training = trainer.state();
+    Sweep now = sweep(training.parameters);
+    trainer.notice(now.value);
     std::vector<double>& state = trainer.resume({sweeps_.rho, 0});
     sweeps_.rho = state[0];
     sweeps_.rises = static_cast<int>(std::fmin(std::abs(state[1]), 10));
-    Sweep now = sweep(training.parameters);
+
     return trainer.repeat([&] {
-      std::optional<Sweep> next = sweeps_.improve(now, [&] { return sweep(update(now)); });
+      const auto improve = [&] { return sweeps_.improve(now, [&] { return sweep(update(now)); }); };
+      std::optional<Sweep> next = improve();
+      // The search for rho only goes upwards, and may have begun too far from any good one.
+      if (!next && sweeps_.kind != SweepKind::basic) {
+        sweeps_.rho = 1e-6;
+        next = improve();
+      }
       if (!next && sweeps_.kind == SweepKind::basic) {
         fail(ErrorKind::no_convergence, "the basic sweep diverges in epoch ", training.epochs() + 1,
              "; use SweepKind::extended");

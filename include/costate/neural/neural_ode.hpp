@@ -51,12 +51,12 @@ class NeuralOde {
   BatchGradient gradient(const Values& p, const Dataset& data) { return solver_->evaluate(p, data, nullptr, true); }
 
   // Of these rows alone, which may repeat.
-  BatchGradient gradient(const Values& p, const Dataset& data, std::span<const std::size_t> samples) {
-    return solver_->evaluate(p, data, &samples, true);
+  BatchGradient gradient(const Values& p, const Dataset& data, Subset samples) {
+    return solver_->evaluate(p, data, &samples.indices, true);
   }
 
   // A row for each sample, with the outputs at each time side by side.
-  Eigen::MatrixXd predict(const Values& p, const Eigen::MatrixXd& inputs, const Values& times = {}) {
+  Eigen::MatrixXd predict(const Values& p, const SampleMatrix& inputs, const Values& times = {}) {
     return solver_->predict(p, inputs, times);
   }
 
@@ -66,6 +66,7 @@ class NeuralOde {
       detail::misuse("accuracy is for classes; set Architecture::loss to Loss::cross_entropy");
     }
     solver_->require_targets(data);
+    solver_->require_some_target(data);
     const Eigen::MatrixXd y = predict(p, data.inputs, data.times);
     const Eigen::Index classes = blueprint().outputs();
     double right = 0;

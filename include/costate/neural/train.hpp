@@ -22,6 +22,7 @@ Training train(NeuralOde<Scalar>& network, const Dataset& data, const TrainOptio
   }
   detail::require_size(from.parameters, static_cast<std::size_t>(network.parameters()), "p");
   network.solver().require_targets(data);
+  network.solver().require_some_target(data);
   const auto loss = [&](const Point& p, std::span<const std::size_t> samples) {
     return network.gradient(p, data, samples);
   };
@@ -36,14 +37,17 @@ Training train(NeuralOde<Scalar>& network, const Dataset& data, const TrainOptio
 
 // The members are the samples, and the loss is their mean.
 template <Precision Scalar>
-Training train(BatchSolver<Scalar>& solver, const TrainOptions& options, Training from) {
+Training train(BatchSolver<Scalar>& solver, const TrainOptions& options = {}, Training from = {}) {
   using Point = Eigen::VectorX<std::common_type_t<Scalar, double>>;
   if (options.optimizer == Optimizer::successive_approximations) {
     detail::misuse("successive approximations train a NeuralOde, not a batch; choose adam, sgd or lbfgs");
   }
+  if (from.parameters.size() == 0) {
+    detail::misuse("a batch has no parameters to start from; call train(solver, options, {.parameters = p0})");
+  }
   detail::require_size(from.parameters, solver.batch().definition().parameters, "p");
   const auto loss = [&](const Point& p, std::span<const std::size_t> members) {
-    BatchGradient result = solver.gradient(p, members);
+    const BatchGradient result = solver.gradient(p, members);
     const double count = solver.batch().reduction() == Reduction::sum ? static_cast<double>(members.size()) : 1;
     return BatchGradient{result.value / count, result.gradient / count};
   };

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "costate/batch/ranks.hpp"
 #include "costate/batch/results.hpp"
 #include "costate/control/sweeps.hpp"
 #include "costate/io/progress.hpp"
@@ -73,6 +74,15 @@ class Trainer {
   }
 
   Training& state() { return now_; }
+
+  // Given the loss at the present parameters. If it is not the last one of the run, the data have changed, and nothing
+  // that the optimizer has learnt holds.
+  void notice(double loss) {
+    if (!now_.losses.empty() && std::abs(loss - now_.losses.back()) > 10 * noise_ * std::abs(loss)) {
+      now_.converged = false;
+      now_.optimizer_state.clear();
+    }
+  }
 
   // The state of the optimizer, which is `fresh` at the start of a run.
   std::vector<double>& resume(std::vector<double> fresh) {
@@ -147,6 +157,9 @@ class Trainer {
   BatchGradient loss_in_epoch(std::span<const std::size_t> samples, bool is_first) {
     try {
       return loss_(now_.parameters, samples);
+    } catch (const MemberError& error) {
+      throw MemberError(error.kind(), text("in epoch ", now_.epochs() + 1, " of training, ", error.cause()),
+                        error.member());
     } catch (const Error& error) {
       is_first ? throw : diverge(error.kind(), error.cause());
     }
@@ -167,7 +180,9 @@ class Trainer {
       succeeds([&] { at = evaluate(p); });
       return at;
     };
-    Lbfgs<Point> search(try_evaluate, evaluate(now_.parameters), Bounds<Point>::none(now_.parameters.size()), noise_);
+    const Iterate<Point> start = evaluate(now_.parameters);
+    notice(start.value);
+    Lbfgs<Point> search(try_evaluate, start, Bounds<Point>::none(now_.parameters.size()), noise_);
     require_state(now_.optimizer_state.empty() || search.restore(now_.optimizer_state));
     return repeat([&] {
       const StepOutcome outcome = search.step();

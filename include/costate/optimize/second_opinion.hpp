@@ -19,7 +19,7 @@ std::optional<Point> find_lower_point(const Iterate<Point>& at, const Coordinate
                                       const std::function<std::optional<double>(const Point&)>& value) {
   const auto search_along = [&](const Point& step) -> std::optional<Point> {
     for (double length = 1; length > 1e-7; length /= 10) {
-      const Point p = coordinates.bounds_of_p().project(at.p + length * step);
+      Point p = coordinates.bounds_of_p().project(at.p + length * step);
       if (at.gradient.dot(at.p - p) > least_gain && coordinates.admits(p) &&
           value(p).value_or(infinity) < at.value - least_gain) {
         return p;

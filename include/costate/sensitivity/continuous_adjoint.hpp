@@ -51,6 +51,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   void start(Scalar weight) override {
     weight_ = weight;
     timing_ = 0;
+    opening_ = infinity;
     path_ = nullptr;
     this->begin_pass();
   }
@@ -59,11 +60,19 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
     cursor().enter(arc, from);
     begin_stretch(from, bars);
     const double arc_start = parts().history.extent(arc).start;
+    const Work before = integrator().work();
+    if (opening_ < integrator().proposal()) {
+      integrator().propose(opening_);
+    }
     while (integrator().time() != to) {
       if (!this->try_step(to, mesh_ != nullptr, costate_)) {
         break;
       }
       integral_.add_step(static_cast<Scalar>(integrator().step_length()), integrator().quadrature());
+      if (integrator().work().steps == before.steps) {
+        const bool was_hard = integrator().work().rejected_steps > before.rejected_steps + 1;
+        opening_ = was_hard ? std::abs(integrator().step_length()) : 4 * opening_;
+      }
       integrator().commit(*this);
       if (watches_timing_) {
         measure_timing();
@@ -196,6 +205,8 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   Scalar weight_ = 1;
   bool watches_timing_ = false;
   double timing_ = 0;
+  // Each jump of a stiff costate starts a transient, and the step that the last one needed spares the rejections.
+  double opening_ = infinity;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

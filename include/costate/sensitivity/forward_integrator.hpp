@@ -172,7 +172,7 @@ class ForwardIntegrator {
     require_cost();
     parts().model.begin(p);
     engine_->solved = false;
-    if (!engine_->lanes) {
+    if (!engine_->lanes || !engine_->lanes->fits()) {
       engine_->lanes = std::make_unique<detail::ForwardLanes<Scalar>>(definition(), settings);
     }
     detail::ForwardLanes<Scalar>& lanes = *engine_->lanes;

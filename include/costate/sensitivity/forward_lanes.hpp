@@ -45,6 +45,9 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
 
   void forget_data() { this->model().forget_plan(); }
 
+  // False once the initial state has become a function of p, as it does between the members of a batch.
+  [[nodiscard]] bool fits() { return !problem_.initial.callable || this->model().initial() != nullptr; }
+
   // Returns F and then, from lanes() on, the gradient. Null if the problem branches, turns stiff or fails.
   const Scalar* run(const Values& p, const Buffer<Scalar>& constants) {
     LaneModel<Scalar>& model = this->model();

@@ -76,6 +76,7 @@ class Model {
     frame_.bind(Slot::parameters, p_.data());
     frame_.bind(Slot::constants, constants_.data());
     frame_.bind(Slot::time, time_.data());
+    frame_.offer(&matrices_);
   }
   Model(const Model&) = delete;
   Model(Model&&) = delete;
@@ -116,6 +117,7 @@ class Model {
     require_size(p, p_.size(), "p");
     detail::require_finite<Scalar>(p, "p");
     std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
+    matrices_.reset(p_.data(), p_.size());
     for (Function& function : functions_) {
       function.expire();
     }
@@ -245,6 +247,7 @@ class Model {
   Frame<Scalar> frame_;
   double t_ = 0;
   Buffer<Scalar> p_;
+  AlignedMatrices<Scalar> matrices_;
   Buffer<Scalar> constants_;
   Buffer<Scalar> time_;
   Buffer<Scalar> row_;

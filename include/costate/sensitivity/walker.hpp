@@ -285,6 +285,11 @@ class Walker {
     const Scalar* const slope = parts_.flow.slope_at(integrator_.time(), integrator_.y(), integrator_.rate());
     const double t = integrator_.time();
     const double tick = std::copysign(epsilon<Scalar> * std::max(std::abs(t), span_.length()), span_.end - t);
+    if (at_.time_flip && std::abs(at_.time_flip->after - t) <= 4096 * std::abs(tick)) {
+      cross_from_here(at_.time_flip->after);
+      integrator_.propose(span_.length() / 64);
+      return true;
+    }
     for (int doublings = 0; doublings < 12 && all_finite(slope, x_after_.size()); ++doublings) {
       for (std::size_t i = 0; i < x_after_.size(); ++i) {
         x_after_[i] = integrator_.y()[i] + static_cast<Scalar>(std::ldexp(tick, doublings)) * slope[i];
