@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -128,6 +129,8 @@ class RungeKutta final : public Method<Scalar> {
   void measure_noise(System<Scalar>& system, double rtol, Scalar* noise) override {
     const auto fraction = static_cast<Scalar>(std::max(epsilon<Scalar>, 1e-3 * rtol));
     state_errors_.assign(state_width_, 0);
+    // Subnormal products are a hundred times as slow.
+    const Scalar least = 4 * std::numeric_limits<Scalar>::min() / std::clamp<Scalar>(std::abs(h_), epsilon<Scalar>, 1);
     std::fill_n(noise, shape_.width(), 0);
     for (int links = 0; links <= 2; ++links) {
       bool spreads = links == 0;
@@ -139,8 +142,9 @@ class RungeKutta final : public Method<Scalar> {
         break;
       }
       system.noise(t_ + (t_next_ - t_) / 2, y_, slope(0), state_errors_.data(), fraction, noise);
-      std::transform(noise, noise + shape_.width(), noise,
-                     [&](Scalar value) { return std::isfinite(value) ? std::abs(h_) * value : 0; });
+      std::transform(noise, noise + shape_.width(), noise, [&](Scalar value) {
+        return std::isfinite(value) && value > 0 ? std::abs(h_) * std::max(value, least) : 0;
+      });
     }
     Scalar gain = 0.5;
     for (const Term<Scalar>& term : error_) {
