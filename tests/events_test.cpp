@@ -59,7 +59,7 @@ void check_by_differences(const costate::Problem<>& problem, const costate::Valu
 
 }  // namespace
 
-TEST_CASE("the time of an event is differentiated") {
+TEST_CASE("the time of an event is differentiated", "[slow]") {
   auto problem = sawtooth(GENERATE(Crossing::rising, Crossing::either));
   problem.terminal_cost(first_state);
   check_all_methods(problem, 1.5, -1);

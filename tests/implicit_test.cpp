@@ -160,7 +160,7 @@ TEST_CASE("a DAE that starts at rest, and one in float") {
   check_close(costate::gradient(single, 2).gradient, -std::exp(-2), 1e-4);
 }
 
-TEST_CASE("a large mass matrix, regular or singular") {
+TEST_CASE("a large mass matrix, regular or singular", "[slow]") {
   // (I + K / 6) x' = -p (I + K / 6) x with a second difference K; with free ends and without I it is singular.
   const bool singular = GENERATE(false, true);
   const Eigen::Index n = GENERATE(32, 33, 200);

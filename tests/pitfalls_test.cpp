@@ -150,7 +150,7 @@ TEST_CASE("the square root of a state that starts at zero") {
   check_close(costate::gradient(problem, 1, {.steps = 1000}).gradient, 4.0 / 3, 1e-5);
 }
 
-TEST_CASE("a long chain that starts from zero") {
+TEST_CASE("a long chain that starts from zero", "[slow]") {
   constexpr int n = 30;
   costate::Problem<> problem(n, 1);
   problem.dynamics([](In x, In p, Real t, Out dxdt) {

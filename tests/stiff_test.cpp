@@ -185,7 +185,8 @@ TEST_CASE("implicit Euler takes long steps through Robertson's transient") {
   CHECK(costate::check_gradient(problem, p, {.stepper = Stepper::implicit_euler(), .steps = 10}).passed);
 }
 
-TEST_CASE("every linear solver gives the same gradient, on both sides of the sizes at which the choice changes") {
+TEST_CASE("every linear solver gives the same gradient, on both sides of the sizes at which the choice changes",
+          "[slow]") {
   for (const Eigen::Index n : {63, 64, 65, 150}) {
     for (const bool implicit : {false, true}) {
       for (const auto solver :
@@ -214,7 +215,7 @@ TEST_CASE("a large problem needs no options, and reuses its factorisations", "[s
   CHECK(work.factorizations == 1);
 }
 
-TEST_CASE("a preconditioner spares Krylov steps") {
+TEST_CASE("a preconditioner spares Krylov steps", "[slow]") {
   constexpr Eigen::Index n = 400;
   // Solves (shift - p D) v by the Thomas algorithm. D is symmetric, so `transposed` makes no difference.
   const auto exact = [](const costate::Linearization& at, Eigen::Map<Eigen::VectorXd>& v) {

@@ -396,6 +396,7 @@ class Integrator {
   double size_of_error() { return norm_({y(), y_next_.data(), error_.data(), coarse_error()}); }
 
   void allow_for_noise(System<Scalar>& system, bool near_pole) {
+    std::fill(noise_.begin(), noise_.end(), 0);  // the padding too, which no kernel writes
     method_->measure_noise(system, control_.rtol, noise_.data());
     norm_.allow_for_noise(y(), noise_.data(), near_pole ? std::sqrt(control_.rtol) : 0);
   }

@@ -71,7 +71,7 @@ class Method {
   // The step changes the integrals by its length times the sum of these.
   [[nodiscard]] virtual std::span<const Term<Scalar>> quadrature() const = 0;
 
-  // Writes how much of the error estimate may be rounding, given a relative tolerance.
+  // Writes how much of the error estimate may be rounding, given a relative tolerance. `noise` starts as zero.
   virtual void measure_noise(System<Scalar>& system, double rtol, Scalar* noise) = 0;
 
   // y' at the start of the step.

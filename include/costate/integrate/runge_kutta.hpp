@@ -131,7 +131,7 @@ class RungeKutta final : public Method<Scalar> {
     state_errors_.assign(state_width_, 0);
     // Subnormal products are a hundred times as slow.
     const Scalar least = 4 * std::numeric_limits<Scalar>::min() / std::clamp<Scalar>(std::abs(h_), epsilon<Scalar>, 1);
-    std::fill_n(noise, shape_.width(), 0);
+
     for (int links = 0; links <= 2; ++links) {
       bool spreads = links == 0;
       for (std::size_t i = 0; i < state_width_; ++i) {

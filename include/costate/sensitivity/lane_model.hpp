@@ -122,7 +122,7 @@ class LaneModel {
                       [&](std::size_t i, double value) { constants_[i * lanes_ + lane] = static_cast<Scalar>(value); });
     const List<ObservationCost>& costs = own_or(member.observation_costs, problem_.observation_costs);
     for (std::size_t k = 0; k < costs.size() && loaded_[lane] != &costs; ++k) {
-      load_data(costs[k], costs_[k].data.data() + lane);
+      load_data(costs[k], costs_[k].data, lane);
     }
     loaded_[lane] = &costs;
   }
@@ -176,14 +176,14 @@ class LaneModel {
     return &costs == planned_ || std::equal(costs.begin(), costs.end(), planned_->begin(), same);
   }
 
-  void load_data(const ObservationCost& cost, Scalar* entry) const {
+  void load_data(const ObservationCost& cost, Buffer<Scalar>& data, std::size_t entry) const {
     const std::size_t width = static_cast<std::size_t>(cost.data.cols()) * lanes_;
     for (Eigen::Index i = 0; i < cost.data.rows(); ++i, entry += cost.least_squares ? width : 0) {
       for (Eigen::Index j = 0; j < cost.data.cols(); ++j, entry += lanes_) {
         const bool counts = !cost.least_squares || cost.counts(i, j);
-        *entry = static_cast<Scalar>(counts ? cost.data(i, j) : 0);
+        data[entry] = static_cast<Scalar>(counts ? cost.data(i, j) : 0);
         if (cost.least_squares) {
-          entry[width] = static_cast<Scalar>(counts ? 1 / cost.sigma_of(i, j) : 0);
+          data[entry + width] = static_cast<Scalar>(counts ? 1 / cost.sigma_of(i, j) : 0);
         }
       }
     }
