@@ -1,4 +1,4 @@
-#include <sys/resource.h>
+#include "costate/io.hpp"
 
 #include <Eigen/Core>
 #include <bit>
@@ -14,10 +14,10 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <sys/resource.h>
 #include <utility>
 #include <vector>
 
-#include "costate/io.hpp"
 #include "support/catch.hpp"
 
 namespace {

@@ -1,6 +1,3 @@
-#include <sys/resource.h>
-#include <sstream>
-
 #include <cmath>
 #include <costate/control/hjb.hpp>
 #include <costate/io.hpp>
@@ -8,7 +5,9 @@
 #include <filesystem>
 #include <fstream>
 #include <random>
+#include <sstream>
 #include <string>
+#include <sys/resource.h>
 #include <vector>
 
 #include "support/checks.hpp"

@@ -1,9 +1,8 @@
 // The least-squares costs of a problem as one residual block of Ceres. Link Ceres.
 #pragma once
 
-#include <ceres/cost_function.h>
-
 #include <Eigen/Core>
+#include <ceres/cost_function.h>
 #include <cstdint>
 
 #include "costate/costate.hpp"

@@ -7,15 +7,14 @@
 #ifndef MPICH_SKIP_MPICXX
 #define MPICH_SKIP_MPICXX 1
 #endif
-#include <mpi.h>
-#include <utility>
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mpi.h>
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "costate/costate.hpp"
 

@@ -1,8 +1,7 @@
 // Against the real Ipopt, Ceres and NLopt. Expected values are closed forms.
+#include <algorithm>
 #include <ceres/problem.h>
 #include <ceres/solver.h>
-
-#include <algorithm>
 #include <cmath>
 #include <costate/ceres.hpp>
 #include <costate/ipopt.hpp>

@@ -1,23 +1,18 @@
 // Time to a gradient with a relative error of at most 1e-6, as CSV. docs/performance.md gives the rule.
 
-#include <array>
-#include <memory>
-#include <numeric>
-
 #include <algorithm>
-
+#include <array>
 #include <cmath>
-
 #include <cstdio>
 #include <exception>
 #include <fstream>
 #include <functional>
 #include <iterator>
-
+#include <memory>
+#include <numeric>
 #include <optional>
 #include <stdexcept>
 #include <string>
-
 #include <utility>
 #include <vector>
 

@@ -1,6 +1,4 @@
 // Accuracy and training time on E. Alpaydin's 1,797 handwritten digits of 8 x 8 pixels, as python3-sklearn ships them.
-#include <zlib.h>
-
 #include <array>
 #include <chrono>
 #include <costate/io.hpp>
@@ -10,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 #include <vector>
+#include <zlib.h>
 
 namespace {
 

@@ -2,11 +2,6 @@
 // process of its own, with 4 GiB of address space.
 #pragma once
 
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-#include <tuple>
-
 #include <costate/io.hpp>
 #include <cstdio>
 #include <cstdlib>
@@ -15,6 +10,10 @@
 #include <functional>
 #include <sstream>
 #include <string>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <tuple>
+#include <unistd.h>
 
 #include "../support/references.hpp"
 #include "clock.hpp"

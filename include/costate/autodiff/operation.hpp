@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <limits>
 #include <type_traits>
-#include "costate/core/gamma.hpp"
 
+#include "costate/core/gamma.hpp"
 #include "costate/core/vectors.hpp"
 
 namespace costate::detail {

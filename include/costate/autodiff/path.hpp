@@ -7,12 +7,12 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include "costate/autodiff/forward_mode.hpp"
-#include "costate/autodiff/sparse_jacobian.hpp"
 
 #include "costate/autodiff/describe.hpp"
+#include "costate/autodiff/forward_mode.hpp"
 #include "costate/autodiff/kernel.hpp"
 #include "costate/autodiff/pullback.hpp"
+#include "costate/autodiff/sparse_jacobian.hpp"
 #include "costate/autodiff/switches.hpp"
 #include "costate/core/compact_code.hpp"
 

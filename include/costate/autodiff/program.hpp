@@ -7,10 +7,10 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
-#include "costate/core/compact_code.hpp"
-#include "costate/core/pack.hpp"
 
 #include "costate/autodiff/graph.hpp"
+#include "costate/core/compact_code.hpp"
+#include "costate/core/pack.hpp"
 
 namespace costate::detail {
 

@@ -5,11 +5,11 @@
 #include <cstddef>
 #include <optional>
 #include <utility>
-#include "costate/autodiff/outer_products.hpp"
-#include "costate/autodiff/rounding.hpp"
 
 #include "costate/autodiff/kernel.hpp"
+#include "costate/autodiff/outer_products.hpp"
 #include "costate/autodiff/reverse_mode.hpp"
+#include "costate/autodiff/rounding.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 

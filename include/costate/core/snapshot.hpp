@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <string>
 #include <type_traits>
+
 #include "costate/core/compact_code.hpp"
 #include "costate/core/list.hpp"
 

@@ -5,10 +5,10 @@
 #include <boost/numeric/odeint/stepper/runge_kutta_dopri5.hpp>
 #include <memory>
 #include <utility>
-#include "costate/core/compact_code.hpp"
-#include "costate/integrate/integrator.hpp"
 
+#include "costate/core/compact_code.hpp"
 #include "costate/integrate/dop853.hpp"
+#include "costate/integrate/integrator.hpp"
 #include "costate/integrate/odeint.hpp"
 
 COSTATE_COMPACT_BEGIN

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include "costate/integrate/tableau.hpp"
 
 #include "costate/core/lu.hpp"
+#include "costate/integrate/tableau.hpp"
 
 namespace costate::detail {
 

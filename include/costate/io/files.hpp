@@ -1,12 +1,11 @@
 // Whole text files: read as UTF-8, and replaced in one step.
 #pragma once
 
-#include <fcntl.h>
-#include <unistd.h>
 #include <array>
 #include <boost/locale/encoding_utf.hpp>
 #include <cerrno>
 #include <cstddef>
+#include <fcntl.h>
 #include <filesystem>
 #include <fstream>
 #include <istream>
@@ -14,6 +13,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <unistd.h>
 #include <utility>
 
 #include "costate/core/error.hpp"

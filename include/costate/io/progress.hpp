@@ -1,12 +1,11 @@
 // One line on the standard error stream that tells how a long run is going.
 #pragma once
 
-#include <unistd.h>
-
 #include <concepts>
 #include <cstdio>
 #include <ctime>
 #include <string>
+#include <unistd.h>
 
 namespace costate {
 

@@ -10,7 +10,6 @@
 #include <set>
 #include <string>
 #include <string_view>
-
 #include <vector>
 
 #include "costate/core/error.hpp"

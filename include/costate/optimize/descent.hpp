@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <concepts>
+
 #include "costate/core/vectors.hpp"
 
 namespace costate::detail {

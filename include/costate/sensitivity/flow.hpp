@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
-#include "costate/sensitivity/fused_stages.hpp"
 
 #include "costate/integrate/system.hpp"
+#include "costate/sensitivity/fused_stages.hpp"
 #include "costate/sensitivity/iteration_matrix.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {

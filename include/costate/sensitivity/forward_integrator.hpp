@@ -7,13 +7,13 @@
 #include <optional>
 #include <utility>
 #include <vector>
+
 #include "costate/core/compact_code.hpp"
+#include "costate/problem/problem.hpp"
 #include "costate/problem/variation.hpp"
 #include "costate/sensitivity/forward_lanes.hpp"
 #include "costate/sensitivity/forward_sensitivities.hpp"
 #include "costate/sensitivity/large_systems.hpp"
-
-#include "costate/problem/problem.hpp"
 #include "costate/sensitivity/results.hpp"
 #include "costate/sensitivity/reverse_pass.hpp"
 

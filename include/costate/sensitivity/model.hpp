@@ -8,11 +8,11 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include "costate/sensitivity/options.hpp"
 
 #include "costate/autodiff/culprit.hpp"
 #include "costate/autodiff/traced_function.hpp"
 #include "costate/problem/definition.hpp"
+#include "costate/sensitivity/options.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 

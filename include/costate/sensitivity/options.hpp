@@ -5,13 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include "costate/core/compact_code.hpp"
-#include "costate/problem/definition.hpp"
-#include "costate/sensitivity/linear_algebra.hpp"
 
 #include "costate/autodiff/backend.hpp"
+#include "costate/core/compact_code.hpp"
 #include "costate/core/values.hpp"
 #include "costate/integrate/stepper.hpp"
+#include "costate/problem/definition.hpp"
+#include "costate/sensitivity/linear_algebra.hpp"
 
 COSTATE_COMPACT_BEGIN
 namespace costate {

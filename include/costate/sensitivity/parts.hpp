@@ -3,9 +3,9 @@
 #include <cmath>
 #include <cstddef>
 #include <memory>
-#include "costate/sensitivity/consistency.hpp"
 
 #include "costate/sensitivity/boundary.hpp"
+#include "costate/sensitivity/consistency.hpp"
 #include "costate/sensitivity/events.hpp"
 #include "costate/sensitivity/flow.hpp"
 #include "costate/sensitivity/history.hpp"

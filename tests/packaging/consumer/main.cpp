@@ -1,6 +1,5 @@
-#include <costate/costate.hpp>
-
 #include <cmath>
+#include <costate/costate.hpp>
 #include <cstdlib>
 #include <iostream>
 

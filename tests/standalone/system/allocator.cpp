@@ -1,8 +1,7 @@
 // Counts calls of glibc's allocator, which Eigen and the standard library both end in.
-#include <malloc.h>
-
 #include <algorithm>
 #include <cstddef>
+#include <malloc.h>
 
 #include "replacements.hpp"
 

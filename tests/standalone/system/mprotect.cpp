@@ -1,9 +1,8 @@
 // Stands in for a system that refuses to make memory executable.
+#include <cerrno>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include <cerrno>
 
 #include "replacements.hpp"
 

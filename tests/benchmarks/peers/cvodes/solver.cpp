@@ -1,14 +1,7 @@
 // Values and gradients with CVODES, behind a C interface that peer_cvodes.py times.
 // All solver memory is allocated once and reinitialised for each evaluation.
-#include <cvodes/cvodes.h>
-#include <sunlinsol/sunlinsol_dense.h>
-#include <sunlinsol/sunlinsol_klu.h>
-#include <sunlinsol/sunlinsol_spgmr.h>
-#include <sunmatrix/sunmatrix_dense.h>
-#include <sunmatrix/sunmatrix_sparse.h>
-#include <sunnonlinsol/sunnonlinsol_fixedpoint.h>
-
 #include <algorithm>
+#include <cvodes/cvodes.h>
 #include <functional>
 #include <map>
 #include <memory>
@@ -16,6 +9,12 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <sunlinsol/sunlinsol_dense.h>
+#include <sunlinsol/sunlinsol_klu.h>
+#include <sunlinsol/sunlinsol_spgmr.h>
+#include <sunmatrix/sunmatrix_dense.h>
+#include <sunmatrix/sunmatrix_sparse.h>
+#include <sunnonlinsol/sunnonlinsol_fixedpoint.h>
 #include <vector>
 
 #include "models.hpp"

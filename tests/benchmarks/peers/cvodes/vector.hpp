@@ -2,10 +2,9 @@
 // The packaged SUNDIALS is built with -O2 for generic x86-64, which would handicap it.
 #pragma once
 
-#include <nvector/nvector_serial.h>
-
 #include <algorithm>
 #include <cmath>
+#include <nvector/nvector_serial.h>
 
 #include "models.hpp"
 
