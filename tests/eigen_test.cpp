@@ -162,16 +162,15 @@ TEST_CASE("the norm of a zero vector has a finite derivative") {
 
 TEST_CASE("matrix-vector products of every remainder agree with Eigen's") {
   costate::detail::AlignedMatrix<double> aligned;
-  for (Eigen::Index rows = 4; rows <= 70; ++rows) {
-    const Eigen::Index columns = 1 + rows % 11;
+  for (Eigen::Index rows = 8; rows <= 70; ++rows) {
+    const Eigen::Index columns = 8 + rows % 11;
     const Eigen::MatrixXd a = Eigen::MatrixXd::Random(rows, columns);
     Eigen::VectorXd x = Eigen::VectorXd::Random(columns);
     Eigen::VectorXd y(rows);
-    aligned.assign(a.data(), rows, columns, false);
+    aligned.assign(a.data(), rows, columns);
     aligned.multiply(x.data(), y.data());
     CHECK((y - a * x).norm() < 1e-13);
-    aligned.assign(a.data(), a.cols(), a.rows(), true);
-    aligned.multiply(y.data(), x.data());
+    aligned.multiply_transposed(y.data(), x.data());
     CHECK((x - a.transpose() * y).norm() < 1e-12);
   }
 }

@@ -115,6 +115,25 @@ class Assembler : public Xbyak::CodeGenerator {
     }
   }
 
+  // Of the first numbers of four registers. `spare` is lost.
+  void gather_four(int to, int spare, const std::array<Xmm, 4>& from) {
+    single_ ? vunpcklps(Xmm(to), from[0], from[1]) : vunpcklpd(Xmm(to), from[0], from[1]);
+    single_ ? vunpcklps(Xmm(spare), from[2], from[3]) : vunpcklpd(Xmm(spare), from[2], from[3]);
+    single_ ? vmovlhps(Xmm(to), Xmm(to), Xmm(spare)) : vinsertf128(Xbyak::Ymm(to), Xbyak::Ymm(to), Xmm(spare), 1);
+  }
+
+  // Stores the four square roots of register 14, or its quotients by register 15.
+  void store_four(Op op, const Xbyak::Address& to) {
+    const Xmm a = single_ ? Xmm(14) : Xmm(Operand::YMM, 14);
+    const Xmm b = single_ ? Xmm(15) : Xmm(Operand::YMM, 15);
+    if (op == Op::sqrt) {
+      single_ ? vsqrtps(a, a) : vsqrtpd(a, a);
+    } else {
+      single_ ? vdivps(a, a, b) : vdivpd(a, a, b);
+    }
+    vmovups(to, a);
+  }
+
   void shift_up(const Xmm& to, const Xmm& a) {
     single_ ? vpslld(to, a, mantissa_bits<float>) : vpsllq(to, a, mantissa_bits<double>);
   }

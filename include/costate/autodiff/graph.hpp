@@ -174,6 +174,22 @@ inline List<bool> feeds_output(const Graph& graph) {
   return with_ancestors(graph, std::move(marked));
 }
 
+// By the nodes that feed an output. An output counts as two.
+inline Indices count_uses(const Graph& graph) {
+  Indices uses(graph.size(), 0);
+  for (const NodeIds& output : graph.outputs) {
+    for (const NodeId id : output) {
+      uses[id] += 2;
+    }
+  }
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (uses[id] > 0) {
+      graph.for_each_operand(id, [&](NodeId operand) { ++uses[operand]; });
+    }
+  }
+  return uses;
+}
+
 inline List<bool> feeds_switch(const Graph& graph) {
   List<bool> marked(graph.size(), false);
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -20,7 +20,7 @@ namespace costate::detail::inline COSTATE_ABI {
 template <Precision Scalar>
 class Kernel {
  public:
-  // Only machine code is ever other than as written: it fuses products, and runs the windows of a grid in lanes.
+  // Only machine code is ever other than as written: it fuses products, regroups sums, and runs windows in lanes.
   Kernel(const Graph& graph, [[maybe_unused]] Backend backend,
          [[maybe_unused]] Arithmetics arithmetics = Arithmetics::as_written) {
 #ifdef COSTATE_HAS_XBYAK
@@ -68,7 +68,7 @@ class Kernel {
 
   [[gnu::noinline]] void interpret(Scalar* const* bases) {
     const auto at = [&](Place place) -> Scalar& { return bases[place.base][place.index]; };
-    for (const auto& [op, out, in, fusion] : program_.instructions) {
+    for (const auto& [op, out, in, fusion, leads_quartet] : program_.instructions) {
       if (op == Op::multiply) {
         at(out) = at(in[0]) * at(in[1]);
       } else if (op == Op::add) {
@@ -116,10 +116,11 @@ class Kernel {
   void compile(const Graph& graph, Backend backend, Arithmetics arithmetics) {
     const InstructionSet available = InstructionSet::of(backend);
     const bool fastest = available.avx2 && arithmetics == Arithmetics::fastest;
-    const Graph barred = fastest ? bar_fusion(graph) : Graph();
+    const Graph barred = fastest ? bar_fusion(regroup_sums(graph)) : Graph();
     const std::optional<Windows> windows = fastest ? WindowFinder::split(barred) : std::nullopt;
     if (available.avx) {
-      program_ = fastest ? schedule(windows ? windows->rest : barred, arithmetics) : schedule(graph);
+      const Graph& rest = windows ? windows->rest : barred;
+      program_ = fastest ? schedule(rest, arithmetics, find_quartets(rest)) : schedule(graph);
       code_ = NativeCode::of(
           program_, {sizeof(Scalar), sizeof(Scalar), available.avx512}, {},
           {reinterpret_cast<std::uintptr_t>(&apply<Scalar>), reinterpret_cast<std::uintptr_t>(&run_call)});

@@ -44,6 +44,49 @@ inline Graph bar_fusion(const Graph& graph) {
   return simplify(replay.graph());
 }
 
+// A long sum is taken in groups of eight terms, so that few additions wait for the one before.
+inline Graph regroup_sums(const Graph& graph) {
+  constexpr std::uint32_t shortest = 32;
+  const List<bool> exact = must_round_as_written(graph);
+  const Indices uses = count_uses(graph);
+  Indices length(graph.size(), 0);
+  const auto earlier = [&](NodeId id) -> std::size_t {
+    const auto [a, b, c] = graph.nodes[id].in;
+    return (uses[b] == 1 ? length[b] : 0) > (uses[a] == 1 ? length[a] : 0) ? 1 : 0;
+  };
+  List<bool> is_long(graph.size(), false);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph.nodes[id].op == Op::add && !exact[id]) {
+      const NodeId start = graph.nodes[id].in[earlier(id)];
+      length[id] = 1 + (uses[start] == 1 ? length[start] : 0);
+      is_long[id] = length[id] >= shortest;
+      is_long[start] = is_long[start] && length[id] == 1;
+    }
+  }
+  if (std::find(is_long.begin(), is_long.end(), true) == is_long.end()) {
+    return graph;
+  }
+  Replay replay(graph);
+  replay.run([&](NodeId id, const Real& copy) {
+    if (!is_long[id]) {
+      return copy;
+    }
+    Reals terms;
+    for (std::uint32_t left = length[id]; left > 0; --left, id = graph.nodes[id].in[earlier(id)]) {
+      terms.push_back(replay.operand(id, 1 - earlier(id)));
+    }
+    terms.push_back(replay[id]);
+    Real total;
+    for (Real group; !terms.empty(); terms.pop_back()) {
+      group += terms.back();
+      total += terms.size() % 8 == 1 ? std::exchange(group, 0) : 0;
+    }
+    return total;
+  });
+  replay.copy_outputs();
+  return simplify(replay.graph());
+}
+
 // Several divisions by one number become products with its reciprocal, where the last bit is free to change.
 inline Graph share_reciprocals(const Graph& graph) {
   const List<bool> live = feeds_output(graph);

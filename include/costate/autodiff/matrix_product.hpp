@@ -3,10 +3,12 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "costate/autodiff/real.hpp"
 #include "costate/core/matrix_vector.hpp"
@@ -102,15 +104,15 @@ class ProductRule final : public Rule {
   }
 
  private:
-  // For a vector, and a matrix that padding does not swell.
   template <Precision T>
   bool multiply_aligned(const T* const* arguments, T* result, AlignedMatrices<T>& copies) const {
     const auto rows = static_cast<std::size_t>(shape_.rows);
     const auto depth = static_cast<std::size_t>(shape_.depth);
-    AlignedMatrix<T>* const matrix =
-        shape_.columns == 1 && rows >= 8 ? copies.find(arguments[0], rows, depth, shape_.left_by_rows) : nullptr;
+    const auto [height, width] = shape_.left_by_rows ? std::pair(depth, rows) : std::pair(rows, depth);
+    const bool suits = shape_.columns == 1 && std::min(rows, depth) >= AlignedMatrix<T>::fewest;
+    const AlignedMatrix<T>* const matrix = suits ? copies.find(arguments[0], height, width) : nullptr;
     if (matrix != nullptr) {
-      matrix->multiply(arguments[1], result);
+      shape_.left_by_rows ? matrix->multiply_transposed(arguments[1], result) : matrix->multiply(arguments[1], result);
     }
     return matrix != nullptr;
   }

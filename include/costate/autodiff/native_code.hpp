@@ -56,16 +56,18 @@ class NativeCode : public Assembler {
       xor_(r12, r12);  // the offset of the lanes
     }
     const void* const loop = getCurr();
-    for (std::size_t i = 0; i < program.instructions.size(); ++i) {
+    for (std::size_t i = 0; i < program.instructions.size();) {
+      const Instruction& instruction = program.instructions[i];
       next_ = &next_uses[4 * i];
-      emit(program.instructions[i]);
+      instruction.leads_quartet ? emit_quartet(&instruction) : emit(instruction);
+      i += instruction.leads_quartet ? quartet_size : 1;
     }
     if (format.is_packed()) {
       add(r12, static_cast<std::uint32_t>(format.bytes));
       cmp(r12, static_cast<std::uint32_t>(lanes.count * format.number_bytes));
       jb(loop);
-      vzeroupper();
     }
+    clear_upper_halves();
     pop(format.is_packed() ? r12 : rsi);
     pop(rbp);
     pop(rbx);
@@ -201,7 +203,15 @@ class NativeCode : public Assembler {
     return vector(r);
   }
 
+  // Code for older processors is slow while they are in use.
+  void clear_upper_halves() {
+    if (std::exchange(has_upper_halves_, false) || format().is_packed()) {
+      vzeroupper();
+    }
+  }
+
   void call_out(std::uintptr_t function) {
+    clear_upper_halves();
     mov(rax, function);
     call(rax);
     pointer_bases_.fill(std::nullopt);
@@ -283,6 +293,25 @@ class NativeCode : public Assembler {
     }
   }
 
+  void emit_quartet(const Instruction* members) {
+    // Registers that only AVX-512 has cannot be the spare one.
+    evict(13);
+    registers_[13].locked = true;
+    for (std::size_t operand = 0; operand < members->operands(); ++operand) {
+      std::array<Xmm, quartet_size> from;
+      for (std::size_t k = 0; k < quartet_size; ++k) {
+        from[k] = in_register(members[k].in[operand]);
+      }
+      gather_four(14 + static_cast<int>(operand), 13, from);
+    }
+    registers_[13].locked = false;
+    for (std::size_t k = 0; k < quartet_size; ++k, next_ += 4) {
+      release_operands(members[k]);
+    }
+    store_four(members->op, address(members->out));
+    has_upper_halves_ = true;
+  }
+
   // The operands go through the scratch registers, and with lanes on through the workspace.
   void emit_function(const Instruction& instruction) {
     vmovaps(vector(14), in_register(instruction.in[0]));
@@ -296,7 +325,6 @@ class NativeCode : public Assembler {
       lea(rsi, address(instruction.out));
       lea(rdx, address(Program::scratch));
       mov(ecx, static_cast<std::uint32_t>(format().bytes / format().number_bytes));
-      vzeroupper();
     } else {
       vmovaps(xmm0, xmm14);
       vmovaps(xmm1, xmm15);
@@ -327,6 +355,7 @@ class NativeCode : public Assembler {
   Lanes lanes_;
   Callbacks callbacks_;
   int register_count_;
+  bool has_upper_halves_ = false;
   const std::uint32_t* next_ = nullptr;
   std::array<Register, 32> registers_{};
   std::array<std::optional<std::uint32_t>, pointer_count> pointer_bases_{};

@@ -4,7 +4,6 @@
 // only its accuracy is in question.
 #pragma once
 
-#include <array>
 #include <cmath>
 #include <cstddef>
 
@@ -29,11 +28,10 @@ struct FactoredOutput {
 };
 
 inline void append_stand_in(Reals& output, const Reals& factor, const Reals& other) {
-  std::array<Real, 4> sums;  // independent, so that the additions overlap
+  Real projection;
   for (std::size_t i = 0; i < other.size(); ++i) {
-    sums[i % 4] += std::cos(static_cast<double>(i * i)) * other[i];
+    projection += std::cos(static_cast<double>(i * i)) * other[i];
   }
-  const Real projection = (sums[0] + sums[1]) + (sums[2] + sums[3]);
   for (const Real& entry : factor) {
     output.push_back(entry * projection);
   }

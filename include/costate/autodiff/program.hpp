@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "costate/autodiff/graph.hpp"
+#include "costate/autodiff/quartets.hpp"
 #include "costate/core/compact_code.hpp"
 #include "costate/core/pack.hpp"
 
@@ -61,6 +62,7 @@ struct Instruction {
   Place out;
   std::array<Place, 3> in;
   Fusion fusion = Fusion::none;
+  bool leads_quartet = false;  // whose results are neighbours
 
   [[nodiscard]] std::size_t operands() const { return fusion == Fusion::none ? operand_count(op) : 3; }
 };
@@ -102,15 +104,17 @@ COSTATE_COMPACT_BEGIN
 class Scheduler {
  public:
   Scheduler(const Graph& graph, Arithmetics arithmetics)
-      : graph_(graph), places_(graph.size(), nowhere), direct_(graph.calls.size(), nowhere), uses_(graph.size()) {
-    if (arithmetics == Arithmetics::fastest) {
-      count_uses();
-    }
-  }
+      : graph_(graph),
+        places_(graph.size(), nowhere),
+        direct_(graph.calls.size(), nowhere),
+        uses_(arithmetics == Arithmetics::fastest ? count_uses(graph) : Indices(graph.size())) {}
 
-  Program run() && {
+  Program run(const NodeIds& quartets) && {
     for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
       aim_calls_at(graph_.outputs[k], {first_output_base + k, 0});
+    }
+    for (std::size_t i = 0; i < quartets.size(); i += quartet_size) {
+      emit_quartet(&quartets[i]);
     }
     for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
       for (std::uint32_t i = 0; i < graph_.outputs[k].size(); ++i) {
@@ -132,19 +136,6 @@ class Scheduler {
 
  private:
   static constexpr Place nowhere{workspace_base + 1, 0};
-
-  void count_uses() {
-    for (const NodeIds& output : graph_.outputs) {
-      for (const NodeId id : output) {
-        uses_[id] += 2;
-      }
-    }
-    for (NodeId id = graph_.size(); id-- > 0;) {
-      if (uses_[id] > 0) {
-        graph_.for_each_operand(id, [&](NodeId operand) { ++uses_[operand]; });
-      }
-    }
-  }
 
   // The node with its product unfolded, if it is a sum that can take one in. The later product is likelier to be the
   // one that the sum waits for.
@@ -246,6 +237,17 @@ class Scheduler {
     return out;
   }
 
+  void emit_quartet(const NodeId* members) {
+    for (std::size_t k = 0; k < quartet_size; ++k) {
+      graph_.for_each_operand(members[k], [&](NodeId operand) { compute(operand); });
+    }
+    program_.workspace.resize(padded(program_.workspace.size()));
+    for (std::size_t k = 0; k < quartet_size; ++k) {
+      places_[members[k]] = emit(members[k]);
+      program_.instructions.back().leads_quartet = k == 0;
+    }
+  }
+
   Place emit_call(const Call& call, Place direct) {
     CallSite site{call.rule, {}, direct != nowhere ? direct : allocate(call.rule->result_size())};
     for (const NodeIds& argument : call.arguments) {
@@ -284,8 +286,9 @@ class Scheduler {
   Program program_;
 };
 
-inline Program schedule(const Graph& graph, Arithmetics arithmetics = Arithmetics::as_written) {
-  return Scheduler(graph, arithmetics).run();
+inline Program schedule(const Graph& graph, Arithmetics arithmetics = Arithmetics::as_written,
+                        const NodeIds& quartets = {}) {
+  return Scheduler(graph, arithmetics).run(quartets);
 }
 
 COSTATE_COMPACT_END

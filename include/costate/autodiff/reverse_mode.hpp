@@ -59,6 +59,10 @@ class ReverseMode {
 
   void visit_operation(NodeId id) {
     const Node& node = graph_.nodes[id];
+    if (node.op == Op::multiply && node.in[0] == node.in[1]) {
+      accumulate(node.in[0], replay_.chain(id, 0, bars_[id] + bars_[id], products_));
+      return;
+    }
     const std::size_t count = operand_count(node.op);
     for (std::size_t k = 0; k < count; ++k) {
       if (is_active(node.in[k])) {

@@ -11,21 +11,19 @@ class WideKernel {
  public:
   WideKernel(const Windows& windows, Backend backend)
       : kernel_(windows.wide, backend, {window_size, set_of(Slot::uniform), 1}),
-        uniform_(windows.rest.outputs.back().size()),
         table_(windows.table.begin(), windows.table.end()) {}
 
   // For the kernel of the rest, which runs first.
-  void prepare(Frame<Scalar>& frame) { frame.bind_output(output_count - 1, uniform_.data()); }
+  void prepare(Frame<Scalar>& frame) { frame.bind_output(output_count - 1, table_.data()); }
 
   void operator()(Frame<Scalar>& frame) {
-    frame.bind(Slot::uniform, uniform_.data());
+    frame.bind(Slot::uniform, table_.data());
     frame.bind(Slot::table, table_.data());
     kernel_(frame);
   }
 
  private:
   LaneKernel<Scalar> kernel_;
-  Buffer<Scalar> uniform_;
   Buffer<Scalar> table_;
 };
 

@@ -19,11 +19,11 @@ namespace costate::detail {
 inline constexpr std::size_t window_size = 8;
 
 struct Windows {
-  // Each input and output stands for a window from its index on. What is the same across a window is read from
-  // Slot::uniform, and constants that differ from Slot::table.
+  // Each input and output stands for a window from its index on. Slot::uniform and Slot::table are one vector, from
+  // which it reads what is the same across a window, and constants and results of calls that differ.
   Graph wide;
-  List<double> table;
-  Graph rest;  // the last of all possible outputs is for Slot::uniform
+  Graph rest;          // the last of all possible outputs writes that vector
+  List<double> table;  // the constants in it
 };
 
 class WindowFinder {
@@ -31,7 +31,7 @@ class WindowFinder {
   // Nothing unless windows cover at least half of a large output.
   static std::optional<Windows> split(const Graph& graph) {
     const auto is_large = [](const NodeIds& output) { return output.size() >= 4 * window_size; };
-    if (!graph.calls.empty() || std::none_of(graph.outputs.begin(), graph.outputs.end(), is_large)) {
+    if (std::none_of(graph.outputs.begin(), graph.outputs.end(), is_large)) {
       return std::nullopt;
     }
     WindowFinder finder(graph);
@@ -53,7 +53,11 @@ class WindowFinder {
   };
 
   explicit WindowFinder(const Graph& graph)
-      : graph_(graph), shapes_(graph.size()), first_known_(graph.size(), none), budget_(8 * std::size_t{graph.size()}) {
+      : graph_(graph),
+        shapes_(graph.size()),
+        first_known_(graph.size(), none),
+        results_(graph.calls.size(), none),
+        budget_(8 * std::size_t{graph.size()}) {
     result_.rest = graph;
     result_.rest.outputs.resize(output_count);
     blank_ = result_.rest.append(Node::constant(untouched));
@@ -129,21 +133,22 @@ class WindowFinder {
     Node node = graph_.nodes[window[0]];
     const bool uniform = std::count(window.begin(), window.end(), window[0]) == window_size;
     if (uniform && node.op != Op::constant) {
-      NodeIds& shared = result_.rest.outputs.back();
-      shared.push_back(window[0]);
-      return result_.wide.append(Node::input(Slot::uniform, shared.size() - 1));
+      return result_.wide.append(Node::input(Slot::uniform, share(window[0], 0)));
     }
-    for (std::size_t lane = 0; lane < window_size; ++lane) {
+    for (NodeId lane = 0; lane < window_size; ++lane) {
       const Node& own = graph_.nodes[window[lane]];
-      if (own.op == Op::input && !(own == Node::input(node.slot(), node.index() + lane))) {
+      if ((own.op == Op::input && !(own == Node::input(node.slot(), node.index() + lane))) ||
+          (own.op == Op::result && window[lane] != window[0] + lane)) {
         return none;
       }
       if (own.op == Op::constant && !uniform) {
-        result_.table.push_back(own.value());
+        share(blank_, own.value());
       }
     }
     if (node.op == Op::constant && !uniform) {
       node = Node::input(Slot::table, result_.table.size() - window_size);
+    } else if (node.op == Op::result) {
+      node = Node::input(Slot::table, share_results(node.in[0]) + (window[0] - node.in[0] - 1));
     }
     for (std::size_t k = 0; k < operand_count(node.op); ++k) {
       node.in[k] = widen(operands(window, k), depth + 1);
@@ -154,6 +159,27 @@ class WindowFinder {
     return result_.wide.append(node);
   }
   // NOLINTEND(misc-no-recursion)
+
+  // Returns the place in the table.
+  std::uint32_t share(NodeId id, double constant) {
+    result_.rest.outputs.back().push_back(id);
+    result_.table.push_back(constant);
+    return static_cast<std::uint32_t>(result_.table.size() - 1);
+  }
+
+  std::uint32_t share_results(NodeId call) {
+    std::uint32_t& start = results_[graph_.nodes[call].in[0]];
+    if (start == none) {
+      while (result_.table.size() % window_size != 0) {
+        share(blank_, 0);
+      }
+      start = static_cast<std::uint32_t>(result_.table.size());
+      for (NodeId k = 0; k < graph_.call_of(call).rule->result_size(); ++k) {
+        share(call + 1 + k, 0);
+      }
+    }
+    return start;
+  }
 
   [[nodiscard]] Window operands(const Window& window, std::size_t k) const {
     const Node& model = graph_.nodes[window[0]];
@@ -169,6 +195,7 @@ class WindowFinder {
   const Graph& graph_;
   NodeIds shapes_;  // equal for formulas that differ only in their indices and constants
   NodeIds first_known_;
+  Indices results_;  // where those of each call start in the table
   List<Known> known_;
   std::size_t budget_;  // of work, which keeps it linear
   NodeId blank_ = 0;

@@ -60,6 +60,9 @@ class List {
   const T& operator[](std::size_t i) const { return data_[i]; }
 
   bool operator==(const List& other) const {
+    if constexpr (std::has_unique_object_representations_v<T>) {
+      return size_ == other.size_ && (empty() || std::memcmp(data_, other.data_, bytes(size_)) == 0);
+    }
     std::size_t same = 0;
     while (size_ == other.size_ && same < size_ && data_[same] == other.data_[same]) {
       ++same;

@@ -1,5 +1,5 @@
-// Products of a matrix and a vector, for a matrix whose columns are padded with zeros to whole cache lines. In a matrix
-// as it lies among the parameters nearly every load straddles two lines, which takes three times as long.
+// Products of a matrix and a vector, for a copy of the matrix whose columns start on cache lines. In a matrix as it
+// lies among the parameters nearly every load straddles two lines, which takes three times as long.
 #pragma once
 
 #include <algorithm>
@@ -17,39 +17,71 @@ constexpr std::size_t padded_row(std::size_t size) {
   return (size + line - 1) / line * line;
 }
 
+// The last register of a column overlaps the one before, so that no vector is read or written past its end.
 template <Precision Scalar>
 class AlignedMatrix {
-  using Wide = WidePack<Scalar>;
+  using Wide = Pack<Scalar, register_bytes / sizeof(Scalar)>;
 
  public:
-  void assign(const Scalar* a, std::size_t rows, std::size_t columns, bool by_rows) {
+  // Of the rows and of the columns.
+  static constexpr std::size_t fewest = std::max<std::size_t>(Wide::size, 8);
+
+  // From a matrix stored by columns.
+  void assign(const Scalar* a, std::size_t rows, std::size_t columns) {
     rows_ = rows;
     columns_ = columns;
-    height_ = padded_row<Scalar>(rows);
-    entries_.assign(height_ * (columns + 1), 0);
+    height_ = (rows + Wide::size - 1) / Wide::size * Wide::size;
+    entries_.resize(height_ * columns);
     for (std::size_t j = 0; j < columns; ++j) {
-      for (std::size_t i = 0; i < rows; ++i) {
-        entries_[j * height_ + i] = a[by_rows ? i * columns + j : j * rows + i];
+      for (std::size_t i = 0; i < height_; i += Wide::size) {
+        Wide::load(a + j * rows + within(i, rows)).store(&entries_[j * height_ + i]);
       }
+    }
+    for (std::size_t k = 0; k < Wide::size; ++k) {
+      is_new_[k] = k < height_ - rows ? 0 : 1;
     }
   }
 
   // y = A x
-  void multiply(const Scalar* x, Scalar* y) {
+  void multiply(const Scalar* x, Scalar* y) const {
     std::size_t first = 0;
-    multiply_rows<7>(x, first);
-    multiply_rows<4>(x, first);
-    multiply_rows<2>(x, first);
-    multiply_rows<1>(x, first);
-    std::copy_n(spare(), rows_, y);
+    multiply_rows<7>(x, y, first);
+    multiply_rows<4>(x, y, first);
+    multiply_rows<2>(x, y, first);
+    multiply_rows<1>(x, y, first);
+  }
+
+  // y = A' x. A second copy would push the first out of the cache.
+  void multiply_transposed(const Scalar* x, Scalar* y) const {
+    const Wide last_of_x = Wide::load(is_new_.data()) * Wide::load(x + rows_ - Wide::size);
+    const std::size_t height = height_;
+    for (std::size_t j = 0; j < columns_; j += Wide::size) {
+      const Scalar* const block = &entries_[within(j, columns_) * height];
+      std::array<Wide, Wide::size> sums;
+      for (std::size_t i = 0; i < height; i += Wide::size) {
+        const Wide factor = i + Wide::size < height ? Wide::load(x + i) : last_of_x;
+#pragma GCC unroll 16
+        for (std::size_t k = 0; k < Wide::size; ++k) {
+          sums[k] += Wide::load(block + k * height + i) * factor;
+        }
+      }
+      // Each sum of two joins the end of the queue, until one holds the totals.
+      std::array<Wide, Wide::size - 1> joined;
+#pragma GCC unroll 16
+      for (std::size_t k = 0; k < joined.size(); ++k) {
+        const Wide* const pair = 2 * k < Wide::size ? &sums[2 * k] : &joined[2 * k - Wide::size];
+        joined[k] = pair_sums(pair[0], pair[1]);
+      }
+      joined.back().store(y + within(j, columns_));
+    }
   }
 
  private:
-  Scalar* spare() { return &entries_[height_ * columns_]; }
+  static std::size_t within(std::size_t first, std::size_t size) { return std::min(first, size - Wide::size); }
 
   // `Count` registers at a time, so that their additions overlap.
   template <std::size_t Count>
-  void multiply_rows(const Scalar* x, std::size_t& first) {
+  [[gnu::always_inline]] void multiply_rows(const Scalar* x, Scalar* y, std::size_t& first) const {
     for (; first + Count * Wide::size <= height_; first += Count * Wide::size) {
       std::array<Wide, Count> sums;
       for (std::size_t j = 0; j < columns_; ++j) {
@@ -60,7 +92,7 @@ class AlignedMatrix {
       }
 #pragma GCC unroll 7
       for (std::size_t k = 0; k < Count; ++k) {
-        sums[k].store(spare() + first + k * Wide::size);
+        sums[k].store(y + within(first + k * Wide::size, rows_));
       }
     }
   }
@@ -68,7 +100,8 @@ class AlignedMatrix {
   std::size_t rows_ = 0;
   std::size_t columns_ = 0;
   std::size_t height_ = 0;
-  Buffer<Scalar> entries_;  // and a spare column
+  Buffer<Scalar> entries_;
+  std::array<Scalar, Wide::size> is_new_{};  // in the last register
 };
 
 // The matrices that a solve's kernels read from p, each copied once.
@@ -82,14 +115,13 @@ class AlignedMatrices {
     used_ = 0;
   }
 
-  // Null if `a` is no part of p.
-  AlignedMatrix<Scalar>* find(const Scalar* a, std::size_t rows, std::size_t columns, bool by_rows) {
+  // Null if `a`, which is stored by columns, is no part of p.
+  AlignedMatrix<Scalar>* find(const Scalar* a, std::size_t rows, std::size_t columns) {
     if (std::less<>()(a, p_) || !std::less<>()(a, end_)) {
       return nullptr;
     }
     for (std::size_t k = 0; k < used_; ++k) {
-      if (copies_[k].source == a && copies_[k].rows == rows && copies_[k].columns == columns &&
-          copies_[k].by_rows == by_rows) {
+      if (copies_[k].source == a && copies_[k].rows == rows && copies_[k].columns == columns) {
         return &copies_[k].matrix;
       }
     }
@@ -101,8 +133,7 @@ class AlignedMatrices {
     copy.source = a;
     copy.rows = rows;
     copy.columns = columns;
-    copy.by_rows = by_rows;
-    copy.matrix.assign(a, rows, columns, by_rows);
+    copy.matrix.assign(a, rows, columns);
     return &copy.matrix;
   }
 
@@ -113,7 +144,6 @@ class AlignedMatrices {
     const Scalar* source = nullptr;
     std::size_t rows = 0;
     std::size_t columns = 0;
-    bool by_rows = false;
     AlignedMatrix<Scalar> matrix{};
   };
 

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "costate/core/vectors.hpp"
 
@@ -97,11 +98,24 @@ class Pack {
   }
   [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack(-a.low_, -a.high_)); }
 
+  // The sums of neighbours in `a`, and then in `b`. For packs of one register.
+  [[gnu::always_inline]] friend Pack pair_sums(const Pack& a, const Pack& b) {
+    return a.add_pairs(b, std::make_index_sequence<lanes>());
+  }
+
  private:
   using Register [[gnu::vector_size(Bytes)]] = Scalar;
   static constexpr std::size_t lanes = Bytes / sizeof(Scalar);
 
   [[gnu::always_inline]] Pack(Register low, Register high) : low_(low), high_(high) {}
+
+  template <std::size_t... Lane>
+  [[nodiscard, gnu::always_inline]] Pack add_pairs(const Pack& b, std::index_sequence<Lane...> /*lanes*/) const {
+    static_assert(lanes == Size);
+    return {
+        __builtin_shufflevector(low_, b.low_, (2 * Lane)...) + __builtin_shufflevector(low_, b.low_, (2 * Lane + 1)...),
+        high_};
+  }
 
   [[nodiscard, gnu::always_inline]] auto half(std::size_t k) const {
     return Pack<Scalar, Size / 2>::load(reinterpret_cast<const Scalar*>(&low_) + k * Size / 2);

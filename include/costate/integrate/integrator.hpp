@@ -97,6 +97,7 @@ class Integrator {
   void reset() {
     work_ = {};
     rejections_ = 0;
+    patience_ = 8;
     monitor_.start();
     method_ = explicit_ ? static_cast<Method<Scalar>*>(&*explicit_) : method_;
   }
@@ -130,7 +131,8 @@ class Integrator {
 
   // Between steps: all that the later ones depend on, apart from the system.
   void keep(Snapshot& snapshot) {
-    snapshot(method_, controller_, monitor_, t_, jumped_at_, too_fast_, still_steps_, rejections_, last_exemption_, y_);
+    snapshot(method_, controller_, monitor_, t_, jumped_at_, too_fast_, still_steps_, rejections_, patience_,
+             last_exemption_, y_);
     if (snapshot.restoring()) {
       prepare_method();
     }
@@ -360,8 +362,8 @@ class Integrator {
     // Near a pole the slope is noise too, and the pole must not be stepped over.
     const bool near_pole =
         !control_.linear && std::abs(h_) <= 64 * coarse_tick && std::abs(t_ - last_exemption_) > 1e5 * coarse_tick;
-    // Most rejections have nothing to do with noise, so it is looked for at every fourth.
-    const bool suspect = tiny || (in_implicit() != nullptr && implicit_->met_rounding()) || rejections_ % 4 == 3;
+    const bool suspect =
+        tiny || (in_implicit() != nullptr && implicit_->met_rounding()) || rejections_ + 1 >= patience_;
     if (!solved) {
       if (suspect) {
         allow_for_noise(system, near_pole);
@@ -399,6 +401,9 @@ class Integrator {
     std::fill(noise_.begin(), noise_.end(), 0);  // the padding too, which no kernel writes
     method_->measure_noise(system, control_.rtol, noise_.data());
     norm_.allow_for_noise(y(), noise_.data(), near_pole ? std::sqrt(control_.rtol) : 0);
+    // Most rejections have nothing to do with noise, and a look costs as much as a step.
+    patience_ = norm_.has_noise() ? 4 : std::min<std::size_t>(2 * patience_, 32);
+    rejections_ = 0;
   }
 
   [[nodiscard]] StepFailure diagnose(System<Scalar>& system, bool solved) {
@@ -437,7 +442,8 @@ class Integrator {
   double jumped_at_ = 0;
   std::optional<bool> too_fast_;
   int still_steps_ = 0;
-  std::size_t rejections_ = 0;  // unlike the work, these go back with a snapshot
+  std::size_t rejections_ = 0;  // since the last look for noise
+  std::size_t patience_ = 0;    // how many lead to the next
   double last_exemption_ = infinity;
   Buffer<Scalar> y_;
   Buffer<Scalar> y_next_;

@@ -54,7 +54,8 @@ class StepController {
   }
 
  private:
-  static constexpr double safety = 0.9;
+  // The usual 0.9 loses more to rejections than it saves in steps.
+  static constexpr double safety = 0.8;
   static constexpr double max_growth = 10;
 
   // error^(-1/exponent); single precision is ample, and faster.

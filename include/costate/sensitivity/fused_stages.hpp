@@ -48,10 +48,17 @@ class StageFuser {
       std::copy_n(integrals.begin(), tableau.weighs(stage) ? shape.integrals / shape.lanes : 0,
                   slopes_.data() + stage * width_ + state_width_);
     }
-    replay_.output(slopes_);
   }
 
-  void add_end_and_errors() {
+  void add_slopes() { replay_.output(slopes_); }
+
+  // Those of the integrals are then needed only at either end, where a step may start.
+  void add_slopes_end_and_errors() {
+    Reals kept = slopes_;
+    for (std::size_t stage = 1; stage < tableau_.stages; ++stage) {
+      std::fill(kept.begin() + stage * width_ + state_width_, kept.begin() + (stage + 1) * width_, untouched);
+    }
+    replay_.output(kept);
     replay_.output(advance(tableau_.b(), width_));
     Reals errors;
     for (std::size_t i = 0; i < 2 * width_; ++i) {
@@ -60,7 +67,8 @@ class StageFuser {
     replay_.output(errors);
   }
 
-  void add_dense_output() {
+  void add_slopes_and_dense_output() {
+    add_slopes();
     Reals r((tableau_.degree() + 1) * states_);
     for (std::size_t i = 0; i < states_; ++i) {
       const Real change = h_ * sum(tableau_.b(), i);
@@ -157,9 +165,11 @@ class FusedStages {
       const Graph& graph = slope();
       StageFuser fuser(graph, unknown, run.tableau, run.shape, run.first, run.last);
       if (run.y_next != nullptr) {
-        fuser.add_end_and_errors();
+        fuser.add_slopes_end_and_errors();
       } else if (run.dense != nullptr) {
-        fuser.add_dense_output();
+        fuser.add_slopes_and_dense_output();
+      } else {
+        fuser.add_slopes();
       }
       return fuser.graph();
     })(frame);

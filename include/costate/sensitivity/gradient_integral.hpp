@@ -4,10 +4,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <span>
 
 #include "costate/autodiff/outer_products.hpp"
+#include "costate/core/matrix_vector.hpp"
 #include "costate/integrate/system.hpp"
 
 namespace costate::detail {
@@ -22,7 +24,7 @@ class GradientIntegral {
     offset_ = offset;
     std::size_t size = 0;
     for (const OuterProduct& product : layout.products) {
-      size += padded(product.rows) * padded(product.columns);
+      size += height(product) * product.columns;
     }
     sums_.assign(size, 0);
   }
@@ -45,9 +47,10 @@ class GradientIntegral {
   void add_step(Scalar h, std::span<const Term<Scalar>> terms) {
     Scalar* sum = sums_.data();
     for (const OuterProduct& product : layout_->products) {
-      for (std::size_t j = 0; j < product.columns; j += pack_size, sum += pack_size * padded(product.rows)) {
-        add_columns(h, terms, product, j, sum);
+      for (std::size_t first = 0; first < terms.size(); first += terms_at_once) {
+        add_terms(h, terms.subspan(first), product, sum);
       }
+      sum += height(product) * product.columns;
     }
   }
 
@@ -60,38 +63,41 @@ class GradientIntegral {
       const std::uint32_t* parameter = parameters_->data() + product.first;
       for (std::size_t j = 0; j < product.columns; ++j) {
         for (std::size_t i = 0; i < product.rows; ++i) {
-          gradient[*parameter++] += sum[j * padded(product.rows) + i];
+          gradient[*parameter++] += sum[j * height(product) + i];
         }
       }
-      sum += padded(product.rows) * padded(product.columns);
+      sum += height(product) * product.columns;
     }
     std::fill(sums_.begin(), sums_.end(), 0);
   }
 
  private:
-  // Four columns. Packs and columns past the end read the entries that follow u and v, and their sums are never used.
-  void add_columns(Scalar h, std::span<const Term<Scalar>> terms, const OuterProduct& product, std::size_t first,
-                   Scalar* sum) const {
-    const std::size_t u = offset_ + product.factors;
-    const std::size_t v = u + product.rows + first;
-    const std::size_t height = padded(product.rows);
-    for_each_pack<Scalar>(height, [=]<class P>(P, std::size_t i) {
-      P a = P::load(sum + i);
-      P b = P::load(sum + height + i);
-      P c = P::load(sum + 2 * height + i);
-      P d = P::load(sum + 3 * height + i);
-      for (const Term<Scalar>& term : terms) {
-        const P left = (h * term.weight) * P::load(term.slope + u + i);
-        a += term.slope[v] * left;
-        b += term.slope[v + 1] * left;
-        c += term.slope[v + 2] * left;
-        d += term.slope[v + 3] * left;
+  static constexpr std::size_t terms_at_once = 8;
+
+  static std::size_t height(const OuterProduct& product) { return padded_row<Scalar>(product.rows); }
+
+  // A pack past the end of u reads the entries that follow, and their sums are never used.
+  void add_terms(Scalar h, std::span<const Term<Scalar>> terms, const OuterProduct& product, Scalar* sum) const {
+    using Wide = WidePack<Scalar>;
+    const std::size_t stride = height(product);
+    for (std::size_t i = 0; i < product.rows; i += Wide::size) {
+      std::array<Wide, terms_at_once> u;
+      std::array<const Scalar*, terms_at_once> v{};
+#pragma GCC unroll 8
+      for (std::size_t k = 0; k < terms_at_once; ++k) {
+        const Term<Scalar> term = k < terms.size() ? terms[k] : Term<Scalar>{0, terms[0].slope};
+        u[k] = (h * term.weight) * Wide::load(term.slope + offset_ + product.factors + i);
+        v[k] = term.slope + offset_ + product.factors + product.rows;
       }
-      a.store(sum + i);
-      b.store(sum + height + i);
-      c.store(sum + 2 * height + i);
-      d.store(sum + 3 * height + i);
-    });
+      for (std::size_t j = 0, columns = product.columns; j < columns; ++j) {
+        std::array<Wide, 2> halves{Wide::load(sum + j * stride + i), Wide()};
+#pragma GCC unroll 8
+        for (std::size_t k = 0; k < terms_at_once; ++k) {
+          halves[k % 2] += v[k][j] * u[k];
+        }
+        (halves[0] + halves[1]).store(sum + j * stride + i);
+      }
+    }
   }
 
   const FactoredOutput* layout_ = nullptr;
