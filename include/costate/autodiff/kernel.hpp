@@ -68,7 +68,7 @@ class Kernel {
 
   [[gnu::noinline]] void interpret(Scalar* const* bases) {
     const auto at = [&](Place place) -> Scalar& { return bases[place.base][place.index]; };
-    for (const auto& [op, out, in, fusion, leads_quartet] : program_.instructions) {
+    for (const auto& [op, out, in, fusion, in_quartet] : program_.instructions) {
       if (op == Op::multiply) {
         at(out) = at(in[0]) * at(in[1]);
       } else if (op == Op::add) {

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "costate/autodiff/backend.hpp"
+#include "costate/autodiff/interleave.hpp"
 #include "costate/autodiff/native_code.hpp"
 #include "costate/autodiff/vector_math.hpp"
 
@@ -109,7 +110,8 @@ class LaneKernel {
       return;
     }
     const Graph expanded = math().expand(bar_fusion(graph));
-    const Program program = schedule(expanded, Arithmetics::fastest);
+    Program program = schedule(expanded, Arithmetics::fastest);
+    interleave(program);
     const std::size_t bytes = available.avx512 && lanes_.count * sizeof(Scalar) % 64 == 0 ? 64 : 32;
     code_ = NativeCode::of(program, {sizeof(Scalar), bytes, available.avx512}, lanes_,
                            {reinterpret_cast<std::uintptr_t>(&apply_in_place), 0});

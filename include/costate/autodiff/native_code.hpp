@@ -59,8 +59,8 @@ class NativeCode : public Assembler {
     for (std::size_t i = 0; i < program.instructions.size();) {
       const Instruction& instruction = program.instructions[i];
       next_ = &next_uses[4 * i];
-      instruction.leads_quartet ? emit_quartet(&instruction) : emit(instruction);
-      i += instruction.leads_quartet ? quartet_size : 1;
+      instruction.in_quartet ? emit_quartet(&instruction) : emit(instruction);
+      i += instruction.in_quartet ? quartet_size : 1;
     }
     if (format.is_packed()) {
       add(r12, static_cast<std::uint32_t>(format.bytes));
@@ -92,20 +92,15 @@ class NativeCode : public Assembler {
   // For each instruction, when its three operands and then its result are read next.
   static Indices find_next_uses(const Program& program) {
     Indices uses(4 * program.instructions.size());
-    std::array<List<std::uint32_t>, workspace_base + 1> upcoming;
-    const auto next = [&](Place place) -> std::uint32_t& {
-      List<std::uint32_t>& of_base = upcoming[place.base];
-      of_base.resize(std::max<std::size_t>(of_base.size(), place.index + 1), never);
-      return of_base[place.index];
-    };
+    PerPlace next(never);
     for (auto i = static_cast<std::uint32_t>(program.instructions.size()); i-- > 0;) {
       const Instruction& instruction = program.instructions[i];
-      uses[4 * i + 3] = next(instruction.out);
+      uses[4 * i + 3] = next[instruction.out];
       for (std::size_t k = 0; k < instruction.operands(); ++k) {
-        uses[std::size_t{4} * i + k] = next(instruction.in[k]);
+        uses[std::size_t{4} * i + k] = next[instruction.in[k]];
       }
       for (std::size_t k = 0; k < instruction.operands(); ++k) {
-        next(instruction.in[k]) = i;
+        next[instruction.in[k]] = i;
       }
     }
     return uses;

@@ -47,6 +47,24 @@ struct Place {
   Place operator+(std::size_t offset) const { return {base, index + static_cast<std::uint32_t>(offset)}; }
 };
 
+// A number for each place.
+class PerPlace {
+ public:
+  explicit PerPlace(std::uint32_t initial) : initial_(initial) {}
+
+  std::uint32_t& operator[](Place place) {
+    Indices& of_base = numbers_[place.base];
+    if (place.index >= of_base.size()) {
+      of_base.resize(place.index + 1, initial_);
+    }
+    return of_base[place.index];
+  }
+
+ private:
+  std::uint32_t initial_;
+  std::array<Indices, workspace_base + 1> numbers_;
+};
+
 // A product that is merged into a sum, and rounded only with it.
 enum class Fusion : std::uint32_t {
   none,
@@ -62,7 +80,7 @@ struct Instruction {
   Place out;
   std::array<Place, 3> in;
   Fusion fusion = Fusion::none;
-  bool leads_quartet = false;  // whose results are neighbours
+  bool in_quartet = false;  // whose members and results are neighbours
 
   [[nodiscard]] std::size_t operands() const { return fusion == Fusion::none ? operand_count(op) : 3; }
 };
@@ -244,7 +262,7 @@ class Scheduler {
     program_.workspace.resize(padded(program_.workspace.size()));
     for (std::size_t k = 0; k < quartet_size; ++k) {
       places_[members[k]] = emit(members[k]);
-      program_.instructions.back().leads_quartet = k == 0;
+      program_.instructions.back().in_quartet = true;
     }
   }
 

@@ -15,7 +15,7 @@ namespace costate::detail {
 
 inline constexpr std::size_t quartet_size = 4;
 
-// The members of each quartet, in an order in which they can be computed.
+// The members of each quartet, in an order in which they can be computed. A member may repeat.
 inline NodeIds find_quartets(const Graph& graph) {
   const List<bool> live = feeds_output(graph);
   Indices chain(graph.size(), 0);
@@ -32,7 +32,8 @@ inline NodeIds find_quartets(const Graph& graph) {
   for (const NodeIds& ids : independent) {
     // With fewer, the wait for gathering them is the greater cost.
     if (ids.size() >= 2 * quartet_size) {
-      members.append(ids.begin(), ids.end() - ids.size() % quartet_size);
+      members.append(ids.begin(), ids.end());
+      members.resize((members.size() + quartet_size - 1) / quartet_size * quartet_size, ids.back());
     }
   }
   return members;

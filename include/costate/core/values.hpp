@@ -13,7 +13,6 @@
 #include "costate/core/error.hpp"
 #include "costate/core/vectors.hpp"
 
-COSTATE_COMPACT_BEGIN
 namespace costate {
 
 // Numbers given as one number, a braced list, or an Eigen or standard vector. Eigen's own types will not do for
@@ -54,6 +53,7 @@ class Values {
   detail::List<double> values_;
 };
 
+COSTATE_COMPACT_BEGIN
 namespace detail {
 
 inline void require_size(const Values& values, std::size_t size, std::string_view name) {
