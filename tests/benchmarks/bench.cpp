@@ -159,8 +159,8 @@ std::vector<Method> candidates(const Case& workload) {
     return {};
   }
   if (workload.kind == Kind::stiff || workload.kind == Kind::kinetics) {
-    methods.push_back({"best/radau/atol=1e-3", {.stepper = Stepper::radau()}, 1e-3});
     methods.push_back({"best/radau/atol=1e-2", {.stepper = Stepper::radau()}, 1e-2});
+    methods.push_back({"best/radau/atol=1e-4", {.stepper = Stepper::radau()}, 1e-4});
   } else {
     methods.push_back({"best/dop853/atol=1", {.stepper = Stepper::dop853()}, 1});
     methods.push_back({"best/dopri5", {.stepper = Stepper::dopri5()}});

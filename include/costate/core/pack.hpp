@@ -144,7 +144,8 @@ template <Precision Scalar, std::invocable<Pack<Scalar>, std::size_t> Body>
 [[gnu::always_inline]] inline void for_each_pack(std::size_t size, Body body) {
   std::size_t i = 0;
   if constexpr (WidePack<Scalar>::size > pack_size) {
-    for (; i + WidePack<Scalar>::size <= size; i += WidePack<Scalar>::size) {
+    // A short vector was likely just stored in narrow packs, and a wide load would wait for those to reach the cache.
+    for (; size > 4 * pack_size && i + WidePack<Scalar>::size <= size; i += WidePack<Scalar>::size) {
       body(WidePack<Scalar>(), i);
     }
   }
@@ -179,12 +180,17 @@ void add_scaled(Scalar* sum, std::type_identity_t<Scalar> factor, const Scalar* 
 
 template <Precision Scalar>
 bool all_finite(const Scalar* values, std::size_t size) {
-  WidePack<Scalar> zeros;
-  std::size_t i = 0;
-  for (; i + WidePack<Scalar>::size <= size; i += WidePack<Scalar>::size) {
-    zeros += Scalar{0} * WidePack<Scalar>::load(values + i);
-  }
-  return zeros.sum() == 0 && first_not_finite(values + i, size - i) == size - i;
+  WidePack<Scalar> wide_zeros;
+  Pack<Scalar> zeros;
+  for_each_pack<Scalar>(size, [&]<class P>(P, std::size_t i) {
+    if constexpr (P::size > pack_size) {
+      wide_zeros += Scalar{0} * P::load(values + i);
+    } else {
+      zeros += Scalar{0} * P::load(values + i);
+    }
+  });
+  const std::size_t rest = size % pack_size;
+  return wide_zeros.sum() + zeros.sum() == 0 && first_not_finite(values + size - rest, rest) == rest;
 }
 
 }  // namespace costate::detail

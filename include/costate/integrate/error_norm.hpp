@@ -38,6 +38,7 @@ class ErrorNorm {
     floor_ = floor;
     sizes_.assign(shape.lanes, 0);
     shape_ = shape;
+    share_ = 1 / static_cast<Scalar>(shape.lanes);
     // On a grid, following a derivative that decays for hundreds of e-foldings would cost more than all the rest.
     keeps_peak_ = linear && is_grid && shape.lanes == 1;
     peak_ = 0;
@@ -164,8 +165,7 @@ class ErrorNorm {
     }
     const auto [fine, coarse] = sum_squares<OfStates>(trial, first, first + count, shape_.lanes, top);
     const P tempered = fine + static_cast<Scalar>(0.01) * coarse;
-    const Scalar rows = static_cast<Scalar>(count) / static_cast<Scalar>(shape_.lanes);
-    return fine * (fine / (rows * tempered + underflow));
+    return fine * (fine / (static_cast<Scalar>(count) * share_ * tempered + underflow));
   }
 
   [[gnu::noinline]] Scalar worst_of_lanes(const Trial<Scalar>& trial) {
@@ -189,6 +189,7 @@ class ErrorNorm {
   }
 
   Shape shape_;
+  Scalar share_ = 1;  // of one lane in the entries
   Scalar rtol_ = 0;
   double floor_ = 0;
   Buffer<Scalar> sizes_;  // of the error in each lane
