@@ -214,3 +214,17 @@ TEST_CASE("a long sum is not too deep a graph") {
   });
   check_close(costate::gradient(problem, 1, {.stepper = costate::Stepper::euler(), .steps = 1}).gradient, 1e5);
 }
+
+TEMPLATE_TEST_CASE("many independent roots and quotients, with every remainder of four", "", double, float) {
+  // x' = p / sqrt(x) from 1, so x^1.5 = 1 + 1.5 p t.
+  const Eigen::Index n = GENERATE(8, 9, 10, 11);
+  const Backend backend = GENERATE(Backend::native, Backend::avx2);
+  costate::Problem<Eigen::Dynamic, Eigen::Dynamic, TestType> problem(n, n);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt = p.array() / x.array().sqrt(); });
+  problem.initial_state(Eigen::VectorXd::Ones(n));
+  problem.span(0, 2);
+  problem.terminal_cost([](In x, In p, Real t) { return x.sum(); });
+  const Eigen::VectorXd p = Eigen::VectorXd::LinSpaced(n, 1, 3);
+  check_close(costate::gradient(problem, p, {.backend = backend}).gradient, 2 * (1 + 3 * p.array()).pow(-1.0 / 3),
+              std::same_as<TestType, float> ? 1e-4 : 1e-8);
+}

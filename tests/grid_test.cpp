@@ -119,6 +119,23 @@ TEST_CASE("the windows of a grid give what the interpreter does") {
   check_close(costate::gradient(problem, p, {.backend = costate::Backend::avx2}).gradient, expected, 1e-9);
 }
 
+TEST_CASE("windows read the result of a matrix product") {
+  // x' = x (A x) with a diagonal A, so x_i = 1 / (1 - a_i t).
+  const Index n = GENERATE(32, 45);
+  costate::Problem<> problem(n, n * n);
+  problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt = x.cwiseProduct(p.reshaped(n, n) * x); });
+  problem.initial_state(VectorXd::Ones(n));
+  problem.span(0, 1);
+  problem.running_cost([](In x, In p, Real t) { return x.cwiseInverse().sum(); });
+  const VectorXd a = VectorXd::LinSpaced(n, -2, -1);
+  const VectorXd p = Eigen::MatrixXd(a.asDiagonal()).reshaped();
+  const auto result = costate::gradient(problem, p);
+  check_close(result.value, (1 - a.array() / 2).sum(), 1e-9);
+  check_close(result.gradient.reshaped(n, n).diagonal(), VectorXd::Constant(n, -0.5), 1e-8);
+  check_close(result.gradient, costate::gradient(problem, p, {.backend = costate::Backend::interpreter}).gradient,
+              1e-9);
+}
+
 TEST_CASE("stabilised steps keep near a loose tolerance") {
   const double rtol = GENERATE(1e-3, 1e-5);
   const double rate = 4 * (std::cos(angle) - 1);

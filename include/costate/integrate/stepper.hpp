@@ -20,7 +20,7 @@ class Stepper {
   // Leaves the choice to the library.
   Stepper() = default;
 
-  // Any explicit Runge-Kutta stepper of Boost.Odeint, such as runge_kutta_cash_karp54<detail::List<double>>().
+  // Any explicit Runge-Kutta stepper of Boost.Odeint, such as runge_kutta_cash_karp54<double>().
   template <OdeintRungeKutta Method>
   Stepper(const Method& method) : Stepper(detail::read_tableau(method, "odeint")) {}
 
