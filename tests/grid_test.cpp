@@ -92,12 +92,18 @@ TEST_CASE("diffusion on a grid takes stabilised steps, and has its closed-form g
          {costate::GradientMethod::discrete_adjoint, costate::GradientMethod::forward_sensitivities}) {
       CHECK(costate::gradient(heat(), p, {.method = method}).gradient.isApprox(expected, 1e-7));
     }
-    // Far stiffer, so that implicit steps are the cheaper.
-    const auto stiffer = costate::gradient(heat(), {1e8, 0.7});
-    check_close(stiffer.value, 4 * fading);
-    CHECK(stiffer.stats.forward.implicit_steps > 0);
-    CHECK(stiffer.stats.forward.stabilized_steps < 1000);  // the whole span would take over 500,000
   }
+}
+
+TEST_CASE("very stiff diffusion turns to implicit steps, and rounding does not hold them back", "[slow]") {
+  const double diffusion = GENERATE(1e5, 1e6, 1e8);
+  CAPTURE(diffusion);
+  // Stabilised steps alone would number 0.2 for each unit of diffusion.
+  const auto result = costate::gradient(heat(), {diffusion, 0.7}, {.max_steps = 3000});
+  const double value = 4 * side * side * std::exp(-2 * 0.7 * std::sin(1));
+  check_close(result.value, value);
+  check_close(result.gradient, {0, -2 * std::sin(1) * value});
+  CHECK(result.stats.forward.implicit_steps > 0);
 }
 
 TEST_CASE("the windows of a grid give what the interpreter does") {

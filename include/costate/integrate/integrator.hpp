@@ -190,14 +190,14 @@ class Integrator {
     if (!adaptive_) {
       return force_step(system, stop, output);
     }
-    for (;; ++work_.rejected_steps, ++rejections_) {
+    for (std::size_t tries = 1;; ++tries, ++work_.rejected_steps, ++rejections_) {
       // A transient after a jump may be over before the time can change. It is followed with the time standing still.
       const bool stands = may_stand_still() && controller_.proposal() < smallest_step();
       t_next_ = stands ? t_ : reach(stop, longest);
       h_ = stands ? std::copysign(controller_.proposal(), stop - t_) : t_next_ - t_;
       const double h = std::abs(h_);
       const bool solved = method_->step(system, {t_, t_next_, h_}, y(), y_next_.data());
-      const double error = measure_error(system, solved, output != nullptr);
+      const double error = measure_error(system, solved, output != nullptr, tries);
       if (error <= 1 && interpolate(system, output)) {
         controller_.accept(h, error, method_->error_exponent());
         return std::nullopt;
@@ -288,10 +288,10 @@ class Integrator {
       const double cost = (25 + 5 * system.solve_cost() + system.factor_cost() / 4) / 12;
       verdict = monitor_.should_turn_explicit(h, system.fastest_rate(), cost) ? Verdict::turn_explicit : verdict;
     } else if (method_ == stabilized_.get()) {
-      // Where its limit holds it back, implicit steps would be longer still.
+      // Where its limit holds it back, or the rounding near that limit, implicit steps would be longer still.
       const double held_back = std::max(1.0, controller_.proposal() / stabilized_->longest_step());
       const auto stages = static_cast<double>(stabilized_->stages());
-      const bool crawls = held_back > 8 || (held_back > 1 && remaining > 5000 * h);
+      const bool crawls = held_back > 8 || (h > 0.7 * stabilized_->longest_step() && remaining > 5000 * h);
       verdict = monitor_.judge_stabilized(h, stages, crawls ? infinity : held_back * stages / stages_worth(system));
     } else if (monitor_.is_due() && monitor_.should_turn_implicit(h, stiffness(system), remaining, [&] {
                  system.linearize(t_, y(), rate());
@@ -325,6 +325,8 @@ class Integrator {
   void change_to(Method<Scalar>* method) {
     method_ = method;
     prepare_method();
+    // Each method has noise of its own, and a trial that began by shrinking its steps would be lost.
+    rejections_ = norm_.has_noise() ? patience_ : rejections_;
     norm_.forget_noise();
     norm_.resolve_down_to(0);
     controller_.start(controller_.proposal());
@@ -355,15 +357,16 @@ class Integrator {
   }
 
   // Relative control cannot be met by an entry that is all rounding, nor by one that leaves zero like t^1.5.
-  double measure_error(System<Scalar>& system, bool solved, bool dense) {
+  double measure_error(System<Scalar>& system, bool solved, bool dense, std::size_t tries) {
     const double tick = this->tick();
     const double coarse_tick = tick * (epsilon<Scalar> / epsilon<double>);  // as the model sees time
     const bool tiny = std::abs(h_) <= 64 * tick;
     // Near a pole the slope is noise too, and the pole must not be stepped over.
     const bool near_pole =
         !control_.linear && std::abs(h_) <= 64 * coarse_tick && std::abs(t_ - last_exemption_) > 1e5 * coarse_tick;
-    const bool suspect =
-        tiny || (in_implicit() != nullptr && implicit_->met_rounding()) || rejections_ + 1 >= patience_;
+    // An error that outlasts a shorter step may be noise, which would shrink the step by decades.
+    const bool suspect = tiny || (in_implicit() != nullptr && implicit_->met_rounding()) || tries % 4 == 2 ||
+                         rejections_ + 1 >= patience_;
     if (!solved) {
       if (suspect) {
         allow_for_noise(system, near_pole);

@@ -85,7 +85,8 @@ class Radau final : public Method<Scalar> {
     // A rejection would cost a factorisation too, so costly steps keep a margin.
     const double wanted = costly_ ? 0.7 * proposal : proposal;
     const double ratio = wanted / std::abs(h_);
-    const bool keep = costly_ ? ratio > 0.7 && ratio < 3 : ratio > 0.97 && ratio < 1.1;
+    // An error that is all noise is the same at any length, and never asks for three times as much.
+    const bool keep = costly_ ? ratio > 0.7 && ratio < (norm_.has_noise() ? 1.2 : 3) : ratio > 0.97 && ratio < 1.1;
     return keep && !stale_ ? std::abs(h_) : wanted;
   }
 
