@@ -322,6 +322,21 @@ TEST_CASE("a parameter that is fitted as zero has its standard error") {
   }
 }
 
+TEST_CASE("standard errors take no further solve") {
+  // A callable is run once in each solve, to check its trace.
+  const auto solves = [](bool likelihood) {
+    int count = 0;
+    costate::Objective<> objective(2);
+    objective.add([&count](In p) {
+      ++count;
+      return pow(p[0] - 1, 2) + 2 * pow(p[1] - 3, 2);
+    });
+    costate::minimize(objective, {0, 0}, {.likelihood = likelihood});
+    return count;
+  };
+  CHECK(solves(true) == solves(false));
+}
+
 TEST_CASE("a known sigma is not rescaled by the residuals of other data") {
   auto known = line();
   auto unknown = line();
@@ -339,4 +354,5 @@ TEST_CASE("a known sigma is not rescaled by the residuals of other data") {
   auto empty = line();
   empty.least_squares({0, 1}, Eigen::Vector2d(NAN, NAN));
   CHECK_THAT(misuse_of([&] { costate::minimize(empty, {1, 1}); }), contains("all data are missing"));
+  CHECK_THAT(misuse_of([] { costate::minimize(costate::Objective(1), 1); }), contains("no terms"));
 }

@@ -45,7 +45,7 @@ class ConstrainedSearch {
         sign_(sign),
         coordinates_(start, static_cast<std::size_t>(problem.objective().parameters()), options, Units::of_start),
         solver_(problem, options.solver),
-        uncertainty_(problem.objective(), options),
+        information_(problem.objective(), solver_.objective()),
         starts_(coordinates_, options, sign) {
     if (problem.objective().parameters() > most_parameters) {
       fail(ErrorKind::limit, "a constrained problem has ", problem.objective().parameters(),
@@ -64,7 +64,7 @@ class ConstrainedSearch {
     result_.at_bound.clear();
     std::ranges::set_difference(result_.kkt.active_bounds, result_.fixed, std::back_inserter(result_.at_bound));
     const Square held = solver_.linearize(p).jacobian(result_.kkt.active, Eigen::seqN(0, p.size()));
-    uncertainty_.add_to(result_, solver_.objective(), coordinates_.start_of_p(), held);
+    Uncertainty<Scalar>(information_, p.size(), options_).add_to(result_, coordinates_.start_of_p(), held);
     return std::move(result_);
   }
 
@@ -138,7 +138,7 @@ class ConstrainedSearch {
   double sign_;
   Coordinates<Point> coordinates_;
   ConstrainedSolver<Scalar> solver_;
-  Uncertainty<Scalar> uncertainty_;
+  Information<Scalar> information_;
   MultiStart<Point> starts_;
   ConstrainedOptimum<Scalar> result_;
 };

@@ -2,17 +2,16 @@
 #pragma once
 
 #include <Eigen/Core>
-#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "costate/optimize/information.hpp"
 #include "costate/optimize/lbfgs.hpp"
 #include "costate/optimize/levenberg_marquardt.hpp"
 #include "costate/optimize/multi_start.hpp"
 #include "costate/optimize/second_opinion.hpp"
-#include "costate/optimize/uncertainty.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
@@ -21,21 +20,23 @@ class LocalSearch {
   using Point = typename ObjectiveSolver<Scalar>::Point;
 
  public:
-  // With `has_jacobian` by Levenberg-Marquardt, else by L-BFGS. `solver` replaces that of the options.
+  // `solver` replaces that of the options.
   LocalSearch(const Objective<Scalar>& objective, const MinimizeOptions& options, const Options& solver,
-              const Coordinates<Point>& coordinates, MultiStart<Point>& starts, bool has_jacobian)
+              const Coordinates<Point>& coordinates, MultiStart<Point>& starts)
       : options_(options),
         coordinates_(coordinates),
         starts_(starts),
         solver_(objective, solver),
-        noise_(noise_of_objective<Scalar>(solver)),
-        has_jacobian_(has_jacobian) {}
+        information_(objective, solver_),
+        noise_(noise_of_objective<Scalar>(solver)) {}
 
-  ObjectiveSolver<Scalar>& solver() { return solver_; }
+  [[nodiscard]] const char* algorithm() const { return information_.has_jacobian() ? "Levenberg-Marquardt" : "L-BFGS"; }
+  Information<Scalar>& information() { return information_; }
   [[nodiscard]] int evaluations() const { return evaluations_; }
 
   LocalMinimum<Scalar> from(const Point& z, int iterations = 0) {
     solver_.forget_pivots();
+    information_.forget();
     LocalMinimum<Scalar> local = descend_from(z, iterations);
     bool gained = true;
     while (gained && !starts_.has_stopped() && (local.converged || local.stop == Stop::blocked)) {
@@ -55,9 +56,9 @@ class LocalSearch {
  private:
   Iterate<Point> evaluate_in_p(const Point& p) {
     ++evaluations_;
-    if (has_jacobian_) {
-      auto normal = solver_.normal_equations(p);
-      return {p, normal.value, std::move(normal.gradient), std::move(normal.matrix)};
+    if (information_.has_jacobian()) {
+      const auto& squares = information_.at(p);
+      return {p, squares.value, squares.gradient, squares.matrix};
     }
     Iterate<Point> at{p, 0, {}};
     at.value = solver_(p, at.gradient);
@@ -69,7 +70,7 @@ class LocalSearch {
     const Point slopes = coordinates_.slopes(at.p);
     at.p = z;
     at.gradient.array() *= slopes.array();
-    if (has_jacobian_) {
+    if (information_.has_jacobian()) {
       at.curvature = slopes.asDiagonal() * at.curvature * slopes.asDiagonal();
     }
     if (!at.gradient.allFinite() || !at.curvature.allFinite()) {
@@ -86,13 +87,11 @@ class LocalSearch {
   }
 
   std::optional<Point> second_opinion(const Point& p, double least_gain) {
-    if (!has_jacobian_ && p.size() > Uncertainty<Scalar>::most_for_hessian) {
+    if (!information_.is_affordable()) {
       return std::nullopt;
     }
     Iterate<Point> at = evaluate_in_p(p);
-    if (!has_jacobian_) {
-      at.curvature = solver_.hessian_by_differences(p);
-    }
+    at.curvature = information_.at(p).matrix;
     return find_lower_point<Point>(at, coordinates_, least_gain, [&](const Point& trial) { return try_value(trial); });
   }
 
@@ -102,7 +101,7 @@ class LocalSearch {
       succeeds([&] { at = evaluate(trial); }, &failure_);
       return at;
     };
-    if (has_jacobian_) {
+    if (information_.has_jacobian()) {
       const auto value = [&](const Point& trial) { return try_value(coordinates_.to_p(trial)); };
       return descend(LevenbergMarquardt<Point>(value, try_evaluate, evaluate(z), coordinates_.bounds(),
                                                coordinates_.reach(), noise_),
@@ -139,8 +138,8 @@ class LocalSearch {
   const Coordinates<Point>& coordinates_;
   MultiStart<Point>& starts_;
   ObjectiveSolver<Scalar> solver_;
+  Information<Scalar> information_;
   double noise_;  // relative, of F
-  bool has_jacobian_;
   int evaluations_ = 0;
   std::string failure_;  // of the last trial that failed
 };

@@ -1,3 +1,4 @@
+// minimize without constraints: local searches from one start or several, and the uncertainty of the best result.
 #pragma once
 
 #include <Eigen/Core>
@@ -7,6 +8,7 @@
 #include <utility>
 
 #include "costate/optimize/local_search.hpp"
+#include "costate/optimize/uncertainty.hpp"
 
 namespace costate {
 namespace detail::inline COSTATE_ABI {
@@ -20,12 +22,11 @@ class Minimizer {
       : objective_(objective),
         options_(options),
         coordinates_(start, static_cast<std::size_t>(objective.parameters()), options, Units::as_given),
-        uncertainty_(objective, options),
         starts_(coordinates_, options),
         search_(make_search(options.solver)) {}
 
   Minimum<Scalar> run() && {
-    result_.algorithm = uncertainty_.has_jacobian() ? "Levenberg-Marquardt" : "L-BFGS";
+    result_.algorithm = search_->algorithm();
     if (options_.starts == 1) {
       starts_.run([&](std::size_t /*thread*/, const Point& z) { return search_->from(z); }, 1, result_);
     } else {
@@ -33,7 +34,8 @@ class Minimizer {
     }
     result_.evaluations += search_->evaluations();
     starts_.report_best(result_);
-    uncertainty_.add_to(result_, search_->solver(), coordinates_.start_of_p(), {0, result_.parameters.size()});
+    Uncertainty<Scalar>(search_->information(), objective_.parameters(), options_)
+        .add_to(result_, coordinates_.start_of_p(), {0, objective_.parameters()});
     return std::move(result_);
   }
 
@@ -41,8 +43,7 @@ class Minimizer {
   using Search = std::unique_ptr<LocalSearch<Scalar>>;
 
   Search make_search(const Options& solver) {
-    return std::make_unique<LocalSearch<Scalar>>(objective_, options_, solver, coordinates_, starts_,
-                                                 uncertainty_.has_jacobian());
+    return std::make_unique<LocalSearch<Scalar>>(objective_, options_, solver, coordinates_, starts_);
   }
 
   // Most starts lead nowhere, so only the best is followed to the full tolerance.
@@ -71,7 +72,6 @@ class Minimizer {
   const Objective<Scalar>& objective_;
   const MinimizeOptions& options_;
   Coordinates<Point> coordinates_;
-  Uncertainty<Scalar> uncertainty_;
   MultiStart<Point> starts_;
   Search search_;
   Minimum<Scalar> result_;

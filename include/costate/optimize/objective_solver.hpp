@@ -2,7 +2,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <functional>
@@ -11,44 +11,10 @@
 #include <utility>
 
 #include "costate/batch/batch_solver.hpp"
+#include "costate/optimize/differenced_hessian.hpp"
 #include "costate/optimize/objective.hpp"
 
 namespace costate {
-namespace detail::inline COSTATE_ABI {
-
-// One-sided where the solve fails on the other side.
-template <Precision Scalar, class Point = Eigen::VectorX<std::common_type_t<Scalar, double>>>
-auto hessian_by_differences(BatchSolver<Scalar>& solver, const Values& own) {
-  const Point p = to_eigen(own.begin(), own.size());
-  const BatchGradient middle = solver.gradient(p);
-  const double fraction = std::cbrt(effective_rtol<Scalar>(solver.options())) / 4;
-  const auto column = [&](Eigen::Index k, double size) -> Point {
-    Point difference = Point::Zero(p.size());
-    double distance = 0;
-    for (const double side : {-1.0, 1.0}) {
-      Point moved = p;
-      moved[k] += side * fraction * size;
-      if (succeeds([&] { difference += side * (Point(solver.gradient(moved).gradient) - middle.gradient); })) {
-        distance += std::abs(moved[k] - p[k]);
-      }
-    }
-    return difference / distance;
-  };
-  Eigen::MatrixX<typename Point::Scalar> matrix(p.size(), p.size());
-  for (Eigen::Index k = 0; k < p.size(); ++k) {
-    // A parameter that only happens to be near zero needs a step that F can feel.
-    double size = p[k] == 0 ? 1 : std::max(std::abs(p[k]), 1e-40);
-    matrix.col(k) = column(k, size);
-    while (size < 1 && std::abs(matrix(k, k)) * size * size < 1e-6 * std::abs(middle.value)) {
-      size = std::min(1e3 * size, 1.0);
-      matrix.col(k) = column(k, size);
-    }
-  }
-  return ((matrix + matrix.transpose()) / 2).eval();
-}
-
-}  // namespace detail::inline COSTATE_ABI
-
 inline namespace COSTATE_ABI {
 
 // Evaluates an Objective many times, with a BatchSolver for each term. Sums are in double. Each thread needs its own.
@@ -59,6 +25,7 @@ class ObjectiveSolver {
   using Point = Eigen::VectorX<Number>;
   using Square = Eigen::MatrixX<Number>;
   using Sum = detail::Squares<Number>;
+  using Sums = std::array<Sum, 2>;  // for a caller that keeps two parts of F apart
 
   explicit ObjectiveSolver(const Objective<Scalar>& objective, const Options& options = {})
       : m_(objective.parameters()), threads_(detail::thread_count(options.threads)) {
@@ -74,54 +41,41 @@ class ObjectiveSolver {
   }
 
   double value(const Values& p) {
-    return sum(p, [](std::size_t, BatchSolver<Scalar>& solver, const Values& own) { return Sum{solver.value(own)}; })
-        .value;
+    const auto of_term = [](std::size_t, BatchSolver<Scalar>& solver, const Values& own) {
+      return Sums{Sum{solver.value(own)}};
+    };
+    return sum(p, of_term)[0].value;
   }
 
   // Returns F and writes dF/dp.
   double operator()(const Values& p, Point& gradient) {
-    Sum total = sum(p, [](std::size_t, BatchSolver<Scalar>& solver, const Values& own) {
-      Sum term;
-      term.value = solver(own, term.gradient);
+    Sums total = sum(p, [](std::size_t, BatchSolver<Scalar>& solver, const Values& own) {
+      Sums term;
+      term[0].value = solver(own, term[0].gradient);
       return term;
     });
-    gradient = std::move(total.gradient);
-    return total.value;
-  }
-
-  // Of the least-squares costs.
-  Sum normal_equations(const Values& p) {
-    return sum(p, [](std::size_t, BatchSolver<Scalar>& solver, const Values& own) {
-      const auto [a, b] = solver.squares(own, Jacobian::rough);
-      return Sum{a.value + b.value, a.gradient + b.gradient, a.matrix + b.matrix};
-    });
+    gradient = std::move(total[0].gradient);
+    return total[0].value;
   }
 
   // A term whose second derivatives are refused, as for an event, gets differences of its gradient.
   Square hessian(const Values& p) {
-    return sum(p,
-               [](std::size_t, BatchSolver<Scalar>& solver, const Values& own) {
-                 try {
-                   return Sum{.matrix = solver.hessian(own)};
-                 } catch (const std::invalid_argument&) {
-                   return Sum{.matrix = detail::hessian_by_differences(solver, own)};
-                 }
-               })
-        .matrix;
+    const auto of_term = [](std::size_t, BatchSolver<Scalar>& solver, const Values& own) {
+      try {
+        return Sums{Sum{.matrix = solver.hessian(own)}};
+      } catch (const std::invalid_argument&) {
+        return Sums{Sum{.matrix = detail::hessian_by_differences(solver, own)}};
+      }
+    };
+    return sum(p, of_term)[0].matrix;
   }
 
-  // Differences of gradients for every term, which compile faster and are right to about sqrt(rtol).
-  Square hessian_by_differences(const Values& p) {
-    return sum(p, [](std::size_t, BatchSolver<Scalar>& solver,
-                     const Values& own) { return Sum{.matrix = detail::hessian_by_differences(solver, own)}; })
-        .matrix;
-  }
-
-  // Adds up, in order, what `compute` gives for each term in that term's own parameters.
-  Sum sum(const Values& p, const std::function<Sum(std::size_t term, BatchSolver<Scalar>&, const Values&)>& compute) {
+  // Adds up, in order, what `compute` gives for each term in that term's own parameters. A gradient or a matrix that no
+  // term gives stays empty.
+  Sums sum(const Values& p, const std::function<Sums(std::size_t term, BatchSolver<Scalar>&, const Values&)>& compute) {
     detail::require_size(p, static_cast<std::size_t>(m_), "p");
-    Sum total;
-    detail::List<Sum> terms(std::min(parts_.size(), threads_ == 1 ? 1 : 8 * threads_));
+    Sums total;
+    detail::List<Sums> terms(std::min(parts_.size(), threads_ == 1 ? 1 : 8 * threads_));
     for (std::size_t first = 0; first < parts_.size(); first += terms.size()) {
       const std::size_t count = std::min(terms.size(), parts_.size() - first);
       detail::in_parallel(count, threads_, [&](std::size_t /*thread*/, std::size_t k) {
@@ -129,7 +83,8 @@ class ObjectiveSolver {
                      [&] { terms[k] = compute(first + k, parts_[first + k].solver, parts_[first + k].own(p)); });
       });
       for (std::size_t k = 0; k < count; ++k) {
-        add(terms[k], parts_[first + k].places, total);
+        add(terms[k][0], parts_[first + k].places, total[0]);
+        add(terms[k][1], parts_[first + k].places, total[1]);
       }
     }
     return total;
@@ -167,7 +122,7 @@ class ObjectiveSolver {
 
   void add(const Sum& term, const detail::Indices& places, Sum& total) const {
     total.value += term.value;
-    if (total.gradient.size() == 0) {
+    if (total.gradient.size() == 0 && term.gradient.size() > 0) {
       total.gradient.setZero(m_);
     }
     if (total.matrix.size() == 0 && term.matrix.size() > 0) {

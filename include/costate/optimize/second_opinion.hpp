@@ -1,6 +1,6 @@
 // A search can stall far from a minimum: on a log scale where a parameter has collapsed, in a very narrow valley, or
 // where F dwarfs what a modest step can gain. So before it ends, Newton's step  d = -|N|^-1 g  is tried in p itself, N
-// being J' J or the Hessian, and then that of each parameter alone.
+// being the matrix of information.hpp, and then that of each parameter alone.
 #pragma once
 
 #include <Eigen/Eigenvalues>
