@@ -2,16 +2,15 @@
 // whose outputs are added to constraints or to the objective. Variables, constraints and the objective are scaled here.
 #pragma once
 
-#include <IpTNLP.hpp>
 #include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
-#include <exception>
 #include <utility>
 #include <vector>
 
 #include "costate/control/control_definition.hpp"
+#include "costate/optimize/guarded_program.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
@@ -26,7 +25,7 @@ struct BlockFunction {
   PointFunction hessian;
 };
 
-class BlockProgram final : public Ipopt::TNLP {
+class BlockProgram final : public GuardedProgram {
   using Int = Ipopt::Index;
 
  public:
@@ -61,7 +60,6 @@ class BlockProgram final : public Ipopt::TNLP {
   [[nodiscard]] double multiplier(Int row) const { return row == objective ? 1 : rows_[row].value; }
   [[nodiscard]] double value() const { return value_; }
   [[nodiscard]] double size_of_objective() const { return objective_size_; }
-  [[nodiscard]] int iterations() const { return iterations_; }
 
   // The gradient of one block's share of the Lagrangian, at the solution.
   VectorXd gradient_of(std::size_t k) {
@@ -82,20 +80,12 @@ class BlockProgram final : public Ipopt::TNLP {
     for_each_derivative(z.data(), [&](Int row, Int /*column*/, double entry) { size[row] += std::abs(entry); });
     const bool finite =
         std::ranges::all_of(sizes, [](double entry) { return std::isfinite(entry); }) && evaluate(z.data());
-    rethrow();
     for (std::size_t row = 0; row < rows_.size(); ++row) {
       rows_[row].size = size[row] > 0 ? size[row] : 1;
     }
     objective_size_ = std::max(std::abs(sums_[0]), size[objective] / 100);
     objective_size_ = objective_size_ > 0 ? objective_size_ : 1;
     return finite;
-  }
-
-  // An exception must not pass through Ipopt, so it waits until here.
-  void rethrow() const {
-    if (exception_) {
-      std::rethrow_exception(exception_);
-    }
   }
 
   bool get_nlp_info(Int& n, Int& m, Int& in_jacobian, Int& in_hessian, IndexStyleEnum& style) override {
@@ -131,74 +121,70 @@ class BlockProgram final : public Ipopt::TNLP {
   }
 
   bool eval_f(Int /*n*/, const double* z, bool /*new_x*/, double& value) override {
-    const bool finite = evaluate(z);
-    value = sums_[0] / objective_size_;
-    return finite;
+    return guarded([&] {
+      const bool finite = evaluate(z);
+      value = sums_[0] / objective_size_;
+      return finite;
+    });
   }
 
   bool eval_g(Int /*n*/, const double* z, bool /*new_x*/, Int m, double* g) override {
-    const bool finite = evaluate(z);
-    for (Int row = 0; row < m; ++row) {
-      g[row] = sums_[row + 1] / size_of(row);
-    }
-    return finite;
+    return guarded([&] {
+      const bool finite = evaluate(z);
+      for (Int row = 0; row < m; ++row) {
+        g[row] = sums_[row + 1] / size_of(row);
+      }
+      return finite;
+    });
   }
 
   bool eval_grad_f(Int n, const double* z, bool /*new_x*/, double* gradient) override {
     std::fill_n(gradient, n, 0);
     return guarded([&] {
-             for_each_derivative(z, [&](Int row, Int column, double entry) {
-               gradient[column] += row == objective ? entry / objective_size_ : 0;
-             });
-           }) &&
-           VectorXd::Map(gradient, n).allFinite();
+      for_each_derivative(z, [&](Int row, Int column, double entry) {
+        gradient[column] += row == objective ? entry / objective_size_ : 0;
+      });
+      return VectorXd::Map(gradient, n).allFinite();
+    });
   }
 
   bool eval_jac_g(Int /*n*/, const double* z, bool /*new_x*/, Int /*m*/, Int count, Int* rows, Int* columns,
                   double* values) override {
-    Int k = 0;
     return guarded([&] {
-             for_each_derivative(z, [&](Int row, Int column, double entry) {
-               if (row != objective && values == nullptr) {
-                 rows[k] = row;
-                 columns[k++] = column;
-               } else if (row != objective) {
-                 values[k++] = entry / size_of(row);
-               }
-             });
-           }) &&
-           (values == nullptr || VectorXd::Map(values, count).allFinite());
+      Int k = 0;
+      for_each_derivative(z, [&](Int row, Int column, double entry) {
+        if (row != objective && values == nullptr) {
+          rows[k] = row;
+          columns[k++] = column;
+        } else if (row != objective) {
+          values[k++] = entry / size_of(row);
+        }
+      });
+      return values == nullptr || VectorXd::Map(values, count).allFinite();
+    });
   }
 
   bool eval_h(Int /*n*/, const double* z, bool /*new_x*/, double factor, Int /*m*/, const double* lambda,
               bool /*new_lambda*/, Int count, Int* rows, Int* columns, double* values) override {
-    Int k = 0;
     return guarded([&] {
-             for (const Block& block : blocks_) {
-               const auto size = static_cast<Int>(block.variables.size());
-               const double* const hessian = values == nullptr ? nullptr : hessian_of(block, z, factor, lambda).data();
-               for (Int i = 0; i < size; ++i) {
-                 for (Int j = 0; j <= i; ++j, ++k) {
-                   const auto [column, row] = std::minmax(block.variables[i], block.variables[j]);
-                   if (values == nullptr) {
-                     rows[k] = row;
-                     columns[k] = column;
-                   } else {
-                     values[k] = hessian[i * size + j] * variables_[row].size * variables_[column].size;
-                   }
-                 }
-               }
-             }
-           }) &&
-           (values == nullptr || VectorXd::Map(values, count).allFinite());
-  }
-
-  bool intermediate_callback(Ipopt::AlgorithmMode /*mode*/, Int iteration, double /*value*/, double /*inf_pr*/,
-                             double /*inf_du*/, double /*mu*/, double /*d_norm*/, double /*regularization*/,
-                             double /*alpha_du*/, double /*alpha_pr*/, Int /*trials*/, const Ipopt::IpoptData* /*data*/,
-                             Ipopt::IpoptCalculatedQuantities* /*quantities*/) override {
-    iterations_ = iteration;
-    return !exception_;
+      Int k = 0;
+      for (const Block& block : blocks_) {
+        const auto size = static_cast<Int>(block.variables.size());
+        const double* const hessian = values == nullptr ? nullptr : hessian_of(block, z, factor, lambda).data();
+        for (Int i = 0; i < size; ++i) {
+          for (Int j = 0; j <= i; ++j, ++k) {
+            const auto [column, row] = std::minmax(block.variables[i], block.variables[j]);
+            if (values == nullptr) {
+              rows[k] = row;
+              columns[k] = column;
+            } else {
+              values[k] = hessian[i * size + j] * variables_[row].size * variables_[column].size;
+            }
+          }
+        }
+      }
+      return values == nullptr || VectorXd::Map(values, count).allFinite();
+    });
   }
 
   void finalize_solution(Ipopt::SolverReturn /*status*/, Int n, const double* z, const double* /*z_lower*/,
@@ -240,16 +226,6 @@ class BlockProgram final : public Ipopt::TNLP {
 
   [[nodiscard]] double size_of(Int row) const { return row == objective ? objective_size_ : rows_[row].size; }
 
-  template <std::invocable Work>
-  bool guarded(Work work) {
-    try {
-      work();
-    } catch (...) {
-      exception_ = exception_ ? exception_ : std::current_exception();
-    }
-    return !exception_;
-  }
-
   const VectorXd& gather(const Block& block, const double* z) {
     local_.resize(std::ssize(block.variables));
     std::ranges::transform(block.variables, local_.data(), [&](Int i) { return z[i] * variables_[i].size; });
@@ -262,15 +238,13 @@ class BlockProgram final : public Ipopt::TNLP {
     for (const auto& [row, i, factor] : linear_) {
       sums_[row + 1] += factor * z[i] * variables_[i].size;
     }
-    return guarded([&] {
-             for (const Block& block : blocks_) {
-               const VectorXd& values = block.function->value(gather(block, z), block.data);
-               for (Index k = 0; k < values.size(); ++k) {
-                 sums_[block.rows[k] + 1] += values[k];
-               }
-             }
-           }) &&
-           sums_.allFinite();
+    for (const Block& block : blocks_) {
+      const VectorXd& values = block.function->value(gather(block, z), block.data);
+      for (Index k = 0; k < values.size(); ++k) {
+        sums_[block.rows[k] + 1] += values[k];
+      }
+    }
+    return sums_.allFinite();
   }
 
   // With respect to the scaled variables. Without z, the pattern alone.
@@ -305,11 +279,9 @@ class BlockProgram final : public Ipopt::TNLP {
   double leeway_;
   double objective_size_ = 1;
   double value_ = not_a_number;
-  int iterations_ = 0;
   VectorXd local_;
   VectorXd data_;
   VectorXd sums_;
-  std::exception_ptr exception_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

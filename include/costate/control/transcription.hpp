@@ -168,8 +168,7 @@ class Transcription {
         functions_(functions),
         guess_(guess),
         mesh_(std::move(mesh)),
-        program_(new BlockProgram(tolerance / 20)),
-        owner_(program_) {
+        program_(new BlockProgram(tolerance / 20)) {
     measure_guess();
     add_times();
     const Bounds<VectorXd> bounds = problem.parameter_bounds();
@@ -214,8 +213,7 @@ class Transcription {
       }
       ipopt->Options()->SetStringValue("bound_mult_init_method", warm ? "mu-based" : "constant");
       ipopt->Options()->SetNumericValue("bound_mult_init_val", 1e-2);
-      result.status = ipopt->OptimizeTNLP(owner_);
-      program_->rethrow();
+      result.status = program_->solve_with(*ipopt);
     }
     read(result);
     return result;
@@ -346,7 +344,7 @@ class Transcription {
 
   [[nodiscard]] VectorXd values_at(const Ints& places, double (BlockProgram::*get)(Int) const) const {
     VectorXd values(places.size());
-    std::ranges::transform(places, values.data(), [&](Int i) { return (program_->*get)(i); });
+    std::ranges::transform(places, values.data(), [&](Int i) { return ((*program_).*get)(i); });
     return values;
   }
 
@@ -403,8 +401,7 @@ class Transcription {
   const Candidate& guess_;
   Mesh mesh_;
   Bounds<VectorXd> bounds_ = problem_.control_bounds();
-  BlockProgram* program_;
-  Ipopt::SmartPtr<Ipopt::TNLP> owner_;
+  Ipopt::SmartPtr<BlockProgram> program_;
   VectorXd x_size_;
   VectorXd u_size_;
   Ints times_;

@@ -87,11 +87,10 @@ class ConstrainedSearch {
   LocalMinimum<Scalar> search_from(Point z) {
     LocalMinimum<Scalar> local;
     for (int round = 0; round < 3 && local.stop == Stop::stalled; ++round) {
-      auto* const program = new IpoptProgram<Scalar>(solver_, coordinates_, starts_, z, sign_);
-      const Ipopt::SmartPtr<Ipopt::TNLP> owner = program;
+      const Ipopt::SmartPtr<IpoptProgram<Scalar>> program =
+          new IpoptProgram<Scalar>(solver_, coordinates_, starts_, z, sign_);
       const Ipopt::ApplicationReturnStatus status =
-          application(options_.max_iterations - local.iterations)->OptimizeTNLP(owner);
-      program->rethrow();
+          program->solve_with(*application(options_.max_iterations - local.iterations));
       z = program->iterate();
       result_.evaluations += program->evaluations();
       local.iterations += program->iterations();

@@ -1,21 +1,20 @@
 // A constrained problem in the coordinates of the search, as Ipopt wants it. All derivatives are dense.
 #pragma once
 
-#include <IpTNLP.hpp>
 #include <algorithm>
 #include <cmath>
 #include <concepts>
-#include <exception>
 #include <string>
 #include <vector>
 
 #include "costate/optimize/constrained_solver.hpp"
+#include "costate/optimize/guarded_program.hpp"
 #include "costate/optimize/multi_start.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
 template <Precision Scalar>
-class IpoptProgram final : public Ipopt::TNLP {
+class IpoptProgram final : public GuardedProgram {
   using Point = typename ConstrainedSolver<Scalar>::Point;
   using Square = typename ConstrainedSolver<Scalar>::Square;
   using Index = Ipopt::Index;
@@ -38,16 +37,8 @@ class IpoptProgram final : public Ipopt::TNLP {
   }
 
   [[nodiscard]] const Point& iterate() const { return iterate_; }
-  [[nodiscard]] int iterations() const { return iterations_; }
   [[nodiscard]] int evaluations() const { return evaluations_; }
   [[nodiscard]] const std::string& failure() const { return failure_; }
-
-  // An exception of the user's own must not pass through Ipopt, so it waits until here.
-  void rethrow() const {
-    if (exception_) {
-      std::rethrow_exception(exception_);
-    }
-  }
 
   bool get_nlp_info(Index& n, Index& m, Index& in_jacobian, Index& in_hessian, IndexStyleEnum& style) override {
     n = static_cast<Index>(iterate_.size());
@@ -113,22 +104,6 @@ class IpoptProgram final : public Ipopt::TNLP {
     return true;
   }
 
-  // The point that was evaluated last is the new iterate.
-  bool intermediate_callback(Ipopt::AlgorithmMode /*mode*/, Index iteration, double /*value*/, double /*inf_pr*/,
-                             double /*inf_du*/, double /*mu*/, double /*d_norm*/, double /*regularization*/,
-                             double /*alpha_du*/, double /*alpha_pr*/, Index /*trials*/,
-                             const Ipopt::IpoptData* /*data*/,
-                             Ipopt::IpoptCalculatedQuantities* /*quantities*/) override {
-    iterations_ = iteration;
-    iterate_ = z_;
-    try {
-      return !exception_ && !starts_.should_stop(iteration, at_.value, z_);
-    } catch (...) {
-      exception_ = std::current_exception();
-      return false;
-    }
-  }
-
   void finalize_solution(Ipopt::SolverReturn status, Index n, const double* z, const double* /*z_lower*/,
                          const double* /*z_upper*/, Index /*m*/, const double* /*g*/, const double* /*lambda*/,
                          double /*value*/, const Ipopt::IpoptData* /*data*/,
@@ -139,6 +114,12 @@ class IpoptProgram final : public Ipopt::TNLP {
   }
 
  private:
+  // The point that was evaluated last is the new iterate.
+  bool goes_on() override {
+    iterate_ = z_;
+    return !starts_.should_stop(iterations(), at_.value, z_);
+  }
+
   // Ipopt starts inside the bounds, and the model need not be defined on them.
   [[nodiscard]] Point off_bounds(const Point& z) const {
     const Bounds<Point>& bounds = coordinates_.bounds();
@@ -211,19 +192,13 @@ class IpoptProgram final : public Ipopt::TNLP {
   // False where the solve fails, which makes Ipopt back away.
   template <std::invocable Write>
   bool at(const double* z, Write write) {
-    try {
-      return !exception_ && succeeds(
-                                [&] {
-                                  if (Point::Map(z, z_.size()) != z_) {
-                                    linearize(Point::Map(z, z_.size()));
-                                  }
-                                  write();
-                                },
-                                &failure_);
-    } catch (...) {
-      exception_ = std::current_exception();
-      return false;
-    }
+    const auto evaluate = [&] {
+      if (Point::Map(z, z_.size()) != z_) {
+        linearize(Point::Map(z, z_.size()));
+      }
+      write();
+    };
+    return guarded([&] { return succeeds(evaluate, &failure_); });
   }
 
   ConstrainedSolver<Scalar>& solver_;
@@ -235,10 +210,8 @@ class IpoptProgram final : public Ipopt::TNLP {
   typename ConstrainedSolver<Scalar>::Linearized at_;
   double weight_ = 1;
   Point row_weights_;
-  int iterations_ = 0;
   int evaluations_ = 0;
   std::string failure_;
-  std::exception_ptr exception_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI
