@@ -12,6 +12,7 @@
 #include "costate/core/compact_code.hpp"
 #include "costate/core/error.hpp"
 #include "costate/core/lu.hpp"
+#include "costate/core/row_reduction.hpp"
 
 COSTATE_COMPACT_BEGIN
 namespace costate::detail {

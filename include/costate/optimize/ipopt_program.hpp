@@ -1,9 +1,11 @@
 // A constrained problem in the coordinates of the search, as Ipopt wants it. All derivatives are dense.
 #pragma once
 
+#include <Eigen/QR>
 #include <algorithm>
 #include <cmath>
 #include <concepts>
+#include <iterator>
 #include <string>
 #include <vector>
 
@@ -129,24 +131,26 @@ class IpoptProgram final : public GuardedProgram {
     });
   }
 
-  // Those whose gradients are combinations of earlier ones.
+  // Those whose gradients are combinations of the gradients of the others, which stay.
   [[nodiscard]] std::vector<Eigen::Index> dependent_equalities() const {
-    std::vector<Eigen::Index> dependent;
-    std::vector<Point> basis;
+    const Point free =
+        Point::NullaryExpr(z_.size(), [&](Eigen::Index i) { return coordinates_.is_fixed(i) ? 0.0 : 1.0; });
+    const auto is_equality = [&](Eigen::Index k) { return limits_.lower[k] == limits_.upper[k]; };
+    Square normals = Square::Zero(z_.size(), solver_.size());
     for (Eigen::Index k = 0; k < solver_.size(); ++k) {
-      if (limits_.lower[k] == limits_.upper[k]) {
-        Point row = Point::NullaryExpr(
-            z_.size(), [&](Eigen::Index i) { return coordinates_.is_fixed(i) ? 0 : at_.jacobian(k, i); });
-        const double length = row.norm();
-        for (const Point& earlier : basis) {
-          row -= earlier.dot(row) * earlier;
-        }
-        if (row.norm() > 1e-10 * length) {
-          basis.push_back(row.normalized());
-        } else {
-          dependent.push_back(k);
-        }
+      if (is_equality(k)) {
+        // Each is a little shorter than the one before, so that of two alike the first stays.
+        normals.col(k) = Point(free.cwiseProduct(at_.jacobian.row(k).transpose())).normalized() /
+                         (1 + 1e-6 * static_cast<double>(k));
       }
+    }
+    std::vector<Eigen::Index> dependent;
+    if (solver_.size() > 0) {
+      Eigen::ColPivHouseholderQR<Square> factors;
+      factors.setThreshold(1e-10).compute(normals);
+      const auto& order = factors.colsPermutation().indices();
+      std::copy_if(order.data() + factors.rank(), order.data() + order.size(), std::back_inserter(dependent),
+                   is_equality);
     }
     return dependent;
   }

@@ -163,7 +163,6 @@ class Lbfgs {
   double value_at_restart_ = 0;
   std::deque<Pair> pairs_;
   int idle_steps_ = 0;
-
   bool blocked_ = false;  // even the shortest step of the last search made the objective fail
 };
 

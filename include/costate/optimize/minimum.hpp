@@ -20,7 +20,7 @@ enum class Stop {
   converged,
   max_iterations,
   requested,   // by stop_if
-  blocked,     // F falls towards points where the solve fails
+  blocked,     // F falls towards points where the solve fails, or without bound
   infeasible,  // no point nearby meets the constraints
   stalled,     // at a point that is not the optimum asked for
 };

@@ -7,7 +7,6 @@
 #include <mutex>
 #include <optional>
 #include <random>
-#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -106,16 +105,19 @@ class MultiStart {
     start_ = start;
   }
 
+  // Null if the trial succeeds.
   template <std::invocable Trial>
   static std::exception_ptr failure_of(Trial trial) {
-    try {
-      trial();
-      return nullptr;
-    } catch (const Error&) {
-      return std::current_exception();
-    } catch (const std::invalid_argument&) {
-      return std::current_exception();
-    }
+    std::exception_ptr failure;
+    succeeds([&] {
+      try {
+        trial();
+      } catch (...) {
+        failure = std::current_exception();
+        throw;
+      }
+    });
+    return failure;
   }
 
   const Coordinates<Point>& coordinates_;
