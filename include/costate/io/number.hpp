@@ -65,6 +65,12 @@ inline Number parse_number(std::string_view cell) {
   return number;
 }
 
+// The shortest digits that give the same double.
+inline void append_number(std::string& content, double number) {
+  std::array<char, 32> digits{};
+  content.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
+}
+
 inline bool is_number(std::string_view cell) { return parse_number(cell).kind == Number::Kind::number; }
 
 inline bool is_text(std::string_view cell) { return parse_number(cell).kind == Number::Kind::text; }

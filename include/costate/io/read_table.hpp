@@ -14,9 +14,9 @@
 
 #include "costate/core/error.hpp"
 #include "costate/io/decimal_mark.hpp"
-#include "costate/io/files.hpp"
 #include "costate/io/header.hpp"
 #include "costate/io/number.hpp"
+#include "costate/io/read_text.hpp"
 #include "costate/io/rows.hpp"
 #include "costate/io/spelling.hpp"
 

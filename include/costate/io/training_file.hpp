@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <boost/crc.hpp>
 #include <charconv>
 #include <cstddef>
@@ -16,8 +15,10 @@
 #include <vector>
 
 #include "costate/core/vectors.hpp"
-#include "costate/io/files.hpp"
+#include "costate/io/number.hpp"
+#include "costate/io/read_text.hpp"
 #include "costate/io/training.hpp"
+#include "costate/io/write_text.hpp"
 
 namespace costate {
 namespace detail::io {
@@ -33,9 +34,9 @@ inline std::string format_training(const Training& training) {
                              training.converged ? 1 : 0, "\n");
   const auto append = [&](const char* name, std::span<const double> numbers) {
     content += text(name, " ", numbers.size(), "\n");
-    std::array<char, 32> digits{};
     for (const double number : numbers) {
-      content.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr) += '\n';
+      append_number(content, number);
+      content += '\n';
     }
   };
   append("parameters", {training.parameters.data(), static_cast<std::size_t>(training.parameters.size())});

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <Eigen/Core>
-#include <array>
-#include <charconv>
 #include <cstddef>
 #include <filesystem>
 #include <ostream>
@@ -13,9 +11,10 @@
 #include <vector>
 
 #include "costate/core/error.hpp"
-#include "costate/io/files.hpp"
+#include "costate/io/number.hpp"
 #include "costate/io/rows.hpp"
 #include "costate/io/spelling.hpp"
+#include "costate/io/write_text.hpp"
 
 namespace costate {
 namespace detail::io {
@@ -46,11 +45,10 @@ inline std::string format_table(const std::vector<std::string>& columns, const E
   if (static_cast<std::size_t>(rows.cols()) != columns.size()) {
     misuse(target, ": got ", columns.size(), " names for ", rows.cols(), " columns. Give one name for each column");
   }
-  std::array<char, 32> digits{};
   for (Eigen::Index i = 0; i < rows.rows(); ++i) {
     for (Eigen::Index j = 0; j < rows.cols(); ++j) {
-      // The shortest digits that give the same double. NaN is spelled out, since a blank row would be skipped.
-      content.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), rows(i, j)).ptr);
+      // NaN is spelled out, since a blank row would be skipped.
+      append_number(content, rows(i, j));
       content += j + 1 < rows.cols() ? ',' : '\n';
     }
     check_size(content.size(), target);
