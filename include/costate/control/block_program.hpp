@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "costate/control/control_definition.hpp"
+#include "costate/control/stack.hpp"
 #include "costate/optimize/guarded_program.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {

@@ -2,7 +2,7 @@
 // above all if a free final time starts too small.
 #pragma once
 
-#include <Eigen/QR>
+#include <Eigen/Core>
 #include <algorithm>
 #include <array>
 #include <cstddef>
@@ -11,6 +11,7 @@
 #include "costate/control/control_solution.hpp"
 #include "costate/control/grid_solver.hpp"
 #include "costate/control/hamiltonian.hpp"
+#include "costate/control/nearest_solution.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
@@ -103,7 +104,7 @@ class Guesses {
       for (Index k = 0; k < ends.rows(); ++k) {
         ends.row(k) *= problem_.is_equality.data()[k] || ends(k, 0) > 0 ? 1 : 0;
       }
-      last -= MatrixXd(ends.middleCols(1, problem_.n)).completeOrthogonalDecomposition().solve(ends.col(0));
+      last -= nearest_solution(ends.middleCols(1, problem_.n), ends.col(0));
     }
     last = last.allFinite() ? last : first;
     return [=, start = problem_.start, end = guess.final_time](double t) -> VectorXd {

@@ -63,7 +63,7 @@ class ValueFunction {
   // The feedback law.
   Eigen::VectorXd control(double t, const Values& x) {
     const VectorXd at = inside(t, x);
-    minimise(nearest_level(t), at);
+    least_cost(nearest_level(t), at);
     return u_;
   }
 
@@ -112,7 +112,7 @@ class ValueFunction {
     }
     VectorXd later = at;
     for (Eigen::Index level = nearest_level(t); level + 1 < levels_.cols(); ++level) {
-      minimise(level, later);
+      least_cost(level, later);
       cost_to_go(level);
       later = next_;
       if (((later - box_.project(later)).cwiseAbs().array() > spacing_.array()).any()) {
@@ -141,7 +141,7 @@ class ValueFunction {
         problem_->n, 0);
     for (Eigen::Index level = steps; level >= 0; --level) {
       for (Eigen::Index index = 0; index < levels_.rows(); ++index) {
-        levels_(index, level) = level == steps ? terminal(node(index), {})[0] : minimise(level, node(index));
+        levels_(index, level) = level == steps ? terminal(node(index), {})[0] : least_cost(level, node(index));
         if (!std::isfinite(levels_(index, level))) {
           detail::fail(ErrorKind::not_finite, "the model is not finite at t = ", time(level),
                        " at the node with x[0] = ", node(index)[0], "; choose a box inside its domain");
@@ -189,7 +189,7 @@ class ValueFunction {
   }
 
   // Leaves the best control in u_.
-  double minimise(Eigen::Index level, const VectorXd& x) {
+  double least_cost(Eigen::Index level, const VectorXd& x) {
     const Eigen::Index controls = problem_->controls;
     const int points = controls == 1 ? 17 : 7;
     const VectorXd cell = (bounds_.upper - bounds_.lower) / (points - 1);

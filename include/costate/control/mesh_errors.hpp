@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <vector>
 
+#include "costate/control/collocated.hpp"
 #include "costate/control/hamiltonian.hpp"
-#include "costate/control/transcription.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 

@@ -9,12 +9,11 @@
 // fitted by least squares.
 #pragma once
 
-#include <Eigen/QR>
+#include <Eigen/Core>
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
-#include <limits>
 #include <ranges>
 #include <span>
 #include <utility>
@@ -23,6 +22,7 @@
 #include "costate/control/control_problem.hpp"
 #include "costate/control/control_solution.hpp"
 #include "costate/control/hamiltonian.hpp"
+#include "costate/control/nearest_solution.hpp"
 
 namespace costate {
 namespace detail::inline COSTATE_ABI {
@@ -111,15 +111,12 @@ class PontryaginCheck {
   }
   static double width(const Cell& cell) { return (cell.back().at.t - cell[0].at.t) / (nodes.back() - nodes[0]); }
   static void raise(double& measure, double value) {
-    measure = std::isnan(value) ? std::numeric_limits<double>::infinity() : std::max(measure, value);
+    measure = std::isnan(value) ? infinity : std::max(measure, value);
   }
 
   // The weights with which the rows come nearest to `vector`.
   static VectorXd combination(const VectorXd& vector, const MatrixXd& rows) {
-    if (rows.rows() == 0) {
-      return {};
-    }
-    return MatrixXd(rows.transpose()).completeOrthogonalDecomposition().solve(vector);
+    return nearest_solution(rows.transpose(), vector);
   }
 
   static VectorXd unexplained(const VectorXd& vector, const MatrixXd& rows) {
@@ -212,8 +209,7 @@ class PontryaginCheck {
                                  rows_of(of_state, in_cell) * values.rate_u * u_scale_.asDiagonal());
     if (normals.rows() > 0) {
       const MatrixXd free_part = inside.asDiagonal() * normals.transpose();
-      slope += normals.transpose() *
-               free_part.completeOrthogonalDecomposition().solve(-inside.cwiseProduct(slope)).cwiseMax(0);
+      slope += normals.transpose() * nearest_solution(free_part, -inside.cwiseProduct(slope)).cwiseMax(0);
     }
     return (-slope.cwiseProduct(down)).cwiseMax(-slope.cwiseProduct(up)).maxCoeff() / h_scale_;
   }
@@ -316,23 +312,6 @@ inline void require_rising_times(const ControlDefinition& problem, const Candida
     misuse("the switch times must rise from ", problem.start, " to a finite final time, which is ",
            candidate.final_time);
   }
-}
-
-// Of the terminal constraints, and of the path constraints at 2,001 times.
-inline double largest_violation(const ControlDefinition& problem, Hamiltonian& hamiltonian,
-                                const Candidate& candidate) {
-  const double end = candidate.final_time;
-  const VectorXd ends = hamiltonian.at_end(candidate.state(end), candidate.parameters, end).col(0);
-  double worst = 0;
-  for (Index k = 0; k < problem.terminal_count(); ++k) {
-    worst = std::max(worst, problem.is_equality.data()[k] ? std::abs(ends[k + 1]) : ends[k + 1]);
-  }
-  for (const double t : VectorXd(VectorXd::LinSpaced(problem.path_count > 0 ? 2001 : 0, problem.start, end))) {
-    worst = std::max(worst, hamiltonian({candidate.state(t), candidate.control(t), VectorXd::Zero(problem.n),
-                                         candidate.parameters, t})
-                                .c.maxCoeff());
-  }
-  return worst;
 }
 
 inline constexpr double pontryagin_tolerance = 1e-3;

@@ -7,7 +7,7 @@
 // The guess fixes the order of the bang arcs, and which terminal inequalities are active.
 #pragma once
 
-#include <Eigen/QR>
+#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
@@ -19,12 +19,14 @@
 
 #include "costate/control/canonical_system.hpp"
 #include "costate/control/grid_solver.hpp"
+#include "costate/control/nearest_solution.hpp"
 #include "costate/control/pontryagin.hpp"
+#include "costate/control/violations.hpp"
 
 namespace costate {
 namespace detail::inline COSTATE_ABI {
 
-inline void complete(const ControlDefinition& problem, const Options& options, Candidate& guess) {
+inline void fill_in_guess(const ControlDefinition& problem, const Options& options, Candidate& guess) {
   problem.require_complete();
   guess.final_time = std::isnan(guess.final_time) || !problem.has_free_end() ? problem.end : guess.final_time;
   require_rising_times(problem, guess);
@@ -179,8 +181,7 @@ class Shooting {
       const Index rows = free_end_ ? n_ + 1 : n_;
       const VectorXd mismatch =
           (stack(at.w, -hamiltonian_(at).h) - end.row(0).tail(n_ + 1).transpose()).cwiseProduct(scale);
-      z_.tail(reach.size()) =
-          MatrixXd(normals.topRows(rows)).completeOrthogonalDecomposition().solve(mismatch.head(rows));
+      z_.tail(reach.size()) = nearest_solution(normals.topRows(rows), mismatch.head(rows));
     }
     return size.head(n_).cwiseProduct(size.tail(n_)).maxCoeff() * reach.cwiseInverse();
   }
@@ -269,8 +270,7 @@ class Shooting {
       const MatrixXd jacobian = all.rightCols(z_.size()) * scale_.asDiagonal();
       const VectorXd weights = jacobian.cwiseAbs().rowwise().maxCoeff().cwiseMax(1e-300).cwiseInverse();
       const VectorXd residual = weights.cwiseProduct(all.col(0));
-      const VectorXd step = scale_.cwiseProduct(
-          MatrixXd(weights.asDiagonal() * jacobian).completeOrthogonalDecomposition().solve(residual));
+      const VectorXd step = scale_.cwiseProduct(nearest_solution(weights.asDiagonal() * jacobian, residual));
       error = residual.norm();
       moved = false;
       for (double damping = 1; !moved && damping > (error <= goal ? 0.9 : 1e-4); damping /= 3) {
@@ -363,7 +363,7 @@ template <int N, int U, int M>
 ControlSolution indirect_shooting(const ControlProblem<N, U, M>& problem, Candidate guess = {},
                                   const Options& options = {}) {
   const detail::ControlDefinition& definition = problem.definition();
-  detail::complete(definition, options, guess);
+  detail::fill_in_guess(definition, options, guess);
   detail::Hamiltonian hamiltonian(definition);
   return detail::Shooting(definition, hamiltonian, guess, options).run();
 }

@@ -14,142 +14,14 @@
 #include <cmath>
 #include <cstddef>
 #include <initializer_list>
-#include <memory>
 #include <utility>
 #include <vector>
 
-#include "costate/control/block_program.hpp"
-#include "costate/control/control_solution.hpp"
-#include "costate/control/mesh.hpp"
+#include "costate/control/collocated.hpp"
+#include "costate/control/collocation_functions.hpp"
 #include "costate/optimize/ipopt_application.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
-
-// The start of an interval and its Radau points, (4 -+ sqrt(6)) / 10 and 1.
-inline constexpr std::array cubic_nodes{0.0, 0.15505102572168219, 0.6449489742783178, 1.0};
-inline constexpr std::array radau_weights{0.0, 0.37640306270046725, 0.5124858261884216, 1.0 / 9};
-
-// The Lagrange polynomials of those nodes at s, and in the second column their derivatives.
-inline Eigen::Matrix<double, 4, 2> cubic_basis(double s) {
-  Eigen::Matrix<double, 4, 2> basis;
-  for (std::size_t k = 0; k < 4; ++k) {
-    double value = 1;
-    double slope = 0;
-    for (std::size_t i = 0; i < 4; ++i) {
-      if (i != k) {
-        slope = (slope * (s - cubic_nodes[i]) + value) / (cubic_nodes[k] - cubic_nodes[i]);
-        value *= (s - cubic_nodes[i]) / (cubic_nodes[k] - cubic_nodes[i]);
-      }
-    }
-    basis.row(static_cast<Index>(k)) << value, slope;
-  }
-  return basis;
-}
-
-// The traced functions, which serve every mesh.
-struct CollocationFunctions {
-  explicit CollocationFunctions(const ControlDefinition& problem)
-      : stage(stage_of(problem), problem.n + 2 * problem.controls + problem.parameters + 2, 4,
-              problem.n + 1 + problem.path_count),
-        end(end_of(problem), problem.n + problem.parameters + 1, 0, 1 + problem.terminal_count()),
-        start([&problem](const Reals& p, const Reals&) { return problem.initial_state(p); }, problem.parameters, 0,
-              problem.n),
-        roughness([](const Reals& u, const Reals& weight) { return Reals{weight[0] * (u[1] - u[0]) * (u[1] - u[0])}; },
-                  2, 1, 1) {}
-
-  void expire() {
-    for (BlockFunction* block : {&stage, &end, &start}) {
-      for (PointFunction* function : {&block->value, &block->jacobian, &block->hessian}) {
-        function->expire();
-      }
-    }
-  }
-
-  BlockFunction stage;
-  BlockFunction end;
-  BlockFunction start;
-  BlockFunction roughness;
-
- private:
-  // Of X_j, the control at both nodes, p and both ends of the phase. The data are c_j, b_j, and the start and the
-  // length of the interval as fractions of the phase.
-  static Formula stage_of(const ControlDefinition& problem) {
-    return [&problem](const Reals& z, const Reals& data) {
-      Unstack parts(z);
-      Reals x = parts.take(problem.n);
-      Reals u = parts.take(problem.controls);
-      for (Real& left : u) {
-        left = (1 - data[0]) * left + data[0] * parts.one();
-      }
-      Reals p = parts.take(problem.parameters);
-      const Real begin = parts.one();
-      const Real length = parts.one() - begin;
-      const Arguments at =
-          arguments_of(std::move(x), std::move(u), std::move(p), begin + (data[2] + data[0] * data[3]) * length);
-      Reals changes = join(problem.rate(at), Reals{data[1] * problem.running_cost(at)});
-      for (Real& change : changes) {
-        change *= data[3] * length;
-      }
-      return join(std::move(changes), problem.paths(at));
-    };
-  }
-
-  static Formula end_of(const ControlDefinition& problem) {
-    return [&problem](const Reals& z, const Reals&) {
-      Unstack parts(z);
-      Reals x = parts.take(problem.n);
-      const Arguments at = arguments_of(std::move(x), {}, parts.take(problem.parameters), z.back());
-      return join({problem.terminal_cost(at)}, problem.ends(at));
-    };
-  }
-};
-
-struct Collocated {
-  struct Interval {
-    double begin;
-    double length;
-    std::size_t phase;
-    MatrixXd x;      // a column for each of the cubic nodes
-    MatrixXd w;      // likewise
-    MatrixXd u;      // at both ends
-    MatrixXd slope;  // of the Lagrangian in u, which is h b_j H_u, at each Radau point
-  };
-
-  Ipopt::ApplicationReturnStatus status = Ipopt::Invalid_Number_Detected;
-  int iterations = 0;
-  double value = not_a_number;
-  double size_of_value = 1;
-  Mesh mesh{};
-  std::vector<Interval> intervals{};
-  ControlGrid control{};
-  VectorXd parameters{};
-  VectorXd multipliers{};
-
-  [[nodiscard]] bool solved() const {
-    return status == Ipopt::Solve_Succeeded || status == Ipopt::Solved_To_Acceptable_Level;
-  }
-
-  [[nodiscard]] Candidate candidate() const {
-    const auto cubic =
-        [all = std::make_shared<const std::vector<Interval>>(intervals)](MatrixXd Interval::*member) -> Curve {
-      return [=](double t) -> VectorXd {
-        const Interval& at = *(std::ranges::upper_bound(all->begin() + 1, all->end(), t, {}, &Interval::begin) - 1);
-        return at.*member * cubic_basis(at.length > 0 ? std::clamp((t - at.begin) / at.length, 0.0, 1.0) : 0).col(0);
-      };
-    };
-    Candidate result{control, cubic(&Interval::x), cubic(&Interval::w), mesh.times.back(), {}, parameters};
-    const VectorXd sizes = control.values.cwiseAbs().colwise().maxCoeff();
-    const double least = 1e-6 * (mesh.times.back() - mesh.times[0]);
-    for (std::size_t k = 1; k + 1 < mesh.times.size(); ++k) {
-      const double t = mesh.times[k];
-      const bool distinct = t - mesh.times[k - 1] > least && mesh.times.back() - t > least;
-      if (distinct && ((control(t + least) - control(t - least)).cwiseAbs().array() > 1e-2 * sizes.array()).any()) {
-        result.switch_times.push_back(t);
-      }
-    }
-    return result;
-  }
-};
 
 enum class Start {
   smoothed,  // far from the solution, with a penalty that keeps the control from leaping between the Radau points
@@ -200,7 +72,7 @@ class Transcription {
     Collocated result;
     if (program_->scale()) {
       if (start == Start::smoothed) {
-        penalise_roughness();
+        penalize_roughness();
         // A time that shrinks before the constraints are met may never meet them.
         if (mesh_.times.back() > problem_.end) {
           program_->keep_above_guess(times_.back());
@@ -250,8 +122,7 @@ class Transcription {
       x_size_ = x_size_.cwiseMax(x.cwiseAbs());
       u_size_ = u_size_.cwiseMax(guess_.control(t).cwiseAbs());
     }
-    const Bounds<VectorXd> bounds = problem_.control_bounds();
-    const VectorXd range = bounds.upper - bounds.lower;
+    const VectorXd range = bounds_.upper - bounds_.lower;
     x_size_ = (x_size_.array() > 1e-7 * x_size_.maxCoeff()).select(x_size_, 1);
     u_size_ = (u_size_.array() > 1e-7 * range.cwiseMin(1).array())
                   .select(u_size_, (range.array().isFinite() && range.array() > 0).select(range, 1));
@@ -332,7 +203,7 @@ class Transcription {
     }
   }
 
-  void penalise_roughness() {
+  void penalize_roughness() {
     const double weight = 1e-4 * program_->size_of_objective() * static_cast<double>(places_.size());
     for (const Places& places : places_) {
       for (Index j = 0; j < problem_.controls; ++j) {
