@@ -271,6 +271,8 @@ TEST_CASE("one control serves many trajectories") {
   CHECK(best.converged);
   check_close(best.control(0.3), -1, 1e-5);
   check_close(best.value, 0.5 + (1 + 0 + 16) / 6.0);
+  // The first trajectory, x = -t, meets the state equation from its own start.
+  CHECK(best.pontryagin.feasibility < 1e-6);
 }
 
 TEST_CASE("the HJB value function converges to Riccati's at first order") {

@@ -71,9 +71,9 @@ class SuccessiveApproximations {
     result.state = now.runs[0].state;
     result.costate = now.runs[0].costate;
     result.final_time = problem_.end;
-    Hamiltonian hamiltonian(problem_);
     ControlDefinition first = problem_;
     first.set_initial_state(result.state(problem_.start));
+    Hamiltonian hamiltonian(first);
     result.pontryagin = PontryaginCheck(first, hamiltonian, result).run(pontryagin_tolerance);
     if (result.converged && now.runs.size() == 1 && goal == 0 && result.pontryagin.optimality > pontryagin_tolerance) {
       result.end_with(Stop::stalled,
