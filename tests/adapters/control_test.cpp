@@ -160,6 +160,17 @@ TEST_CASE("a problem without a feasible control never converges") {
   CHECK_THAT(misuse_of([] { optimal_control(controls::Problem(1, 1)); }), contains("dynamics()"));
 }
 
+TEST_CASE("a far origin hides no error") {
+  const auto rising_by = [](double height) {
+    auto problem = effort(6.4e6);
+    problem.control_bounds(-1, 1);
+    problem.terminal_inequality(1, [height](In x, Real t, Out c) { c << 6.4e6 + height - x[0]; });
+    return problem;
+  };
+  check_close(optimal_control(rising_by(0.5), {.polish = false}).value, 0.125, 1e-3);
+  CHECK(optimal_control(rising_by(1.01)).stop == Stop::infeasible);
+}
+
 TEST_CASE("Pontryagin's check fails a perturbed control") {
   const auto problem = regulator();
   // Each candidate has the state and the costate that belong to its control.

@@ -116,7 +116,9 @@ class DirectMethod {
   }
 
   Collocated collocate(Mesh mesh, const Candidate& guess, Start start) {
-    Collocated solution = Transcription(problem_, functions_, std::move(mesh), guess, options_.tolerance)
+    // A first guess does not show how far the state will move.
+    const double finest = start == Start::smoothed ? 1 : finest_;
+    Collocated solution = Transcription(problem_, functions_, std::move(mesh), guess, options_.tolerance, finest)
                               .solve(start, options_.max_iterations);
     iterations_ += solution.iterations;
     return solution;
@@ -195,7 +197,7 @@ class DirectMethod {
 
   std::optional<ControlSolution> polish(const Collocated& now) {
     const Candidate guess = now.candidate();
-    const MeshErrors errors(problem_, hamiltonian_, now);
+    const MeshErrors errors(problem_, hamiltonian_, now, finest_);
     // An active path constraint is not worth a try.
     if (errors.nearest > -1e-4) {
       return std::nullopt;
@@ -302,7 +304,7 @@ class DirectMethod {
 
   // Into how many parts to cut each interval. `integrated` is null if the control could not be integrated.
   Eigen::ArrayXi plan_refinement(const Collocated& now, const ControlSolution* integrated) {
-    const MeshErrors errors(problem_, hamiltonian_, now);
+    const MeshErrors errors(problem_, hamiltonian_, now, finest_);
     double drift = 1;
     if (integrated != nullptr) {
       const VectorXd end = integrated->state(integrated->final_time) - now.intervals.back().x.col(3);
@@ -340,6 +342,8 @@ class DirectMethod {
 
   ControlDefinition problem_;
   ControlOptions options_;
+  // For Extent::sizes: the tolerance must stay above the integrator's, and Ipopt's above rounding.
+  double finest_ = std::min(std::max(options_.solver.rtol / options_.tolerance, 1e-3), 1.0);
   GridSolver grid_solver_{problem_, options_.solver};
   Hamiltonian hamiltonian_{problem_};
   CollocationFunctions functions_{problem_};

@@ -31,6 +31,11 @@ class Hamiltonian {
     MatrixXd c_x;
     MatrixXd c_u;
     MatrixXd rate_u;
+
+    // Each path constraint, relative to how much it changes over these sizes of x and u.
+    [[nodiscard]] VectorXd relative_c(const VectorXd& x_size, const VectorXd& u_size) const {
+      return c.cwiseQuotient((c_x.cwiseAbs() * x_size + c_u.cwiseAbs() * u_size).cwiseMax(1e-300));
+    }
   };
 
   explicit Hamiltonian(const ControlDefinition& problem)

@@ -9,21 +9,23 @@
 #include <vector>
 
 #include "costate/control/collocated.hpp"
+#include "costate/control/extent.hpp"
 #include "costate/control/hamiltonian.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
 // Each is relative.
 struct MeshErrors {
-  MeshErrors(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Collocated& solution)
-      : state(Eigen::ArrayXd::Zero(std::ssize(solution.intervals))),
-        path(state),
-        control(state),
-        x_size(VectorXd::Zero(problem.n)) {
+  // `finest` is as for Extent::sizes.
+  MeshErrors(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Collocated& solution, double finest)
+      : state(Eigen::ArrayXd::Zero(std::ssize(solution.intervals))), path(state), control(state) {
+    Extent states(problem.n);
     for (const Collocated::Interval& at : solution.intervals) {
-      x_size = x_size.cwiseMax(at.x.cwiseAbs().rowwise().maxCoeff());
+      for (Index j = 0; j < at.x.cols(); ++j) {
+        states.add(at.x.col(j));
+      }
     }
-    x_size = (x_size.array() > 1e-9 * x_size.maxCoeff()).select(x_size, 1);
+    x_size = states.sizes(finest, 1e-9);
     const VectorXd u_size = solution.control.values.cwiseAbs().colwise().maxCoeff();
     for (Index k = 0; k < state.size(); ++k) {
       const Collocated::Interval& at = solution.intervals[k];
@@ -39,8 +41,7 @@ struct MeshErrors {
                                          solution.parameters, at.begin + s * at.length});
         const VectorXd slope = at.x * basis.col(1);
         state[k] = std::max(state[k], (slope - at.length * values.rate).cwiseQuotient(x_size).cwiseAbs().maxCoeff());
-        const VectorXd reach = values.c_x.cwiseAbs() * x_size + values.c_u.cwiseAbs() * u_size;
-        const double closest = stack(-infinity, values.c.cwiseQuotient(reach.cwiseMax(1e-300))).maxCoeff();
+        const double closest = stack(-infinity, values.relative_c(x_size, u_size)).maxCoeff();
         path[k] = std::max(path[k], closest);
         nearest = std::max(nearest, closest);
       }

@@ -21,6 +21,7 @@
 
 #include "costate/control/control_problem.hpp"
 #include "costate/control/control_solution.hpp"
+#include "costate/control/extent.hpp"
 #include "costate/control/hamiltonian.hpp"
 #include "costate/control/nearest_solution.hpp"
 
@@ -154,39 +155,33 @@ class PontryaginCheck {
   }
 
   void measure_scales() {
-    x_scale_.setZero(problem_.n);
-    u_scale_.setZero(problem_.controls);
-    VectorXd w_scale = x_scale_;
+    Extent states(problem_.n);
+    Extent controls(problem_.controls);
+    Extent costates(problem_.n);
     const double first_cost = cells_[0][0].values.cost;
     for (const Cell& cell : cells_) {
       for (const auto& [at, values] : cell) {
-        x_scale_ = x_scale_.cwiseMax(at.x.cwiseAbs());
-        u_scale_ = u_scale_.cwiseMax(at.u.cwiseAbs());
-        w_scale = w_scale.cwiseMax(at.w.cwiseAbs());
+        states.add(at.x);
+        controls.add(at.u);
+        costates.add(at.w);
         h_scale_ =
             std::max(h_scale_, std::abs(values.cost - first_cost) + at.w.cwiseProduct(values.rate).cwiseAbs().sum());
       }
     }
-    // What stays at zero up to rounding has no size of its own.
-    x_scale_ = (x_scale_.array() > 1e-9 * x_scale_.maxCoeff()).select(x_scale_, 1);
-    u_scale_ = (u_scale_.array() > 1e-9 * u_scale_.maxCoeff()).select(u_scale_, 1);
-    cost_scale_ =
-        std::max({w_scale.cwiseProduct(x_scale_).maxCoeff(), (h_scale_ + std::abs(first_cost)) * length(), 1e-300});
+    x_scale_ = states.sizes(1, 1e-9);
+    u_scale_ = controls.sizes(1, 1e-9);
+    cost_scale_ = std::max({costates.magnitudes().cwiseProduct(x_scale_).maxCoeff(),
+                            (h_scale_ + std::abs(first_cost)) * length(), 1e-300});
     h_scale_ = std::max(h_scale_, 1e-3 * cost_scale_ / length());
-  }
-
-  // Each path constraint, relative to how much it changes with x and u.
-  [[nodiscard]] VectorXd relative_paths(const Hamiltonian::Values& values) const {
-    return values.c.cwiseQuotient(
-        (values.c_x.cwiseAbs() * x_scale_ + values.c_u.cwiseAbs() * u_scale_).cwiseMax(1e-300));
   }
 
   template <std::ranges::range Samples>
   [[nodiscard]] std::vector<Index> active_in(const Samples& samples) const {
     std::vector<Index> active;
     for (Index k = 0; k < problem_.path_count; ++k) {
-      if (std::ranges::any_of(samples,
-                              [&](const Sample& sample) { return relative_paths(sample.values)[k] >= -nearness; })) {
+      if (std::ranges::any_of(samples, [&](const Sample& sample) {
+            return sample.values.relative_c(x_scale_, u_scale_)[k] >= -nearness;
+          })) {
         active.push_back(k);
       }
     }
@@ -196,8 +191,9 @@ class PontryaginCheck {
   // Returns how fast H falls along the moves that the bounds and the active constraints allow.
   double check_control(const Sample& sample, const std::vector<Index>& in_cell) {
     const auto& [at, values] = sample;
-    raise(report_.feasibility,
-          stack(relative_paths(values), (at.u - bounds_.project(at.u)).cwiseQuotient(u_scale_).cwiseAbs()).maxCoeff());
+    raise(report_.feasibility, stack(values.relative_c(x_scale_, u_scale_),
+                                     (at.u - bounds_.project(at.u)).cwiseQuotient(u_scale_).cwiseAbs())
+                                   .maxCoeff());
     const VectorXd down = (bounds_.lower - at.u).cwiseQuotient(u_scale_).cwiseMax(-1).cwiseMin(0);
     const VectorXd up = (bounds_.upper - at.u).cwiseQuotient(u_scale_).cwiseMin(1).cwiseMax(0);
     const VectorXd inside = (down.array() < -nearness && up.array() > nearness).cast<double>();

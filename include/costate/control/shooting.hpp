@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "costate/control/canonical_system.hpp"
+#include "costate/control/extent.hpp"
 #include "costate/control/grid_solver.hpp"
 #include "costate/control/nearest_solution.hpp"
 #include "costate/control/pontryagin.hpp"
@@ -66,6 +67,8 @@ class Shooting {
   }
 
  private:
+  static constexpr double slack = 100;  // the residual may be this many times the tolerance of the integrator
+
   struct Segment {
     Index arc;
     double from;  // as fractions of the arc
@@ -126,20 +129,23 @@ class Shooting {
     curvature_ = (curvature_.array() > 0).select(curvature_, 1);
     z_.setZero(nu() + problem_.terminal_count());
     z_.segment(time(0), arcs_ + 1) = times;
-    VectorXd size = VectorXd::Zero(2 * n_);
+    Extent states(n_);
+    Extent costates(n_);
     for (std::size_t k = 0; k <= segments_.size(); ++k) {
       const Hamiltonian::Point at =
           guess_at(k < segments_.size() ? time_at(z_, segments_[k].arc, segments_[k].from) : guess_.final_time);
       z_.segment(node(k), 2 * n_) = stack(at.x, at.w);
-      size = size.cwiseMax(stack(at.x, at.w).cwiseAbs());
+      states.add(at.x);
+      costates.add(at.w);
       if (k < segments_.size()) {
         segments_[k].u = at.u;
       }
     }
-    for (const Index first : {Index{0}, n_}) {
-      auto part = size.segment(first, n_);
-      part = (part.array() > 1e-8 * part.maxCoeff()).select(part, part.maxCoeff() > 0 ? part.maxCoeff() : 1);
-    }
+    const auto sizes = [](const Extent& extent, double finest) {
+      const double largest = extent.magnitudes().maxCoeff();
+      return extent.sizes(finest, 1e-8, largest > 0 ? largest : 1);
+    };
+    const VectorXd size = stack(sizes(states, 1 / slack), sizes(costates, 1));
     scale_ = stack(size.replicate(std::ssize(segments_) + 1, 1), VectorXd::Constant(arcs_ + 1, length), read_end(size));
     return "";
   }
@@ -263,7 +269,7 @@ class Shooting {
 
   // Damped Newton, with each unknown in its own size and each equation scaled to a largest derivative of 1.
   void iterate() {
-    const double goal = 100 * effective_rtol<double>(options_);
+    const double goal = slack * effective_rtol<double>(options_);
     double error = infinity;
     for (bool moved = true; moved && result_.iterations < 40; ++result_.iterations) {
       const MatrixXd all = equations(z_, true);

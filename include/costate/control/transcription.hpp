@@ -19,6 +19,7 @@
 
 #include "costate/control/collocated.hpp"
 #include "costate/control/collocation_functions.hpp"
+#include "costate/control/extent.hpp"
 #include "costate/optimize/ipopt_application.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -34,14 +35,15 @@ class Transcription {
   using Ints = std::vector<Int>;
 
  public:
+  // `finest` is as for Extent::sizes.
   Transcription(const ControlDefinition& problem, CollocationFunctions& functions, Mesh mesh, const Candidate& guess,
-                double tolerance)
+                double tolerance, double finest)
       : problem_(problem),
         functions_(functions),
         guess_(guess),
         mesh_(std::move(mesh)),
         program_(new BlockProgram(tolerance / 20)) {
-    measure_guess();
+    measure_guess(finest);
     add_times();
     const Bounds<VectorXd> bounds = problem.parameter_bounds();
     for (Index i = 0; i < problem.parameters; ++i) {
@@ -113,17 +115,17 @@ class Transcription {
     return std::lerp(mesh_.times[phase], mesh_.times[phase + 1], fraction);
   }
 
-  void measure_guess() {
-    x_size_.setZero(problem_.n);
+  void measure_guess(double finest) {
+    Extent states(problem_.n);
     u_size_.setZero(problem_.controls);
     for (const double t : VectorXd(VectorXd::LinSpaced(41, mesh_.times[0], mesh_.times.back()))) {
       const VectorXd x = guess_.state(t);
       require_size(x, static_cast<std::size_t>(problem_.n), "the guess for the state");
-      x_size_ = x_size_.cwiseMax(x.cwiseAbs());
+      states.add(x);
       u_size_ = u_size_.cwiseMax(guess_.control(t).cwiseAbs());
     }
     const VectorXd range = bounds_.upper - bounds_.lower;
-    x_size_ = (x_size_.array() > 1e-7 * x_size_.maxCoeff()).select(x_size_, 1);
+    x_size_ = states.sizes(finest, 1e-7);
     u_size_ = (u_size_.array() > 1e-7 * range.cwiseMin(1).array())
                   .select(u_size_, (range.array().isFinite() && range.array() > 0).select(range, 1));
   }
