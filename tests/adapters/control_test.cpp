@@ -154,6 +154,12 @@ TEST_CASE("a problem without a feasible control never converges") {
   CHECK_FALSE(crash.converged);
   CHECK(crash.stop == Stop::infeasible);
 
+  auto outside = regulator();
+  outside.path_constraint(2, [](In x, In u, Real t, Out c) { c << u[0] - 1, x[0] - 0.999; });
+  const auto late = optimal_control(outside);
+  CHECK(late.stop == Stop::infeasible);
+  CHECK_THAT(late.reason, contains("initial state breaks path constraint #1"));
+
   auto crossed = regulator();
   crossed.control_bounds(1, -1);
   CHECK_THAT(misuse_of([&] { optimal_control(crossed); }), contains("u[0]"));

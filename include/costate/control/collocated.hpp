@@ -11,6 +11,7 @@
 
 #include "costate/control/control_grid.hpp"
 #include "costate/control/control_solution.hpp"
+#include "costate/control/extent.hpp"
 #include "costate/control/mesh.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -59,6 +60,16 @@ struct Collocated {
 
   [[nodiscard]] bool solved() const {
     return status == Ipopt::Solve_Succeeded || status == Ipopt::Solved_To_Acceptable_Level;
+  }
+
+  [[nodiscard]] VectorXd state_sizes(double finest) const {
+    Extent states(intervals[0].x.rows());
+    for (const Interval& at : intervals) {
+      for (Index j = 0; j < at.x.cols(); ++j) {
+        states.add(at.x.col(j));
+      }
+    }
+    return states.sizes(finest, 1e-9);
   }
 
   [[nodiscard]] Candidate candidate() const {

@@ -19,6 +19,7 @@
 #include "costate/control/mesh_errors.hpp"
 #include "costate/control/shooting.hpp"
 #include "costate/control/transcription.hpp"
+#include "costate/control/violations.hpp"
 
 namespace costate {
 
@@ -225,7 +226,12 @@ class DirectMethod {
           result.constraint_error = largest_violation(problem_, hamiltonian_, result);
         },
         &failure);
-    if (!now.solved()) {
+    // The mesh has no constraint at the start itself, and would be refined there without end.
+    if (const std::optional<Index> broken =
+            broken_at_start(problem_, hamiltonian_, result, now.state_sizes(finest_), options_.tolerance)) {
+      result.end_with(Stop::infeasible, text("the initial state breaks path constraint #", *broken,
+                                             ", which no control can mend; start inside it, or relax it"));
+    } else if (!now.solved()) {
       explain(now.status, result);
     } else if (const Eigen::ArrayXi parts = plan_refinement(now, integrated ? &result : nullptr);
                (parts == 1).all() && integrated) {

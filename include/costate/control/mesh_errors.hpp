@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "costate/control/collocated.hpp"
-#include "costate/control/extent.hpp"
 #include "costate/control/hamiltonian.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -18,14 +17,10 @@ namespace costate::detail::inline COSTATE_ABI {
 struct MeshErrors {
   // `finest` is as for Extent::sizes.
   MeshErrors(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Collocated& solution, double finest)
-      : state(Eigen::ArrayXd::Zero(std::ssize(solution.intervals))), path(state), control(state) {
-    Extent states(problem.n);
-    for (const Collocated::Interval& at : solution.intervals) {
-      for (Index j = 0; j < at.x.cols(); ++j) {
-        states.add(at.x.col(j));
-      }
-    }
-    x_size = states.sizes(finest, 1e-9);
+      : state(Eigen::ArrayXd::Zero(std::ssize(solution.intervals))),
+        path(state),
+        control(state),
+        x_size(solution.state_sizes(finest)) {
     const VectorXd u_size = solution.control.values.cwiseAbs().colwise().maxCoeff();
     for (Index k = 0; k < state.size(); ++k) {
       const Collocated::Interval& at = solution.intervals[k];

@@ -1,9 +1,10 @@
-// How far a candidate breaks the constraints, in their own units.
+// Where a candidate breaks the constraints, and how far.
 #pragma once
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "costate/control/control_solution.hpp"
 #include "costate/control/hamiltonian.hpp"
@@ -25,6 +26,38 @@ inline double largest_violation(const ControlDefinition& problem, Hamiltonian& h
                                 .c.maxCoeff());
   }
   return worst;
+}
+
+// A path constraint that the initial state breaks by more than the relative `tolerance`, and that another control and
+// other parameters leave as it is.
+inline std::optional<Index> broken_at_start(const ControlDefinition& problem, Hamiltonian& hamiltonian,
+                                            const Candidate& candidate, const VectorXd& x_size, double tolerance) {
+  if (problem.path_count == 0) {
+    return std::nullopt;
+  }
+  const auto at_start = [&](const VectorXd& u, const VectorXd& p) {
+    return hamiltonian({hamiltonian.initial_state(p), u, VectorXd::Zero(problem.n), p, problem.start});
+  };
+  // Within the bounds, beyond which the model may be undefined.
+  const auto moved = [](const VectorXd& values, const Bounds<VectorXd>& bounds) {
+    VectorXd other = values;
+    for (Index i = 0; i < other.size(); ++i) {
+      const double step = (1 + std::abs(values[i])) / static_cast<double>(7 + i);
+      other[i] += bounds.upper[i] - values[i] >= values[i] - bounds.lower[i] ? step : -step;
+    }
+    return bounds.project(other);
+  };
+  const VectorXd u = candidate.control(problem.start);
+  const Hamiltonian::Values here = at_start(u, candidate.parameters);
+  const Hamiltonian::Values there =
+      at_start(moved(u, problem.control_bounds()), moved(candidate.parameters, problem.parameter_bounds()));
+  const VectorXd excess = here.relative_c(x_size, VectorXd::Zero(u.size()));
+  for (Index k = 0; k < excess.size(); ++k) {
+    if (excess[k] > tolerance && here.c[k] == there.c[k] && here.c_u.row(k).isZero(0)) {
+      return k;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace costate::detail::inline COSTATE_ABI
