@@ -9,7 +9,7 @@
 
 #include "costate/control/control_grid.hpp"
 #include "costate/control/mesh.hpp"
-#include "costate/optimize/descent.hpp"
+#include "costate/optimize/bounds.hpp"
 
 namespace costate::detail {
 

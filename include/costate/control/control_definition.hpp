@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "costate/control/stack.hpp"
-#include "costate/optimize/coordinates.hpp"
+#include "costate/optimize/bounds.hpp"
 #include "costate/sensitivity/linear_algebra.hpp"
 
 namespace costate {

@@ -133,8 +133,8 @@ class SuccessiveApproximations {
   [[nodiscard]] double slope(const Sweep& now) const {
     double sum = 0;
     for (Index k = 0; k < options_.intervals; ++k) {
-      const Iterate<VectorXd> at{now.control.values.row(k), 0, now.gradient.row(k)};
-      sum += bounds_.free_variables(at).cwiseProduct(at.gradient).squaredNorm();
+      const VectorXd gradient = now.gradient.row(k);
+      sum += bounds_.free_variables(now.control.values.row(k), gradient).cwiseProduct(gradient).squaredNorm();
     }
     return std::sqrt(sum);
   }

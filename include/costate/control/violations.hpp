@@ -38,14 +38,11 @@ inline std::optional<Index> broken_at_start(const ControlDefinition& problem, Ha
   const auto at_start = [&](const VectorXd& u, const VectorXd& p) {
     return hamiltonian({hamiltonian.initial_state(p), u, VectorXd::Zero(problem.n), p, problem.start});
   };
-  // Within the bounds, beyond which the model may be undefined.
+  // By unequal shares, so that the moves do not cancel.
   const auto moved = [](const VectorXd& values, const Bounds<VectorXd>& bounds) {
-    VectorXd other = values;
-    for (Index i = 0; i < other.size(); ++i) {
-      const double step = (1 + std::abs(values[i])) / static_cast<double>(7 + i);
-      other[i] += bounds.upper[i] - values[i] >= values[i] - bounds.lower[i] ? step : -step;
-    }
-    return bounds.project(other);
+    return bounds.moved(values, VectorXd::NullaryExpr(values.size(), [&](Index i) {
+                          return (1 + std::abs(values[i])) / static_cast<double>(7 + i);
+                        }));
   };
   const VectorXd u = candidate.control(problem.start);
   const Hamiltonian::Values here = at_start(u, candidate.parameters);

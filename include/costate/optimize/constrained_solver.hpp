@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
+#include "costate/optimize/bounds.hpp"
 #include "costate/optimize/constraints.hpp"
-#include "costate/optimize/descent.hpp"
 #include "costate/optimize/objective_solver.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {

@@ -9,23 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "costate/optimize/descent.hpp"
+#include "costate/optimize/bounds.hpp"
 #include "costate/optimize/minimize_options.hpp"
 
 namespace costate::detail {
-
-template <DoubleVector Point>
-Bounds<Point> read_bounds(const Values& lower, const Values& upper, std::size_t size, const char* name = "p") {
-  Bounds<Point> bounds{to_eigen(broadcast(lower, size, -infinity, "lower").data(), size),
-                       to_eigen(broadcast(upper, size, infinity, "upper").data(), size)};
-  for (Eigen::Index i = 0; i < bounds.lower.size(); ++i) {
-    if (!(bounds.lower[i] <= bounds.upper[i] && bounds.lower[i] < infinity && bounds.upper[i] > -infinity)) {
-      misuse("the bounds of ", name, "[", i, "] are ", bounds.lower[i], " and ", bounds.upper[i],
-             ", expected lower <= upper");
-    }
-  }
-  return bounds;
-}
 
 // How a parameter on a linear scale is measured: as given, or by its start if that is far from 1.
 enum class Units { as_given, of_start };

@@ -15,8 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "costate/optimize/bounds.hpp"
 #include "costate/optimize/constrained_solver.hpp"
-#include "costate/optimize/coordinates.hpp"
 #include "costate/optimize/critical_cone.hpp"
 #include "costate/optimize/kkt_report.hpp"
 

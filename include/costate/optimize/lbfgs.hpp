@@ -60,7 +60,7 @@ class Lbfgs {
 
   // A model of the curvature can be poor enough to stall, so only a fresh start that gains nothing either is the end.
   StepOutcome step() {
-    const Point free = bounds_.free_variables(now_);
+    const Point free = bounds_.free_variables(now_.p, now_.gradient);
     const Point direction = -inverse_hessian_times(now_.gradient.cwiseProduct(free), free);
     std::optional<Iterate<Point>> next = search(direction);
     idle_steps_ = next && now_.value - next->value > noise_ * std::abs(now_.value) ? 0 : idle_steps_ + 1;

@@ -95,7 +95,7 @@ class LevenbergMarquardt {
   }
 
   [[nodiscard]] Point propose(double damping) const {
-    Point inverse_scale = bounds_.free_variables(now_).binaryExpr(
+    Point inverse_scale = bounds_.free_variables(now_.p, now_.gradient).binaryExpr(
         scale_, [](double free, double scale) { return scale > 0 ? free / scale : 0; });
     Point p = now_.p;
     for (;;) {

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "costate/optimize/coordinates.hpp"
+#include "costate/optimize/descent.hpp"
 
 namespace costate::detail {
 
@@ -27,7 +28,7 @@ std::optional<Point> find_lower_point(const Iterate<Point>& at, const Coordinate
     }
     return std::nullopt;
   };
-  const Point free = coordinates.bounds_of_p().free_variables(at);
+  const Point free = coordinates.bounds_of_p().free_variables(at.p, at.gradient);
   const Point unit = Point::NullaryExpr(at.p.size(), [&](Eigen::Index i) {
     const double root = std::sqrt(std::abs(at.curvature(i, i)));
     return root > 0 ? free[i] / root : 0;
