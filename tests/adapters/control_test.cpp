@@ -41,6 +41,10 @@ controls::Problem regulator() {
   return problem;
 }
 
+costate::Curve line(double start, double slope = 0) {
+  return [=](double t) -> Eigen::VectorXd { return Eigen::VectorXd::Constant(1, start + slope * t); };
+}
+
 }  // namespace
 
 TEST_CASE("the lunar lander falls, and then brakes at full thrust") {
@@ -177,6 +181,36 @@ TEST_CASE("a far origin hides no error") {
   CHECK(optimal_control(rising_by(1.01)).stop == Stop::infeasible);
 }
 
+TEST_CASE("a minimum of zero is reached") {
+  controls::Problem parking(2, 1);
+  parking.dynamics(controls::push);
+  parking.initial_state({1, 0});
+  parking.terminal_cost([](In x, Real t) { return x.squaredNorm(); });
+  parking.control_bounds(-2, 2);
+  parking.span(0, 3);
+  CHECK(solved(parking).state(3).norm() < 1e-8);
+
+  controls::Problem tracking(1, 1);
+  tracking.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << u[0]; });
+  tracking.initial_state(0);
+  tracking.running_cost([](In x, In u, Real t) { return pow(x[0] - sin(t), 2) + pow(u[0] - cos(t), 2); });
+  tracking.span(0, 1);
+  check_close(solved(tracking, {.polish = false}).control(0.4), std::cos(0.4));
+}
+
+TEST_CASE("a heavy penalty does not hide the other costs from Pontryagin's check") {
+  controls::Problem problem(1, 1);
+  problem.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << u[0]; });
+  problem.initial_state(0);
+  problem.running_cost([](In x, In u, Real t) { return (1 + t) * u[0]; });
+  problem.terminal_cost([](In x, Real t) { return 1e8 * pow(x[0] - 0.5, 2); });
+  problem.control_bounds(0, 1);
+  problem.span(0, 1);
+  // It meets the target, but fuel is cheaper early.
+  const auto even = costate::check_pontryagin(problem, {line(0.5), line(0, 0.5), line(0), 1});
+  CHECK(even.optimality > 0.1);
+}
+
 TEST_CASE("Pontryagin's check fails a perturbed control") {
   const auto problem = regulator();
   // Each candidate has the state and the costate that belong to its control.
@@ -195,16 +229,14 @@ TEST_CASE("Pontryagin's check fails a perturbed control") {
 }
 
 TEST_CASE("Pontryagin's check fails multipliers of the wrong sign, and times that are not allowed") {
-  const auto constant = [](double value) { return [=](double) { return Eigen::VectorXd::Constant(1, value).eval(); }; };
   auto capped = effort(0);
   capped.terminal_inequality(1, [](In x, Real t, Out c) { c << x[0] - 1; });
-  const auto rising = [](double t) { return Eigen::VectorXd::Constant(1, t).eval(); };
-  CHECK(costate::check_pontryagin(capped, {constant(1), rising, constant(-1), 1}).transversality > 0.1);
+  CHECK(costate::check_pontryagin(capped, {line(1), line(0, 1), line(-1), 1}).transversality > 0.1);
 
   auto held = effort(0);
   held.running_cost([](In x, In u, Real t) { return x[0]; });
   held.path_constraint(1, [](In x, In u, Real t, Out c) { c << x[0]; });
-  costate::Candidate rest{constant(0), constant(0), constant(0), 1};
+  costate::Candidate rest{line(0), line(0), line(0), 1};
   CHECK(costate::check_pontryagin(held, rest).costate_equation > 0.1);
 
   auto timed = effort(0);

@@ -71,19 +71,20 @@ class BlockProgram final : public GuardedProgram {
     return block.function->jacobian.linearize(z, block.data).rightCols(z.size()).transpose() * weights;
   }
 
-  // Measures each function by its change at the guess. This traces the model, so its errors are thrown here.
-  bool scale() {
+  // Measures each function by its change at the guess, and the objective by no less than `floor`. This traces the
+  // model, so its errors are thrown here.
+  bool scale(double floor) {
     std::vector<double> z(variables_.size());
     get_starting_point(0, true, z.data(), false, nullptr, nullptr, 0, false, nullptr);
     std::vector<double> sizes(rows_.size() + 1);
     double* const size = sizes.data() + 1;
     for_each_derivative(z.data(), [&](Int row, Int /*column*/, double entry) { size[row] += std::abs(entry); });
     const bool finite =
-        std::ranges::all_of(sizes, [](double entry) { return std::isfinite(entry); }) && evaluate(z.data());
+        evaluate(z.data()) && std::ranges::all_of(sizes, [](double entry) { return std::isfinite(entry); });
     for (std::size_t row = 0; row < rows_.size(); ++row) {
       rows_[row].size = size[row] > 0 ? size[row] : 1;
     }
-    objective_size_ = std::max(std::abs(sums_[0]), size[objective] / 100);
+    objective_size_ = std::max({std::abs(sums_[0]), size[objective] / 100, floor});
     objective_size_ = objective_size_ > 0 ? objective_size_ : 1;
     return finite;
   }

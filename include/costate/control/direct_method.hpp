@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "costate/control/arc_finder.hpp"
+#include "costate/control/cost_floor.hpp"
 #include "costate/control/guesses.hpp"
 #include "costate/control/mesh_errors.hpp"
 #include "costate/control/shooting.hpp"
@@ -119,8 +120,9 @@ class DirectMethod {
   Collocated collocate(Mesh mesh, const Candidate& guess, Start start) {
     // A first guess does not show how far the state will move.
     const double finest = start == Start::smoothed ? 1 : finest_;
-    Collocated solution = Transcription(problem_, functions_, std::move(mesh), guess, options_.tolerance, finest)
-                              .solve(start, options_.max_iterations);
+    Transcription transcription(problem_, functions_, std::move(mesh), guess, options_.tolerance, finest);
+    Collocated solution =
+        std::move(transcription).solve(start, options_.max_iterations, cost_floor(problem_, hamiltonian_, guess));
     iterations_ += solution.iterations;
     return solution;
   }

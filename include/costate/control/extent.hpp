@@ -20,6 +20,7 @@ class Extent {
   }
 
   [[nodiscard]] Eigen::VectorXd magnitudes() const { return most_.cwiseMax(-least_); }
+  [[nodiscard]] Eigen::VectorXd motions() const { return most_ - least_; }
 
   // No size is below the fraction `finest` of its magnitude, since rounding and the integrator's errors follow that. An
   // entry below the fraction `zero` of the largest has no size of its own, and gets `otherwise`.

@@ -21,6 +21,7 @@
 
 #include "costate/control/control_problem.hpp"
 #include "costate/control/control_solution.hpp"
+#include "costate/control/cost_floor.hpp"
 #include "costate/control/extent.hpp"
 #include "costate/control/hamiltonian.hpp"
 #include "costate/control/nearest_solution.hpp"
@@ -168,6 +169,7 @@ class PontryaginCheck {
             std::max(h_scale_, std::abs(values.cost - first_cost) + at.w.cwiseProduct(values.rate).cwiseAbs().sum());
       }
     }
+    h_scale_ = std::max(h_scale_, cost_floor(problem_, hamiltonian_, candidate_) / length());
     x_scale_ = states.sizes(1, 1e-9);
     u_scale_ = controls.sizes(1, 1e-9);
     cost_scale_ = std::max({costates.magnitudes().cwiseProduct(x_scale_).maxCoeff(),

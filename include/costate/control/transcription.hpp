@@ -69,10 +69,10 @@ class Transcription {
                         joined({{BlockProgram::objective}, ends_}));
   }
 
-  Collocated solve(Start start, int max_iterations) && {
+  Collocated solve(Start start, int max_iterations, double cost_floor) && {
     const bool warm = start == Start::warm;
     Collocated result;
-    if (program_->scale()) {
+    if (program_->scale(cost_floor)) {
       if (start == Start::smoothed) {
         penalize_roughness();
         // A time that shrinks before the constraints are met may never meet them.
