@@ -95,8 +95,10 @@ class LevenbergMarquardt {
   }
 
   [[nodiscard]] Point propose(double damping) const {
-    Point inverse_scale = bounds_.free_variables(now_.p, now_.gradient).binaryExpr(
-        scale_, [](double free, double scale) { return scale > 0 ? free / scale : 0; });
+    Point inverse_scale =
+        bounds_.free_variables(now_.p, now_.gradient).binaryExpr(scale_, [](double free, double scale) {
+          return scale > 0 ? free / scale : 0;
+        });
     Point p = now_.p;
     for (;;) {
       SquareFor<Point> matrix = inverse_scale.asDiagonal() * now_.curvature * inverse_scale.asDiagonal();
