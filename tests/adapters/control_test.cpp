@@ -127,6 +127,18 @@ TEST_CASE("terminal inequalities bind only where they must") {
   }
 }
 
+TEST_CASE("shooting does not converge on an extremal that breaks an inequality slightly") {
+  // The free extremal ends at 0.5, and the guess is clear of the limit.
+  for (const double least : {0.4999, 0.5001}) {
+    auto at_end = regulator();
+    at_end.terminal_inequality(1, [least](In x, Real t, Out c) { c << least - x[0]; });
+    CHECK(costate::indirect_shooting(at_end).converged == (least < 0.5));
+    auto along = regulator();
+    along.path_constraint(1, [least](In x, In u, Real t, Out c) { c << least - x[0]; });
+    CHECK(costate::indirect_shooting(along).converged == (least < 0.5));
+  }
+}
+
 TEST_CASE("design parameters are chosen with the control") {
   // The cost is p^2 / 4 + (p - 3)^2 / 2.
   costate::ControlProblem<Eigen::Dynamic, Eigen::Dynamic, Eigen::Dynamic> problem(1, 1, 1);

@@ -219,18 +219,19 @@ class DirectMethod {
     ControlSolution result{now.candidate()};
     result.method = "collocation";
     result.multipliers = now.multipliers;
+    const VectorXd x_size = now.state_sizes(finest_);
     std::string failure;
     const bool integrated = succeeds(
         [&] {
           ControlGradient run = grid_solver_.solve(now.control, setting_of(problem_, result));
           result.value = run.value;
           result.state = std::move(run.state);
-          result.constraint_error = largest_violation(problem_, hamiltonian_, result);
+          result.constraint_error = largest_violation(problem_, hamiltonian_, result, x_size).absolute;
         },
         &failure);
     // The mesh has no constraint at the start itself, and would be refined there without end.
     if (const std::optional<Index> broken =
-            broken_at_start(problem_, hamiltonian_, result, now.state_sizes(finest_), options_.tolerance)) {
+            broken_at_start(problem_, hamiltonian_, result, x_size, options_.tolerance)) {
       result.end_with(Stop::infeasible, text("the initial state breaks path constraint #", *broken,
                                              ", which no control can mend; start inside it, or relax it"));
     } else if (!now.solved()) {

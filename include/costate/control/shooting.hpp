@@ -288,10 +288,13 @@ class Shooting {
       moved = moved && error > goal;
     }
     collect();
+    // An inequality that the guess left inactive has no equation, and the check forgives more than the integrator.
+    const Violation violation = largest_violation(problem_, hamiltonian_, result_, scale_.head(n_));
+    result_.constraint_error = violation.absolute;
     if (error > goal) {
       result_.end_with(Stop::stalled,
                        "Newton's method found no extremal near this guess; give a closer one, or use optimal_control");
-    } else if (!result_.pontryagin.passed || !has_signs_of_minimum()) {
+    } else if (!result_.pontryagin.passed || violation.relative > 10 * goal || !has_signs_of_minimum()) {
       result_.end_with(
           Stop::stalled,
           "this extremal has the wrong order of arcs or the wrong active constraints; use optimal_control");
@@ -336,7 +339,6 @@ class Shooting {
     result_.switch_times.assign(z_.data() + time(1), z_.data() + time(arcs_));
     result_.multipliers = z_.tail(problem_.terminal_count());
     result_.value += hamiltonian_.at_end(result_.state(result_.final_time), {}, result_.final_time)(0, 0);
-    result_.constraint_error = largest_violation(problem_, hamiltonian_, result_);
     result_.pontryagin = PontryaginCheck(problem_, hamiltonian_, result_).run(pontryagin_tolerance);
   }
 

@@ -7,23 +7,39 @@
 #include <optional>
 
 #include "costate/control/control_solution.hpp"
+#include "costate/control/extent.hpp"
 #include "costate/control/hamiltonian.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
+struct Violation {
+  double absolute = 0;  // in the constraint's own units
+  double relative = 0;  // to how much it changes over the sizes of x, u and the span
+};
+
 // Of the terminal constraints, and of the path constraints at 2,001 times.
-inline double largest_violation(const ControlDefinition& problem, Hamiltonian& hamiltonian,
-                                const Candidate& candidate) {
+inline Violation largest_violation(const ControlDefinition& problem, Hamiltonian& hamiltonian,
+                                   const Candidate& candidate, const VectorXd& x_size) {
   const double end = candidate.final_time;
-  const VectorXd ends = hamiltonian.at_end(candidate.state(end), candidate.parameters, end).col(0);
-  double worst = 0;
+  const MatrixXd ends = hamiltonian.at_end(candidate.state(end), candidate.parameters, end);
+  const VectorXd changes = ends.rightCols(problem.n + 1).cwiseAbs() * stack(x_size, end - problem.start);
+  Violation worst;
+  const auto note = [&](double absolute, double relative) {
+    worst = {std::max(worst.absolute, absolute), std::max(worst.relative, relative)};
+  };
   for (Index k = 0; k < problem.terminal_count(); ++k) {
-    worst = std::max(worst, problem.is_equality.data()[k] ? std::abs(ends[k + 1]) : ends[k + 1]);
+    const double excess = problem.is_equality.data()[k] ? std::abs(ends(k + 1, 0)) : ends(k + 1, 0);
+    note(excess, excess / changes[k + 1]);
   }
-  for (const double t : VectorXd(VectorXd::LinSpaced(problem.path_count > 0 ? 2001 : 0, problem.start, end))) {
-    worst = std::max(worst, hamiltonian({candidate.state(t), candidate.control(t), VectorXd::Zero(problem.n),
-                                         candidate.parameters, t})
-                                .c.maxCoeff());
+  const VectorXd times = VectorXd::LinSpaced(problem.path_count > 0 ? 2001 : 0, problem.start, end);
+  Extent controls(problem.controls);
+  for (const double t : times) {
+    controls.add(candidate.control(t));
+  }
+  for (const double t : times) {
+    const Hamiltonian::Values values =
+        hamiltonian({candidate.state(t), candidate.control(t), VectorXd::Zero(problem.n), candidate.parameters, t});
+    note(values.c.maxCoeff(), values.relative_c(x_size, controls.magnitudes()).maxCoeff());
   }
   return worst;
 }
