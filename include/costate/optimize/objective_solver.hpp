@@ -14,8 +14,7 @@
 #include "costate/optimize/differenced_hessian.hpp"
 #include "costate/optimize/objective.hpp"
 
-namespace costate {
-inline namespace COSTATE_ABI {
+namespace costate::inline COSTATE_ABI {
 
 // Evaluates an Objective many times, with a BatchSolver for each term. Sums are in double. Each thread needs its own.
 template <Precision Scalar = double>
@@ -144,5 +143,4 @@ class ObjectiveSolver {
   detail::List<Part> parts_;
 };
 
-}  // namespace COSTATE_ABI
-}  // namespace costate
+}  // namespace costate::inline COSTATE_ABI
