@@ -41,6 +41,10 @@ controls::Problem regulator() {
   return problem;
 }
 
+costate::Curve line(double start, double slope = 0) {
+  return [=](double t) -> Eigen::VectorXd { return Eigen::VectorXd::Constant(1, start + slope * t); };
+}
+
 }  // namespace
 
 TEST_CASE("the lunar lander falls, and then brakes at full thrust") {
@@ -123,6 +127,18 @@ TEST_CASE("terminal inequalities bind only where they must") {
   }
 }
 
+TEST_CASE("shooting does not converge on an extremal that breaks an inequality slightly") {
+  // The free extremal ends at 0.5, and the guess is clear of the limit.
+  for (const double least : {0.4999, 0.5001}) {
+    auto at_end = regulator();
+    at_end.terminal_inequality(1, [least](In x, Real t, Out c) { c << least - x[0]; });
+    CHECK(costate::indirect_shooting(at_end).converged == (least < 0.5));
+    auto along = regulator();
+    along.path_constraint(1, [least](In x, In u, Real t, Out c) { c << least - x[0]; });
+    CHECK(costate::indirect_shooting(along).converged == (least < 0.5));
+  }
+}
+
 TEST_CASE("design parameters are chosen with the control") {
   // The cost is p^2 / 4 + (p - 3)^2 / 2.
   costate::ControlProblem<Eigen::Dynamic, Eigen::Dynamic, Eigen::Dynamic> problem(1, 1, 1);
@@ -154,10 +170,57 @@ TEST_CASE("a problem without a feasible control never converges") {
   CHECK_FALSE(crash.converged);
   CHECK(crash.stop == Stop::infeasible);
 
+  auto outside = regulator();
+  outside.path_constraint(2, [](In x, In u, Real t, Out c) { c << u[0] - 1, x[0] - 0.999; });
+  const auto late = optimal_control(outside);
+  CHECK(late.stop == Stop::infeasible);
+  CHECK_THAT(late.reason, contains("initial state breaks path constraint #1"));
+
   auto crossed = regulator();
   crossed.control_bounds(1, -1);
   CHECK_THAT(misuse_of([&] { optimal_control(crossed); }), contains("u[0]"));
   CHECK_THAT(misuse_of([] { optimal_control(controls::Problem(1, 1)); }), contains("dynamics()"));
+}
+
+TEST_CASE("a far origin hides no error") {
+  const auto rising_by = [](double height) {
+    auto problem = effort(6.4e6);
+    problem.control_bounds(-1, 1);
+    problem.terminal_inequality(1, [height](In x, Real t, Out c) { c << 6.4e6 + height - x[0]; });
+    return problem;
+  };
+  check_close(optimal_control(rising_by(0.5), {.polish = false}).value, 0.125, 1e-3);
+  CHECK(optimal_control(rising_by(1.01)).stop == Stop::infeasible);
+}
+
+TEST_CASE("a minimum of zero is reached") {
+  controls::Problem parking(2, 1);
+  parking.dynamics(controls::push);
+  parking.initial_state({1, 0});
+  parking.terminal_cost([](In x, Real t) { return x.squaredNorm(); });
+  parking.control_bounds(-2, 2);
+  parking.span(0, 3);
+  CHECK(solved(parking).state(3).norm() < 1e-8);
+
+  controls::Problem tracking(1, 1);
+  tracking.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << u[0]; });
+  tracking.initial_state(0);
+  tracking.running_cost([](In x, In u, Real t) { return pow(x[0] - sin(t), 2) + pow(u[0] - cos(t), 2); });
+  tracking.span(0, 1);
+  check_close(solved(tracking, {.polish = false}).control(0.4), std::cos(0.4));
+}
+
+TEST_CASE("a heavy penalty does not hide the other costs from Pontryagin's check") {
+  controls::Problem problem(1, 1);
+  problem.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << u[0]; });
+  problem.initial_state(0);
+  problem.running_cost([](In x, In u, Real t) { return (1 + t) * u[0]; });
+  problem.terminal_cost([](In x, Real t) { return 1e8 * pow(x[0] - 0.5, 2); });
+  problem.control_bounds(0, 1);
+  problem.span(0, 1);
+  // It meets the target, but fuel is cheaper early.
+  const auto even = costate::check_pontryagin(problem, {line(0.5), line(0, 0.5), line(0), 1});
+  CHECK(even.optimality > 0.1);
 }
 
 TEST_CASE("Pontryagin's check fails a perturbed control") {
@@ -178,16 +241,14 @@ TEST_CASE("Pontryagin's check fails a perturbed control") {
 }
 
 TEST_CASE("Pontryagin's check fails multipliers of the wrong sign, and times that are not allowed") {
-  const auto constant = [](double value) { return [=](double) { return Eigen::VectorXd::Constant(1, value).eval(); }; };
   auto capped = effort(0);
   capped.terminal_inequality(1, [](In x, Real t, Out c) { c << x[0] - 1; });
-  const auto rising = [](double t) { return Eigen::VectorXd::Constant(1, t).eval(); };
-  CHECK(costate::check_pontryagin(capped, {constant(1), rising, constant(-1), 1}).transversality > 0.1);
+  CHECK(costate::check_pontryagin(capped, {line(1), line(0, 1), line(-1), 1}).transversality > 0.1);
 
   auto held = effort(0);
   held.running_cost([](In x, In u, Real t) { return x[0]; });
   held.path_constraint(1, [](In x, In u, Real t, Out c) { c << x[0]; });
-  costate::Candidate rest{constant(0), constant(0), constant(0), 1};
+  costate::Candidate rest{line(0), line(0), line(0), 1};
   CHECK(costate::check_pontryagin(held, rest).costate_equation > 0.1);
 
   auto timed = effort(0);
@@ -271,6 +332,8 @@ TEST_CASE("one control serves many trajectories") {
   CHECK(best.converged);
   check_close(best.control(0.3), -1, 1e-5);
   check_close(best.value, 0.5 + (1 + 0 + 16) / 6.0);
+  // The first trajectory, x = -t, meets the state equation from its own start.
+  CHECK(best.pontryagin.feasibility < 1e-6);
 }
 
 TEST_CASE("the HJB value function converges to Riccati's at first order") {

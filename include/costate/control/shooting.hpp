@@ -7,7 +7,7 @@
 // The guess fixes the order of the bang arcs, and which terminal inequalities are active.
 #pragma once
 
-#include <Eigen/QR>
+#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
@@ -18,13 +18,16 @@
 #include <vector>
 
 #include "costate/control/canonical_system.hpp"
+#include "costate/control/extent.hpp"
 #include "costate/control/grid_solver.hpp"
+#include "costate/control/nearest_solution.hpp"
 #include "costate/control/pontryagin.hpp"
+#include "costate/control/violations.hpp"
 
 namespace costate {
 namespace detail::inline COSTATE_ABI {
 
-inline void complete(const ControlDefinition& problem, const Options& options, Candidate& guess) {
+inline void fill_in_guess(const ControlDefinition& problem, const Options& options, Candidate& guess) {
   problem.require_complete();
   guess.final_time = std::isnan(guess.final_time) || !problem.has_free_end() ? problem.end : guess.final_time;
   require_rising_times(problem, guess);
@@ -64,6 +67,8 @@ class Shooting {
   }
 
  private:
+  static constexpr double slack = 100;  // the residual may be this many times the tolerance of the integrator
+
   struct Segment {
     Index arc;
     double from;  // as fractions of the arc
@@ -124,20 +129,23 @@ class Shooting {
     curvature_ = (curvature_.array() > 0).select(curvature_, 1);
     z_.setZero(nu() + problem_.terminal_count());
     z_.segment(time(0), arcs_ + 1) = times;
-    VectorXd size = VectorXd::Zero(2 * n_);
+    Extent states(n_);
+    Extent costates(n_);
     for (std::size_t k = 0; k <= segments_.size(); ++k) {
       const Hamiltonian::Point at =
           guess_at(k < segments_.size() ? time_at(z_, segments_[k].arc, segments_[k].from) : guess_.final_time);
       z_.segment(node(k), 2 * n_) = stack(at.x, at.w);
-      size = size.cwiseMax(stack(at.x, at.w).cwiseAbs());
+      states.add(at.x);
+      costates.add(at.w);
       if (k < segments_.size()) {
         segments_[k].u = at.u;
       }
     }
-    for (const Index first : {Index{0}, n_}) {
-      auto part = size.segment(first, n_);
-      part = (part.array() > 1e-8 * part.maxCoeff()).select(part, part.maxCoeff() > 0 ? part.maxCoeff() : 1);
-    }
+    const auto sizes = [](const Extent& extent, double finest) {
+      const double largest = extent.magnitudes().maxCoeff();
+      return extent.sizes(finest, 1e-8, largest > 0 ? largest : 1);
+    };
+    const VectorXd size = stack(sizes(states, 1 / slack), sizes(costates, 1));
     scale_ = stack(size.replicate(std::ssize(segments_) + 1, 1), VectorXd::Constant(arcs_ + 1, length), read_end(size));
     return "";
   }
@@ -179,8 +187,7 @@ class Shooting {
       const Index rows = free_end_ ? n_ + 1 : n_;
       const VectorXd mismatch =
           (stack(at.w, -hamiltonian_(at).h) - end.row(0).tail(n_ + 1).transpose()).cwiseProduct(scale);
-      z_.tail(reach.size()) =
-          MatrixXd(normals.topRows(rows)).completeOrthogonalDecomposition().solve(mismatch.head(rows));
+      z_.tail(reach.size()) = nearest_solution(normals.topRows(rows), mismatch.head(rows));
     }
     return size.head(n_).cwiseProduct(size.tail(n_)).maxCoeff() * reach.cwiseInverse();
   }
@@ -262,15 +269,14 @@ class Shooting {
 
   // Damped Newton, with each unknown in its own size and each equation scaled to a largest derivative of 1.
   void iterate() {
-    const double goal = 100 * effective_rtol<double>(options_);
+    const double goal = slack * effective_rtol<double>(options_);
     double error = infinity;
     for (bool moved = true; moved && result_.iterations < 40; ++result_.iterations) {
       const MatrixXd all = equations(z_, true);
       const MatrixXd jacobian = all.rightCols(z_.size()) * scale_.asDiagonal();
       const VectorXd weights = jacobian.cwiseAbs().rowwise().maxCoeff().cwiseMax(1e-300).cwiseInverse();
       const VectorXd residual = weights.cwiseProduct(all.col(0));
-      const VectorXd step = scale_.cwiseProduct(
-          MatrixXd(weights.asDiagonal() * jacobian).completeOrthogonalDecomposition().solve(residual));
+      const VectorXd step = scale_.cwiseProduct(nearest_solution(weights.asDiagonal() * jacobian, residual));
       error = residual.norm();
       moved = false;
       for (double damping = 1; !moved && damping > (error <= goal ? 0.9 : 1e-4); damping /= 3) {
@@ -282,10 +288,13 @@ class Shooting {
       moved = moved && error > goal;
     }
     collect();
+    // An inequality that the guess left inactive has no equation, and the check forgives more than the integrator.
+    const Violation violation = largest_violation(problem_, hamiltonian_, result_, scale_.head(n_));
+    result_.constraint_error = violation.absolute;
     if (error > goal) {
       result_.end_with(Stop::stalled,
                        "Newton's method found no extremal near this guess; give a closer one, or use optimal_control");
-    } else if (!result_.pontryagin.passed || !has_signs_of_minimum()) {
+    } else if (!result_.pontryagin.passed || violation.relative > 10 * goal || !has_signs_of_minimum()) {
       result_.end_with(
           Stop::stalled,
           "this extremal has the wrong order of arcs or the wrong active constraints; use optimal_control");
@@ -330,7 +339,6 @@ class Shooting {
     result_.switch_times.assign(z_.data() + time(1), z_.data() + time(arcs_));
     result_.multipliers = z_.tail(problem_.terminal_count());
     result_.value += hamiltonian_.at_end(result_.state(result_.final_time), {}, result_.final_time)(0, 0);
-    result_.constraint_error = largest_violation(problem_, hamiltonian_, result_);
     result_.pontryagin = PontryaginCheck(problem_, hamiltonian_, result_).run(pontryagin_tolerance);
   }
 
@@ -363,7 +371,7 @@ template <int N, int U, int M>
 ControlSolution indirect_shooting(const ControlProblem<N, U, M>& problem, Candidate guess = {},
                                   const Options& options = {}) {
   const detail::ControlDefinition& definition = problem.definition();
-  detail::complete(definition, options, guess);
+  detail::fill_in_guess(definition, options, guess);
   detail::Hamiltonian hamiltonian(definition);
   return detail::Shooting(definition, hamiltonian, guess, options).run();
 }

@@ -1,6 +1,6 @@
 // A search can stall far from a minimum: on a log scale where a parameter has collapsed, in a very narrow valley, or
 // where F dwarfs what a modest step can gain. So before it ends, Newton's step  d = -|N|^-1 g  is tried in p itself, N
-// being J' J or the Hessian, and then that of each parameter alone.
+// being the matrix of information.hpp, and then that of each parameter alone.
 #pragma once
 
 #include <Eigen/Eigenvalues>
@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "costate/optimize/coordinates.hpp"
+#include "costate/optimize/descent.hpp"
 
 namespace costate::detail {
 
@@ -27,7 +28,7 @@ std::optional<Point> find_lower_point(const Iterate<Point>& at, const Coordinate
     }
     return std::nullopt;
   };
-  const Point free = coordinates.bounds_of_p().free_variables(at);
+  const Point free = coordinates.bounds_of_p().free_variables(at.p, at.gradient);
   const Point unit = Point::NullaryExpr(at.p.size(), [&](Eigen::Index i) {
     const double root = std::sqrt(std::abs(at.curvature(i, i)));
     return root > 0 ? free[i] / root : 0;
