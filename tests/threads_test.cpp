@@ -1,3 +1,4 @@
+#include <pthread.h>
 #include <thread>
 #include <vector>
 
@@ -66,6 +67,27 @@ TEST_CASE("a batch has the same bits for any number of threads") {
     CHECK(many.gradient == one.gradient);
   }
 }
+
+#ifdef __GLIBC__
+TEST_CASE("a thread that the system refuses is reported with a remedy") {
+  costate::BatchSolver solver(mixed_batch(44), {.rtol = 1e-6, .threads = 2});
+  pthread_attr_t usual;
+  pthread_attr_t impossible;
+  REQUIRE(pthread_getattr_default_np(&usual) == 0);
+  pthread_attr_init(&impossible);
+  pthread_attr_setstacksize(&impossible, std::size_t{1} << 60U);
+  REQUIRE(pthread_setattr_default_np(&impossible) == 0);
+  CHECK_THAT(failure_of(costate::ErrorKind::limit,
+                        [&] {
+                          solver.gradient({1, 2});
+                        }),
+             contains("lower Options::threads"));
+  pthread_setattr_default_np(&usual);
+  pthread_attr_destroy(&impossible);
+  pthread_attr_destroy(&usual);
+  CHECK(solver.gradient({1, 2}).gradient == costate::gradient(mixed_batch(44), {1, 2}, {.rtol = 1e-6}).gradient);
+}
+#endif
 
 TEST_CASE("experiments and starts have the same bits for any number of threads") {
   costate::Objective objective(mixed_batch(1));

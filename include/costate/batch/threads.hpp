@@ -6,9 +6,11 @@
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 #include "costate/core/compact_code.hpp"
+#include "costate/core/error.hpp"
 #include "costate/core/list.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -40,9 +42,15 @@ inline void in_parallel(std::size_t count, std::size_t threads,
     }
   };
   {
-    List<std::jthread> helpers;
+    List<std::jthread> others;
     for (std::size_t thread = 1; thread < std::min(threads, count); ++thread) {
-      helpers.push_back(std::jthread(loop, thread));
+      try {
+        others.push_back(std::jthread(loop, thread));
+      } catch (const std::system_error& error) {
+        next = count;
+        fail(ErrorKind::limit, "the system refused to start thread ", thread + 1, " of ", std::min(threads, count),
+             " (", error.what(), "); lower Options::threads, or raise the limits on processes and memory");
+      }
     }
     loop(0);
   }
