@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <mutex>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -56,8 +57,7 @@ class NetworkSolver {
                    blueprint_.regularize(p.begin(), with_gradient ? result.gradient.data() : nullptr);
     for (const Block<Scalar>& block : blueprint_.blocks) {
       if (with_gradient) {
-        block.packing->unpack(chunks_[0].gradient.data() + block.gradient, weight,
-                              result.gradient.data() + block.parameters);
+        block.packing->unpack(gradient_.data() + block.gradient, weight, result.gradient.data() + block.parameters);
       }
     }
     if (!std::isfinite(result.value) || !all_finite(result.gradient.data(), with_gradient ? p.size() : 0)) {
@@ -94,6 +94,7 @@ class NetworkSolver {
     Buffer<Scalar> gradient;
     List<BlockVisits<Scalar>> visits;
     BatchStats stats;
+    bool is_done = false;
   };
 
   void prepare(const Values& p, const Eigen::MatrixXd& inputs, const Values& times, Samples samples) {
@@ -127,7 +128,7 @@ class NetworkSolver {
     return found != known.end() ? *found : known.emplace_back(blueprint_, tile_size_);
   }
 
-  // Leaves the sum of the gradients in the first chunk.
+  // Leaves the sum of the gradients in gradient_.
   BatchStats run(const Request<Scalar>& request, double* losses, bool with_gradient,
                  List<BlockVisits<Scalar>>* visits) {
     const std::size_t tiles = (rows_.size() + most_in_tile - 1) / most_in_tile;
@@ -136,12 +137,14 @@ class NetworkSolver {
     // The products work on four rows at a time.
     tile_size_ = tiles > 1 ? padded((rows_.size() + tiles - 1) / tiles) : rows_.size();
     tiles_.resize(std::max(tiles_.size(), threads));
-    chunks_.resize(std::max(chunks_.size(), chunks));
+    chunks_.clear();
+    chunks_.resize(chunks);
+    summed_ = 0;
     in_parallel(chunks, threads, [&](std::size_t thread, std::size_t k) {
       Chunk& chunk = chunks_[k];
+      chunk.gradient = spare_gradient();
       chunk.gradient.assign(with_gradient ? blueprint_.gradient_size : 0, 0);
       chunk.visits.assign(visits == nullptr ? 0 : blueprint_.blocks.size(), {});
-      chunk.stats = {};
       for (std::size_t tile = k * tiles / chunks; tile < (k + 1) * tiles / chunks; ++tile) {
         const std::size_t first = tile * tile_size_;
         chunk.stats += tile_of(thread).run(request, {&rows_[first], std::min(tile_size_, rows_.size() - first)},
@@ -149,14 +152,39 @@ class NetworkSolver {
                                            with_gradient ? chunk.gradient.data() : nullptr,
                                            visits == nullptr ? nullptr : chunk.visits.data());
       }
+      add_in_order(chunk);
     });
     BatchStats stats;
-    for (std::size_t k = 0; k < chunks; ++k) {
-      stats += chunks_[k].stats;
-      add_scaled(chunks_[0].gradient.data(), 1, chunks_[k].gradient.data(), k == 0 ? 0 : chunks_[k].gradient.size());
-      gather(std::exchange(chunks_[k].visits, {}), visits);
+    for (Chunk& chunk : chunks_) {
+      stats += chunk.stats;
+      gather(std::exchange(chunk.visits, {}), visits);
     }
     return stats;
+  }
+
+  Buffer<Scalar> spare_gradient() {
+    const std::lock_guard lock(mutex_);
+    Buffer<Scalar> buffer;
+    if (!spare_gradients_.empty()) {
+      buffer.swap(spare_gradients_.back());
+      spare_gradients_.pop_back();
+    }
+    return buffer;
+  }
+
+  // A gradient is added as soon as those before it are, so that few are held at once.
+  void add_in_order(Chunk& finished) {
+    const std::lock_guard lock(mutex_);
+    finished.is_done = true;
+    for (; summed_ < chunks_.size() && chunks_[summed_].is_done; ++summed_) {
+      Buffer<Scalar>& own = chunks_[summed_].gradient;
+      if (summed_ == 0) {
+        gradient_.swap(own);
+      } else {
+        add_scaled(gradient_.data(), 1, own.data(), own.size());
+      }
+      spare_gradients_.push_back(std::move(own));
+    }
   }
 
   static void gather(const List<BlockVisits<Scalar>>& own, List<BlockVisits<Scalar>>* all) {
@@ -175,6 +203,10 @@ class NetworkSolver {
   std::size_t tile_size_ = 0;
   List<std::list<Tile<Scalar>>> tiles_;  // of each thread, one of each size
   List<Chunk> chunks_;
+  std::mutex mutex_;        // for what follows
+  std::size_t summed_ = 0;  // of the chunks
+  Buffer<Scalar> gradient_;
+  List<Buffer<Scalar>> spare_gradients_;
 };
 
 template <Precision Scalar>
