@@ -176,6 +176,13 @@ TEST_CASE("the stable variants keep what they should") {
   check_close(damped, 1 / (501.0 * 501.0), 1e-9);
 }
 
+TEST_CASE("an outlying sample does not loosen the error control of the others") {
+  // x' = -12 tanh(x), so sinh(x) decays like exp(-12 t).
+  NeuralOde network(Network({1, 1, 1}, Activation::tanh), {}, {.rtol = 1e-8, .stepper = Stepper::dopri5()});
+  const MatrixXd y = network.predict({1, 0, -12, 0}, MatrixXd{{11}, {1e9}});
+  check_close(y, {std::asinh(std::sinh(11) * std::exp(-12)), 1e9 - 12}, 1e-5);
+}
+
 TEST_CASE("the backward solve's memory is flat in depth, and it refuses a state that it cannot recover") {
   const Network dynamics = Network::antisymmetric(4, Activation::tanh, 0);
   const Dataset data = regression(2, 4, 4);

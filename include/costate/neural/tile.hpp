@@ -42,12 +42,10 @@ class Tile final : private DifferentiableBundle<Scalar> {
         x_(field_->width()),
         y_(size * padded_row<Scalar>(static_cast<std::size_t>(blueprint.outputs()))),
         tape_(field_->tape_size()),
-        // No unit has a meaning of its own, so each is measured against the largest.
         course_{.span = {0, blueprint.architecture.depth},
                 .pieces = blueprint.pieces,
                 .shape = {x_.size()},
-                .tape = tape_.size(),
-                .floor = 1},
+                .tape = tape_.size()},
         forward_(*this, course_, blueprint.settings),
         adjoint_(*this, course_, blueprint.settings, forward_) {
     const List<double>& atol = blueprint.settings.atol;
@@ -74,9 +72,11 @@ class Tile final : private DifferentiableBundle<Scalar> {
     }
     field_->begin(request.packed, visits);
     load_inputs();
+    const Scalar* const x0 = input_ ? x_.data() : inputs_.data();
+    course_.floor = blueprint_.settings.adaptive ? error_floor(x0) : 1;
     const bool backwards = blueprint_.settings.options.method == GradientMethod::backward_solve;
     const Retain retain = backwards ? Retain::anchors : Retain::solution;
-    check(forward_.run(input_ ? x_.data() : inputs_.data(), gradient == nullptr ? Retain::nothing : retain));
+    check(forward_.run(x0, gradient == nullptr ? Retain::nothing : retain));
     BatchStats stats{.together = rows.size(), .bytes = forward_.bytes()};
     if (gradient != nullptr) {
       check(adjoint_.run());
@@ -122,6 +122,27 @@ class Tile final : private DifferentiableBundle<Scalar> {
     if (input_) {
       input_->evaluate(request_->packed + blueprint_.input()->packed, inputs_.data(), x_.data(), input_tape_.data());
     }
+  }
+
+  // No unit has a meaning of its own, so each is measured against the largest of the tile, but not against one that is
+  // far beyond the smallest sample. The size of a sample is how far it is from zero, or is about to go.
+  double error_floor(const Scalar* x0) {
+    constexpr double allowed_ratio = 16;
+    first_slope_.resize(x_.size());
+    field_->enter(0, 0);
+    field_->slope(0, x0, first_slope_.data(), tape_.data());
+    const std::size_t row = x_.size() / size_;
+    double smallest = infinity;
+    double largest = 0;
+    for (std::size_t first = 0; first < x_.size(); first += row) {
+      double size = 0;
+      for (std::size_t i = first; i < first + row; ++i) {
+        size = std::max<double>({size, std::abs(x0[i]), course_.span.length() * std::abs(first_slope_[i])});
+      }
+      smallest = size > 0 ? std::min(smallest, size) : smallest;
+      largest = std::max(largest, size);
+    }
+    return std::fmin(1, allowed_ratio * smallest / largest);
   }
 
   void check(const std::optional<Trouble>& trouble) const {
@@ -227,6 +248,7 @@ class Tile final : private DifferentiableBundle<Scalar> {
   Buffer<Scalar> inputs_;
   Buffer<Scalar> input_tape_;
   Buffer<Scalar> x_;
+  Buffer<Scalar> first_slope_;
   Buffer<Scalar> y_;
   Buffer<Scalar> y_bar_;
   Buffer<Scalar> tape_;  // of an evaluation that is not kept
