@@ -1,8 +1,8 @@
 // The mean-field Hamiltonian of one block of weights, augmented as in control/sweeps.hpp. Over the points x at which a
 // reverse pass met the block, with w the costate of its output there,
 //
-//   H(theta) = mean of  w' f(x, theta) + rho/2 |change of f|^2 + rho/2 |change of w' df/dx|^2,  plus lambda/2
-//   |theta|^2.
+//   H(theta) = mean of  w' f(x, theta) + rho/2 |change of f|^2 + rho/2 |change of w' df/dx|^2,
+//              plus  lambda/2 |theta|^2.
 //
 // The last term of the mean has the gradient  rho d/de (w' df/dtheta)(x + e r),  where r is that change. It only steers
 // the search, so a central difference will do.

@@ -161,9 +161,11 @@ class Trainer {
       throw MemberError(error.kind(), text("in epoch ", now_.epochs() + 1, " of training, ", error.cause()),
                         error.member());
     } catch (const Error& error) {
-      is_first ? throw : diverge(error.kind(), error.cause());
+      if (is_first) {
+        throw;
+      }
+      diverge(error.kind(), error.cause());
     }
-    return {};
   }
 
   [[noreturn]] void diverge(ErrorKind kind, const char* cause) const {

@@ -4,8 +4,8 @@
 //   h(x + N z, xdot) = 0,    whose Jacobian is K = [A in the pivot columns, B N in the free ones].
 //
 // K is regular exactly if the index is at most 1 (Brenan, Campbell and Petzold, Numerical Solution of Initial-Value
-// Problems in Differential-Algebraic Equations, chapters 2 and 5). A change of x and p moves z by -K^-1 (B dx + h_p
-// dp).
+// Problems in Differential-Algebraic Equations, chapters 2 and 5). A change of x and p moves z by
+// -K^-1 (B dx + h_p dp).
 #pragma once
 
 #include <algorithm>
@@ -228,7 +228,6 @@ class Consistency final : private Equations<Scalar> {
     for (std::size_t j = 0; j < n_; ++j) {
       const bool free = null_space().free()[j];
       rate_[j] = free ? 0 : u[j];
-
       v_[j] = free ? u[j] - given_[j] : 0;
     }
     null_space().add_product(v_.data(), x_.data(), false);
