@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -416,11 +417,34 @@ TEST_CASE("a generous span does not spoil the time of a stop") {
 }
 
 TEST_CASE("a tank that empties with a slope of zero") {
-  auto tank = scalar_problem(1, 1, 5, [](Real x, In p, Real t) { return -p[0] * sqrt(x); });
+  // x' = -p x^power from 1 is empty after 1 / (p (1 - power)). A late start leaves the time fewer digits.
+  const auto [power, start, p0] =
+      GENERATE(std::tuple(0.5, 0.0, 1.0), std::tuple(0.25, 0.0, 0.83), std::tuple(0.5, 100.0, 1.37));
+  CAPTURE(power, start);
+  auto tank = scalar_problem(1, 1, 5, [power = power](Real x, In p, Real t) { return -p[0] * pow(x, power); });
+  tank.span(start, start + 5);
   tank.stop_when(first_state, Crossing::falling);
   tank.terminal_cost([](In x, In p, Real t) { return t; });
-  check_close(costate::solve(tank, 1).final_time, 2);
-  check_all_methods(tank, 1, -2);
+  const double duration = 1 / (p0 * (1 - power));
+  check_close(costate::solve(tank, p0).final_time - start, duration);
+  check_all_methods(tank, p0, -duration / p0);
+}
+
+TEST_CASE("a soft landing that the tolerance does not resolve has no derivative") {
+  const auto tank = [](double bottom) {
+    auto problem = scalar_problem(1, bottom + 1, 5, [=](Real x, In p, Real t) { return -p[0] * sqrt(x - bottom); });
+    problem.stop_when([=](In x, In p, Real t) { return x[0] - bottom; });
+    problem.terminal_cost([](In x, In p, Real t) { return t; });
+    return problem;
+  };
+  const double p0 = GENERATE(0.83, 1.0, 1.37);
+  for (const auto& stepper : {costate::Stepper(), costate::Stepper::radau()}) {
+    CHECK_THAT(failure_of(ErrorKind::not_differentiable,
+                          [&] { costate::gradient(tank(0), p0, {.atol = 1e-12, .stepper = stepper}); }),
+               contains("leave out atol"));
+    CHECK_THAT(failure_of(ErrorKind::not_differentiable, [&] { costate::gradient(tank(1), p0, {.stepper = stepper}); }),
+               contains("creeps up to it"));
+  }
 }
 
 TEST_CASE("a crossing that only the error of the steps causes has no derivative") {

@@ -16,8 +16,10 @@ class CrossingTime {
   explicit CrossingTime(Parts<Scalar>& parts) : parts_(parts) {}
 
   // Writes d(tau)/d(x, p) at the end of `arc`, where g is the argument of switch k of `mode`, or for Firing::none its
-  // value. Returns false if the solution only grazes g = 0, so that the error of the steps would decide the time.
-  bool differentiate(std::size_t arc, const Mode<Scalar>& mode, std::size_t k, Cotangents<Scalar>& delay) {
+  // value. Returns false if the solution only grazes g = 0, so that the error of the steps would decide the time. For
+  // `lead` see Firing.
+  bool differentiate(std::size_t arc, const Mode<Scalar>& mode, std::size_t k, Cotangents<Scalar>& delay,
+                     double lead = 0) {
     const std::size_t n = parts_.model.states();
     const bool of_value = k == Firing<Scalar>::none;
     Path<Scalar>& path = *mode.path;
@@ -29,31 +31,51 @@ class CrossingTime {
     seed_.assign(of_value ? 1 : path.switches().size(), 0);
     seed_[of_value ? 0 : k] = 1;
     compact_.resize(parameters.size());
-    Scalar rate = 0;
+    Scalar time_slope = 0;
     parts_.model.move_to(parts_.history.extent(arc).end, parts_.history.last_state(arc));
     parts_.model.frame().bind(Slot::regions, mode.regions);
     parts_.model.frame().bind(Slot::seed, seed_.data());
     parts_.model.run(path.pullback(of_value ? Derivative::state_parameters_time : Derivative::switches),
-                     delay.state.data(), compact_.data(), &rate);
+                     delay.state.data(), compact_.data(), &time_slope);
     for (std::size_t i = 0; i < compact_.size(); ++i) {
       delay.parameters[parameters[i]] = compact_[i];
     }
-    rate += static_cast<Scalar>(parts_.pull_back_into(arc, true, 0, delay));
+    const Scalar rate = time_slope + static_cast<Scalar>(parts_.pull_back_into(arc, true, 0, delay));
+    const double evaluated_rate =
+        time_slope + parts_.flow.hamiltonian(parts_.last_slope(arc, true), delay.state.data(), 0);
     for (Buffer<Scalar>* part : {&delay.state, &delay.parameters}) {
       for (Scalar& entry : *part) {
         entry /= -rate;
       }
     }
-    const Settings<Scalar>& settings = parts_.settings;
-    const double length = std::abs(parts_.history.end_time() - parts_.span().start);
-    double spread = 0;
-    for (std::size_t i = 0; i < n; ++i) {
-      spread += std::abs(delay.state[i]) * settings.rtol * std::abs(parts_.history.last_state(arc)[i]);
-    }
-    return spread <= std::cbrt(settings.rtol) * length && all_finite(delay.parameters.data(), delay.parameters.size());
+    return is_decided(arc, delay, std::abs(rate / evaluated_rate), lead) &&
+           all_finite(delay.parameters.data(), delay.parameters.size());
   }
 
  private:
+  // Whether the error of the steps moves the time by little. `haste` is the rate of g in the step over that in the
+  // model.
+  [[nodiscard]] bool is_decided(std::size_t arc, const Cotangents<Scalar>& delay, double haste, double lead) const {
+    const Settings<Scalar>& settings = parts_.settings;
+    const Scalar* const x = parts_.history.last_state(arc);
+    double spread = 0;
+    double absolute_spread = 0;
+    for (std::size_t i = 0; i < parts_.model.states(); ++i) {
+      spread += std::abs(delay.state[i]) * settings.rtol * std::abs(x[i]);
+      absolute_spread += std::abs(delay.state[i]) * settings.atol[i];
+    }
+    const double fraction = std::cbrt(settings.rtol);
+    // The rate falls to nothing within the lead, so it is known only as well as that time is.
+    if (lead > 0) {
+      return spread + absolute_spread <= fraction * lead;
+    }
+    // An implicit step can carry its own rate across a level at which the model has come to rest. In a brisk crossing
+    // the two rates differ only through stiffness.
+    const double length = std::abs(parts_.history.end_time() - parts_.span().start);
+    const bool is_slow = spread + absolute_spread > fraction * fraction * length;
+    return (is_slow && haste > 2 ? haste * (spread + absolute_spread) : spread) <= fraction * length;
+  }
+
   Parts<Scalar>& parts_;
   Buffer<Scalar> seed_;
   Buffer<Scalar> compact_;

@@ -67,14 +67,15 @@ class EventJump {
   // d(tau)/d(x, p) of the guard that crossed at the end of `trigger` and began `arc`.
   const Cotangents<Scalar>& differentiate_guard(std::size_t trigger, std::size_t arc) {
     const Firing<Scalar>& firing = history_.firing(arc);
-    if (!time_.differentiate(trigger, history_.guard(arc), firing.guard_switch, delay_)) {
+    if (!time_.differentiate(trigger, history_.guard(arc), firing.guard_switch, delay_, firing.lead)) {
       parts_.flow.move_to(history_.extent(trigger).end, history_.last_state(trigger), history_.last_rate(trigger));
       parts_.model.frame().bind(Slot::regions, history_.guard(arc).regions);
       fail(ErrorKind::not_differentiable, parts_.events[firing.event].guard->name(),
            " crosses zero at t = ", history_.extent(arc).start,
            parts_.model.culprit_in_derivative(*history_.guard(arc).path, set_of(Slot::state, Slot::parameters), 0),
            ", but that time has no derivative: the solution grazes the guard or creeps up to it, or the guard has no "
-           "slope; move p a little, or write the guard so that it crosses cleanly");
+           "slope; move p a little, or write the guard so that it crosses cleanly",
+           parts_.settings.options.atol.empty() ? "" : ", or leave out atol");
     }
     return delay_;
   }

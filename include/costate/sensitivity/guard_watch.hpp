@@ -14,6 +14,7 @@
 
 #include "costate/core/compact_code.hpp"
 #include "costate/integrate/flip_locator.hpp"
+#include "costate/sensitivity/approach.hpp"
 #include "costate/sensitivity/parts.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -22,19 +23,12 @@ namespace costate::detail::inline COSTATE_ABI {
 template <Precision Scalar>
 class GuardWatch final : private Watch {
  public:
-  // How early a soft landing fires, as a fraction of the time so far.
-  static constexpr double soft_landing = 1e-9;
-
   explicit GuardWatch(Parts<Scalar>& parts)
       : parts_(parts), model_(parts.model), x_(padded(model_.states())), slope_(x_.size()) {
-    std::size_t count = 0;
     for (std::size_t event = 0; event < parts.events.size(); ++event) {
-      count += parts.events[event].guard == nullptr ? 0U : 1U;
-    }
-    guards_.resize(count);
-    for (std::size_t event = 0, k = 0; k < count; ++event) {
-      guards_[k].event = event;
-      k += parts.events[event].guard == nullptr ? 0U : 1U;
+      if (parts.events[event].guard != nullptr) {
+        guards_.push_back({.event = event});
+      }
     }
   }
 
@@ -55,24 +49,27 @@ class GuardWatch final : private Watch {
 
   // To be called for each step, the last piece of the solution, before find().
   void prepare(double from, double to) {
-    const double reach = soft_landing * (from - parts_.span().start);
+    const double so_far = from - parts_.span().start;
+    const double length = std::abs(to - from);
     // In a tiny step the rate of an algebraic variable is only rounding.
-    if (model_.is_implicit() && std::abs(to - from) < std::abs(reach)) {
+    if (model_.is_implicit() && length < 1e-9 * std::abs(so_far)) {
       return;
     }
     for (Guard& guard : guards_) {
       if (guard.has_fired || guard.was_kicked) {
-        foresee_side(guard, from, std::abs(to - from) < std::abs(1e6 * reach) ? 1e6 * reach : to - from);
+        foresee_side(guard, from, length < 1e-3 * std::abs(so_far) ? 1e-3 * so_far : to - from);
       }
     }
   }
 
   // The first crossing that fires from `from` to `to`, within that step.
   std::optional<Flip> find(double from, double to) {
+    step_ = {from, to};
     while (const std::optional<Flip> flip = locator_.first_flip(*this, from, to)) {
       measure(flip->after, read(flip->after));
       for (const Guard& guard : guards_) {
         if (fires(guard, guard.value)) {
+          end_step_at(flip->after);
           return flip;
         }
       }
@@ -90,6 +87,27 @@ class GuardWatch final : private Watch {
     return std::nullopt;
   }
 
+  // After find(): whether that much of the step takes too much of a soft landing at once.
+  bool is_too_long() {
+    bool too_long = false;
+    for (const Guard& guard : guards_) {
+      if (is_closing(guard) && guard.approach.is_steep() && step_.length() > landing_lead(parts_.span(), step_.end)) {
+        const double middle = (step_.start + step_.end) / 2;
+        model_.move_to(middle, read(middle));
+        too_long = too_long || guard.approach.flattens(guard.side * evaluate(guard));
+      }
+    }
+    return too_long;
+  }
+
+  // After find(): whether the end of the step is near enough to a zero for collect() to find a soft landing.
+  [[nodiscard]] bool may_land() const {
+    return std::any_of(guards_.begin(), guards_.end(), [&](const Guard& guard) {
+      return is_closing(guard) &&
+             guard.approach.last < guard.approach.mean_speed() * landing_lead(parts_.span(), step_.end);
+    });
+  }
+
   // Calls `fire` for each guard that crosses at this point, or within the slack after it.
   template <std::invocable<const Firing<Scalar>&> Fire>
   void collect(double t, const Scalar* x, const Scalar* rate, Fire fire) {
@@ -99,9 +117,11 @@ class GuardWatch final : private Watch {
     const double step = std::copysign(slack<Scalar>(span, t), span.end - span.start);
     for (Guard& guard : guards_) {
       const double ahead = value_along_slope(guard, t, x, step);
-      if (fires(guard, guard.value) || fires(guard, ahead) || lands_softly(guard, t, x)) {
+      const bool crosses = fires(guard, guard.value) || fires(guard, ahead);
+      if (crosses || lands_softly(guard, t, x)) {
         limit_chatter(guard, t, guard.side * (ahead - guard.value) > 0);
-        const Firing<Scalar> firing = describe_crossing(guard, t, x, step);
+        Firing<Scalar> firing = describe_crossing(guard, t, x, step);
+        firing.lead = crosses ? 0 : landing_lead(span, t);
         // Made consistent, an algebraic variable moves by the error of the dense output.
         const double widening = model_.is_implicit() ? std::max(1.0, 1e14 * parts_.settings.rtol) : 1;
         guard.band = std::abs(guard.value) + std::fmax(widening * std::abs(ahead - guard.value), 0);
@@ -128,6 +148,7 @@ class GuardWatch final : private Watch {
   void settle(double t, const Scalar* x, bool by_event) {
     for (Guard& guard : guards_) {
       const double before = guard.value;
+      guard.approach = {};
       model_.move_to(t, x);
       guard.value = model_.evaluate_finite(function(guard));
       const double margin = measure_margin(guard);
@@ -161,6 +182,7 @@ class GuardWatch final : private Watch {
     double peak = infinity;  // its distance from `level` since it last fired
     double fired_at = infinity;
     int feeble_firings = 0;
+    Approach approach{};  // in the latest step
 
     // Within this of zero, rounding can keep a rebound going.
     [[nodiscard]] double haze() const { return margin / std::sqrt(std::sqrt(epsilon<Scalar>)); }
@@ -233,9 +255,22 @@ class GuardWatch final : private Watch {
       const double g = evaluate(guard);
       *arguments++ = guard.side == 0 ? 1 : guard.clearance(g);
       guard.peak = std::fmax(guard.peak, guard.side * (g - guard.level));
+      if (t == step_.start) {
+        guard.approach = {.first = guard.side * g, .duration = step_.length()};
+      } else if (t == step_.end) {
+        guard.approach.last = guard.side * g;
+      }
       changed = changed || guard.has_left(g) || std::isnan(g);
     }
     return changed;
+  }
+
+  // After measure() at t.
+  void end_step_at(double t) {
+    step_.end = t;
+    for (Guard& guard : guards_) {
+      guard.approach = {guard.approach.first, std::max(guard.side * guard.value, 0.0), step_.length()};
+    }
   }
 
   static void forget_zero_if_far(Guard& guard, double g) {
@@ -299,11 +334,21 @@ class GuardWatch final : private Watch {
     return firing;
   }
 
-  // A solution that arrives with a slope of zero, as a tank does when it empties, is never stepped across, and its
-  // derivatives lose their digits as time runs out of its own. So it fires when it is nearly there.
+  // Whether the step ended close to a zero that would fire.
+  [[nodiscard]] bool is_closing(const Guard& guard) const {
+    return guard.approach.is_closing(guard.peak) && guard.margin < 0 && fires(guard, 0);
+  }
+
+  // A guard that is faster than it has been on average crosses by itself.
   bool lands_softly(const Guard& guard, double t, const Scalar* x) {
-    const double ahead = value_along_slope(guard, t, x, soft_landing * (t - parts_.span().start));
-    return fires(guard, ahead) && std::abs(ahead - guard.value) < 1e-4 * soft_landing * guard.peak;
+    if (!is_closing(guard)) {
+      return false;
+    }
+    const Span& span = parts_.span();
+    const double lead = landing_lead(span, t);
+    const double ahead = value_along_slope(guard, t, x, std::copysign(lead, span.end - span.start));
+    const double speed = std::abs(ahead - guard.value) / lead;
+    return fires(guard, ahead) && speed * std::abs(t - span.start) < guard.peak && guard.approach.is_soft(speed);
   }
 
   // `receding` says that the model moves the guard away from the side to which the step has taken it.
@@ -323,6 +368,7 @@ class GuardWatch final : private Watch {
   Model<Scalar>& model_;
   List<Guard> guards_;
   FlipLocator locator_;
+  Span step_;  // that find() has searched
   Buffer<Scalar> x_;
   Buffer<Scalar> slope_;
   Buffer<Scalar> switches_;  // regions, then arguments

@@ -24,6 +24,7 @@ struct Firing {
   bool moves = false;               // its time, with p
   Mode<Scalar> guard{};             // without a path for a timed event
   std::size_t guard_switch = none;  // across which the guard jumped past zero
+  double lead = 0;                  // by which it came early, in a soft landing
 };
 
 // Moves the window of a solution that is not stored whole.

@@ -225,13 +225,15 @@ class Walker {
         if (!nudge_across()) {
           report(*failure);
         }
+        // The steps that closed in on the crossing say nothing of those beyond it.
+        integrator_.propose(span_.length() / 64);
         return;
       }
       flip = find_crossing(t);
-    } while (flip && shorten_step(*flip, stop));
+    } while ((flip || guards_.size() > 0) && shorten_step(flip, stop));
     if (!flip) {
       integrator_.commit(parts_.flow);
-      if (guards_.size() > 0 && std::abs(time() - t) < GuardWatch<Scalar>::soft_landing * std::abs(t - span_.start)) {
+      if (guards_.size() > 0 && guards_.may_land()) {
         cross_from_here(time());
       }
       return;
@@ -260,13 +262,20 @@ class Walker {
     return crossing ? crossing : flip;
   }
 
-  // Early in a long step the solution has the rounding of the step's end, which may be far larger. If the crossing is
-  // there, drops the step and moves `stop` to just beyond the crossing.
-  bool shorten_step(const Flip& flip, double& stop) {
+  // Drops the step and moves `stop` nearer, if the step rushes a soft landing or crosses early. Early in a long step
+  // the solution has the rounding of the step's end, which may be far larger.
+  bool shorten_step(const std::optional<Flip>& flip, double& stop) {
+    if (!parts_.settings.adaptive) {
+      return false;
+    }
     const double t = time();
-    const double distance = std::abs(flip.after - t);
-    if (!parts_.settings.adaptive || 16 * distance > std::abs(integrator_.step_length()) ||
-        distance <= slack<double>(span_, t)) {
+    const double way = (flip ? flip->after : integrator_.next_time()) - t;
+    if (guards_.is_too_long()) {
+      stop = t + way / 2;
+    } else if (flip && 16 * std::abs(way) <= std::abs(integrator_.step_length()) &&
+               std::abs(way) > slack<double>(span_, t)) {
+      stop = t + 2 * way;
+    } else {
       return false;
     }
     solution().drop_last();
@@ -274,7 +283,6 @@ class Walker {
       guards_before_step_.begin_restoring();
       guards_.keep(guards_before_step_);
     }
-    stop = t + 2 * (flip.after - t);
     return true;
   }
 
@@ -287,7 +295,6 @@ class Walker {
     const double tick = std::copysign(epsilon<Scalar> * std::max(std::abs(t), span_.length()), span_.end - t);
     if (at_.time_flip && std::abs(at_.time_flip->after - t) <= 4096 * std::abs(tick)) {
       cross_from_here(at_.time_flip->after);
-      integrator_.propose(span_.length() / 64);
       return true;
     }
     for (int doublings = 0; doublings < 12 && all_finite(slope, x_after_.size()); ++doublings) {
@@ -296,17 +303,10 @@ class Walker {
       }
       if (flipped_.clear(); state_watch_.list_flipped(t, x_after_.data(), flipped_)) {
         cross(t);
-        integrator_.propose(span_.length() / 64);
         return true;
       }
     }
-    return guards_.size() > 0 && cross_at_guard();
-  }
-
-  bool cross_at_guard() {
-    const bool crossed = cross_from_here(time());
-    integrator_.propose(span_.length() / 64);
-    return crossed;
+    return guards_.size() > 0 && cross_from_here(t);
   }
 
   bool cross_from_here(double t) {
