@@ -86,8 +86,7 @@ struct Parts {
   }
 
   // A stiff right-hand side magnifies the error of the state, and the rate of an implicit step does not. In the
-  // difference
-  // of two right-hand sides that error cancels, so there the slope is wanted `as_evaluated`.
+  // difference of two right-hand sides that error cancels, so there the slope is wanted `as_evaluated`.
   const Scalar* last_slope(std::size_t arc, bool as_evaluated = false) {
     flow.enter(history.mode(arc));
     return flow.slope_at(history.extent(arc).end, history.last_state(arc), history.last_rate(arc),
