@@ -447,6 +447,19 @@ TEST_CASE("a soft landing that the tolerance does not resolve has no derivative"
   }
 }
 
+TEST_CASE("a soft landing far below the other states has no derivative") {
+  // The level is (1 - p (1 - power) t)^(1 / (1 - power)), so it ends below 1e-100 of what has run out.
+  const double power = GENERATE(0.94, 0.95);
+  costate::Problem<> tank(2, 1);
+  tank.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt << -p[0] * pow(x[0], power), p[0] * pow(x[0], power); });
+  tank.initial_state({1, 0});
+  tank.span(0, 50);
+  tank.stop_when(first_state, Crossing::falling);
+  tank.terminal_cost([](In x, In p, Real t) { return t; });
+  CHECK_THAT(failure_of(ErrorKind::not_differentiable, [&] { costate::gradient(tank, 1); }),
+             contains("creeps up to it"));
+}
+
 TEST_CASE("a crossing that only the error of the steps causes has no derivative") {
   const auto approach = [](Real x, In p, Real t) { return p[0] * (1 - x); };
   auto timed = scalar_problem(1, 0, 100, approach);

@@ -21,6 +21,9 @@
 
 namespace costate::detail {
 
+// Relative control never holds below this fraction of the largest state.
+inline constexpr double least_resolved = 1e-100;
+
 template <Precision Scalar>
 struct Trial {
   const Scalar* y;
@@ -95,7 +98,7 @@ class ErrorNorm {
   }
 
   void resolve_down_to(double fraction) {
-    negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? 1e-16 : 1e-100}));
+    negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? 1e-16 : least_resolved}));
   }
 
   [[nodiscard]] bool has_noise() const { return has_noise_; }

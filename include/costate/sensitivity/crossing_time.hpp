@@ -1,10 +1,12 @@
 // How the time of a crossing moves. Where g(x, p, t) = 0,  d(tau) = -(g_x dx + g_p dp) / (g_t + g_x xdot).
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 
 #include "costate/core/compact_code.hpp"
+#include "costate/integrate/error_norm.hpp"
 #include "costate/sensitivity/parts.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -58,11 +60,15 @@ class CrossingTime {
   [[nodiscard]] bool is_decided(std::size_t arc, const Cotangents<Scalar>& delay, double haste, double lead) const {
     const Settings<Scalar>& settings = parts_.settings;
     const Scalar* const x = parts_.history.last_state(arc);
+    double largest = 0;
+    for (std::size_t i = 0; i < parts_.model.states(); ++i) {
+      largest = std::max<double>(largest, std::abs(x[i]));
+    }
     double spread = 0;
     double absolute_spread = 0;
     for (std::size_t i = 0; i < parts_.model.states(); ++i) {
       spread += std::abs(delay.state[i]) * settings.rtol * std::abs(x[i]);
-      absolute_spread += std::abs(delay.state[i]) * settings.atol[i];
+      absolute_spread += std::abs(delay.state[i]) * (settings.atol[i] + settings.rtol * least_resolved * largest);
     }
     const double fraction = std::cbrt(settings.rtol);
     // The rate falls to nothing within the lead, so it is known only as well as that time is.
