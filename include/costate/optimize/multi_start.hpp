@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <concepts>
 #include <exception>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <random>
