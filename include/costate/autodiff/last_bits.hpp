@@ -44,7 +44,17 @@ inline Graph bar_fusion(const Graph& graph) {
   return simplify(replay.graph());
 }
 
-// A long sum is taken in groups of eight terms, so that few additions wait for the one before.
+// From the last term to the first, eight at a time.
+inline Real sum_in_groups(Reals terms) {
+  Real total;
+  for (Real group; !terms.empty(); terms.pop_back()) {
+    group += terms.back();
+    total += terms.size() % 8 == 1 ? std::exchange(group, 0) : 0;
+  }
+  return total;
+}
+
+// A long sum is taken in groups, so that few additions wait for the one before.
 inline Graph regroup_sums(const Graph& graph) {
   constexpr std::uint32_t shortest = 32;
   const List<bool> exact = must_round_as_written(graph);
@@ -76,12 +86,7 @@ inline Graph regroup_sums(const Graph& graph) {
       terms.push_back(replay.operand(id, 1 - earlier(id)));
     }
     terms.push_back(replay[id]);
-    Real total;
-    for (Real group; !terms.empty(); terms.pop_back()) {
-      group += terms.back();
-      total += terms.size() % 8 == 1 ? std::exchange(group, 0) : 0;
-    }
-    return total;
+    return sum_in_groups(std::move(terms));
   });
   replay.copy_outputs();
   return simplify(replay.graph());

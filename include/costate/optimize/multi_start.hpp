@@ -51,6 +51,7 @@ class MultiStart {
   void run(Search search, std::size_t threads, Minimum<Scalar>& result) {
     std::mt19937_64 random(options_.seed);
     std::exception_ptr failure;
+    std::multimap<std::pair<bool, double>, LocalMinimum<Scalar>> ranked;  // ties stay in order
     const auto starts = static_cast<std::size_t>(options_.starts);
     for (std::size_t first = 0; first < starts && !stopped_;) {
       std::vector<Point> points(std::min<std::size_t>(threads == 1 ? 1 : 4096, starts - first));
@@ -67,18 +68,18 @@ class MultiStart {
       });
       for (std::optional<LocalMinimum<Scalar>>& end : ends) {
         if (end) {
-          result.starts.push_back(std::move(*end));
+          const std::pair<bool, double> rank(!end->feasible, sign_ * end->value);
+          ranked.emplace(rank, std::move(*end));
         }
       }
       first += points.size();
     }
-    if (result.starts.empty()) {
+    if (ranked.empty()) {
       std::rethrow_exception(failure);
     }
-    const auto rank = [&](const LocalMinimum<Scalar>& local) {
-      return std::pair(!local.feasible, sign_ * local.value);
-    };
-    std::ranges::stable_sort(result.starts, {}, rank);
+    for (auto& entry : ranked) {
+      result.starts.push_back(std::move(entry.second));
+    }
   }
 
   [[nodiscard]] bool has_stopped() const { return stopped_; }
