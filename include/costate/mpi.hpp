@@ -14,7 +14,6 @@
 #include <span>
 #include <stdexcept>
 #include <string>
-#include <utility>
 
 #include "costate/costate.hpp"
 

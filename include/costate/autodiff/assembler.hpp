@@ -17,6 +17,7 @@
 #include "costate/core/compact_code.hpp"
 
 COSTATE_COMPACT_BEGIN
+// The containers that it uses are included above; see compact_code.hpp.
 #include <xbyak/xbyak.h>
 
 namespace costate::detail {

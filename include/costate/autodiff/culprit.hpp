@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <cstddef>
-#include <limits>
 #include <string>
 
 #include "costate/autodiff/describe.hpp"

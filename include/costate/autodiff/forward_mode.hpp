@@ -1,7 +1,6 @@
 // Forward-mode differentiation as a transformation of graphs:  dot(node) = sum d(node)/d(operand) dot(operand).
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 

@@ -9,6 +9,7 @@
 
 #include "costate/autodiff/backend.hpp"
 #include "costate/autodiff/interleave.hpp"
+#include "costate/autodiff/last_bits.hpp"
 #include "costate/autodiff/native_code.hpp"
 #include "costate/autodiff/vector_math.hpp"
 
@@ -74,7 +75,6 @@ class LaneKernel {
     for (const Instruction& instruction : program_.instructions) {
       const auto at = [&](std::size_t k) -> const Scalar* {
         const Place place = instruction.in[k];
-
         return lanes_.shares(place)
                    ? std::fill_n(broadcasts_.data() + k * count, count, frame.bases()[place.base][place.index]) - count
                    : address(place);

@@ -5,7 +5,6 @@
 #include <concepts>
 #include <cstddef>
 #include <functional>
-#include <string>
 #include <utility>
 
 #include "costate/autodiff/forward_mode.hpp"

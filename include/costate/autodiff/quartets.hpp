@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 
 #include "costate/autodiff/graph.hpp"
 #include "costate/core/compact_code.hpp"

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <optional>
 
 #include "costate/autodiff/chain_rule.hpp"
 #include "costate/autodiff/simplify.hpp"

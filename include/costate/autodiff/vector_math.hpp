@@ -9,10 +9,8 @@
 #include <cmath>
 #include <cstddef>
 #include <initializer_list>
-#include <limits>
 #include <numbers>
 
-#include "costate/autodiff/last_bits.hpp"
 #include "costate/autodiff/program.hpp"
 #include "costate/autodiff/replay.hpp"
 #include "costate/core/compact_code.hpp"

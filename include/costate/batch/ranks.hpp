@@ -7,7 +7,6 @@
 #include <exception>
 #include <functional>
 #include <limits>
-#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>

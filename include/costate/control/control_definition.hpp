@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <functional>
 #include <string_view>
-#include <tuple>
 #include <utility>
 
 #include "costate/control/stack.hpp"

@@ -4,8 +4,6 @@
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <cmath>
-#include <cstddef>
 #include <vector>
 
 #include "costate/control/collocated.hpp"

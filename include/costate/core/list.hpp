@@ -1,5 +1,5 @@
 // The part of std::vector that the library uses. Each kind of std::vector brings some fifty small functions into every
-// program that includes the library, and there are thirty kinds; see docs/design.md.
+// program that includes the library; see docs/design.md.
 #pragma once
 
 #include <concepts>

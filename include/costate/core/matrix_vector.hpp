@@ -1,5 +1,5 @@
-// Products of a matrix and a vector, for a copy of the matrix whose columns start on cache lines. In a matrix as it
-// lies among the parameters nearly every load straddles two lines, which takes three times as long.
+// Products of a matrix and a vector, for a copy of the matrix whose columns are aligned for whole registers. In a
+// matrix as it lies among the parameters nearly every load straddles two cache lines, which takes three times as long.
 #pragma once
 
 #include <algorithm>

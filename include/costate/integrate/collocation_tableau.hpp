@@ -4,7 +4,6 @@
 // (Hairer and Wanner, Solving Ordinary Differential Equations II, sections IV.5 and IV.8).
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <string>
 #include <utility>

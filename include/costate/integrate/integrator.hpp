@@ -9,7 +9,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "costate/integrate/radau.hpp"
 #include "costate/integrate/runge_kutta.hpp"

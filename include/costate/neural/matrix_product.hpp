@@ -5,7 +5,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstring>
 
 #include "costate/autodiff/backend.hpp"
 #include "costate/core/matrix_vector.hpp"

@@ -5,9 +5,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <numeric>
 #include <span>

@@ -1,10 +1,7 @@
 #pragma once
 
 #include <Eigen/Core>
-#include <algorithm>
 #include <cstddef>
-#include <list>
-#include <optional>
 #include <span>
 #include <utility>
 

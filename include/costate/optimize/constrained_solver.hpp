@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstddef>
-
 #include "costate/optimize/bounds.hpp"
 #include "costate/optimize/constraints.hpp"
 #include "costate/optimize/objective_solver.hpp"

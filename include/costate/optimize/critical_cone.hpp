@@ -5,7 +5,6 @@
 
 #include <Eigen/Eigenvalues>
 #include <algorithm>
-#include <cmath>
 
 #include "costate/core/vectors.hpp"
 #include "costate/optimize/null_basis.hpp"

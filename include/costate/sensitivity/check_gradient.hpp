@@ -12,7 +12,6 @@
 #include <ostream>
 #include <random>
 #include <sstream>
-#include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <utility>

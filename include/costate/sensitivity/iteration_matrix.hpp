@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <utility>
 
 #include "costate/sensitivity/model.hpp"
 

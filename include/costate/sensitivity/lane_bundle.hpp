@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "costate/sensitivity/bundle_pass.hpp"
+#include "costate/sensitivity/fused_stages.hpp"
 #include "costate/sensitivity/lane_model.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -26,7 +27,7 @@ class LaneBundle : public Interface {
 
  protected:
   // The keys of a function's kernels, beyond those of its fused stages.
-  enum Key : std::size_t { of_value = 1 << 16, of_value_rounding, of_pullback, of_pullback_rounding };
+  enum : std::size_t { of_value = 1 << 16, of_value_rounding, of_pullback, of_pullback_rounding };
 
   // With `tangents`, the states and the cost are each followed by theirs. The arguments must outlive this object.
   LaneBundle(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes, bool tangents)

@@ -9,7 +9,6 @@
 #include "costate/core/compact_code.hpp"
 #include "costate/problem/variation.hpp"
 #include "costate/sensitivity/bundle.hpp"
-#include "costate/sensitivity/fused_stages.hpp"
 #include "costate/sensitivity/model.hpp"
 #include "costate/sensitivity/timetable.hpp"
 

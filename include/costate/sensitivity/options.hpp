@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
 #include "costate/autodiff/backend.hpp"
 #include "costate/core/compact_code.hpp"

@@ -4,7 +4,6 @@
 //   dF/dT = H(T) + Phi_t,    dF/dt0 = -H(t0),    with H = w' rhs + f.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <memory>

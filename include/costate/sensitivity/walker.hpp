@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <optional>
 #include <span>
-#include <tuple>
 #include <utility>
 
 #include "costate/core/compact_code.hpp"
