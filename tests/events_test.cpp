@@ -460,6 +460,13 @@ TEST_CASE("a soft landing far below the other states has no derivative") {
              contains("creeps up to it"));
 }
 
+TEST_CASE("a soft landing that underflows has no derivative") {
+  auto tank = scalar_problem(1, 1, 100, [](Real x, In p, Real t) { return -p[0] * pow(x, 0.969); });
+  tank.stop_when(first_state, Crossing::falling);
+  tank.terminal_cost([](In x, In p, Real t) { return t; });
+  CHECK_THROWS_AS(costate::gradient(tank, 1, {.stepper = costate::Stepper::radau()}), costate::Error);
+}
+
 TEST_CASE("a crossing that only the error of the steps causes has no derivative") {
   const auto approach = [](Real x, In p, Real t) { return p[0] * (1 - x); };
   auto timed = scalar_problem(1, 0, 100, approach);

@@ -311,6 +311,20 @@ TEST_CASE("the gradient of a control on a grid") {
   CHECK(steps(1000) <= 11 * steps(100));
 }
 
+TEST_CASE("a control on a grid has derivatives with respect to p and the final time") {
+  // x' = p u with u = 3, so the cost x(T)^2 / 2 is (3 p T)^2 / 2.
+  costate::ControlProblem<Eigen::Dynamic, Eigen::Dynamic, Eigen::Dynamic> problem(1, 1, 1);
+  problem.dynamics([](In x, In u, In p, Real t, Out dxdt) { dxdt << p[0] * u[0]; });
+  problem.initial_state(0.0);
+  problem.span(0, {1, 0.1, 10});
+  problem.terminal_cost([](In x, In p, Real t) { return x[0] * x[0] / 2; });
+  const auto result = costate::GridSolver(problem).gradient(
+      {Eigen::Vector2d(0, 1), Eigen::Vector2d(3, 3), costate::Interpolation::hold},
+      {.parameters = 0.5, .final_time = 2});
+  check_close(result.parameter_gradient, 18);
+  check_close(result.final_time_derivative, 4.5);
+}
+
 TEST_CASE("the extended sweep converges where the basic one diverges") {
   const auto problem = controls::lqr_scalar();
   const auto basic = costate::successive_approximations(problem, {.kind = SweepKind::basic});

@@ -96,11 +96,11 @@ class Lu {
 
   // The values are in the order of the pattern given. Returns false if a matrix is singular to working precision.
   bool factor(const Scalar* a, const Scalar* b, const Shifts<Scalar>& shifts) {
-    if (refactor(a, b, shifts) && growth_.largest() <= std::max<Scalar>(1e4, 100 * first_growth_)) {
+    if (refactor(a, b, shifts) && growth_.sizes.largest() <= std::max<Scalar>(1e4, 100 * first_growth_)) {
       return true;
     }
     const bool regular = choose_pivots(a, b, shifts.real[0]) && refactor(a, b, shifts);
-    first_growth_ = growth_.largest();
+    first_growth_ = growth_.sizes.largest();
     return regular;
   }
 
@@ -123,7 +123,7 @@ class Lu {
     }
     const std::uint32_t n = pattern_.size();
     const std::uint32_t size = fill_.operations > 20.0 * n ? group : 1;
-    growth_ = 0;
+    growth_ = {};
     std::array<Row, group> rows;
     for (std::uint32_t first = 0; first < n; first += size) {
       const std::uint32_t count = std::min(size, n - first);
@@ -222,6 +222,13 @@ class Lu {
     [[nodiscard, gnu::always_inline]] Pack<Scalar> norm() const { return magnitude(real) + magnitude(imaginary); }
   };
 
+  // Padded to the same layout for registers of any width.
+  struct alignas(64) Largest {
+    Pack<Scalar> sizes;
+
+    [[gnu::always_inline]] void add(const Number& number) { sizes = larger(sizes, number.norm()); }
+  };
+
   // With the first shift alone.
   void solve_real(Scalar* b) {
     const std::uint32_t* const columns = fill_.pattern.columns.data();
@@ -288,7 +295,7 @@ class Lu {
   struct Row {
     Scalar* values;      // by column
     std::uint32_t next;  // the entry of L to eliminate next
-    Pack<Scalar> terms;  // the largest that its pivot has been
+    Largest terms;       // the largest that its pivot has been
   };
 
   [[gnu::always_inline]] Row scatter(std::uint32_t k, Scalar* values, const Scalar* a, const Scalar* b,
@@ -343,9 +350,9 @@ class Lu {
       l[i] = v * Number::at(factors, fill_.diagonal[j + i]);
       l[i].put(factors, row.next++);
       u[i] = factors + (fill_.diagonal[j + i] + Count - i) * Number::size;
-      growth_ = larger(growth_, l[i].norm());
+      growth_.add(l[i]);
     }
-    row.terms = larger(row.terms, Number::at(values, k).norm());
+    row.terms.add(Number::at(values, k));
     const std::uint32_t* const columns = fill_.pattern.columns.data() + fill_.diagonal[j] + Count;
     for (std::uint32_t e = 0, count = fill_.pattern.starts[j + 1] - fill_.diagonal[j] - Count; e < count; ++e) {
       // The products are added in pairs, so that they overlap.
@@ -371,7 +378,7 @@ class Lu {
     for (std::uint32_t e = fill_.diagonal[k] + 1, last = fill_.pattern.starts[k + 1]; e < last; ++e) {
       Number::at(row.values, fill_.pattern.columns[e]).put(factors_.data(), e);
     }
-    return (rounding * row.terms - pivot.norm()).largest() < 0;
+    return (rounding * row.terms.sizes - pivot.norm()).largest() < 0;
   }
 
   Pattern pattern_;
@@ -382,7 +389,7 @@ class Lu {
   Fill fill_;
   Buffer<Scalar> factors_;
   Buffer<Scalar> work_;
-  Pack<Scalar> growth_;  // the largest multipliers
+  Largest growth_;  // the largest multipliers
   Scalar first_growth_ = 0;
   std::optional<std::size_t> dependent_row_;
 };

@@ -12,32 +12,35 @@
 namespace costate::detail {
 
 template <Precision Scalar>
+inline constexpr std::size_t line_size = 64 / sizeof(Scalar);
+
+template <Precision Scalar>
 constexpr std::size_t padded_row(std::size_t size) {
-  constexpr std::size_t line = 64 / sizeof(Scalar);
-  return (size + line - 1) / line * line;
+  return (size + line_size<Scalar> - 1) / line_size<Scalar> * line_size<Scalar>;
 }
 
-// The last register of a column overlaps the one before, so that no vector is read or written past its end.
+// The last line of a column overlaps the one before, so that no vector is read or written past its end. The layout is
+// the same for registers of any width.
 template <Precision Scalar>
 class AlignedMatrix {
   using Wide = Pack<Scalar, register_bytes / sizeof(Scalar)>;
 
  public:
   // Of the rows and of the columns.
-  static constexpr std::size_t fewest = std::max<std::size_t>(Wide::size, 8);
+  static constexpr std::size_t fewest = line_size<Scalar>;
 
   // From a matrix stored by columns.
   void assign(const Scalar* a, std::size_t rows, std::size_t columns) {
     rows_ = rows;
     columns_ = columns;
-    height_ = (rows + Wide::size - 1) / Wide::size * Wide::size;
+    height_ = padded_row<Scalar>(rows);
     entries_.resize(height_ * columns);
     for (std::size_t j = 0; j < columns; ++j) {
       for (std::size_t i = 0; i < height_; i += Wide::size) {
-        Wide::load(a + j * rows + within(i, rows)).store(&entries_[j * height_ + i]);
+        Wide::load(a + j * rows + row_at(i)).store(&entries_[j * height_ + i]);
       }
     }
-    for (std::size_t k = 0; k < Wide::size; ++k) {
+    for (std::size_t k = 0; k < is_new_.size(); ++k) {
       is_new_[k] = k < height_ - rows ? 0 : 1;
     }
   }
@@ -53,13 +56,18 @@ class AlignedMatrix {
 
   // y = A' x. A second copy would push the first out of the cache.
   void multiply_transposed(const Scalar* x, Scalar* y) const {
-    const Wide last_of_x = Wide::load(is_new_.data()) * Wide::load(x + rows_ - Wide::size);
     const std::size_t height = height_;
+    const std::size_t last = height - line_size<Scalar>;
+    std::array<Wide, line_size<Scalar> / Wide::size> last_of_x;
+    for (std::size_t k = 0; k < last_of_x.size(); ++k) {
+      last_of_x[k] = Wide::load(&is_new_[k * Wide::size]) * Wide::load(x + row_at(last + k * Wide::size));
+    }
     for (std::size_t j = 0; j < columns_; j += Wide::size) {
-      const Scalar* const block = &entries_[within(j, columns_) * height];
+      const std::size_t column = std::min(j, columns_ - Wide::size);
+      const Scalar* const block = &entries_[column * height];
       std::array<Wide, Wide::size> sums;
       for (std::size_t i = 0; i < height; i += Wide::size) {
-        const Wide factor = i + Wide::size < height ? Wide::load(x + i) : last_of_x;
+        const Wide factor = i < last ? Wide::load(x + i) : last_of_x[i / Wide::size % last_of_x.size()];
 #pragma GCC unroll 16
         for (std::size_t k = 0; k < Wide::size; ++k) {
           sums[k] += Wide::load(block + k * height + i) * factor;
@@ -72,12 +80,14 @@ class AlignedMatrix {
         const Wide* const pair = 2 * k < Wide::size ? &sums[2 * k] : &joined[2 * k - Wide::size];
         joined[k] = pair_sums(pair[0], pair[1]);
       }
-      joined.back().store(y + within(j, columns_));
+      joined.back().store(y + column);
     }
   }
 
  private:
-  static std::size_t within(std::size_t first, std::size_t size) { return std::min(first, size - Wide::size); }
+  [[nodiscard]] std::size_t row_at(std::size_t place) const {
+    return place + line_size<Scalar> < height_ ? place : place - (height_ - rows_);
+  }
 
   // `Count` registers at a time, so that their additions overlap.
   template <std::size_t Count>
@@ -92,7 +102,7 @@ class AlignedMatrix {
       }
 #pragma GCC unroll 7
       for (std::size_t k = 0; k < Count; ++k) {
-        sums[k].store(y + within(first + k * Wide::size, rows_));
+        sums[k].store(y + row_at(first + k * Wide::size));
       }
     }
   }
@@ -101,7 +111,7 @@ class AlignedMatrix {
   std::size_t columns_ = 0;
   std::size_t height_ = 0;
   Buffer<Scalar> entries_;
-  std::array<Scalar, Wide::size> is_new_{};  // in the last register
+  std::array<Scalar, line_size<Scalar>> is_new_{};  // in the last line
 };
 
 // The matrices that a solve's kernels read from p, each copied once.

@@ -24,6 +24,10 @@ namespace costate::detail {
 // Relative control never holds below this fraction of the largest state.
 inline constexpr double least_resolved = 1e-100;
 
+// The least absolute tolerance.
+template <Precision Scalar>
+inline constexpr Scalar underflow = 16 * std::numeric_limits<Scalar>::min();
+
 template <Precision Scalar>
 struct Trial {
   const Scalar* y;
@@ -52,7 +56,7 @@ class ErrorNorm {
     noise_.assign(shape.width(), 0);
     has_noise_ = false;
     memory_.assign(shape.width(), 0);
-    atol_.assign(shape.width(), underflow);
+    atol_.assign(shape.width(), underflow<Scalar>);
     for (std::size_t i = 0; i < shape.state_width(); ++i) {
       atol_[i] += i < atol.size() ? static_cast<Scalar>(atol[i]) : 0;
       memory_[i] = y[i] == 0 ? 0 : std::numeric_limits<Scalar>::max();
@@ -108,7 +112,6 @@ class ErrorNorm {
   void keep(Snapshot& snapshot) { snapshot(peak_, negligible_, memory_, noise_, has_noise_); }
 
  private:
-  static constexpr Scalar underflow = 16 * std::numeric_limits<Scalar>::min();
   static Scalar largest(const Scalar* y, std::size_t first, std::size_t last) {
     Pack<Scalar> top;
     for (std::size_t i = first; i < last; i += pack_size) {
@@ -168,7 +171,7 @@ class ErrorNorm {
     }
     const auto [fine, coarse] = sum_squares<OfStates>(trial, first, first + count, shape_.lanes, top);
     const P tempered = fine + static_cast<Scalar>(0.01) * coarse;
-    return fine * (fine / (static_cast<Scalar>(count) * share_ * tempered + underflow));
+    return fine * (fine / (static_cast<Scalar>(count) * share_ * tempered + underflow<Scalar>));
   }
 
   [[gnu::noinline]] Scalar worst_of_lanes(const Trial<Scalar>& trial) {

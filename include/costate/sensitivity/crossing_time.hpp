@@ -64,11 +64,12 @@ class CrossingTime {
     for (std::size_t i = 0; i < parts_.model.states(); ++i) {
       largest = std::max<double>(largest, std::abs(x[i]));
     }
+    const double least = underflow<Scalar> + settings.rtol * least_resolved * largest;
     double spread = 0;
     double absolute_spread = 0;
     for (std::size_t i = 0; i < parts_.model.states(); ++i) {
       spread += std::abs(delay.state[i]) * settings.rtol * std::abs(x[i]);
-      absolute_spread += std::abs(delay.state[i]) * (settings.atol[i] + settings.rtol * least_resolved * largest);
+      absolute_spread += std::abs(delay.state[i]) * (settings.atol[i] + least);
     }
     const double fraction = std::cbrt(settings.rtol);
     // The rate falls to nothing within the lead, so it is known only as well as that time is.
