@@ -467,6 +467,22 @@ TEST_CASE("a soft landing that underflows has no derivative") {
   CHECK_THROWS_AS(costate::gradient(tank, 1, {.stepper = costate::Stepper::radau()}), costate::Error);
 }
 
+TEST_CASE("a state that passes through zero with no speed gives its crossing no derivative") {
+  const auto timed = [](double x0, const ScalarModel& rhs) {
+    auto problem = scalar_problem(1, x0, 50, rhs);
+    problem.stop_when(first_state);
+    problem.terminal_cost([](In x, In p, Real t) { return t; });
+    return problem;
+  };
+  for (const auto& flat : {timed(-std::numbers::pi, [](Real x, In p, Real t) { return p[0] * (1 + cos(t)); }),
+                           timed(-128, [](Real x, In p, Real t) { return 7 * p[0] * pow(t - 2, 6); })}) {
+    CHECK_THAT(failure_of(ErrorKind::not_differentiable, [&] { costate::gradient(flat, 1); }),
+               contains("creeps up to it"));
+  }
+  // As slow, but its errors decay with it: T = log(1 + 1e9 / p).
+  check_all_methods(timed(1, [](Real x, In p, Real t) { return -x - 1e-9 * p[0]; }), 1, -1);
+}
+
 TEST_CASE("a crossing that only the error of the steps causes has no derivative") {
   const auto approach = [](Real x, In p, Real t) { return p[0] * (1 - x); };
   auto timed = scalar_problem(1, 0, 100, approach);

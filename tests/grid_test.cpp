@@ -106,6 +106,27 @@ TEST_CASE("very stiff diffusion turns to implicit steps, and rounding does not h
   CHECK(result.stats.forward.implicit_steps > 0);
 }
 
+TEST_CASE("rounding that rejects no step does not keep the steps short", "[slow]") {
+  // The derivative with respect to the diffusion is a sum that cancels. The mean is (1 - exp(-p1)) / p1.
+  constexpr Index n = 30;
+  costate::Problem<> plate(n * n, 2);
+  plate.dynamics([](In u, In p, Real t, Out dudt) {
+    const auto at = [&](Index i, Index j) {
+      return u[std::clamp<Index>(i, 0, n - 1) * n + std::clamp<Index>(j, 0, n - 1)];
+    };
+    for (Index k = 0; k < n * n; ++k) {
+      const Index i = k / n;
+      const Index j = k % n;
+      dudt[k] = p[0] * (at(i - 1, j) + at(i + 1, j) + at(i, j - 1) + at(i, j + 1) - 4 * u[k]) - p[1] * u[k];
+    }
+    dudt[0] += n * n;
+  });
+  plate.initial_state(VectorXd::Zero(n * n));
+  plate.span(0, 1);
+  plate.terminal_cost([](In u, In p, Real t) { return u[n + 2]; });
+  check_close(costate::gradient(plate, {9e7, 1}, {.max_steps = 5000}).gradient[1], 2 * std::exp(-1) - 1);
+}
+
 TEST_CASE("the windows of a grid give what the interpreter does") {
   const Index n = GENERATE(31, 32, 45, 70);
   const VectorXd weights = VectorXd::LinSpaced(n, 1, 2);

@@ -124,6 +124,15 @@ TEST_CASE("tables give the same numbers however they were saved", "[io]") {
   }
 }
 
+TEST_CASE("names in Latin-1 are found under either spelling", "[io]") {
+  const std::string content =
+      "\xB5g;T (\xB0"
+      "C)\r\n1,5;\xA0"
+      "20\r\n";
+  CHECK(same_bits(parsed(content, {"\u00B5g", "T (\u00B0C)"}), MatrixXd{{1.5, 20}}));
+  CHECK(same_bits(parsed(content, {"\xB5g"}), MatrixXd{{1.5}}));
+}
+
 TEST_CASE("UTF-16 tables are read in both byte orders", "[io]") {
   std::string little;
   std::string big;

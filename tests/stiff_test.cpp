@@ -308,3 +308,21 @@ TEST_CASE("STAT5 dimerisation, against measurements that are not shipped") {
                  -587.3778904738062, -529.4395259503583, -759.6212213111484, -35.56761175251643});
   }
 }
+
+TEST_CASE("a fast transient keeps its gradient on Unix time") {
+  // The first state splits between two paths within a millisecond, and F = p0 / (p0 + p1).
+  const double start = 1.7e9;
+  costate::Problem<> problem(2, 2);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << -(p[0] + p[1]) * x[0], p[0] * x[0]; });
+  problem.initial_state({1, 0});
+  problem.span(start, start + 10);
+  problem.least_squares(start + 10, std::vector{0.0}, [](In x, In p, Real t, Out y) { y << sqrt(2 * x[1]); });
+  for (const auto& stepper : {costate::Stepper(), costate::Stepper::radau()}) {
+    for (const auto method : {costate::GradientMethod::continuous_adjoint, costate::GradientMethod::discrete_adjoint,
+                              costate::GradientMethod::forward_sensitivities}) {
+      CAPTURE(method);
+      check_close(costate::gradient(problem, {1e3, 3e3}, {.stepper = stepper, .method = method}).gradient,
+                  {3e3 / 16e6, -1e3 / 16e6});
+    }
+  }
+}

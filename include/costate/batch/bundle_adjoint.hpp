@@ -176,14 +176,14 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     return std::min(longest, std::abs(t - pieces[place_ - std::min(back, place_)].begin));
   }
 
-  const Scalar* read(double t) {
+  const Scalar* read(Instant t) {
     const DenseOutput<Scalar>& solution = forward_.solution();
     place_ = forward_.solves_backwards() ? 0 : solution.walk(t, place_, 0, solution.pieces().size() - 1);
     solution.evaluate(place_, t, states_.data());
     return states_.data();
   }
 
-  void slope(double s, const Scalar* w, Scalar* out, bool /*with_integrals*/) override {
+  void slope(Instant s, const Scalar* w, Scalar* out, bool /*with_integrals*/) override {
     bundle_.adjoint_slope(-s, read(-s), w, out);
   }
 

@@ -97,6 +97,7 @@ class Integrator {
     work_ = {};
     rejections_ = 0;
     patience_ = 8;
+    calm_steps_ = 0;
     monitor_.start();
     method_ = explicit_ ? static_cast<Method<Scalar>*>(&*explicit_) : method_;
   }
@@ -130,8 +131,8 @@ class Integrator {
 
   // Between steps: all that the later ones depend on, apart from the system.
   void keep(Snapshot& snapshot) {
-    snapshot(method_, controller_, monitor_, t_, jumped_at_, too_fast_, still_steps_, rejections_, patience_,
-             last_exemption_, y_);
+    snapshot(method_, controller_, monitor_, t_, jumped_at_, too_fast_, still_steps_, rejections_, calm_steps_,
+             patience_, last_exemption_, y_);
     if (snapshot.restoring()) {
       prepare_method();
     }
@@ -373,7 +374,8 @@ class Integrator {
       return not_a_number;
     }
     method_->estimate_error(system, dense, error_.data(), coarse_error());
-    if (!norm_.has_noise()) {
+    // Noise can also keep steps short without any being rejected.
+    if (!norm_.has_noise() && ++calm_steps_ < 128) {
       if (const double error = size_of_error(); error <= 1 || !suspect) {
         return error;
       }
@@ -405,6 +407,7 @@ class Integrator {
     norm_.allow_for_noise(y(), noise_.data(), near_pole ? std::sqrt(control_.rtol) : 0);
     // Most rejections have nothing to do with noise, and a look costs as much as a step.
     patience_ = norm_.has_noise() ? 4 : std::min<std::size_t>(2 * patience_, 32);
+    calm_steps_ = 0;
     rejections_ = 0;
   }
 
@@ -446,6 +449,7 @@ class Integrator {
   int still_steps_ = 0;
   std::size_t rejections_ = 0;  // since the last look for noise
   std::size_t patience_ = 0;    // how many lead to the next
+  std::size_t calm_steps_ = 0;  // since the last look
   double last_exemption_ = infinity;
   Buffer<Scalar> y_;
   Buffer<Scalar> y_next_;

@@ -82,10 +82,10 @@ class Radau final : public Method<Scalar> {
 
   // A step length near `proposal` that may save a factorisation.
   [[nodiscard]] double settle(double proposal) const {
-    // A rejection would cost a factorisation too, so costly steps keep a margin.
-    const double wanted = costly_ ? 0.7 * proposal : proposal;
+    // A rejection would cost a factorisation too, so costly steps keep a margin. But an error that is all noise is the
+    // same at any length, and never asks for much more.
+    const double wanted = costly_ && !norm_.has_noise() ? 0.7 * proposal : proposal;
     const double ratio = wanted / std::abs(h_);
-    // An error that is all noise is the same at any length, and never asks for three times as much.
     const bool keep = costly_ ? ratio > 0.7 && ratio < (norm_.has_noise() ? 1.2 : 3) : ratio > 0.97 && ratio < 1.1;
     return keep && !stale_ ? std::abs(h_) : wanted;
   }
@@ -134,7 +134,8 @@ class Radau final : public Method<Scalar> {
       mix<1>(inside_.second.data(), 1 / h_, z_.data(), width_, slope_.data());
       mix<1>(inside_.first.data(), 1, z_.data(), width_, point_.data());
       add_scaled(point_.data(), 1, start_.data(), width_);
-      const auto poison = static_cast<Scalar>(correct(system, t_ + inside * h_, mixed_.data()) ? 0 : not_a_number);
+      const auto poison =
+          static_cast<Scalar>(correct(system, stage_time(inside, t_, t_next_), mixed_.data()) ? 0 : not_a_number);
       for (std::size_t i = 0; i < width_; i += pack_size) {
         (magnitude(load(error + i)) + magnitude(load(mixed_.data() + i)) + poison).store(error + i);
       }
@@ -204,7 +205,7 @@ class Radau final : public Method<Scalar> {
   static constexpr double inside = 0.4;
 
   Scalar* residual(std::size_t stage) { return residuals_.data() + stage * shape_.width(); }
-  [[nodiscard]] double time(std::size_t stage) const { return stage_time(tableau_->c[stage], t_, t_next_); }
+  [[nodiscard]] Instant time(std::size_t stage) const { return stage_time(tableau_->c[stage], t_, t_next_); }
 
   // out_i = factor * sum_j matrix_ij in_j, for one row or for all; the vectors of `in` are `stride` apart.
   template <std::size_t Rows = 0>
@@ -387,7 +388,7 @@ class Radau final : public Method<Scalar> {
   }
 
   // Moves point_ by a Newton correction towards the solution with the slope slope_, and writes that correction.
-  bool correct(System<Scalar>& system, double t, Scalar* correction) {
+  bool correct(System<Scalar>& system, Instant t, Scalar* correction) {
     system.residual(s_, t, point_.data(), slope_.data(), defect_.data(), false);
     ++work_.evaluations;
     std::copy_n(defect_.begin(), width_, correction);

@@ -166,7 +166,7 @@ class RungeKutta final : public Method<Scalar> {
     return points > 0 ? std::abs(h_) * slopes / points : 0;
   }
 
-  [[nodiscard]] double time(std::size_t stage) const { return stage_time(stages_[stage].c, t_, t_next_); }
+  [[nodiscard]] Instant time(std::size_t stage) const { return stage_time(stages_[stage].c, t_, t_next_); }
 
   // Valid until the next call.
   const Scalar* point(std::size_t stage) {

@@ -150,8 +150,9 @@ class Stabilized final : public StabilizedMethod<Scalar> {
 
   // The error estimate sees what holding back the last stage at the end of the span costs.
   void evaluate(System<Scalar>& system, double c, const Scalar* point, std::size_t k, bool with_integrals = false) {
-    const double t = c == 1 ? interval_.end : interval_.begin + c * interval_.length;
-    system.slope(std::clamp(t, low_, high_), point, slope(k), with_integrals);
+    const Instant t = c >= 0 && c <= 1 ? stage_time(c, interval_.begin, interval_.end)
+                                       : Instant(std::clamp(interval_.begin + c * interval_.length, low_, high_));
+    system.slope(t, point, slope(k), with_integrals);
     ++work_.evaluations;
   }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "costate/core/lu.hpp"
+#include "costate/integrate/instant.hpp"
 #include "costate/integrate/tableau.hpp"
 
 namespace costate::detail {
@@ -21,9 +22,6 @@ struct Shape {
 
   bool operator==(const Shape&) const = default;
 };
-
-// Never past the end of the step, where the model may be undefined.
-inline double stage_time(double c, double t, double t_next) { return c >= 1 ? t_next : t + c * (t_next - t); }
 
 // A weight that is not zero, and the slope that it multiplies.
 template <Precision Scalar>
@@ -49,7 +47,7 @@ struct StageRun {
   Scalar* errors = nullptr;  // both estimates, a whole width each
   Scalar* dense = nullptr;   // see Method::interpolate
 
-  [[nodiscard]] double time(std::size_t stage) const { return stage_time(tableau.c[stage], t, t_next); }
+  [[nodiscard]] Instant time(std::size_t stage) const { return stage_time(tableau.c[stage], t, t_next); }
 };
 
 // Explicit methods see y' = f(t, y), and implicit ones h(t, y, y') = 0, which for an explicit system is y' - f.
@@ -64,13 +62,13 @@ class System {
   [[nodiscard]] virtual bool is_implicit() const = 0;
 
   // The slopes of the integrals may be left alone unless `with_integrals`.
-  virtual void slope(double t, const Scalar* y, Scalar* dydt, bool with_integrals) = 0;
+  virtual void slope(Instant t, const Scalar* y, Scalar* dydt, bool with_integrals) = 0;
 
   // Evaluates several stages at once, or returns false to have them asked for one by one.
   virtual bool slopes(const StageRun<Scalar>& /*run*/) { return false; }
 
   // Writes h, and then as slope() does. Calls for one `stage` tend to repeat its time.
-  virtual void residual(std::size_t stage, double t, const Scalar* y, const Scalar* rate, Scalar* out,
+  virtual void residual(std::size_t stage, Instant t, const Scalar* y, const Scalar* rate, Scalar* out,
                         bool with_integrals) = 0;
 
   // How far f or h can be off through rounding, these `errors` in y, and this `fraction` of any other input.

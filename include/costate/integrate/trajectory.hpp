@@ -12,6 +12,7 @@
 
 #include "costate/core/error.hpp"
 #include "costate/core/pack.hpp"
+#include "costate/integrate/instant.hpp"
 
 namespace costate {
 namespace detail {
@@ -168,9 +169,9 @@ class DenseOutput {
   }
 
   // Writes whole packs.
-  [[gnu::noinline]] void evaluate(std::size_t index, double t, Scalar* y) const {
+  [[gnu::noinline]] void evaluate(std::size_t index, Instant t, Scalar* y) const {
     const Piece& piece = pieces_[index];
-    const auto s = static_cast<Scalar>((t - piece.begin) * piece.inverse_length);
+    const auto s = static_cast<Scalar>(t.since(piece.begin) * piece.inverse_length);
     const Scalar* const r = coefficients_.data() + piece.offset;
     if (piece.degree == common_degree) {
       evaluate_piece(r, std::integral_constant<std::size_t, common_degree>(), padded(size_), s, y);
@@ -181,7 +182,7 @@ class DenseOutput {
 
   // Writes the states at `count` times, one after another, searching the pieces from `first` to `last` from `near` on.
   // Returns the last piece used. The coefficients of a piece are loaded once for all its times.
-  [[gnu::noinline]] std::size_t evaluate(const double* times, std::size_t count, std::size_t near, std::size_t first,
+  [[gnu::noinline]] std::size_t evaluate(const Instant* times, std::size_t count, std::size_t near, std::size_t first,
                                          std::size_t last, Scalar* y) const {
     const std::size_t width = padded(size_);
     std::array<Scalar, 16> s{};
@@ -189,7 +190,7 @@ class DenseOutput {
       near = walk(times[done], near, first, last);
       const Piece& piece = pieces_[near];
       for (run = 0; done + run < count && run < s.size(); ++run) {
-        s[run] = static_cast<Scalar>((times[done + run] - piece.begin) * piece.inverse_length);
+        s[run] = static_cast<Scalar>(times[done + run].since(piece.begin) * piece.inverse_length);
         if (run > 0 && !(s[run] > 0 && s[run] < 1 && piece.degree == common_degree)) {
           break;
         }
@@ -218,9 +219,9 @@ class DenseOutput {
     return near;
   }
 
-  void evaluate_rate(std::size_t index, double t, Scalar* rate) const {
+  void evaluate_rate(std::size_t index, Instant t, Scalar* rate) const {
     const Piece& piece = pieces_[index];
-    const auto s = static_cast<Scalar>((t - piece.begin) * piece.inverse_length);
+    const auto s = static_cast<Scalar>(t.since(piece.begin) * piece.inverse_length);
     const std::size_t width = padded(size_);
     for (std::size_t i = 0; i < width; i += pack_size) {
       Pack<Scalar> value;

@@ -145,10 +145,10 @@ class BodyReader {
   Eigen::Index rows_ = 0;
 };
 
-inline Eigen::MatrixXd parse_table(std::string content, const std::vector<std::string>& columns,
-                                   const std::string& source) {
+inline Eigen::MatrixXd parse_table(std::string content, std::vector<std::string> columns, const std::string& source) {
   if (!content.ends_with('\n')) content += '\n';
-  return BodyReader(HeaderSearch(columns, source).find({.rest = content}), source).read();
+  std::ranges::transform(columns, columns.begin(), as_utf8);
+  return BodyReader(HeaderSearch(std::move(columns), source).find({.rest = content}), source).read();
 }
 
 }  // namespace detail::io

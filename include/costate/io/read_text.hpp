@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <istream>
+#include <iterator>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -26,7 +27,21 @@ inline std::string from_utf16(std::string_view bytes, bool big_endian) {
   return boost::locale::conv::utf_to_utf<char>(units);
 }
 
-// Bytes that are not UTF-8 pass through, since they do no harm in a column that is not read.
+// Bytes that are not UTF-8 count as Latin-1, in which Excel on Windows writes ° and µ.
+inline std::string as_utf8(std::string_view bytes) {
+  using Utf8 = boost::locale::utf::utf_traits<char>;
+  std::string text;
+  text.reserve(bytes.size());
+  for (const char* first = bytes.data(); first != bytes.data() + bytes.size();) {
+    const char* next = first;
+    const auto code = Utf8::decode(next, bytes.data() + bytes.size());
+    const bool is_valid = boost::locale::utf::is_valid_codepoint(code);
+    Utf8::encode(is_valid ? code : static_cast<unsigned char>(*first), std::back_inserter(text));
+    first = is_valid ? next : first + 1;
+  }
+  return text;
+}
+
 inline std::string decode(std::string bytes, const std::string& source) {
   const bool big_endian = bytes.starts_with("\xFE\xFF");
   if (big_endian || bytes.starts_with("\xFF\xFE")) {
@@ -37,7 +52,7 @@ inline std::string decode(std::string bytes, const std::string& source) {
   if (bytes.find('\0') != std::string::npos) {
     misuse(source, ": this is not text, since it holds zero bytes. Save the table as CSV in UTF-8");
   }
-  return bytes;
+  return as_utf8(bytes);
 }
 
 inline std::string read_text(std::istream& in, const std::string& source, const SizeLimit& limit = {}) {

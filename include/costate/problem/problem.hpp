@@ -142,11 +142,17 @@ class Problem {
                 .sigma_is_absolute = sigma.is_absolute()});
   }
 
+  // For one column of data.
+  template <ModelPart Fn>
+  Observations least_squares(const Values& times, const Values& data, Fn fn, const Sigma& sigma = {}) {
+    return least_squares(times, detail::to_eigen(data.begin(), data.size()), std::move(fn), sigma);
+  }
+
   // With y = x.
   template <class Data>
   Observations least_squares(const Values& times, const Eigen::DenseBase<Data>& data, const Sigma& sigma = {}) {
     if (static_cast<std::size_t>(data.cols()) != definition_.states) {
-      detail::misuse("the data have ", data.cols(), " columns, expected ", definition_.states,
+      detail::misuse("the number of columns of the data is ", data.cols(), ", expected ", definition_.states,
                      ", one for each state; pass a callable to predict other quantities");
     }
     return least_squares(

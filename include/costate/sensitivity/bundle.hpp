@@ -61,7 +61,7 @@ class ExplicitSystem : public System<Scalar> {
   [[nodiscard]] bool is_implicit() const final { return false; }
 
  private:
-  void residual(std::size_t /*stage*/, double /*t*/, const Scalar* /*y*/, const Scalar* /*rate*/, Scalar* /*out*/,
+  void residual(std::size_t /*stage*/, Instant /*t*/, const Scalar* /*y*/, const Scalar* /*rate*/, Scalar* /*out*/,
                 bool /*with_integrals*/) final {}
   void linearize(double /*t*/, const Scalar* /*y*/, const Scalar* /*rate*/) final {}
   bool factor(const Shifts<Scalar>& /*shifts*/) final { return false; }

@@ -196,7 +196,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     return true;
   }
 
-  void slope(double t, const Scalar* x, Scalar* dydt, bool /*with_integrals*/) override {
+  void slope(Instant t, const Scalar* x, Scalar* dydt, bool /*with_integrals*/) override {
     bundle_.slope(t, x, dydt, tape_);
     tape_ += tape_ == nullptr ? 0 : course_.tape;
   }

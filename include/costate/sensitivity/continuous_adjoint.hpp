@@ -128,7 +128,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
     parts().model.run(code, out, out + width_, out + integrals_offset());
   }
 
-  void slope(double t, const Scalar* w, Scalar* dydt, bool with_integrals) override {
+  void slope(Instant t, const Scalar* w, Scalar* dydt, bool with_integrals) override {
     cursor().move_to(t);
     evaluate(with_integrals ? *of_both_ : *of_state_, w, dydt);
   }
@@ -148,7 +148,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
            all_finite(stages.slopes + stages.first * width, (stages.last - stages.first) * width);
   }
 
-  void residual(std::size_t stage, double t, const Scalar* y, const Scalar* rate, Scalar* out,
+  void residual(std::size_t stage, Instant t, const Scalar* y, const Scalar* rate, Scalar* out,
                 bool with_integrals) override {
     cursor().move_to(stage, t);
     evaluate(with_integrals ? *of_both_ : *of_state_, y, out);

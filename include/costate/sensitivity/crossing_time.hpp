@@ -55,11 +55,26 @@ class CrossingTime {
   }
 
  private:
+  // Through as much of the arc as the window holds.
+  const Scalar* state_halfway(std::size_t arc) {
+    const History<Scalar>& history = parts_.history;
+    const DenseOutput<Scalar>& window = history.window();
+    const std::size_t first = history.place(history.arcs()[arc].first_piece);
+    const std::size_t last = history.place(history.arcs()[arc].last_piece);
+    const double t = (window.pieces()[first].begin + history.extent(arc).end) / 2;
+    halfway_.resize(padded(parts_.model.states()));
+    window.evaluate(window.walk(t, last, first, last), t, halfway_.data());
+    return halfway_.data();
+  }
+
   // Whether the error of the steps moves the time by little. `haste` is the rate of g in the step over that in the
   // model.
-  [[nodiscard]] bool is_decided(std::size_t arc, const Cotangents<Scalar>& delay, double haste, double lead) const {
+  [[nodiscard]] bool is_decided(std::size_t arc, const Cotangents<Scalar>& delay, double haste, double lead) {
     const Settings<Scalar>& settings = parts_.settings;
     const Scalar* const x = parts_.history.last_state(arc);
+    const Scalar* const earlier = state_halfway(arc);
+    const double fraction = std::cbrt(settings.rtol);
+    const double length = std::abs(parts_.history.end_time() - parts_.span().start);
     double largest = 0;
     for (std::size_t i = 0; i < parts_.model.states(); ++i) {
       largest = std::max<double>(largest, std::abs(x[i]));
@@ -68,17 +83,18 @@ class CrossingTime {
     double spread = 0;
     double absolute_spread = 0;
     for (std::size_t i = 0; i < parts_.model.states(); ++i) {
-      spread += std::abs(delay.state[i]) * settings.rtol * std::abs(x[i]);
+      // A state that passes through zero has no size there, but has kept the error of its earlier steps.
+      const bool vanishes = lead == 0 && std::abs(delay.state[i] * x[i]) < fraction * fraction * length;
+      spread +=
+          std::abs(delay.state[i]) * settings.rtol * std::max(std::abs(x[i]), vanishes ? std::abs(earlier[i]) : 0);
       absolute_spread += std::abs(delay.state[i]) * (settings.atol[i] + least);
     }
-    const double fraction = std::cbrt(settings.rtol);
     // The rate falls to nothing within the lead, so it is known only as well as that time is.
     if (lead > 0) {
       return spread + absolute_spread <= fraction * lead;
     }
     // An implicit step can carry its own rate across a level at which the model has come to rest. In a brisk crossing
     // the two rates differ only through stiffness.
-    const double length = std::abs(parts_.history.end_time() - parts_.span().start);
     const bool is_slow = spread + absolute_spread > fraction * fraction * length;
     return (is_slow && haste > 2 ? haste * (spread + absolute_spread) : spread) <= fraction * length;
   }
@@ -86,6 +102,7 @@ class CrossingTime {
   Parts<Scalar>& parts_;
   Buffer<Scalar> seed_;
   Buffer<Scalar> compact_;
+  Buffer<Scalar> halfway_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

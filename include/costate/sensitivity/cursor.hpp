@@ -53,7 +53,7 @@ class Cursor {
   [[nodiscard]] const Scalar* state() const { return parts_.model.frame().input(Slot::state); }
   [[nodiscard]] const Scalar* rate() const { return parts_.model.frame().input(Slot::rate); }
 
-  void move_to(double t) {
+  void move_to(Instant t) {
     read(t, points_.data());
     parts_.flow.move_to(t, points_.data(), points_.data() + width_);
   }
@@ -64,10 +64,10 @@ class Cursor {
   }
 
   // Remembers the point of each stage, for the iterations of an implicit step.
-  void move_to(std::size_t stage, double t) {
+  void move_to(std::size_t stage, Instant t) {
     points_.resize(std::max(points_.size(), 2 * (stage + 2) * width_));
     Scalar* const point = points_.data() + 2 * (stage + 1) * width_;
-    if (times_[stage] != t) {
+    if (times_[stage].rounded != t.rounded || times_[stage].rest != t.rest) {
       times_[stage] = t;
       read(t, point);
     }
@@ -82,7 +82,7 @@ class Cursor {
     times_.fill(not_a_number);
   }
 
-  void read(double t, Scalar* point) {
+  void read(Instant t, Scalar* point) {
     const DenseOutput<Scalar>& solution = parts_.history.window();
     piece_ = solution.walk(t, piece_, first_, last_);
     solution.evaluate(piece_, t, point);
@@ -104,7 +104,7 @@ class Cursor {
   std::size_t last_ = 0;
   std::size_t piece_ = 0;
   Buffer<Scalar> points_;  // a state and a rate, and then those of each stage
-  std::array<double, System<Scalar>::max_stages> times_{};
+  std::array<Instant, System<Scalar>::max_stages> times_{};
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

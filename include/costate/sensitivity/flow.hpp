@@ -94,7 +94,7 @@ class Flow final : public ModelSystem<Scalar> {
     model_.frame().bind(Slot::regions, mode_.regions);
   }
 
-  void slope(double t, const Scalar* x, Scalar* dydt, bool /*with_integrals*/) override {
+  void slope(Instant t, const Scalar* x, Scalar* dydt, bool /*with_integrals*/) override {
     move_to(t, x, nullptr);
     evaluate(dydt);
   }
@@ -108,7 +108,7 @@ class Flow final : public ModelSystem<Scalar> {
     return true;
   }
 
-  void residual(std::size_t /*stage*/, double t, const Scalar* x, const Scalar* rate, Scalar* out,
+  void residual(std::size_t /*stage*/, Instant t, const Scalar* x, const Scalar* rate, Scalar* out,
                 bool /*with_integrals*/) override {
     move_to(t, x, rate);
     evaluate(out);

@@ -229,12 +229,12 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
     }
   }
 
-  void slope(double t, const Scalar* y, Scalar* dydt, bool /*with_integrals*/) override {
+  void slope(Instant t, const Scalar* y, Scalar* dydt, bool /*with_integrals*/) override {
     cursor().move_to(t);
     evaluate(*tangent_, y, y, y, dydt);
   }
 
-  void residual(std::size_t stage, double t, const Scalar* y, const Scalar* rate, Scalar* out,
+  void residual(std::size_t stage, Instant t, const Scalar* y, const Scalar* rate, Scalar* out,
                 bool /*with_integrals*/) override {
     cursor().move_to(stage, t);
     evaluate(*tangent_, y, rate, y, out);

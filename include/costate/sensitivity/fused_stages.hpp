@@ -125,7 +125,7 @@ COSTATE_COMPACT_END
 template <Precision Scalar>
 std::size_t read_stages(const StageRun<Scalar>& run, const DenseOutput<Scalar>& solution, std::size_t near,
                         std::size_t first, std::size_t last, Scalar* states) {
-  std::array<double, most_fused_stages> times;
+  std::array<Instant, most_fused_stages> times;
   for (std::size_t stage = run.first; stage < run.last; ++stage) {
     times[stage] = run.time(stage);
   }
@@ -152,7 +152,7 @@ class FusedStages {
     const Scalar* const rate = frame.input(Slot::rate);
     times_[most_fused_stages] = run.h;
     for (std::size_t stage = run.first; stage < run.last; ++stage) {
-      times_[stage] = static_cast<Scalar>(run.time(stage));
+      times_[stage] = static_cast<Scalar>(run.time(stage).rounded);
     }
     frame.bind(Slot::time, times_.data());
     frame.bind(Slot::data, run.y);

@@ -76,15 +76,12 @@ class LinearPass : public ModelSystem<Scalar> {
     return true;
   }
 
-  // Moves the model to t for an estimate of rounding. x(t) is uncertain by `fraction`, and by as much as it moves
-  // between neighbouring floating-point times.
+  // Moves the model to t for an estimate of rounding, with x(t) uncertain by `fraction`.
   void move_with_errors(double t, Scalar fraction) {
     cursor_.move_to(t);
-    const auto tick = static_cast<Scalar>(epsilon<double> * std::abs(t));
-    const Scalar* const dxdt = parts_.flow.slope_at(t, cursor_.state(), cursor_.rate());
     x_errors_.resize(parts_.model.states());
     for (std::size_t i = 0; i < x_errors_.size(); ++i) {
-      x_errors_[i] = std::max(fraction * std::abs(cursor_.state()[i]), tick * std::abs(dxdt[i]));
+      x_errors_[i] = fraction * std::abs(cursor_.state()[i]);
     }
     parts_.model.frame().bind(Slot::state_error, x_errors_.data());
   }

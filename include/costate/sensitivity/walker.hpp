@@ -443,7 +443,7 @@ class Walker {
     }
     fail(failure.kind, "no step meets the tolerance at t = ", t,
          "; the model is singular there, or changes faster than time can be told apart. Look for a division by zero, "
-         "or loosen the tolerances");
+         "loosen the tolerances, or start the span nearer to t = 0");
   }
 
   Parts<Scalar>& parts_;
