@@ -124,7 +124,7 @@ TEST_CASE("rounding that rejects no step does not keep the steps short", "[slow]
   plate.initial_state(VectorXd::Zero(n * n));
   plate.span(0, 1);
   plate.terminal_cost([](In u, In p, Real t) { return u[n + 2]; });
-  check_close(costate::gradient(plate, {9e7, 1}, {.max_steps = 5000}).gradient[1], 2 * std::exp(-1) - 1);
+  check_close(costate::gradient(plate, {GENERATE(9e7, 9e9), 1}, {.max_steps = 5000}).gradient[1], 2 * std::exp(-1) - 1);
 }
 
 TEST_CASE("the windows of a grid give what the interpreter does") {

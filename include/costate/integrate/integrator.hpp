@@ -253,6 +253,8 @@ class Integrator {
   }
 
  private:
+  static constexpr std::size_t longest_calm = 128;  // steps without a look for noise
+
   Radau<Scalar>* in_implicit() { return implicit_ && method_ == &*implicit_ ? &*implicit_ : nullptr; }
 
   Scalar* coarse_error() { return error_.data() + y_.size(); }
@@ -326,7 +328,7 @@ class Integrator {
     method_ = method;
     prepare_method();
     // Each method has noise of its own, and a trial that began by shrinking its steps would be lost.
-    rejections_ = norm_.has_noise() ? patience_ : rejections_;
+    calm_steps_ = norm_.has_noise() ? longest_calm : calm_steps_;
     norm_.forget_noise();
     norm_.resolve_down_to(0);
     controller_.start(controller_.proposal());
@@ -375,7 +377,7 @@ class Integrator {
     }
     method_->estimate_error(system, dense, error_.data(), coarse_error());
     // Noise can also keep steps short without any being rejected.
-    if (!norm_.has_noise() && ++calm_steps_ < 128) {
+    if (!norm_.has_noise() && ++calm_steps_ < longest_calm) {
       if (const double error = size_of_error(); error <= 1 || !suspect) {
         return error;
       }

@@ -60,6 +60,7 @@ class Radau final : public Method<Scalar> {
     last_h_ = 0;
     factored_h_ = 0;
     contraction_ = 1;
+    kept_steps_ = 0;
     restarted_ = true;
   }
 
@@ -77,17 +78,19 @@ class Radau final : public Method<Scalar> {
   }
 
   void keep(Snapshot& snapshot) override {
-    snapshot(last_h_, factored_h_, contraction_, restarted_, stale_, costly_, rate_, last_);
+    snapshot(last_h_, factored_h_, contraction_, kept_steps_, restarted_, stale_, costly_, rate_, last_);
   }
 
   // A step length near `proposal` that may save a factorisation.
-  [[nodiscard]] double settle(double proposal) const {
+  double settle(double proposal) {
     // A rejection would cost a factorisation too, so costly steps keep a margin. But an error that is all noise is the
-    // same at any length, and never asks for much more.
+    // same at any length and never asks for much more, so no length is kept for long against a modest gain.
     const double wanted = costly_ && !norm_.has_noise() ? 0.7 * proposal : proposal;
     const double ratio = wanted / std::abs(h_);
-    const bool keep = costly_ ? ratio > 0.7 && ratio < (norm_.has_noise() ? 1.2 : 3) : ratio > 0.97 && ratio < 1.1;
-    return keep && !stale_ ? std::abs(h_) : wanted;
+    const double worthwhile = norm_.has_noise() || kept_steps_ >= 8 ? 1.2 : 3;
+    const bool keep = !stale_ && (costly_ ? ratio > 0.7 && ratio < worthwhile : ratio > 0.97 && ratio < 1.1);
+    kept_steps_ = keep ? kept_steps_ + 1 : 0;
+    return keep ? std::abs(h_) : wanted;
   }
 
   bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) override {
@@ -455,6 +458,7 @@ class Radau final : public Method<Scalar> {
   double last_h_ = 0;      // of the polynomial last_, or zero
   double factored_h_ = 0;  // zero if there are no factors worth keeping
   double contraction_ = 1;
+  int kept_steps_ = 0;  // of this length
   bool restarted_ = true;
   bool met_rounding_ = false;
   bool last_failed_ = false;
