@@ -479,6 +479,10 @@ TEST_CASE("a state that passes through zero with no speed gives its crossing no 
     CHECK_THAT(failure_of(ErrorKind::not_differentiable, [&] { costate::gradient(flat, 1); }),
                contains("creeps up to it"));
   }
+  auto counted = scalar_problem(1, -128, 3, [](Real x, In p, Real t) { return 7 * p[0] * pow(t - 2, 6); });
+  counted.running_cost([](In x, In p, Real t) { return where(x[0] > 0, 1, 0); });
+  CHECK_THAT(failure_of(ErrorKind::not_differentiable, [&] { costate::gradient(counted, 1); }),
+             contains("creeps up to it"));
   // As slow, but its errors decay with it: T = log(1 + 1e9 / p).
   check_all_methods(timed(1, [](Real x, In p, Real t) { return -x - 1e-9 * p[0]; }), 1, -1);
 }

@@ -48,7 +48,7 @@ TEST_CASE("wrong sizes of arguments") {
   CHECK_THAT(misuse_of([&] {
                problem.least_squares({0, 1}, Eigen::Matrix2d::Zero());
              }),
-             contains("2 columns, expected 1"));
+             contains("columns of the data is 2, expected 1"));
   CHECK_THAT(misuse_of([&] {
                problem.least_squares({0, 1}, Eigen::Vector2d::Zero(), {1, 1, 1});
              }),

@@ -41,6 +41,15 @@ Eigen::VectorX<Scalar> to_eigen(const Scalar* first, std::size_t size) {
   return vector;
 }
 
+template <Precision Scalar>
+Scalar largest_magnitude(const Scalar* values, std::size_t size) {
+  Scalar largest = 0;
+  for (std::size_t i = 0; i < size; ++i) {
+    largest = std::max(largest, std::abs(values[i]));
+  }
+  return largest;
+}
+
 // The index of the first entry that is NaN or infinite, or `size`.
 template <Precision Scalar>
 std::size_t first_not_finite(const Scalar* values, std::size_t size) {

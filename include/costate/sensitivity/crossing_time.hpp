@@ -55,16 +55,31 @@ class CrossingTime {
   }
 
  private:
-  // Through as much of the arc as the window holds.
-  const Scalar* state_halfway(std::size_t arc) {
+  // A state that passes through zero has no size there, but keeps the error of its earlier steps unless its own decay
+  // is what slows the crossing. It is measured halfway through as much of the arc as the window holds.
+  bool inherits_error(std::size_t arc, const Scalar* delay, double fraction, double length) {
     const History<Scalar>& history = parts_.history;
     const DenseOutput<Scalar>& window = history.window();
     const std::size_t first = history.place(history.arcs()[arc].first_piece);
     const std::size_t last = history.place(history.arcs()[arc].last_piece);
-    const double t = (window.pieces()[first].begin + history.extent(arc).end) / 2;
-    halfway_.resize(padded(parts_.model.states()));
-    window.evaluate(window.walk(t, last, first, last), t, halfway_.data());
-    return halfway_.data();
+    const double end = history.extent(arc).end;
+    const double halfway = (window.pieces()[first].begin + end) / 2;
+    earlier_.resize(padded(parts_.model.states()));
+    window.evaluate(window.walk(halfway, last, first, last), halfway, earlier_.data());
+    const Scalar* const x = history.last_state(arc);
+    double spread = 0;
+    for (std::size_t i = 0; i < parts_.model.states(); ++i) {
+      const bool vanishes = delay[i] != 0 && std::abs(delay[i] * x[i]) < fraction * fraction * length;
+      earlier_[i] = vanishes ? earlier_[i] : x[i];
+      spread += vanishes ? std::abs(delay[i] * earlier_[i]) * parts_.settings.rtol : 0;
+    }
+    if (spread <= fraction * length || parts_.model.is_implicit()) {
+      return false;
+    }
+    const auto rate_at = [&](const Scalar* state) {
+      return parts_.flow.hamiltonian(parts_.flow.slope_at(end, state, history.last_rate(arc)), delay, 0);
+    };
+    return std::abs(rate_at(earlier_.data()) - rate_at(x)) < 1;
   }
 
   // Whether the error of the steps moves the time by little. `haste` is the rate of g in the step over that in the
@@ -72,21 +87,14 @@ class CrossingTime {
   [[nodiscard]] bool is_decided(std::size_t arc, const Cotangents<Scalar>& delay, double haste, double lead) {
     const Settings<Scalar>& settings = parts_.settings;
     const Scalar* const x = parts_.history.last_state(arc);
-    const Scalar* const earlier = state_halfway(arc);
     const double fraction = std::cbrt(settings.rtol);
     const double length = std::abs(parts_.history.end_time() - parts_.span().start);
-    double largest = 0;
-    for (std::size_t i = 0; i < parts_.model.states(); ++i) {
-      largest = std::max<double>(largest, std::abs(x[i]));
-    }
-    const double least = underflow<Scalar> + settings.rtol * least_resolved * largest;
+    const double least =
+        underflow<Scalar> + settings.rtol * least_resolved * largest_magnitude(x, parts_.model.states());
     double spread = 0;
     double absolute_spread = 0;
     for (std::size_t i = 0; i < parts_.model.states(); ++i) {
-      // A state that passes through zero has no size there, but has kept the error of its earlier steps.
-      const bool vanishes = lead == 0 && std::abs(delay.state[i] * x[i]) < fraction * fraction * length;
-      spread +=
-          std::abs(delay.state[i]) * settings.rtol * std::max(std::abs(x[i]), vanishes ? std::abs(earlier[i]) : 0);
+      spread += std::abs(delay.state[i]) * settings.rtol * std::abs(x[i]);
       absolute_spread += std::abs(delay.state[i]) * (settings.atol[i] + least);
     }
     // The rate falls to nothing within the lead, so it is known only as well as that time is.
@@ -96,13 +104,14 @@ class CrossingTime {
     // An implicit step can carry its own rate across a level at which the model has come to rest. In a brisk crossing
     // the two rates differ only through stiffness.
     const bool is_slow = spread + absolute_spread > fraction * fraction * length;
-    return (is_slow && haste > 2 ? haste * (spread + absolute_spread) : spread) <= fraction * length;
+    return (is_slow && haste > 2 ? haste * (spread + absolute_spread) : spread) <= fraction * length &&
+           !inherits_error(arc, delay.state.data(), fraction, length);
   }
 
   Parts<Scalar>& parts_;
   Buffer<Scalar> seed_;
   Buffer<Scalar> compact_;
-  Buffer<Scalar> halfway_;
+  Buffer<Scalar> earlier_;
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -76,12 +76,17 @@ class LinearPass : public ModelSystem<Scalar> {
     return true;
   }
 
-  // Moves the model to t for an estimate of rounding, with x(t) uncertain by `fraction`.
+  // Moves the model to t for an estimate of rounding. x(t) is uncertain by `fraction`, near a zero by the rounding of
+  // how far it has come, and altogether below the floor of error control.
   void move_with_errors(double t, Scalar fraction) {
     cursor_.move_to(t);
+    const auto tick = static_cast<Scalar>(epsilon<double> * std::min(std::abs(t), parts_.span().length()));
+    const Scalar* const dxdt = parts_.flow.slope_at(t, cursor_.state(), cursor_.rate());
     x_errors_.resize(parts_.model.states());
+    const auto floor =
+        static_cast<Scalar>(rtol_ * least_resolved * largest_magnitude(cursor_.state(), x_errors_.size()));
     for (std::size_t i = 0; i < x_errors_.size(); ++i) {
-      x_errors_[i] = fraction * std::abs(cursor_.state()[i]);
+      x_errors_[i] = std::max({fraction * std::abs(cursor_.state()[i]), tick * std::abs(dxdt[i]), floor});
     }
     parts_.model.frame().bind(Slot::state_error, x_errors_.data());
   }
