@@ -86,9 +86,15 @@ struct MatrixProduct {
     const Scalar* left = self.a + i * self.a_row;
     const Scalar* right = self.b + j;
     for (std::size_t step = 0; step < self.depth; ++step, left += self.a_step, right += self.columns) {
+      // Volatile, since compilers would read the row again for each use, and loads are the scarcer.
+      Register row[Count];  // NOLINT(modernize-avoid-c-arrays)
+#pragma GCC unroll 4
+      for (std::size_t k = 0; k < Count; ++k) {
+        row[k] = reinterpret_cast<const volatile Register*>(right)[k];
+      }
 #pragma GCC unroll 16
       for (std::size_t k = 0; k < Rows * Count; ++k) {
-        sums[k] += left[k / Count * self.a_row] * reinterpret_cast<const Register*>(right)[k % Count];
+        sums[k] += left[k / Count * self.a_row] * row[k % Count];
       }
     }
 #pragma GCC unroll 16
