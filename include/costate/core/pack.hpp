@@ -96,7 +96,7 @@ class Pack {
   [[gnu::always_inline]] friend Pack larger(const Pack& a, const Pack& b) {
     return {a.low_ > b.low_ ? a.low_ : b.low_, a.high_ > b.high_ ? a.high_ : b.high_};
   }
-  [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return {without_sign(a.low_), without_sign(a.high_)}; }
+  [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack(-a.low_, -a.high_)); }
 
   // The sums of neighbours in `a`, and then in `b`. For packs of one register.
   [[gnu::always_inline]] friend Pack pair_sums(const Pack& a, const Pack& b) {
@@ -108,11 +108,6 @@ class Pack {
   static constexpr std::size_t lanes = Bytes / sizeof(Scalar);
 
   [[gnu::always_inline]] Pack(Register low, Register high) : low_(low), high_(high) {}
-
-  [[gnu::always_inline]] static Register without_sign(Register values) {
-    using Bits = decltype(values < Register{});
-    return reinterpret_cast<Register>(reinterpret_cast<Bits>(values) & ~reinterpret_cast<Bits>(-Register{}));
-  }
 
   template <std::size_t... Lane>
   [[nodiscard, gnu::always_inline]] Pack add_pairs(const Pack& b, std::index_sequence<Lane...> /*lanes*/) const {

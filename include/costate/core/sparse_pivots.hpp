@@ -22,10 +22,8 @@ template <std::same_as<double> Value>
 Eigen::SparseMatrix<Value> to_sparse(const Pattern& pattern, const List<Value>& values, const Indices& place) {
   std::vector<Eigen::Triplet<Value>> entries;
   for (std::uint32_t i = 0; i < pattern.size(); ++i) {
-    Value largest = std::numeric_limits<Value>::min();
-    for (std::uint32_t e = pattern.starts[i]; e < pattern.starts[i + 1]; ++e) {
-      largest = std::max(largest, std::abs(values[e]));
-    }
+    const Value largest = std::max(largest_magnitude(values.data() + pattern.starts[i], pattern.row(i).size()),
+                                   std::numeric_limits<Value>::min());
     for (std::uint32_t e = pattern.starts[i]; e < pattern.starts[i + 1]; ++e) {
       entries.emplace_back(place[i], place[pattern.columns[e]], values[e] / largest);
     }

@@ -45,14 +45,11 @@ class Krylov final : public IterativeSolver<Scalar> {
       matrix.precondition(std::copysign(std::hypot(real, imaginary), real), v);
       std::transform(v, v + n_, weights_.begin(), v, std::multiplies<>());
     };
-    Scalar size = 0;
     for (std::size_t part = 0; part < parts; ++part) {
       condition(std::copy_n(b + part * stride, n_, rhs_.data() + part * n_) - n_);
     }
-    for (std::size_t i = 0; i < parts * n_; ++i) {
-      size = std::max(size, std::abs(rhs_[i]));
-    }
-    size = size > 0 ? size : 1;
+    const Scalar largest = largest_magnitude(rhs_.data(), parts * n_);
+    const Scalar size = largest > 0 ? largest : 1;
     std::transform(rhs_.begin(), rhs_.end(), rhs_.begin(), [&](Scalar value) { return value / size; });
 
     const auto apply = [&](const Scalar* v, Scalar* out) {
