@@ -82,7 +82,8 @@ inline std::string failure_of(costate::ErrorKind kind, const std::function<void(
     CHECK(error.kind() == kind);
     return error.what();
   }
-  return "no costate::Error was thrown";
+  FAIL_CHECK("no costate::Error was thrown");
+  return "";
 }
 
 // The message of the std::invalid_argument that `action` must throw.
@@ -92,5 +93,6 @@ inline std::string misuse_of(const std::function<void()>& action) {
   } catch (const std::invalid_argument& error) {
     return error.what();
   }
-  return "no std::invalid_argument was thrown";
+  FAIL_CHECK("no std::invalid_argument was thrown");
+  return "";
 }
