@@ -22,11 +22,15 @@ target_link_libraries(test_settings INTERFACE test_instances Catch2::Catch2WithM
 
 add_custom_target(all_tests)
 
+# What SKIP prints; see support/catch.hpp.
+set(skip_mark "SKIPPED:")
+
 function(add_catch_executable name label)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE test_settings)
   add_dependencies(all_tests ${name})
-  catch_discover_tests(${name} TEST_SPEC ${COSTATE_TEST_SPEC} PROPERTIES LABELS ${label})
+  catch_discover_tests(${name} TEST_SPEC ${COSTATE_TEST_SPEC}
+                       PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION ${skip_mark})
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS ${COSTATE_TEST_FILES} )
@@ -68,6 +72,8 @@ if(COSTATE_TEST_ADAPTERS)
     set_tests_properties(mpi/two_ranks PROPERTIES LABELS adapters TIMEOUT 120 ENVIRONMENT "${environment}")
   else()
     message(WARNING "The tests of the adapters and of optimal control are left out, because Ipopt, Ceres, NLopt or MPI was not found.")
+    add_test(NAME adapters COMMAND "${CMAKE_COMMAND}" -E echo "${skip_mark} Ipopt, Ceres, NLopt or MPI was not found")
+    set_tests_properties(adapters PROPERTIES LABELS adapters SKIP_REGULAR_EXPRESSION ${skip_mark})
   endif()
 endif()
 

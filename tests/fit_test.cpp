@@ -247,10 +247,7 @@ TEST_CASE("a callback sees each step and can stop the search") {
 
 TEST_CASE("fits to published measurements") {
   const auto folder = fits::data_folder();
-  if (!folder) {
-    WARN("skipped: COSTATE_TEST_DATA does not name the folder of the measurements");
-    return;
-  }
+  if (!folder) SKIP("COSTATE_TEST_DATA does not name the folder of the measurements");
   for (const fits::Fit& fit : fits::all(*folder)) {
     INFO(fit.name);
     const auto best = costate::minimize(fit.objective, fit.start, fit.options);
@@ -264,10 +261,7 @@ TEST_CASE("fits to published measurements") {
 
 TEST_CASE("the model of Boehm et al. reaches its optimum from random starts", "[slow]") {
   const auto folder = fits::data_folder();
-  if (!folder) {
-    WARN("skipped: COSTATE_TEST_DATA does not name the folder of the measurements");
-    return;
-  }
+  if (!folder) SKIP("COSTATE_TEST_DATA does not name the folder of the measurements");
   const auto best =
       costate::minimize(fits::boehm(*folder), Eigen::VectorXd::Zero(9),
                         {.lower = -5, .upper = 5, .starts = 200, .stop_if = [](const costate::Iteration& now) {

@@ -295,10 +295,7 @@ TEST_CASE("all gradient methods agree on seeded random problems", "[slow]") {
 TEST_CASE("STAT5 dimerisation, against measurements that are not shipped") {
   // Expected values from collocation, checked by a second method.
   const auto folder = fits::data_folder();
-  if (!folder) {
-    WARN("skipped: COSTATE_TEST_DATA does not name a folder with boehm.csv");
-    return;
-  }
+  if (!folder) SKIP("COSTATE_TEST_DATA does not name a folder with boehm.csv");
   const costate::Problem<> problem = fits::boehm(*folder);
   for (const auto method : all_methods) {
     const auto result = costate::gradient(problem, {-1.5, -3, -2, -1.5, 2, 4, 0.7, 0.7, 0.7}, {.method = method});
