@@ -1,4 +1,6 @@
 #include <cmath>
+#include <stdexcept>
+#include <utility>
 
 #include "support/checks.hpp"
 #include "support/references.hpp"
@@ -98,6 +100,7 @@ TEST_CASE("a Hessian follows new constants and data") {
 
 TEST_CASE("a Hessian that is not supported is refused by name") {
   const auto refusal = [](const costate::Problem<>& problem, const costate::Values& p) {
+    CHECK_THROWS_AS(costate::hessian(problem, p), costate::Unsupported);
     return misuse_of([&] { costate::hessian(problem, p); });
   };
   const Reference ball = references::bouncing_ball();
@@ -112,7 +115,28 @@ TEST_CASE("a Hessian that is not supported is refused by name") {
   const costate::Function square([](double u) { return u * u; }, [](double u) { return 2 * u; });
   CHECK_THAT(refusal(scalar_problem(1, 0, 1, [=](Real x, In p, Real t) { return square(p[0]); }), 1),
              contains("a Function"));
+  CHECK_THAT(refusal(scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return lgamma(p[0]); }), 2),
+             contains("lgamma"));
   auto moving = scalar_problem(1, 1, 2, [](Real x, In p, Real t) { return x; });
   moving.span([](In p) { return p[0]; }, 2);
   CHECK_THAT(refusal(moving, 1), contains("a start of the span"));
+}
+
+TEST_CASE("an objective takes differences only for a Hessian that is not supported") {
+  // F = p^3 in each of two members, through a Function.
+  const costate::Function cube([](double u) { return u * u * u; }, [](double u) { return 3 * u * u; });
+  costate::Batch batch(scalar_problem(1, 0, 1, [=](Real x, In p, Real t) { return cube(p[0]); }));
+  batch.add();
+  batch.add();
+  CHECK_THROWS_AS(costate::BatchSolver(batch).hessian(2), costate::Unsupported);
+  CHECK_THAT(misuse_of([&] { costate::BatchSolver(batch).hessian(2); }), contains("in member #0"));
+  check_close(costate::ObjectiveSolver(costate::Objective(batch)).hessian(2)(0, 0), 24);
+
+  // Differences would succeed here, and so hide the model's own exception.
+  bool throws = false;
+  costate::ObjectiveSolver solver(costate::Objective(scalar_problem(1, 0, 1, [&](Real x, In p, Real t) {
+    return std::exchange(throws, false) ? throw std::invalid_argument("a broken model") : p[0] * p[0];
+  })));
+  throws = true;
+  CHECK_THAT(misuse_of([&] { solver.hessian(2); }), contains("a broken model"));
 }

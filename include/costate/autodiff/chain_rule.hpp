@@ -71,7 +71,7 @@ inline Real partial(Op op, std::size_t which, const Real& a, const Real& b, cons
     case Op::erfc: return -2 * std::numbers::inv_sqrtpi * exp(-a * a);
     case Op::tgamma: return r * Recorder::record(Op::digamma, a);
     case Op::lgamma: return Recorder::record(Op::digamma, a);
-    case Op::digamma: misuse("hessian and hessian_product do not support tgamma and lgamma of x or p");
+    case Op::digamma: unsupported("hessian and hessian_product do not support tgamma and lgamma of x or p");
     default: return 1;  // add, copy
   }
 }

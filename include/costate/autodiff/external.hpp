@@ -39,7 +39,7 @@ class ExternalRule final : public Rule {
   [[nodiscard]] Reals pull_back(std::size_t /*which*/, std::span<const Reals> arguments,
                                 const Reals& cotangent) const override {
     if (!derivative_) {
-      misuse(refusal_);
+      unsupported(refusal_);
     }
     return call(derivative_, arguments[0], cotangent);
   }

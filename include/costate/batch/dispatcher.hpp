@@ -185,6 +185,8 @@ class Dispatcher {
       worker.stats += {.alone = 1, .forward = stats.forward, .reverse = stats.reverse, .bytes = stats.bytes};
     } catch (const Error& error) {
       is_named ? throw MemberError(error.kind(), name() + error.cause(), number) : throw;
+    } catch (const Unsupported& error) {
+      is_named ? unsupported(name(), error.what() + message_prefix.size()) : throw;
     } catch (const std::invalid_argument& error) {
       const std::string_view message = error.what();
       is_named&& message.starts_with(message_prefix) ? misuse(name(), message.substr(message_prefix.size())) : throw;

@@ -68,6 +68,7 @@ class Ranks {
 
  private:
   static constexpr char misused = 'm';
+  static constexpr char lacking = 'u';
   static constexpr char foreign = 'f';
 
   // The kind in the first byte, and then the message.
@@ -78,6 +79,8 @@ class Ranks {
       const auto* const named = dynamic_cast<const MemberError*>(&error);
       member = named == nullptr ? -1 : static_cast<std::int64_t>(named->member());
       return static_cast<char>(error.kind()) + std::string(error.cause());
+    } catch (const Unsupported& error) {
+      return lacking + std::string(error.what());
     } catch (const std::invalid_argument& error) {
       return misused + std::string(error.what());
     } catch (const std::exception& error) {
@@ -89,6 +92,9 @@ class Ranks {
 
   [[noreturn]] static void raise(const std::string& report, std::int64_t member, std::size_t origin) {
     const std::string message = text(report.substr(1), " (on rank ", origin, ")");
+    if (report[0] == lacking) {
+      throw Unsupported(message);
+    }
     if (report[0] == misused) {
       throw std::invalid_argument(message);
     }

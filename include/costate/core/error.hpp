@@ -46,6 +46,12 @@ class Error : public std::runtime_error {
   ErrorKind kind_;
 };
 
+// The problem is valid, but the library lacks a derivative that the call needs, such as a Hessian across an event.
+class Unsupported : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
 namespace detail {
 
 // A part of a message: text or a number. Not a template, so that each message costs little to compile.
@@ -99,6 +105,11 @@ template <Printable... Parts>
 template <Printable... Parts>
 [[noreturn, gnu::cold]] void fail(ErrorKind kind, const Parts&... parts) {
   Word::raise(kind, {parts...});
+}
+
+template <Printable... Parts>
+[[noreturn, gnu::cold]] void unsupported(const Parts&... parts) {
+  throw Unsupported(text(message_prefix, parts...));
 }
 
 // For a trial at a p that the library has chosen. Misuse counts as failure too, since p may have overflowed or moved an

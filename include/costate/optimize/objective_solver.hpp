@@ -6,7 +6,6 @@
 #include <concepts>
 #include <cstddef>
 #include <functional>
-#include <stdexcept>
 #include <type_traits>
 #include <utility>
 
@@ -62,7 +61,7 @@ class ObjectiveSolver {
     const auto of_term = [](std::size_t, BatchSolver<Scalar>& solver, const Values& own) {
       try {
         return Sums{Sum{.matrix = solver.hessian(own)}};
-      } catch (const std::invalid_argument&) {
+      } catch (const Unsupported&) {
         return Sums{Sum{.matrix = detail::hessian_by_differences(solver, own)}};
       }
     };

@@ -22,7 +22,7 @@
 namespace costate::detail::inline COSTATE_ABI {
 
 [[noreturn]] inline void refuse_hessian(std::string_view what) {
-  misuse("hessian and hessian_product do not support ", what, "; take differences of gradients instead");
+  unsupported("hessian and hessian_product do not support ", what, "; take differences of gradients instead");
 }
 
 // The tangent problem lacks the terms of a jump that moves with p. `parts` holds a solution of the original one.
