@@ -131,7 +131,7 @@ class TrainingReader {
 
 }  // namespace detail::io
 
-// An existing file is replaced only once the new one is complete and on the disk.
+// The state is on the disk when this returns. Of an existing file only the content changes; see write_text.hpp.
 inline void save_training(const std::filesystem::path& file, const Training& training) {
   if (training.optimizer.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != std::string::npos) {
     detail::misuse(file.string(), ": the name of the optimizer is not one that train() gives");

@@ -58,7 +58,7 @@ inline std::string format_table(const std::vector<std::string>& columns, const E
 
 }  // namespace detail::io
 
-// One name for each column of `rows`. An existing file is replaced only once the new one is complete.
+// One name for each column of `rows`. Of an existing file only the content changes; see write_text.hpp.
 inline void write_table(const std::filesystem::path& file, const std::vector<std::string>& columns,
                         const Eigen::MatrixXd& rows) {
   detail::io::write_text(file, detail::io::format_table(columns, rows, file.string()));
