@@ -1,7 +1,10 @@
 #include <array>
+#include <boost/numeric/odeint/stepper/extrapolation_stepper.hpp>
 #include <boost/numeric/odeint/stepper/modified_midpoint.hpp>
 #include <boost/numeric/odeint/stepper/runge_kutta4.hpp>
+#include <boost/numeric/odeint/stepper/runge_kutta_cash_karp54_classic.hpp>
 #include <cmath>
+#include <tuple>
 #include <vector>
 
 #include "support/checks.hpp"
@@ -34,8 +37,26 @@ std::vector<Order> orders() {
           {"modified_midpoint", odeint::modified_midpoint<std::array<double, 3>>(4), 2, 100},
           {"runge_kutta4", odeint::runge_kutta4<Eigen::VectorXd>(), 4, 100},
           {"cash_karp54", odeint::runge_kutta_cash_karp54<std::vector<double>>(), 5, 60},
+          {"extrapolation", odeint::extrapolation_stepper<6, std::vector<double>>(), 6, 30},
           {"fehlberg78", odeint::runge_kutta_fehlberg78<Eigen::Vector2d>(), 8, 12}};
 }
+
+using TwoStages = odeint::explicit_generic_rk<2, 2, double, double, double, double, odeint::vector_space_algebra,
+                                              odeint::default_operations, odeint::initially_resizer>;
+
+// A user's own method of two stages. It has order 2 if b2 * c2 = 1/2 and a21 = c2.
+TwoStages two_stages(double a21, double c2, double b2) {
+  const TwoStages::coef_a_type a(boost::array<double, 1>{a21});
+  return {a, {{1 - b2, b2}}, {{0, c2}}};
+}
+
+// This looks like Euler's method as long as the slopes are 0 and 1.
+struct CubedEuler : odeint::euler<double> {
+  template <class System>
+  void do_step_impl(System /*system*/, double y, double slope, double /*t*/, double& y_next, double h) const {
+    y_next = y + h * slope * slope * slope;
+  }
+};
 
 }  // namespace
 
@@ -73,17 +94,72 @@ TEST_CASE("every stepper shows its order, in the state between steps and in both
 }
 
 TEST_CASE("a step is the one that Odeint takes") {
-  const auto compare = [](auto method) {
+  const auto compare = [](auto method, double tolerance = 1e-14) {
     double x = 0.5;
     for (int k = 0; k < 8; ++k) {
       method.do_step([](double y, double& dydt, double t) { dydt = std::cos(t) * y * y; }, x, 0.5 * k, 0.5);
     }
-    CHECK_THAT(costate::solve(riccati(), 1, {.stepper = method, .steps = 8}).value, WithinRel(x, 1e-14));
+    CHECK_THAT(costate::solve(riccati(), 1, {.stepper = method, .steps = 8}).value, WithinRel(x, tolerance));
   };
   compare(odeint::euler<double>());
   compare(odeint::runge_kutta4<double>());
+  compare(odeint::runge_kutta4_classic<double>());
+  compare(odeint::runge_kutta_cash_karp54<double>());
+  compare(odeint::runge_kutta_cash_karp54_classic<double>());
   compare(odeint::runge_kutta_dopri5<double>());
   compare(odeint::runge_kutta_fehlberg78<double>());
+  compare(two_stages(2.0 / 3, 2.0 / 3, 0.75));
+  for (const int substeps : {1, 2, 3, 9, 50}) {
+    compare(odeint::modified_midpoint<double>(static_cast<unsigned short>(substeps)));
+  }
+}
+
+TEST_CASE("an extrapolation stepper gives Odeint's steps, and meets the tolerance with its own estimate") {
+  using State = std::array<double, 1>;
+  const auto check = [](auto method) {
+    CAPTURE(method.order());
+    State x = {0.5};
+    for (int k = 0; k < 8; ++k) {
+      const State before = x;
+      method.do_step([](const State& y, State& dydt, double t) { dydt[0] = std::cos(t) * y[0] * y[0]; }, before,
+                     0.5 * k, x, 0.5);
+    }
+    CHECK_THAT(costate::solve(riccati(), 1, {.stepper = method, .steps = 8}).value, WithinRel(x[0], 1e-13));
+    for (const auto how : {GradientMethod::discrete_adjoint, GradientMethod::continuous_adjoint,
+                           GradientMethod::forward_sensitivities}) {
+      check_close(costate::gradient(riccati(), 1, {.stepper = method, .method = how}).gradient,
+                  std::sin(4) / std::pow(2 - std::sin(4), 2));
+    }
+  };
+  check(odeint::extrapolation_stepper<4, State>());
+  check(odeint::extrapolation_stepper<8, State>());
+  check(odeint::extrapolation_stepper<12, State>());
+}
+
+TEST_CASE("rounded coefficients serve only as far as they are accurate") {
+  const double exact = 1 / (2 - std::sin(4));
+  for (const Stepper& stepper :
+       {Stepper(odeint::runge_kutta_dopri5<float, float>()), Stepper(odeint::runge_kutta_dopri5<double, float>()),
+        Stepper(odeint::runge_kutta_dopri5<std::vector<float>>())}) {
+    CHECK_THAT(misuse_of([&] { costate::solve(riccati(), 1, {.stepper = stepper, .steps = 100}); }),
+               contains("runge_kutta_dopri5") && contains("types double"));
+    check_close(costate::solve(riccati(), 1, {.rtol = 1e-6, .stepper = stepper}).value, exact, 1e-4);
+    const auto in_float = scalar_problem<float>(1, 0.5, 4, [](Real x, In p, Real t) { return p[0] * cos(t) * x * x; });
+    check_close(costate::solve(in_float, 1, {.stepper = stepper}).value, exact, 1e-4);
+  }
+  // Euler's one coefficient is exact in a float.
+  CHECK(costate::solve(riccati(), 1, {.stepper = odeint::euler<float, float>(), .steps = 8}).value ==
+        costate::solve(riccati(), 1, {.stepper = Stepper::euler(), .steps = 8}).value);
+}
+
+TEST_CASE("a stepper that is not what it claims is refused by name") {
+  const auto refusal = [](const auto& method) { return misuse_of([&] { std::ignore = Stepper(method); }); };
+  CHECK_THAT(refusal(two_stages(0.5, 0.5, 0.9)), contains("explicit_generic_rk") && contains("condition of order 2"));
+  CHECK_THAT(refusal(two_stages(0.5, 1, 1)), contains("c_i = sum_j a_ij"));
+  CHECK_THAT(refusal(two_stages(2, 2, 0.25)), contains("stage 2 outside the step"));
+  CHECK_THAT(refusal(two_stages(0, 0, 0.5)), contains("stage 2 at the same point"));
+  CHECK_THAT(refusal(CubedEuler()), contains("CubedEuler does not step as an explicit Runge-Kutta method"));
+  CHECK_THAT(refusal(odeint::modified_midpoint<double>(5000)), contains("the limit is 1000"));
 }
 
 TEST_CASE("with fixed steps the gradient is that of the computed value") {

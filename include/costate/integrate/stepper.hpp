@@ -22,10 +22,23 @@ class Stepper {
 
   // Any explicit Runge-Kutta stepper of Boost.Odeint, such as runge_kutta_cash_karp54<double>().
   template <OdeintRungeKutta Method>
-  Stepper(const Method& method) : Stepper(detail::read_tableau(method, "odeint")) {}
+  Stepper(const Method& method) : Stepper(detail::TableauReader(method).read("odeint")) {}
+
+  // Odeint's other steppers keep a history, choose their own steps or need a special form of model. This constructor
+  // is only here to say so.
+  template <class Method>
+    requires(!OdeintRungeKutta<Method> && requires { typename Method::state_type; })
+  Stepper(const Method& /*method*/) {
+    static_assert(OdeintRungeKutta<Method>,
+                  "costate: of Odeint's steppers, only the plain explicit Runge-Kutta ones can be used, such as "
+                  "runge_kutta_dopri5<double>. Of a controlled or dense-output stepper, pass the one inside, and set "
+                  "Options::rtol. For a multistep, symplectic or Bulirsch-Stoer method use Stepper::dop853(), and for "
+                  "an implicit one Stepper::radau()");
+  }
 
   static Stepper dopri5() {
-    static const Stepper stepper(detail::read_tableau(boost::numeric::odeint::runge_kutta_dopri5<double>(), "dopri5"));
+    static const Stepper stepper(
+        detail::TableauReader(boost::numeric::odeint::runge_kutta_dopri5<double>()).read("dopri5"));
     return stepper;
   }
 
@@ -35,7 +48,10 @@ class Stepper {
   }
 
   // These three have no error estimate, so they need Options::steps.
-  static Stepper euler() { return Stepper(detail::read_tableau(boost::numeric::odeint::euler<double>(), "euler")); }
+  static Stepper euler() {
+    static const Stepper stepper(detail::TableauReader(boost::numeric::odeint::euler<double>()).read("euler"));
+    return stepper;
+  }
 
   static Stepper midpoint() {
     return Stepper(
@@ -43,7 +59,9 @@ class Stepper {
   }
 
   static Stepper rk4() {
-    return Stepper(detail::read_tableau(boost::numeric::odeint::runge_kutta4_classic<double>(), "rk4"));
+    static const Stepper stepper(
+        detail::TableauReader(boost::numeric::odeint::runge_kutta4_classic<double>()).read("rk4"));
+    return stepper;
   }
 
   // Radau IIA of order 9, which is L-stable: for stiff and implicit problems.

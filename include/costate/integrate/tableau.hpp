@@ -28,6 +28,8 @@ inline double weight(const Weights& weights, std::size_t stage) { return stage <
 
 struct Tableau {
   std::string name{};
+  std::string source{};  // the type of the stepper that it was read from, if any
+  double defect = 0;     // by how much rounded coefficients miss the order conditions; no result can be more accurate
   int order = 0;
   int error_exponent = 0;  // the error estimate is O(h^this)
   // Stages before this one make the step. This one has a = b and c = 1, and is the first of the next step. Later ones

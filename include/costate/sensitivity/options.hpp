@@ -139,6 +139,11 @@ struct Settings {
       misuse("the stepper ", tableau->name,
              " is explicit and cannot solve implicit_dynamics; use Stepper::radau() or Stepper::implicit_euler()");
     }
+    if (tableau != nullptr && tableau->defect > rtol) {
+      misuse("the stepper ", tableau->source, " has coefficients that are only accurate to ", tableau->defect,
+             ", but rtol is ", rtol,
+             "; make its state, value and time types double and give the coefficients in full, ", "or raise rtol");
+    }
     if (adaptive && (tableau != nullptr ? tableau->error.empty() : methods.implicit_method->stages() == 1)) {
       misuse("the stepper ", methods.name(Work{.steps = 1}),
              " has no error estimate; set Options::steps to the number of steps");
