@@ -160,6 +160,7 @@ TEST_CASE("a stepper that is not what it claims is refused by name") {
   CHECK_THAT(refusal(two_stages(0, 0, 0.5)), contains("stage 2 at the same point"));
   CHECK_THAT(refusal(CubedEuler()), contains("CubedEuler does not step as an explicit Runge-Kutta method"));
   CHECK_THAT(refusal(odeint::modified_midpoint<double>(5000)), contains("the limit is 1000"));
+  CHECK_THAT(refusal(odeint::extrapolation_stepper<18, double>()), contains("order 18, and the limit is 16"));
 }
 
 TEST_CASE("with fixed steps the gradient is that of the computed value") {

@@ -131,6 +131,9 @@ class TableauReader {
   }
 
   [[nodiscard]] Tableau read(const char* name) const {
+    if (order_ > highest_order) {
+      refuse(text("has order ", order_, ", and the limit is ", highest_order, "; choose a lower order"));
+    }
     Tableau tableau{.name = name, .source = type_, .order = order_, .error_exponent = error_order_ + 1};
     const Weights b = read_stages(tableau);
     check_stages(tableau);
@@ -149,12 +152,14 @@ class TableauReader {
   }
 
  private:
+  // Above this order, the dense output that is added to a method loses digits: five of them at order 20.
+  static constexpr int highest_order = 16;
   // The tableau grows with the square of this number.
   static constexpr std::size_t most_stages = 1000;
   // A larger defect is a wrong coefficient. Coefficients that were rounded to a float stay well below it.
   static constexpr double largest_defect = 1e-5;
   // A smaller defect is the rounding of a double.
-  static constexpr double negligible_defect = 1e-14;
+  static constexpr double negligible_defect = 1e-13;
 
   [[noreturn]] void refuse(const std::string& cause) const { misuse("the stepper ", type_, " ", cause); }
 
@@ -221,8 +226,9 @@ class TableauReader {
       largest = std::max(largest, defect);
     };
     const Weights ones(b.size(), 1);
-    for (std::size_t i = 0; i < b.size(); ++i)
+    for (std::size_t i = 0; i < b.size(); ++i) {
       require(sum_defect(tableau.a[i], ones, tableau.c[i]), "c_i = sum_j a_ij");
+    }
     const OrderConditions conditions(tableau, order_);
     for (int order = 1; order <= order_; ++order) {
       require(conditions.defect(b, order, 1), text("a condition of order ", order));
