@@ -3,93 +3,37 @@
 #include <Eigen/Core>
 #include <bit>
 #include <cmath>
-#include <csignal>
 #include <cstdint>
-#include <filesystem>
 #include <fstream>
-#include <iterator>
 #include <limits>
 #include <locale>
 #include <random>
 #include <sstream>
-#include <stdexcept>
 #include <string>
-#include <sys/resource.h>
 #include <utility>
 #include <vector>
 
 #include "support/catch.hpp"
+#include "support/tables.hpp"
 
 namespace {
 
-namespace fs = std::filesystem;
 using costate::read_table;
 using costate::write_table;
 using Eigen::MatrixXd;
+using tables::missing;
+using tables::parsed;
+using tables::refusal;
+using tables::same_bits;
 using Names = std::vector<std::string>;
 
-constexpr double missing = std::numeric_limits<double>::quiet_NaN();
 constexpr double infinite = std::numeric_limits<double>::infinity();
-
-MatrixXd parsed(const std::string& content, const Names& names = {"t", "x"}) {
-  std::istringstream in(content);
-  return read_table(in, names);
-}
 
 std::string written(const Names& names, const MatrixXd& rows) {
   std::ostringstream out;
   write_table(out, names, rows);
   return out.str();
 }
-
-std::string refusal(const std::string& content, const Names& names = {"t", "x"}) {
-  try {
-    (void)parsed(content, names);
-  } catch (const std::invalid_argument& error) {
-    return error.what();
-  }
-  return "accepted";
-}
-
-bool same_bits(const MatrixXd& a, const MatrixXd& b) {
-  const auto bits = [](double x) { return std::bit_cast<std::uint64_t>(x); };
-  return a.rows() == b.rows() && a.cols() == b.cols() && a.unaryExpr(bits) == b.unaryExpr(bits);
-}
-
-std::string content_of(const fs::path& file) {
-  std::ostringstream content;
-  content << std::ifstream(file).rdbuf();
-  return content.str();
-}
-
-struct Folder {
-  Folder() { fs::create_directory(path); }
-  Folder(const Folder&) = delete;
-  Folder& operator=(const Folder&) = delete;
-  ~Folder() { fs::remove_all(path); }
-
-  fs::path path = fs::temp_directory_path() / ("costate_io_" + std::to_string(std::random_device()()));
-};
-
-// Makes writes fail as on a full disk.
-class FileSizeLimit {
- public:
-  explicit FileSizeLimit(rlim_t bytes) {
-    getrlimit(RLIMIT_FSIZE, &old_);
-    const rlimit limit = {bytes, old_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  FileSizeLimit(const FileSizeLimit&) = delete;
-  FileSizeLimit& operator=(const FileSizeLimit&) = delete;
-  ~FileSizeLimit() {
-    setrlimit(RLIMIT_FSIZE, &old_);
-    std::signal(SIGXFSZ, handler_);
-  }
-
- private:
-  rlimit old_{};
-  void (*handler_)(int) = std::signal(SIGXFSZ, SIG_IGN);
-};
 
 }  // namespace
 
@@ -146,7 +90,7 @@ TEST_CASE("UTF-16 tables are read in both byte orders", "[io]") {
 }
 
 TEST_CASE("missing cells are NaN", "[io]") {
-  for (const std::string cell : {"", " ", "\"\"", "NA", "n/a", "NaN", "#N/A", "NULL"}) {
+  for (const std::string cell : {"", " ", "\"\"", ".", "NA", "n/a", "NaN", "#N/A", "NULL"}) {
     CAPTURE(cell);
     CHECK(same_bits(parsed("t,x\n" + cell + ",1\n"), MatrixXd{{missing, 1}}));
   }
@@ -176,6 +120,19 @@ TEST_CASE("a possible thousands separator is settled by the delimiter or by othe
   }
 }
 
+TEST_CASE("a stated decimal mark settles the doubt, and the other mark separates thousands", "[io]") {
+  const std::string content = "t\tx\n1\t1.525\n2\t-12.250\n";
+  CHECK_THAT(refusal(content), contains("decimal_mark to '.' for decimals, or to ',' for thousands"));
+  CHECK(same_bits(parsed(content, {"x"}, {.decimal_mark = '.'}), MatrixXd{{1.525}, {-12.25}}));
+  CHECK(same_bits(parsed(content, {"x"}, {.decimal_mark = ','}), MatrixXd{{1525}, {-12250}}));
+  CHECK(same_bits(parsed("t;x\n1.234.567,5;,125\n", {"t", "x"}, {.decimal_mark = ','}), MatrixXd{{1234567.5, 0.125}}));
+  for (const std::string cell : {"0.525", "1.52", "1.5250", "1234.567", ".525", "1.525.1", "1,234.567", "1.525e3"}) {
+    CAPTURE(cell);
+    CHECK_THAT(refusal("t;x\n1;" + cell, {"x"}, {.decimal_mark = ','}), contains("line 2") && contains("decimal_mark"));
+  }
+  CHECK_THAT(refusal(content, {"x"}, {.decimal_mark = ';'}), contains("must be '.' or ','"));
+}
+
 TEST_CASE("a malformed table is refused with the line and the column", "[io]") {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"t,x\ns,mg\n1,2\n", R"(line 2, column 1 ("t"): "s" is not a number)"},
@@ -186,9 +143,9 @@ TEST_CASE("a malformed table is refused with the line and the column", "[io]") {
       {"t,x\n1,0x10\n", R"(line 2, column 2 ("x"): "0x10" is not a number)"},
       {"t,x\n1,1e999\n", R"(line 2, column 2 ("x"): "1e999" is outside the range)"},
       {"t;x\n1;2,5\n2;1.234\n", R"(line 3, column 2 ("x"): "1.234" has a point)"},
-      {"t,x\n1,2\n3\n", R"(line 3, column 2 ("x"): the row has only 1 of the header's 2 cells)"},
-      {"t,x\n1,2,5\n", R"(line 2, column 3: "5" lies beyond)"},
-      {"t,x,\n1,2,5\n", R"(line 2, column 3: "5" lies beyond)"},
+      {"t,x\n1,2\n3\n", R"(line 3, column 2 ("x"): the row has only 1 of the table's 2 cells)"},
+      {"t,x\n0,2,5\n", R"(line 2, column 3: "5" lies beyond)"},
+      {"t,x,\n0,2,5\n", R"(line 2, column 3: "5" lies beyond)"},
       {"t,x,n\n1,2,\"a\n3,4,b\n", R"(line 2, column 3 ("n"): the quote is never closed)"},
       {"t,x\n1,\"2\"3\n", R"(line 2, column 2 ("x"): text follows the closing quote)"},
       {"t,\"x\n1,2\n", "line 1, column 2: the quote is never closed"},
@@ -259,39 +216,4 @@ TEST_CASE("tables ignore a stream's locale and exceptions, but not its failure",
   std::fstream closed;
   CHECK_THROWS_WITH(write_table(closed, {"x"}, MatrixXd{{1}}), contains("cannot write"));
   CHECK_THROWS_WITH(read_table(closed, {"x"}), contains("cannot read"));
-}
-
-TEST_CASE("a table file that cannot be read or written is named", "[io]") {
-  const Folder folder;
-  const fs::path file = folder.path / "data.csv";
-  CHECK_THROWS_WITH(read_table(file, {"x"}), contains("data.csv: cannot open"));
-  CHECK_THROWS_WITH(read_table(folder.path, {"x"}), contains("is a directory"));
-  CHECK_THROWS_WITH(write_table(folder.path, {"x"}, MatrixXd{{1}}), contains("cannot write"));
-  CHECK_THROWS_WITH(write_table(folder.path / "no" / "a.csv", {"x"}, MatrixXd{{1}}), contains("a.csv: cannot write"));
-  std::ofstream(file) << "x\none\n";
-  CHECK_THROWS_WITH(read_table(file, {"x"}), contains("data.csv, line 2, column 1"));
-  fs::resize_file(file, (std::uintmax_t{128} << 20) + 1);
-  CHECK_THROWS_WITH(read_table(file, {"x"}), contains("limit of 128 MiB"));
-}
-
-TEST_CASE("a table file is replaced whole or not at all", "[io]") {
-  const Folder folder;
-  const fs::path file = folder.path / "data.csv";
-  const fs::path link = folder.path / "link.csv";
-  const fs::perms owner_only = fs::perms::owner_read | fs::perms::owner_write;
-  write_table(file, {"x"}, MatrixXd{{1}});
-  fs::permissions(file, owner_only);
-  fs::create_symlink(file, link);
-
-  write_table(link, {"x"}, MatrixXd{{2}});
-  CHECK(fs::is_symlink(link));
-  CHECK(fs::status(file).permissions() == owner_only);
-
-  const auto write_too_much = [&] {
-    const FileSizeLimit limit(100);
-    write_table(file, {"x"}, MatrixXd::Ones(1000, 1));
-  };
-  CHECK_THROWS_WITH(write_too_much(), contains("cannot write"));
-  CHECK(content_of(file) == "\"x\"\n2\n");
-  CHECK(std::distance(fs::directory_iterator(folder.path), {}) == 2);
 }

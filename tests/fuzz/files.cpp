@@ -7,6 +7,18 @@
 #include <stdexcept>
 #include <string>
 
+namespace {
+
+// The length of the input picks the options, so that every byte remains part of the file.
+costate::TableOptions options_for(std::size_t size) {
+  costate::TableOptions options{.header = size % 4 != 0};
+  if (size % 3 == 0) options.decimal_mark = size % 2 == 0 ? '.' : ',';
+  if (size % 5 == 0) options.row_names = size % 2 == 0;
+  return options;
+}
+
+}  // namespace
+
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   const std::string bytes(data, data + size);
@@ -17,7 +29,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       return 0;
     }
     std::istringstream in(bytes);
-    table = costate::read_table(in, {"t", "x"});
+    table = costate::read_table(in, {"t", "x"}, options_for(size));
   } catch (const std::invalid_argument&) {
     return 0;
   }

@@ -38,7 +38,7 @@ class DecimalMarks {
       const bool blame_point = point.certain == comma.certain ? point.count < comma.count : comma.certain;
       misuse((blame_point ? point : comma).first, " has a ", blame_point ? "point" : "comma",
              ", but other numbers have a ", blame_point ? "comma" : "point",
-             ". Use one decimal mark, and no thousands separators");
+             ". Use one decimal mark. If the other separates thousands, set TableOptions::decimal_mark");
     }
     check_alone(point, comma, '.');
     check_alone(comma, point, ',');
@@ -56,7 +56,8 @@ class DecimalMarks {
     if (use.count == 0 || use.certain) return;
     if (use.elsewhere ? !other.elsewhere || mark == usual_ : !other.elsewhere && mark == usual_) return;
     misuse(use.first, " is ambiguous, since the ", mark == ',' ? "comma" : "point",
-           " may mark decimals or thousands. Remove thousands separators, or add a zero to the decimals of one number");
+           " may mark decimals or thousands. Set TableOptions::decimal_mark to '", mark == ',' ? "," : ".",
+           "' for decimals, or to '", mark == ',' ? "." : ",", "' for thousands");
   }
 
   char usual_;

@@ -29,7 +29,7 @@ inline bool all_digits(std::string_view cell) {
 }
 
 inline bool means_missing(std::string_view cell) {
-  constexpr std::array<std::string_view, 7> spellings = {"", "na", "n/a", "n.a.", "#n/a", "null", "none"};
+  constexpr std::array<std::string_view, 8> spellings = {"", ".", "na", "n/a", "n.a.", "#n/a", "null", "none"};
   return std::ranges::find(spellings, folded(cell)) != spellings.end();
 }
 
@@ -63,6 +63,21 @@ inline Number parse_number(std::string_view cell) {
   number.kind = error == std::errc() ? Number::Kind::number : Number::Kind::out_of_range;
   number.value = std::copysign(number.value, negative ? -1.0 : 1.0);
   return number;
+}
+
+// Takes out a separator that stands between groups of three digits, as in 1,234,567.5. Any other is left in.
+inline std::string without_thousands(std::string cell, char separator) {
+  const std::size_t first = cell.find_first_of("0123456789");
+  if (first == std::string::npos || cell[first] == '0' || cell.find_first_of(".,") < first) return cell;
+  const auto end_of_digits = [&](std::size_t from) {
+    return std::min(cell.find_first_not_of("0123456789", from), cell.size());
+  };
+  std::size_t at = end_of_digits(first);
+  if (at > first + 3) return cell;
+  std::string joined = cell.substr(0, at);
+  for (; cell[at] == separator && end_of_digits(at + 1) == at + 4; at += 4) joined.append(cell, at + 1, 3);
+  const bool has_exponent = cell.find_first_of("eE") != std::string::npos;  // 1.525e3 has no thousands
+  return has_exponent ? cell : joined.append(cell, at);
 }
 
 // The shortest digits that give the same double.

@@ -1,4 +1,4 @@
-// Reads named columns of numbers from comma-, semicolon- or tab-separated text.
+// Reads named columns of numbers from text that is split by commas, semicolons, tabs or spaces.
 #pragma once
 
 #include <Eigen/Core>
@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <istream>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,10 +16,13 @@
 #include "costate/core/error.hpp"
 #include "costate/io/decimal_mark.hpp"
 #include "costate/io/header.hpp"
+#include "costate/io/layout.hpp"
 #include "costate/io/number.hpp"
 #include "costate/io/read_text.hpp"
+#include "costate/io/row_names.hpp"
 #include "costate/io/rows.hpp"
 #include "costate/io/spelling.hpp"
+#include "costate/io/table_options.hpp"
 
 namespace costate {
 namespace detail::io {
@@ -26,18 +30,19 @@ namespace detail::io {
 // The rows below a header.
 class BodyReader {
  public:
-  BodyReader(Header header, std::string source)
-      : header_(std::move(header)), source_(std::move(source)), marks_(usual_mark(header_)) {
-    while (header_.name(width_ - 1).empty()) --width_;
-  }
+  BodyReader(Layout layout, std::optional<char> decimal_mark, std::string source)
+      : layout_(std::move(layout)),
+        stated_mark_(decimal_mark),
+        source_(std::move(source)),
+        marks_(usual_mark(layout_)) {}
 
   Eigen::MatrixXd read() {
-    Splitter splitter(header_.delimiter);
-    for (Position at = header_.row.next; !at.rest.empty();) {
+    const Splitter splitter(layout_.delimiter);
+    for (Position at = layout_.header.next; !at.rest.empty();) {
       const Row row = splitter.row_at(at);
       at = row.next;
+      if (layout_.skips(row)) continue;
       if (!row.flaw.empty()) misuse(where(row, row.cells.size() - 1), row.flaw);
-      if (skipped(row)) continue;
       check_width(row);
       add(row);
       note_label(row);
@@ -45,7 +50,7 @@ class BodyReader {
     marks_.check();
     check_labels();
     using ByRows = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-    return Eigen::Map<const ByRows>(values_.data(), rows_, static_cast<Eigen::Index>(header_.columns.size()));
+    return Eigen::Map<const ByRows>(values_.data(), rows_, static_cast<Eigen::Index>(layout_.columns.size()));
   }
 
  private:
@@ -57,52 +62,52 @@ class BodyReader {
   };
 
   // Semicolons are what a spreadsheet uses where the comma is the decimal mark. Tabs are used everywhere.
-  static char usual_mark(const Header& header) {
-    if (header.row.cells.size() == 1 || header.delimiter == ',') return '.';
-    return header.delimiter == ';' ? ',' : '\0';
-  }
-
-  [[nodiscard]] bool skipped(const Row& row) const {
-    // In a single column, "" is how pandas tells a missing value from a blank row.
-    if (row.blank()) return width_ > 1 || !row.cells[0].quoted;
-    // With values, what looks like a comment may be a row with a label such as #3.
-    return row.like_comment() && !is_number(row.cells[0].content.substr(1)) &&
-           std::ranges::none_of(row.cells,
-                                [](const Cell& cell) { return !cell.content.empty() && !is_text(cell.content); });
+  static char usual_mark(const Layout& layout) {
+    if (layout.header.cells.size() == 1 || layout.delimiter == ',' || layout.delimiter == spaces) return '.';
+    return layout.delimiter == ';' ? ',' : '\0';
   }
 
   void check_width(const Row& row) const {
-    if (row.cells.size() < width_) {
-      misuse(where(row, row.cells.size()), "the row has only ", row.cells.size(), " of the header's ", width_,
+    if (row.cells.size() < layout_.width) {
+      misuse(where(row, row.cells.size()), "the row has only ", row.cells.size(), " of the table's ", layout_.width,
              " cells. Write NA for a missing value, and start a note with #");
     }
-    for (std::size_t column = width_; column < row.cells.size(); ++column) {
+    for (std::size_t column = layout_.width; column < row.cells.size(); ++column) {
       // Remarks may stand in a last column without a name, but digits there may be the decimals of a split number.
       const std::string& content = row.cells[column].content;
-      if (column < header_.row.cells.size() ? header_.delimiter == ',' && all_digits(content) : !content.empty()) {
-        misuse(describe(row, column), " lies beyond the header's ", width_,
-               " names. Name the column, or put quotes around a cell that holds the delimiter");
+      if (column < layout_.header.cells.size() ? layout_.delimiter == ',' && all_digits(content) : !content.empty()) {
+        misuse(describe(row, column), " lies beyond the table's ", layout_.width,
+               " columns. Name the column, put quotes around a cell that holds the delimiter, ",
+               "or set TableOptions::row_names if it is the first column that has no name");
       }
     }
   }
 
   void add(const Row& row) {
-    for (const std::size_t column : header_.columns) {
-      const Number number = parse_number(row.cells[column].content);
-      if (number.kind == Number::Kind::out_of_range) {
-        misuse(describe(row, column), " is outside the range of a double. Rescale the column");
-      }
-      if (number.kind == Number::Kind::text) {
-        misuse(describe(row, column), " is not a number. Write it without units or thousands separators, ",
-               "write NA if it is missing, or delete the line if it is not data");
-      }
-      marks_.note(number, [&] { return describe(row, column); });
-      values_.push_back(number.value);
-    }
-    if (!marks_.settled()) {
+    for (const std::size_t column : layout_.columns) values_.push_back(value_at(row, column));
+    if (!stated_mark_ && !marks_.settled()) {
       for (const Cell& cell : row.cells) marks_.note_elsewhere(parse_number(cell.content));
     }
     ++rows_;
+  }
+
+  double value_at(const Row& row, std::size_t column) {
+    const std::string& cell = row.cells[column].content;
+    const Number number =
+        stated_mark_ ? parse_number(without_thousands(cell, stated_mark_ == '.' ? ',' : '.')) : parse_number(cell);
+    if (number.kind == Number::Kind::out_of_range) {
+      misuse(describe(row, column), " is outside the range of a double. Rescale the column");
+    }
+    if (number.kind == Number::Kind::text) {
+      misuse(describe(row, column), " is not a number. Write it without units, write NA if it is missing, ",
+             "or delete the line if it is not data. For thousands separators, set TableOptions::decimal_mark");
+    }
+    if (!stated_mark_) {
+      marks_.note(number, [&] { return describe(row, column); });
+    } else if (number.mark != 0 && number.mark != stated_mark_) {
+      misuse(describe(row, column), " does not have the mark in TableOptions::decimal_mark. Correct one of the two");
+    }
+    return number.value;
   }
 
   // A first column that is not read would otherwise let a row of totals, or one that is commented out, pass as data.
@@ -128,16 +133,16 @@ class BodyReader {
   }
 
   [[nodiscard]] std::string where(const Row& row, std::size_t column) const {
-    return place(source_, row.cells[std::min(column, row.cells.size() - 1)].line, column, header_.name(column));
+    return place(source_, row.cells[std::min(column, row.cells.size() - 1)].line, column, layout_.name(column));
   }
 
   [[nodiscard]] std::string describe(const Row& row, std::size_t column) const {
     return where(row, column) + shown(row.cells[column].content);
   }
 
-  Header header_;
+  Layout layout_;
+  std::optional<char> stated_mark_;
   std::string source_;
-  std::size_t width_ = header_.row.cells.size();  // without the blank names at the end
   DecimalMarks marks_;
   Suspects summaries_;
   Suspects hashes_;
@@ -145,10 +150,18 @@ class BodyReader {
   Eigen::Index rows_ = 0;
 };
 
-inline Eigen::MatrixXd parse_table(std::string content, std::vector<std::string> columns, const std::string& source) {
+inline Eigen::MatrixXd parse_table(std::string content, std::vector<std::string> columns, const TableOptions& options,
+                                   const std::string& source) {
+  if (options.decimal_mark && options.decimal_mark != '.' && options.decimal_mark != ',') {
+    misuse(source, ": TableOptions::decimal_mark must be '.' or ','");
+  }
   if (!content.ends_with('\n')) content += '\n';
   std::ranges::transform(columns, columns.begin(), as_utf8);
-  return BodyReader(HeaderSearch(std::move(columns), source).find({.rest = content}), source).read();
+  const Position start{.rest = content};
+  Layout layout = options.header ? HeaderSearch(std::move(columns), source).find(start)
+                                 : layout_without_header(columns, start, source);
+  if (options.row_names ? *options.row_names : options.header && has_row_names(layout, source)) layout.add_row_names();
+  return BodyReader(std::move(layout), options.decimal_mark, source).read();
 }
 
 }  // namespace detail::io
@@ -156,13 +169,15 @@ inline Eigen::MatrixXd parse_table(std::string content, std::vector<std::string>
 // The named columns in the order given, with NaN for a missing cell. Other columns may hold text. What is ambiguous or
 // malformed throws std::invalid_argument with the line and the column.
 [[nodiscard]] inline Eigen::MatrixXd read_table(const std::filesystem::path& file,
-                                                const std::vector<std::string>& columns) {
-  return detail::io::parse_table(detail::io::read_text(file), columns, file.string());
+                                                const std::vector<std::string>& columns,
+                                                const TableOptions& options = {}) {
+  return detail::io::parse_table(detail::io::read_text(file), columns, options, file.string());
 }
 
-[[nodiscard]] inline Eigen::MatrixXd read_table(std::istream& in, const std::vector<std::string>& columns) {
+[[nodiscard]] inline Eigen::MatrixXd read_table(std::istream& in, const std::vector<std::string>& columns,
+                                                const TableOptions& options = {}) {
   const std::string source = "the stream";
-  return detail::io::parse_table(detail::io::read_text(in, source), columns, source);
+  return detail::io::parse_table(detail::io::read_text(in, source), columns, options, source);
 }
 
 }  // namespace costate
