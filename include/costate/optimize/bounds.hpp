@@ -3,8 +3,10 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <random>
 
 #include "costate/core/error.hpp"
 #include "costate/core/values.hpp"
@@ -15,6 +17,9 @@ namespace costate::detail {
 template <class T>
 concept DoubleVector = std::same_as<T, Eigen::VectorXd>;
 
+// Uniform in [0, 1). Unlike the distributions of the standard library, it is the same with every compiler.
+inline double random_fraction(std::mt19937_64& random) { return std::ldexp(static_cast<double>(random() >> 11), -53); }
+
 template <DoubleVector Point>
 struct Bounds {
   Point lower;
@@ -23,6 +28,11 @@ struct Bounds {
   static Bounds none(Eigen::Index size) { return {Point::Constant(size, -infinity), Point::Constant(size, infinity)}; }
 
   [[nodiscard]] Point project(const Point& p) const { return p.cwiseMax(lower).cwiseMin(upper); }
+
+  // An entry beyond a bound is reflected in it, so that points do not pile up on the bound.
+  [[nodiscard]] Point mirror(const Point& p) const {
+    return project((p.array() < lower.array()).select(2 * lower - p, p.cwiseMin(2 * upper - p)));
+  }
 
   // Each entry by its distance towards its farther bound, and not beyond it, where a model may be undefined.
   [[nodiscard]] Point moved(const Point& p, const Point& distances) const {

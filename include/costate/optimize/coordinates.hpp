@@ -79,11 +79,22 @@ class Coordinates {
     return Point::NullaryExpr(p.size(), [&](Eigen::Index i) { return is_log(i) ? p[i] : unit_[i]; });
   }
 
+  // The change of each z that changes its parameter by about its own value.
+  [[nodiscard]] Point magnitudes(const Point& z) const {
+    return Point::NullaryExpr(z.size(), [&](Eigen::Index i) { return is_log(i) ? 1 : std::abs(z[i]); });
+  }
+
+  // A change of each z that counts as large. It is positive, also at zero and for a fixed parameter.
+  [[nodiscard]] Point sizes(const Point& z) const {
+    const Point widths = of_z_.upper - of_z_.lower;
+    return (widths.array() > 0).select(magnitudes(z).cwiseMax(1).cwiseMin(widths), 1);
+  }
+
   // Uniform between the bounds. Where there is none, up to ten times as far from zero as the start, or as near.
   [[nodiscard]] Point random_z(std::mt19937_64& random) const {
     Point z = to_z(start_);
     for (Eigen::Index i = 0; i < z.size(); ++i) {
-      const double u = std::ldexp(static_cast<double>(random() >> 11), -53);
+      const double u = random_fraction(random);
       const double lower = of_z_.lower[i];
       const double upper = of_z_.upper[i];
       if (std::isfinite(upper - lower)) {
@@ -93,10 +104,8 @@ class Coordinates {
       } else {
         z[i] *= std::pow(10, 2 * u - 1);
       }
-      // Mirrored, so that the starts do not pile up on a bound.
-      z[i] = z[i] < lower ? 2 * lower - z[i] : std::min(z[i], 2 * upper - z[i]);
     }
-    return of_z_.project(z);
+    return of_z_.mirror(z);
   }
 
  private:

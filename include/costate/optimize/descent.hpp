@@ -2,6 +2,9 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <cmath>
+#include <functional>
+#include <optional>
 
 #include "costate/optimize/bounds.hpp"
 
@@ -17,6 +20,13 @@ struct Iterate {
   Point gradient;
   SquareFor<Point> curvature{};  // J' J, for least squares
 };
+
+// Gives nothing where the objective cannot be computed.
+template <DoubleVector Point>
+using Evaluate = std::function<std::optional<Iterate<Point>>(const Point&)>;
+
+// The least fall of F that stands well clear of its relative error, `noise`.
+inline double least_real_gain(double value, double noise) { return 1e3 * noise * std::abs(value); }
 
 enum class StepOutcome { moved, converged, stuck };
 

@@ -8,7 +8,6 @@
 #include <cmath>
 #include <cstddef>
 #include <deque>
-#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -21,8 +20,7 @@ namespace costate::detail {
 template <DoubleVector Point>
 class Lbfgs {
  public:
-  // Gives nothing where the objective cannot be computed.
-  using Objective = std::function<std::optional<Iterate<Point>>(const Point&)>;
+  using Objective = Evaluate<Point>;
 
   // `noise` is the relative error of the objective.
   Lbfgs(Objective objective, Iterate<Point> start, Bounds<Point> bounds, double noise)
@@ -75,7 +73,7 @@ class Lbfgs {
     if (next && idle_steps_ < 3) {
       return StepOutcome::moved;
     }
-    if (value_at_restart_ - now_.value > 1e3 * noise_ * std::abs(now_.value)) {
+    if (value_at_restart_ - now_.value > least_real_gain(now_.value, noise_)) {
       restart();
       return StepOutcome::moved;
     }

@@ -24,7 +24,7 @@ class LevenbergMarquardt {
  public:
   // Each gives nothing where it cannot be computed.
   using Value = std::function<std::optional<double>(const Point&)>;
-  using Model = std::function<std::optional<Iterate<Point>>(const Point&)>;
+  using Model = Evaluate<Point>;
 
   // No step is longer than `reach`. `noise` is the relative error of the objective.
   LevenbergMarquardt(Value value, Model model, Iterate<Point> start, Bounds<Point> bounds, Point reach, double noise)

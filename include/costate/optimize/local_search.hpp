@@ -3,14 +3,18 @@
 
 #include <Eigen/Core>
 #include <cmath>
+#include <concepts>
+#include <limits>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "costate/optimize/curvature_test.hpp"
 #include "costate/optimize/information.hpp"
 #include "costate/optimize/lbfgs.hpp"
 #include "costate/optimize/levenberg_marquardt.hpp"
 #include "costate/optimize/multi_start.hpp"
+#include "costate/optimize/saddle_escape.hpp"
 #include "costate/optimize/second_opinion.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -28,6 +32,7 @@ class LocalSearch {
         starts_(starts),
         solver_(objective, solver),
         information_(objective, solver_),
+        rtol_(effective_rtol<Scalar>(solver)),
         noise_(noise_of_objective<Scalar>(solver)) {}
 
   [[nodiscard]] const char* algorithm() const { return information_.has_jacobian() ? "Levenberg-Marquardt" : "L-BFGS"; }
@@ -37,27 +42,38 @@ class LocalSearch {
   LocalMinimum<Scalar> from(const Point& z, int iterations = 0) {
     solver_.forget_pivots();
     information_.forget();
+    const int evaluations_before = evaluations_;
     LocalMinimum<Scalar> local = descend_from(z, iterations);
-    bool gained = true;
-    while (gained && !starts_.has_stopped() && (local.converged || local.stop == Stop::blocked)) {
-      const double least_gain = 1e3 * noise_ * std::abs(local.value);
-      gained = false;
-      succeeds([&] {
-        if (const auto lower = second_opinion(local.parameters.template cast<double>(), least_gain)) {
-          LocalMinimum<Scalar> next = descend_from(coordinates_.to_z(*lower), local.iterations);
-          gained = next.value < local.value - least_gain;
-          local = gained ? std::move(next) : local;
-        }
-      });
+    while (!starts_.has_stopped() && (local.converged || local.stop == Stop::blocked)) {
+      std::optional<Point> lower;
+      succeeds([&] { lower = look_lower(local, z, evaluations_ - evaluations_before); });
+      if (!lower) {
+        break;
+      }
+      LocalMinimum<Scalar> next;
+      if (!succeeds([&] { next = descend_from(*lower, local.iterations); }, &failure_)) {
+        end_as_blocked(local);
+        break;
+      }
+      if (!(next.value < local.value - least_real_gain(local.value, noise_))) {
+        break;
+      }
+      local = std::move(next);
     }
     return local;
   }
 
  private:
-  Iterate<Point> evaluate_in_p(const Point& p) {
+  // Of a search from a point beside a saddle. At a true minimum they are spent in vain.
+  static constexpr int short_search_steps = 20;
+  // A search that stops below this was stopped by overflow.
+  static constexpr double bottomless = 1e-8 * std::numeric_limits<Scalar>::lowest();
+
+  // For least squares this gives the curvature too, and `information` remembers it.
+  Iterate<Point> evaluate_in_p(const Point& p, Information<Scalar>& information) {
     ++evaluations_;
-    if (information_.has_jacobian()) {
-      const auto& squares = information_.at(p);
+    if (information.has_jacobian()) {
+      const auto& squares = information.at(p);
       return {p, squares.value, squares.gradient, squares.matrix};
     }
     Iterate<Point> at{p, 0, {}};
@@ -65,12 +81,12 @@ class LocalSearch {
     return at;
   }
 
-  Iterate<Point> evaluate(const Point& z) {
-    Iterate<Point> at = evaluate_in_p(coordinates_.to_p(z));
+  // The same point, with derivatives with respect to z.
+  [[nodiscard]] Iterate<Point> in_z(Iterate<Point> at, const Point& z) const {
     const Point slopes = coordinates_.slopes(at.p);
     at.p = z;
     at.gradient.array() *= slopes.array();
-    if (information_.has_jacobian()) {
+    if (at.curvature.size() > 0) {
       at.curvature = slopes.asDiagonal() * at.curvature * slopes.asDiagonal();
     }
     if (!at.gradient.allFinite() || !at.curvature.allFinite()) {
@@ -79,6 +95,8 @@ class LocalSearch {
     return at;
   }
 
+  Iterate<Point> evaluate(const Point& z) { return in_z(evaluate_in_p(coordinates_.to_p(z), information_), z); }
+
   std::optional<double> try_value(const Point& p) {
     std::optional<double> value;
     ++evaluations_;
@@ -86,16 +104,62 @@ class LocalSearch {
     return value;
   }
 
-  std::optional<Point> second_opinion(const Point& p, double least_gain) {
-    if (!information_.is_affordable()) {
-      return std::nullopt;
+  // A z with a lower F than the end of a search from `start`, which has taken `evaluations`.
+  std::optional<Point> look_lower(const LocalMinimum<Scalar>& end, const Point& start, int evaluations) {
+    Iterate<Point> at = evaluate_in_p(end.parameters.template cast<double>(), information_);
+    if (information_.is_affordable()) {
+      at.curvature = information_.at(at.p).matrix;
+      if (const auto lower = find_lower_point<Point>(at, coordinates_, least_real_gain(end.value, noise_),
+                                                     [&](const Point& trial) { return try_value(trial); })) {
+        return coordinates_.to_z(*lower);
+      }
     }
-    Iterate<Point> at = evaluate_in_p(p);
-    at.curvature = information_.at(p).matrix;
-    return find_lower_point<Point>(at, coordinates_, least_gain, [&](const Point& trial) { return try_value(trial); });
+    if (!at.curvature.allFinite()) {
+      at.curvature.resize(0, 0);
+    }
+    const Point z = coordinates_.bounds().project(coordinates_.to_z(at.p));
+    return leave_saddle({in_z(std::move(at), z), coordinates_, rtol_, noise_}, start, evaluations);
   }
 
-  LocalMinimum<Scalar> descend_from(const Point& z, int iterations) {
+  std::optional<Point> leave_saddle(const StationaryPoint<Point>& point, const Point& start, int evaluations) {
+    // A sum of squares cannot fall below zero.
+    if (information_.has_jacobian() && point.at.value <= point.least_gain) {
+      return std::nullopt;
+    }
+    // A copy, so that the standard errors still find the matrix of the best point in the original.
+    Information<Scalar> beside = information_;
+    const auto gradient = [&](const Point& z) {
+      std::optional<Iterate<Point>> at;
+      succeeds([&] { at = in_z(evaluate_in_p(coordinates_.to_p(z), beside), z); });
+      return at;
+    };
+    const std::optional<Point> doubtful =
+        CurvatureTest<Point>(point, gradient).run(shows_symmetry(start, point), evaluations);
+    if (!doubtful) {
+      return std::nullopt;
+    }
+    return SaddleEscape<Point>(
+               point, [&](const Point& z) { return try_value(coordinates_.to_p(z)).value_or(infinity); },
+               [&](const Point& z, double target) { return search_briefly(z, target); })
+        .along(*doubtful);
+  }
+
+  std::optional<Point> search_briefly(const Point& z, double target) {
+    std::optional<Point> lower;
+    const auto take_steps = [&](auto search) {
+      for (int steps = 0;
+           search.best().value >= target && steps < short_search_steps && search.step() == StepOutcome::moved;) {
+        ++steps;
+      }
+      lower = search.best().value < target ? std::optional(search.best().p) : std::nullopt;
+    };
+    succeeds([&] { with_search_from(z, take_steps); });
+    return lower;
+  }
+
+  // Calls `use` with the search that suits the objective. A failure at z itself is thrown.
+  template <std::invocable<Lbfgs<Point>> Use>
+  auto with_search_from(const Point& z, Use use) {
     const auto try_evaluate = [&](const Point& trial) {
       std::optional<Iterate<Point>> at;
       succeeds([&] { at = evaluate(trial); }, &failure_);
@@ -103,11 +167,14 @@ class LocalSearch {
     };
     if (information_.has_jacobian()) {
       const auto value = [&](const Point& trial) { return try_value(coordinates_.to_p(trial)); };
-      return descend(LevenbergMarquardt<Point>(value, try_evaluate, evaluate(z), coordinates_.bounds(),
-                                               coordinates_.reach(), noise_),
-                     iterations);
+      return use(LevenbergMarquardt<Point>(value, try_evaluate, evaluate(z), coordinates_.bounds(),
+                                           coordinates_.reach(), noise_));
     }
-    return descend(Lbfgs<Point>(try_evaluate, evaluate(z), coordinates_.bounds(), noise_), iterations);
+    return use(Lbfgs<Point>(try_evaluate, evaluate(z), coordinates_.bounds(), noise_));
+  }
+
+  LocalMinimum<Scalar> descend_from(const Point& z, int iterations) {
+    return with_search_from(z, [&](auto search) { return this->descend(std::move(search), iterations); });
   }
 
   template <class Search>
@@ -117,12 +184,14 @@ class LocalSearch {
     while (local.stop == Stop::max_iterations && local.iterations < options_.max_iterations) {
       const StepOutcome outcome = search.step();
       const bool requested = starts_.should_stop(++local.iterations, search.best().value, search.best().p);
-      if (outcome == StepOutcome::converged) {
+      if (outcome != StepOutcome::moved && search.best().value < bottomless) {
+        local.stop = Stop::blocked;
+        local.reason = "F falls without bound";
+      } else if (outcome == StepOutcome::converged) {
         local.stop = Stop::converged;
         local.reason = "F no longer falls";
       } else if (outcome == StepOutcome::stuck) {
-        local.stop = Stop::blocked;
-        local.reason = "F falls towards points where the solve fails (" + failure_ + ")";
+        end_as_blocked(local);
       } else if (requested) {
         local.stop = Stop::requested;
         local.reason = "stop_if asked for the end";
@@ -134,11 +203,18 @@ class LocalSearch {
     return local;
   }
 
+  void end_as_blocked(LocalMinimum<Scalar>& local) const {
+    local.converged = false;
+    local.stop = Stop::blocked;
+    local.reason = "F falls towards points where the solve fails (" + failure_ + ")";
+  }
+
   const MinimizeOptions& options_;
   const Coordinates<Point>& coordinates_;
   MultiStart<Point>& starts_;
   ObjectiveSolver<Scalar> solver_;
   Information<Scalar> information_;
+  double rtol_;
   double noise_;  // relative, of F
   int evaluations_ = 0;
   std::string failure_;  // of the last trial that failed
