@@ -62,8 +62,8 @@ if(COSTATE_TEST_ADAPTERS)
     file(GLOB sources CONFIGURE_DEPENDS adapters/*.cpp)
     join_sources(sources adapter_tests 1 ${sources})
     add_catch_executable(adapter_tests adapters ${sources})
-    # MPI first, since the MUMPS behind Ipopt brings a dummy MPI_Init.
-    target_link_libraries(adapter_tests PRIVATE MPI::MPI_CXX costate::ipopt Ceres::ceres NLopt::nlopt)
+    # Ipopt first, which is the order in which the dummy MPI of its MUMPS could hide the real one.
+    target_link_libraries(adapter_tests PRIVATE costate::ipopt MPI::MPI_CXX Ceres::ceres NLopt::nlopt)
     target_compile_options(adapter_tests PRIVATE ${COSTATE_TEST_OPTIMIZE})
     add_test(NAME mpi/two_ranks COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:adapter_tests> [.mpi])
     # Open MPI would refuse a container's root user, and a machine with one core.

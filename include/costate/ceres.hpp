@@ -4,16 +4,20 @@
 #include <Eigen/Core>
 #include <ceres/cost_function.h>
 #include <cstdint>
+#include <mutex>
+#include <utility>
+#include <vector>
 
 #include "costate/costate.hpp"
 
 namespace costate::inline COSTATE_ABI {
 
-// Its one parameter block is p. Where the solve fails it returns false, and Ceres backs away.
+// Its one parameter block is p. Where the solve fails it returns false, and Ceres backs away. One cost may serve
+// several residual blocks, and several threads at once.
 class CeresCost final : public ceres::CostFunction {
  public:
   template <int N, int M>
-  explicit CeresCost(const Problem<N, M>& problem, const Options& options = {}) : solver_(problem, options) {
+  explicit CeresCost(const Problem<N, M>& problem, const Options& options = {}) : original_(problem, options) {
     const detail::Definition& definition = problem.definition();
     if (!definition.is_least_squares() || definition.count_residuals() == 0) {
       detail::misuse("CeresCost takes a problem with data whose costs are all least_squares; for others use minimize");
@@ -25,18 +29,35 @@ class CeresCost final : public ceres::CostFunction {
   bool Evaluate(const double* const* parameters, double* residuals, double** jacobians) const override {
     const Eigen::Index m = parameter_block_sizes()[0];
     const bool with_jacobian = jacobians != nullptr && jacobians[0] != nullptr;
-    return detail::succeeds([&] {
-      const Residuals<> result = solver_.residuals(Eigen::VectorXd::Map(parameters[0], m),
-                                                   with_jacobian ? Jacobian::accurate : Jacobian::none);
+    Solver<> solver = borrow_solver();
+    const bool solved = detail::succeeds([&] {
+      const Residuals<> result =
+          solver.residuals(Eigen::VectorXd::Map(parameters[0], m), with_jacobian ? Jacobian::accurate : Jacobian::none);
       Eigen::VectorXd::Map(residuals, num_residuals()) = result.values;
       if (with_jacobian) {
         detail::DataTable::Map(jacobians[0], num_residuals(), m) = result.jacobian;
       }
     });
+    const std::lock_guard lock(mutex_);
+    idle_.push_back(std::move(solver));
+    return solved;
   }
 
  private:
-  mutable Solver<> solver_;  // so each residual block needs its own CeresCost
+  // A Solver serves one thread at a time, so there are as many as have ever been needed at once.
+  Solver<> borrow_solver() const {
+    const std::lock_guard lock(mutex_);
+    if (idle_.empty()) {
+      return original_;
+    }
+    Solver<> solver = std::move(idle_.back());
+    idle_.pop_back();
+    return solver;
+  }
+
+  Solver<> original_;  // is only copied
+  mutable std::mutex mutex_;
+  mutable std::vector<Solver<>> idle_;
 };
 
 }  // namespace costate::inline COSTATE_ABI

@@ -25,7 +25,9 @@ class MpiRanks final : public Ranks {
   explicit MpiRanks(MPI_Comm communicator) : communicator_(communicator) {
     int initialized = 0;
     if (MPI_Initialized(&initialized); initialized == 0 || communicator == MPI_COMM_NULL) {
-      misuse("shard needs a communicator that this process belongs to; call MPI_Init first");
+      misuse(
+          "shard needs a communicator that this process belongs to; call MPI_Init first. If you did, it was the "
+          "dummy of a sequential MUMPS: link MPI before it, or link Ipopt through costate::ipopt or as -lipopt alone");
     }
     check(MPI_Comm_rank(communicator, &rank_));
     check(MPI_Comm_size(communicator, &size_));

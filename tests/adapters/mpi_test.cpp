@@ -1,16 +1,28 @@
+#include <costate/ipopt.hpp>
 #include <costate/mpi.hpp>
 #include <stdexcept>
 
 #include "support/checks.hpp"
 
 // Hidden, since it runs under mpiexec. Without sections, since MPI starts only once.
-TEST_CASE("a batch on two ranks", "[.mpi]") {
+TEST_CASE("a batch and Ipopt on two ranks", "[.mpi]") {
   int rank = 0;
   int size = 0;
-  MPI_Init(nullptr, nullptr);
+  // An Ipopt whose MUMPS runs on MPI may have started it already.
+  int started = 0;
+  if (MPI_Initialized(&started); started == 0) {
+    MPI_Init(nullptr, nullptr);
+  }
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   REQUIRE(size == 2);
+
+  // Each rank solves its own number of problems of its own size: the shortest p whose sum is 1.
+  for (int count = 2; count <= 2 + rank; ++count) {
+    costate::ConstrainedProblem shortest(count + rank, [](In p) { return p.squaredNorm(); });
+    shortest.equality([](In p) { return p.sum(); }, 1);
+    check_close(costate::minimize(shortest, Eigen::VectorXd::Zero(count + rank)).value, 1.0 / (count + rank));
+  }
 
   // x' = p x^2, so x(2) = x0 / (1 - 2 p x0).
   bool throws = false;

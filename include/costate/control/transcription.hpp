@@ -80,14 +80,15 @@ class Transcription {
           program_->keep_above_guess(times_.back());
         }
       }
-      const auto ipopt = make_ipopt(warm ? 1e-12 : 1e-10, 1e-8, max_iterations);
-      ipopt->Options()->SetNumericValue("mu_init", warm ? 1e-7 : 1e-3);
-      for (const char* const option : {"bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac"}) {
-        ipopt->Options()->SetNumericValue(option, warm ? 1e-5 : 1e-2);
-      }
-      ipopt->Options()->SetStringValue("bound_mult_init_method", warm ? "mu-based" : "constant");
-      ipopt->Options()->SetNumericValue("bound_mult_init_val", 1e-2);
-      result.status = program_->solve_with(*ipopt);
+      const auto set_start = [warm](Ipopt::OptionsList& options) {
+        options.SetNumericValue("mu_init", warm ? 1e-7 : 1e-3);
+        for (const char* const option : {"bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac"}) {
+          options.SetNumericValue(option, warm ? 1e-5 : 1e-2);
+        }
+        options.SetStringValue("bound_mult_init_method", warm ? "mu-based" : "constant");
+        options.SetNumericValue("bound_mult_init_val", 1e-2);
+      };
+      result.status = program_->solve_with({warm ? 1e-12 : 1e-10, 1e-8, max_iterations, set_start});
     }
     read(result);
     return result;

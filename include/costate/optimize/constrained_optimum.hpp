@@ -1,16 +1,19 @@
 // Constrained optima by Ipopt's interior-point method. Whether it has converged is judged by our own KKT check.
+// Ipopt stops at any KKT point, so beside one that is not clearly an optimum it starts again.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <iterator>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <utility>
 
-#include "costate/optimize/ipopt_application.hpp"
 #include "costate/optimize/ipopt_program.hpp"
 #include "costate/optimize/kkt.hpp"
+#include "costate/optimize/stationary_point.hpp"
 #include "costate/optimize/uncertainty.hpp"
 
 namespace costate {
@@ -58,7 +61,7 @@ class ConstrainedSearch {
     starts_.run([&](std::size_t /*thread*/, const Point& z) { return search_from(z); }, 1, result_);
     starts_.report_best(result_);
     const Point p = result_.parameters.template cast<double>();
-    result_.kkt = check(p);
+    result_.kkt = check_at(p).run();
     result_.multipliers = result_.kkt.multipliers;
     result_.at_bound.clear();
     std::ranges::set_difference(result_.kkt.active_bounds, result_.fixed, std::back_inserter(result_.at_bound));
@@ -68,37 +71,121 @@ class ConstrainedSearch {
   }
 
  private:
-  KktReport check(const Point& p) {
-    const double tolerance = std::max(KktOptions().tolerance, 100 * options_.solver.rtol);
-    return KktCheck<Scalar>(solver_, p, coordinates_.bounds_of_p(), coordinates_.slopes(p).cwiseMin(1), tolerance)
-        .run();
+  // In the sizes of the parameters. The first is far beyond the error of a search, and yet local. The second leaves a
+  // point that is flat to a high order.
+  static constexpr double near_distance = 0.02;
+  static constexpr double far_distance = 1;
+  // Of a generic vector in each such move, for where the curvature does not show the way.
+  static constexpr double generic_share = 0.5;
+
+  struct End {
+    LocalMinimum<Scalar> local;
+    Point z{};
+    KktReport report{};
+    Point softest{};  // see KktCheck
+  };
+
+  KktCheck<Scalar> check_at(const Point& p) {
+    return {solver_, p, coordinates_.bounds_of_p(), coordinates_.slopes(p).cwiseMin(1), tolerance_};
   }
 
-  [[nodiscard]] Ipopt::SmartPtr<Ipopt::IpoptApplication> application(int iterations) const {
+  [[nodiscard]] IpoptSettings settings(int iterations) const {
     const double rtol = effective_rtol<Scalar>(options_.solver);
-    const auto ipopt = make_ipopt(std::max(1e-12, rtol / 100), std::max(1e-9, 10 * rtol), iterations);
-    ipopt->Options()->SetStringValue("hessian_approximation",
-                                     coordinates_.start_of_p().size() > most_for_hessian ? "limited-memory" : "exact");
-    return ipopt;
+    const char* const hessian = coordinates_.start_of_p().size() > most_for_hessian ? "limited-memory" : "exact";
+    return {std::max(1e-12, rtol / 100), std::max(1e-9, 10 * rtol), iterations,
+            [=](Ipopt::OptionsList& options) { options.SetStringValue("hessian_approximation", hessian); }};
+  }
+
+  LocalMinimum<Scalar> search_from(const Point& z) {
+    End end = descend_from(z, 0);
+    while (is_doubtful(end)) {
+      std::optional<End> better = search_beside(end);
+      if (!better) {
+        break;
+      }
+      end = std::move(*better);
+    }
+    return end.local;
   }
 
   // The functions are scaled at the start, which may say little about the end. So a search that stalls runs again.
-  LocalMinimum<Scalar> search_from(Point z) {
-    LocalMinimum<Scalar> local;
+  End descend_from(const Point& z, int iterations) {
+    End end{{.iterations = iterations}, z};
+    LocalMinimum<Scalar>& local = end.local;
     for (int round = 0; round < 3 && local.stop == Stop::stalled; ++round) {
       const Ipopt::SmartPtr<IpoptProgram<Scalar>> program =
-          new IpoptProgram<Scalar>(solver_, coordinates_, starts_, z, sign_);
+          new IpoptProgram<Scalar>(solver_, coordinates_, starts_, end.z, sign_);
       const Ipopt::ApplicationReturnStatus status =
-          program->solve_with(*application(options_.max_iterations - local.iterations));
-      z = program->iterate();
+          program->solve_with(settings(options_.max_iterations - local.iterations));
+      end.z = program->iterate();
       result_.evaluations += program->evaluations();
       local.iterations += program->iterations();
-      const Point p = coordinates_.to_p(z);
+      const Point p = coordinates_.to_p(end.z);
       local.parameters = p.template cast<Scalar>();
       local.value = static_cast<Scalar>(solver_.objective().value(p));
-      judge(status, check(p), program->failure(), local);
+      KktCheck<Scalar> check = check_at(p);
+      end.report = check.run();
+      end.softest = check.softest_direction(sign_);
+      judge(status, end.report, program->failure(), local);
     }
-    return local;
+    return end;
+  }
+
+  // Whether this is a KKT point that may not be an optimum.
+  bool is_doubtful(const End& end) {
+    if (end.report.kind == Extremum::none || !(end.local.converged || end.local.stop == Stop::stalled)) {
+      return false;
+    }
+    if (end.report.kind != (sign_ > 0 ? Extremum::minimum : Extremum::maximum)) {
+      return true;
+    }
+    // A search that creeps up to a point of inflection stops just short of it, where the curvature is still positive.
+    const Point p = coordinates_.to_p(end.z);
+    bool falls = false;
+    succeeds([&] {
+      const double here = solver_.lagrangian(p, end.report.multipliers);
+      const double noise = least_real_gain(here, noise_of_objective<Scalar>(options_.solver));
+      for (const double distance : {near_distance, -near_distance}) {
+        const Point beside = coordinates_.bounds_of_p().project(p + distance * end.softest);
+        falls = falls || sign_ * (solver_.lagrangian(beside, end.report.multipliers) - here) < -noise;
+      }
+    });
+    return falls;
+  }
+
+  std::optional<End> search_beside(const End& end) {
+    const Point sizes = coordinates_.sizes(end.z);
+    const Point softest = end.softest.cwiseQuotient(coordinates_.slopes(coordinates_.to_p(end.z)));
+    Point direction = softest + generic_share * generic_vector<Point>(sizes.size()).cwiseProduct(sizes);
+    for (const double distance : {near_distance, far_distance}) {
+      for (const double side : {1.0, -1.0}) {
+        std::optional<End> better;
+        succeeds(
+            [&] { better = improve_from(coordinates_.bounds().mirror(end.z + side * distance * direction), end); });
+        if (better) {
+          return better;
+        }
+      }
+      // A product such as p1 p2 p3 p4 has the same sign in opposite directions, and changes it with one of its factors.
+      Eigen::Index largest = 0;
+      direction.cwiseQuotient(sizes).cwiseAbs().maxCoeff(&largest);
+      direction[largest] = -direction[largest];
+    }
+    return std::nullopt;
+  }
+
+  // The end of a search from z, if it is clearly better than `end`.
+  std::optional<End> improve_from(const Point& z, const End& end) {
+    if (starts_.has_stopped()) {
+      return std::nullopt;
+    }
+    const double value = end.local.value;
+    const double scale = std::max(std::abs(value), std::abs(solver_.objective().value(coordinates_.to_p(z)) - value));
+    End next = descend_from(z, end.local.iterations);
+    // A search that has not converged may owe a small gain to constraints that it meets only roughly.
+    const double least_gain = (next.local.converged ? tolerance_ : std::sqrt(tolerance_)) * scale;
+    return next.local.feasible && sign_ * (value - next.local.value) > least_gain ? std::optional(std::move(next))
+                                                                                  : std::nullopt;
   }
 
   void judge(Ipopt::ApplicationReturnStatus status, const KktReport& report, const std::string& failure,
@@ -138,6 +225,7 @@ class ConstrainedSearch {
   ConstrainedSolver<Scalar> solver_;
   Information<Scalar> information_;
   MultiStart<Point> starts_;
+  double tolerance_ = std::max(KktOptions().tolerance, 100 * options_.solver.rtol);
   ConstrainedOptimum<Scalar> result_;
 };
 

@@ -45,6 +45,17 @@ class ConstrainedSolver {
     return at;
   }
 
+  // F + multipliers' g
+  double lagrangian(const Point& p, const Point& multipliers) {
+    double sum = objective_.value(p);
+    for (Eigen::Index k = 0; k < size(); ++k) {
+      if (multipliers[k] != 0) {
+        sum += multipliers[k] * constraints_.data()[k].value(p);
+      }
+    }
+    return sum;
+  }
+
   // Of  weight * F + multipliers' g.
   Square hessian(const Point& p, double weight, const Point& multipliers) {
     Square sum = weight * objective_.hessian(p);

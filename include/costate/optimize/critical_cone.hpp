@@ -4,7 +4,6 @@
 #pragma once
 
 #include <Eigen/Eigenvalues>
-#include <algorithm>
 
 #include "costate/core/vectors.hpp"
 #include "costate/optimize/null_basis.hpp"
@@ -15,7 +14,20 @@ namespace costate::detail {
 struct CurvatureRange {
   double least = infinity;
   double greatest = -infinity;
-  bool attained = true;  // otherwise these are only bounds
+  bool attained = true;               // otherwise these are only bounds
+  Eigen::VectorXd least_direction{};  // each up to its sign
+  Eigen::VectorXd greatest_direction{};
+
+  void add(double curvature, const Eigen::VectorXd& direction) {
+    if (curvature < least) {
+      least = curvature;
+      least_direction = direction;
+    }
+    if (curvature > greatest) {
+      greatest = curvature;
+      greatest_direction = direction;
+    }
+  }
 };
 
 // The rows of B have length 1. With too many of them to try all faces, B is left out.
@@ -34,11 +46,11 @@ CurvatureRange curvature_on_cone(const Square& hessian, const Square& a, const S
       continue;
     }
     const Eigen::SelfAdjointEigenSolver<Square> modes(Square(basis.transpose() * hessian * basis));
-    const Square slopes = b.topRows(sides) * basis * modes.eigenvectors();
+    const Square directions = basis * modes.eigenvectors();
+    const Square slopes = b.topRows(sides) * directions;
     for (Eigen::Index j = 0; j < basis.cols(); ++j) {
       if ((slopes.col(j).array() <= 1e-6).all() || (slopes.col(j).array() >= -1e-6).all()) {
-        range.least = std::min(range.least, modes.eigenvalues()[j]);
-        range.greatest = std::max(range.greatest, modes.eigenvalues()[j]);
+        range.add(modes.eigenvalues()[j], directions.col(j));
       }
     }
   }

@@ -46,7 +46,8 @@ class KktCheck {
     }
   }
 
-  KktReport run() && {
+  // Call it once.
+  KktReport run() {
     fit_multipliers();
     const Square hessian = size_.asDiagonal() * solver_.hessian(p_, 1, report_.multipliers) * size_.asDiagonal();
     const double whole = std::max(gradient_.norm(), hessian.norm());
@@ -77,6 +78,13 @@ class KktCheck {
       classify(hessian);
     }
     return std::move(report_);
+  }
+
+  // After run(), the direction of the critical cone along which sign * L curves least, up to its sign. Its length is 1
+  // in the sizes of the parameters. It is zero if there is none.
+  [[nodiscard]] Point softest_direction(double sign) const {
+    const Eigen::VectorXd& direction = sign > 0 ? plain_.least_direction : plain_.greatest_direction;
+    return direction.size() > 0 ? Point(size_.cwiseProduct(direction)) : Point::Zero(p_.size());
   }
 
  private:
@@ -210,9 +218,10 @@ class KktCheck {
   }
 
   void classify(const Square& hessian) {
-    if (const CurvatureRange plain = curvature(hessian, Point::Ones(p_.size())); plain.least <= plain.greatest) {
-      report_.least_curvature = plain.least;
-      report_.greatest_curvature = plain.greatest;
+    plain_ = curvature(hessian, Point::Ones(p_.size()));
+    if (plain_.least <= plain_.greatest) {
+      report_.least_curvature = plain_.least;
+      report_.greatest_curvature = plain_.greatest;
     }
     const CurvatureRange range = curvature(hessian, magnitudes_.cwiseSqrt().cwiseInverse());
     const double flat = tolerance_;
@@ -237,6 +246,7 @@ class KktCheck {
   Point gradient_;
   Point magnitudes_;  // of the slope and the curvature in each parameter
   std::vector<Active> active_;
+  CurvatureRange plain_;  // in the sizes of the parameters
   KktReport report_;
 };
 
