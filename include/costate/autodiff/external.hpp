@@ -21,14 +21,17 @@ class ExternalRule final : public Rule {
 
   // `derivative` takes the argument and the cotangent. Without one, differentiating throws `refusal`.
   ExternalRule(const char* name, Indices argument_sizes, std::size_t result_size, Body body,
-               std::shared_ptr<const Rule> derivative, std::string refusal)
+               std::shared_ptr<const Rule> derivative, std::string refusal, double finest_feature = 0)
       : Rule(std::move(argument_sizes), result_size),
         name_(name),
         body_(std::move(body)),
         derivative_(std::move(derivative)),
-        refusal_(std::move(refusal)) {}
+        refusal_(std::move(refusal)),
+        finest_feature_(finest_feature) {}
 
   [[nodiscard]] const char* name() const override { return name_; }
+  [[nodiscard]] bool is_black_box() const override { return true; }
+  [[nodiscard]] double finest_feature() const override { return finest_feature_; }
 
   using Rule::evaluate;
   void evaluate(const double* const* arguments, double* results) const override {
@@ -49,20 +52,29 @@ class ExternalRule final : public Rule {
   Body body_;
   std::shared_ptr<const Rule> derivative_;
   std::string refusal_;
+  double finest_feature_;
 };
 
 }  // namespace detail
 
-// A black-box function of time, called with a plain double at every evaluation.
+// A black-box function of time, called with a plain double at every evaluation. Each solve scans it for jumps and
+// pulses, at 20,000 points in the span.
 class Signal {
  public:
-  explicit Signal(std::function<double(double)> function)
+  // If `finest_feature` is positive, the scan finds every pulse or gap of that width instead, however long the span.
+  explicit Signal(std::function<double(double)> function, double finest_feature = 0)
       : rule_(std::make_shared<detail::ExternalRule>(
             "Signal", detail::Indices{1}, 1,
             [function = std::move(function)](const double* const* in, double* out) { *out = function(*in[0]); },
             nullptr,
             "the gradient needs the derivative of a Signal, because its argument or the time at which it is read "
-            "depends on x or p; use a Function, which has one, or a Table")) {}
+            "depends on x or p; use a Function, which has one, or a Table",
+            finest_feature)) {
+    if (!(finest_feature >= 0)) {
+      detail::misuse("the finest feature of a Signal is ", finest_feature,
+                     ", expected a positive width; leave it out for a scan at 20,000 points");
+    }
+  }
 
   Real operator()(const Real& t) const { return detail::call(rule_, {t})[0]; }
 

@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstddef>
 #include <list>
+#include <optional>
 #include <utility>
 
 #include "costate/autodiff/lane_kernel.hpp"
@@ -88,6 +89,9 @@ class LaneFunction {
       const Graph exposed = signature_.form == Form::point ? graph_ : expose_kinks(graph_, signature_.all_kinks);
       suits_ =
           !graph_.outputs.empty() && graph_.size() <= largest_lane_graph && !needs_watching(exposed, signature_.form);
+      if (suits_ && signature_.form != Form::point) {
+        pulses_.emplace(graph_);
+      }
       if (suits_ && tangents_) {
         graph_ = with_tangents(graph_, signature_.states, products());
       }
@@ -97,6 +101,9 @@ class LaneFunction {
 
   [[nodiscard]] std::size_t compilations() const { return compilations_; }
   [[nodiscard]] const Graph& graph() const { return graph_; }
+
+  // Of a flow that suits lanes.
+  Pulses& pulses() { return *pulses_; }
 
   // Masked only where that is likely to be needed. A lane in which plain products give NaN is solved again by itself.
   [[nodiscard]] Products products() const {
@@ -123,6 +130,7 @@ class LaneFunction {
   Graph scratch_;
   Graph recorded_;
   Graph graph_;
+  std::optional<Pulses> pulses_;
   bool suits_ = false;
   std::size_t compilations_ = 0;
   std::list<std::pair<std::size_t, LaneKernel<Scalar>>> kernels_;

@@ -51,7 +51,11 @@ class Path {
         parameters_(used_inputs(graphs_.smooth, Slot::parameters)),
         switch_parameters_(used_inputs(graphs_.watch, Slot::parameters)),
         reads_state_(!used_inputs(graphs_.smooth, Slot::state).empty()),
-        value_(graphs_.smooth, backend, form == Form::explicit_flow ? Arithmetics::fastest : Arithmetics::as_written) {}
+        value_(graphs_.smooth, backend, form == Form::explicit_flow ? Arithmetics::fastest : Arithmetics::as_written) {
+    for (const NodeId id : graphs_.black_boxes.outputs[0]) {
+      finest_features_.push_back(graphs_.black_boxes.call_of(id).rule->finest_feature());
+    }
+  }
   Path(const Path&) = delete;
   Path& operator=(const Path&) = delete;
   ~Path() = default;
@@ -68,6 +72,20 @@ class Path {
   Kernel<Scalar>& value() { return value_; }
   Kernel<Scalar>& probe() { return probe_ ? *probe_ : probe_.emplace(graphs_.probe, backend_); }
   Kernel<Scalar>& watch() { return watch_ ? *watch_ : watch_.emplace(graphs_.watch, backend_); }
+
+  // Over the graph of watch(), and over that of value().
+  GraphBounds& watch_bounds() { return watch_bounds_ ? *watch_bounds_ : watch_bounds_.emplace(graphs_.watch); }
+  GraphBounds& value_bounds() { return value_bounds_ ? *value_bounds_ : value_bounds_.emplace(graphs_.smooth); }
+
+  Pulses& pulses() { return pulses_ ? *pulses_ : pulses_.emplace(graphs_.smooth); }
+
+  // Gives the results of the black boxes that depend on time alone, and the first argument of each.
+  Kernel<Scalar>& black_boxes() {
+    return black_boxes_ ? *black_boxes_ : black_boxes_.emplace(graphs_.black_boxes, backend_);
+  }
+
+  // For each of those results; see Rule::finest_feature.
+  [[nodiscard]] const List<double>& finest_features() const { return finest_features_; }
 
   // Gives the rounding errors of the switches' arguments.
   Kernel<Scalar>& watch_rounding() {
@@ -194,6 +212,11 @@ class Path {
   std::optional<Kernel<Scalar>> watch_;
   std::optional<Kernel<Scalar>> watch_rounding_;
   std::optional<Kernel<Scalar>> rounding_;
+  std::optional<GraphBounds> watch_bounds_;
+  std::optional<GraphBounds> value_bounds_;
+  std::optional<Pulses> pulses_;
+  std::optional<Kernel<Scalar>> black_boxes_;
+  List<double> finest_features_;
   std::array<std::optional<Kernel<Scalar>>, static_cast<std::size_t>(Tangent::rounding) + 1> tangents_;
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
   bool jacobian_tried_ = false;

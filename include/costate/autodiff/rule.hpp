@@ -80,6 +80,12 @@ class Rule : public std::enable_shared_from_this<Rule> {
   // True for a step function of one number, which has no derivative but may jump.
   [[nodiscard]] virtual bool is_switch() const { return false; }
 
+  // True for a function of the user's, which can only be sampled.
+  [[nodiscard]] virtual bool is_black_box() const { return false; }
+
+  // Of a black box: the width of its narrowest feature in its first argument, or 0 if that is not known.
+  [[nodiscard]] virtual double finest_feature() const { return 0; }
+
   // True if the results are u v', by columns, for the arguments u and v.
   [[nodiscard]] virtual bool is_outer_product() const { return false; }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "costate/autodiff/pulses.hpp"
 #include "costate/autodiff/replay.hpp"
 #include "costate/core/compact_code.hpp"
 
@@ -20,8 +21,9 @@ enum class SwitchKind {
 
 struct Switch {
   SwitchKind kind;
-  SlotSet slots;  // on which the argument depends smoothly
-  bool may_jump;  // whether the outputs can be discontinuous there
+  SlotSet slots;   // on which the argument depends smoothly
+  bool may_jump;   // whether the outputs can be discontinuous there
+  bool is_steady;  // the argument is linear in t and reads no state, so it never turns back
 
   [[nodiscard]] bool depends_on(SlotSet set) const { return (slots & set) != 0; }
 
@@ -30,9 +32,10 @@ struct Switch {
 
 struct FrozenGraph {
   List<Switch> switches;
-  Graph smooth;  // the outputs of the original
-  Graph watch;   // outputs: the argument of each switch, and its region given the frozen ones that feed it
-  Graph probe;   // outputs: the true region of each switch, and the guards
+  Graph smooth;       // the outputs of the original
+  Graph watch;        // outputs: the argument of each switch, and its region given the frozen ones that feed it
+  Graph probe;        // outputs: the true region of each switch, and the guards
+  Graph black_boxes;  // outputs: the results of those that depend on time alone, and the first argument of each
 };
 
 // The nodes that make a divisor zero when they are zero themselves, and the conditions that choose them.
@@ -80,6 +83,20 @@ inline Graph expose_kinks(const Graph& graph, bool all) {
   return simplify(replay.graph());
 }
 
+// See FrozenGraph::black_boxes. Those in guards and in the arguments of switches count too.
+inline Graph black_boxes_in_time(const Graph& frozen) {
+  List<NodeIds> outputs(2);
+  const List<SlotSet> slots = frozen.calls.empty() ? List<SlotSet>() : dependence(frozen);
+  for (NodeId id = 0; id < slots.size(); ++id) {
+    const SlotSet moving = slots[id] & set_of(Slot::state, Slot::time, Slot::rate);
+    if (frozen.nodes[id].op == Op::result && frozen.call_of(id).rule->is_black_box() && moving == set_of(Slot::time)) {
+      outputs[0].push_back(id);
+      outputs[1].push_back(frozen.call_of(id).arguments[0][0]);
+    }
+  }
+  return outputs[0].empty() ? Graph{{}, {}, outputs} : extract(frozen, outputs);
+}
+
 // The last output of `graph` holds its guards. Those after the first `count` are there only for their switches.
 inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
   NodeIds nodes;
@@ -105,15 +122,19 @@ inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
   FrozenGraph frozen{.switches = {},
                      .smooth = extract(replay.graph(), {outputs.begin(), outputs.begin() + count}),
                      .watch = extract(replay.graph(), {outputs.end() - 2, outputs.end()}),
-                     .probe = extract(graph, {nodes, graph.outputs.back()})};
+                     .probe = extract(graph, {nodes, graph.outputs.back()}),
+                     .black_boxes = black_boxes_in_time(replay.graph())};
+  const List<Formula> kinds = formulas(frozen.watch);
   const List<SlotSet> slots = dependence(frozen.watch);
   const List<bool> in_divisor = divides(graph);
   for (std::size_t k = 0; k < nodes.size(); ++k) {
     const Op op = graph.nodes[nodes[k]].op;
     const SwitchKind comparison = op == Op::less_at_kink ? SwitchKind::kink : SwitchKind::sign;
     const SwitchKind kind = is_comparison(op) ? comparison : SwitchKind::interval;
+    const Formula& argument = kinds[frozen.watch.outputs[0][k]];
     frozen.switches.push_back({op == Op::equal ? SwitchKind::equality : kind, slots[frozen.watch.outputs[0][k]],
-                               op == Op::less_at_kink ? in_divisor[nodes[k]] : op != Op::equal});
+                               op == Op::less_at_kink ? in_divisor[nodes[k]] : op != Op::equal,
+                               argument.is_linear && argument.variables == Formula::time});
   }
   return frozen;
 }

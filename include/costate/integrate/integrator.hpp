@@ -178,7 +178,8 @@ class Integrator {
     // The last stage of a stabilised step lies beyond its end.
     longest = method_ == stabilized_.get() ? std::min(0.9 * longest, stabilized_->longest_step()) : longest;
     const double h = std::max(std::min(controller_.proposal(), longest), smallest_step());
-    if (!adaptive_ || 1.01 * h >= remaining) {
+    // A step is stretched a little to arrive, but past `longest` only by rounding, since a pulse may lie there.
+    if (!adaptive_ || remaining <= std::min(1.01 * h, std::max(h, longest) + 8 * smallest_step())) {
       return stop;
     }
     return t_ + std::copysign(std::min(h, remaining / 2), stop - t_);

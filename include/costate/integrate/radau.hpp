@@ -94,6 +94,7 @@ class Radau final : public Method<Scalar> {
   }
 
   bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) override {
+    is_retry_ = interval.begin == t_;
     t_ = interval.begin;
     t_next_ = interval.end;
     h_ = interval.length;
@@ -123,8 +124,9 @@ class Radau final : public Method<Scalar> {
     mix<1>(start_slope_.data(), 1 / h_, z_.data(), width_, slope_.data());
     std::copy_n(start_.begin(), width_, point_.begin());
     bool solved = correct(system, t_, error);
-    if (!dense && restarted_) {
-      // A jump may have started a transient far shorter than the step, which the step rightly damps.
+    if (!dense && (restarted_ || (is_retry_ && system.is_implicit()))) {
+      // A jump may have started a transient far shorter than the step, which the step rightly damps. And an algebraic
+      // variable that fell steeply in the last step starts with the rounding of that step, which no shorter one cures.
       solved = solved && correct(system, t_, error);
     }
     if (shape_.integrals > 0) {
@@ -461,6 +463,7 @@ class Radau final : public Method<Scalar> {
   int kept_steps_ = 0;  // of this length
   bool restarted_ = true;
   bool met_rounding_ = false;
+  bool is_retry_ = false;  // of a step that was rejected
   bool last_failed_ = false;
   bool stale_ = false;   // the Jacobian made the iteration slow
   bool costly_ = false;  // a factorisation costs many iterations

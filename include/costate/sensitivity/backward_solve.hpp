@@ -11,7 +11,8 @@
 
 #include "costate/core/compact_code.hpp"
 #include "costate/integrate/integrator.hpp"
-#include "costate/sensitivity/parts.hpp"
+#include "costate/sensitivity/pulse_watch.hpp"
+#include "costate/sensitivity/signal_scan.hpp"
 
 COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
@@ -22,7 +23,11 @@ class BackwardSolve final : public Recall {
   static constexpr std::size_t block_size = 32;
 
   explicit BackwardSolve(Parts<Scalar>& parts)
-      : parts_(parts), history_(parts.history), integrator_(parts.settings.methods, parts.settings.adaptive) {}
+      : parts_(parts),
+        history_(parts.history),
+        integrator_(parts.settings.methods, parts.settings.adaptive),
+        pulses_(parts.model.frame()),
+        signals_(parts) {}
 
   [[nodiscard]] Work work() const { return integrator_.work(); }
   [[nodiscard]] std::size_t bytes() const { return anchors_.bytes() + 2 * history_.window().bytes(); }
@@ -62,6 +67,7 @@ class BackwardSolve final : public Recall {
     arc_ = history_.arcs().size();
     anchor_ = anchors_.pieces().size();
     integrator_.reset();
+    signals_.start();
     extend();
   }
 
@@ -108,6 +114,9 @@ class BackwardSolve final : public Recall {
     new_pieces_.append_point(t, integrator_.y());
     history_.arcs()[arc_].last_piece = earliest_piece();
     parts_.flow.enter(history_.mode(arc_));
+    if (settings.adaptive) {
+      pulses_.enter(history_.mode(arc_).path->pulses());
+    }
     if (parts_.model.is_implicit()) {
       integrator_.set_rate(history_.last_rate(arc_));
     }
@@ -135,12 +144,17 @@ class BackwardSolve final : public Recall {
     while (node > 0 && !span.before(parts_.grid_time(node), t)) {
       --node;
     }
-    const double stop = parts_.settings.adaptive ? anchor : span.later(anchor, parts_.grid_time(node));
+    double stop = parts_.settings.adaptive ? anchor : span.later(anchor, parts_.grid_time(node));
     parts_.flow.enter(history_.mode(arc_));
-    if (integrator_.work().steps > step_limit_ ||
-        integrator_.try_step(parts_.flow, stop, parts_.max_step(), &new_pieces_)) {
-      refuse(text("breaks down at t = ", t));
+    if (signals_.is_active()) {
+      stop = signals_.look_along({t, integrator_.reach(stop, parts_.max_step())}).after;
     }
+    do {
+      if (integrator_.work().steps > step_limit_ ||
+          integrator_.try_step(parts_.flow, stop, parts_.max_step(), &new_pieces_)) {
+        refuse(text("breaks down at t = ", t));
+      }
+    } while (pulses_.shorten(new_pieces_, stop));
     integrator_.commit(parts_.flow);
     raise_peaks();
     if (integrator_.time() == anchor) {
@@ -178,6 +192,8 @@ class BackwardSolve final : public Recall {
   Parts<Scalar>& parts_;
   History<Scalar>& history_;
   Integrator<Scalar> integrator_;
+  PulseWatch<Scalar> pulses_;
+  SignalScan<Scalar> signals_;
   DenseOutput<Scalar> anchors_;
   bool after_arc_ = false;
   std::size_t step_limit_ = 0;

@@ -9,6 +9,7 @@
 
 #include "costate/integrate/integrator.hpp"
 #include "costate/sensitivity/options.hpp"
+#include "costate/sensitivity/pulse_watch.hpp"
 
 namespace costate::detail {
 
@@ -43,6 +44,9 @@ class Bundle {
 
   // See System::noise. It starts as zero.
   virtual void noise(double /*t*/, const Scalar* /*x*/, const Scalar* /*errors*/, Scalar* /*noise*/) {}
+
+  // Ready for a new pass, or null if no pulse can hide in a step.
+  virtual PulseWatch<Scalar>* watch_pulses() { return nullptr; }
 
   virtual void observe(std::size_t observation, const Scalar* x) = 0;
 };
@@ -89,13 +93,16 @@ class BundleStepper : public Integrator<Scalar> {
     stiff_signs_ = 0;
   }
 
-  // One step towards `stop`, with `remaining` to go in all.
+  // One step towards `stop`, with `remaining` to go in all. `pulses` needs an `output`.
   [[nodiscard]] std::optional<Trouble> advance(System<Scalar>& system, double stop, double longest, double remaining,
-                                               DenseOutput<Scalar>* output) {
-    if (const auto failure = this->try_step(system, stop, longest, output)) {
-      const bool names_entry = failure->kind != ErrorKind::step_too_small;
-      return Trouble{failure->kind, this->time(), names_entry ? failure->entry % lanes_ : this->worst_lane()};
-    }
+                                               DenseOutput<Scalar>* output, PulseWatch<Scalar>* pulses = nullptr) {
+    double limit = stop;
+    do {
+      if (const auto failure = this->try_step(system, limit, longest, output)) {
+        const bool names_entry = failure->kind != ErrorKind::step_too_small;
+        return Trouble{failure->kind, this->time(), names_entry ? failure->entry % lanes_ : this->worst_lane()};
+      }
+    } while (pulses != nullptr && pulses->shorten(*output, limit));
     if (this->next_time() != stop && (++free_steps_ > settings_.options.max_steps || is_stiff(system, remaining))) {
       return Trouble{ErrorKind::too_many_steps, this->time(), this->worst_lane()};
     }

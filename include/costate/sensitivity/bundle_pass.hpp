@@ -119,6 +119,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
 
   std::optional<Trouble> run_adaptive() {
     const double longest = settings_.max_step(course_.span);
+    PulseWatch<Scalar>* const pulses = bundle_.watch_pulses();
     observe_last_step();
     for (std::size_t piece = 0; piece < course_.pieces; ++piece) {
       bundle_.enter(piece, 0);
@@ -129,9 +130,10 @@ class BundlePass final : private ExplicitSystem<Scalar> {
           solution_.clear();
         }
         const double reach = stepper_.reach(stop, longest);
-        const bool dense = retain_ == Retain::solution || (is_due(reach) && course_.observations[observed_] != reach);
+        const bool dense = pulses != nullptr || retain_ == Retain::solution ||
+                           (is_due(reach) && course_.observations[observed_] != reach);
         if (const auto trouble = stepper_.advance(*this, stop, longest, std::abs(course_.span.end - time()),
-                                                  dense ? &solution_ : nullptr)) {
+                                                  dense ? &solution_ : nullptr, pulses)) {
           return trouble;
         }
         if (solution_.bytes() > settings_.memory() / 2) {

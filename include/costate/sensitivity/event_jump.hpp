@@ -4,7 +4,8 @@
 //
 // and so in reverse  w- = J_x' w+  and  G += J_p' w+,  while the cotangent of tau is  H-(w-) - H+(w+) + J_t' w+ (Galan,
 // Feehery and Barton, Applied Numerical Mathematics 31, 1999). Events that fire together follow each other in arcs of
-// length zero, but the time of each comes from the state before them all.
+// length zero, but the time of each comes from the state before them all. An event that a jump sets off has the time
+// of the event that began the chain, so the cotangents of their times add up.
 #pragma once
 
 #include <algorithm>
@@ -23,7 +24,10 @@ class EventJump {
   explicit EventJump(Parts<Scalar>& parts) : parts_(parts), history_(parts.history), time_(parts) {}
 
   // Starts a pass.
-  void start() { time_bars_.assign(parts_.events.computed_times(), 0); }
+  void start() {
+    time_bars_.assign(parts_.events.computed_times(), 0);
+    guard_bars_.clear();
+  }
 
   // Takes `bars` from the start of `arc`, which an event began, to the end of the arc before. What comes through the
   // time of the event is added by the two calls below.
@@ -39,11 +43,12 @@ class EventJump {
                                     firing.moves ? Derivative::state_parameters_time : Derivative::state_parameters);
     }
     bar += parts_.pull_back_into(arc - 1, firing.moves, weight, bars);
-    if (firing.guard.path != nullptr) {
+    const std::size_t origin = history_.timed_by(arc);
+    if (history_.firing(origin).guard.path != nullptr) {
       guard_bars_.resize(std::max(guard_bars_.size(), arc + 1));
-      guard_bars_[arc] = static_cast<Scalar>(bar);
+      guard_bars_[origin] += static_cast<Scalar>(bar);
     } else if (firing.moves) {
-      time_bar(firing) = static_cast<Scalar>(bar);
+      time_bar(history_.firing(origin)) += static_cast<Scalar>(bar);
     }
   }
 

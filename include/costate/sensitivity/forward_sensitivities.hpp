@@ -137,10 +137,10 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
   void cross_event(std::size_t arc) {
     Scalar* const delay = parts().history.firing(arc).moves ? delay_.parameters.data() : nullptr;
     if (delay != nullptr) {
-      if (event_.has_moving_guard(arc)) {
-        std::copy_n(guard_delays_.data() + (arc - trigger_ - 1) * m_, m_, delay);
+      if (const std::size_t origin = parts().history.timed_by(arc); event_.has_moving_guard(origin)) {
+        std::copy_n(guard_delays_.data() + (origin - trigger_ - 1) * m_, m_, delay);
       } else {
-        event_.differentiate_time(arc, delay);
+        event_.differentiate_time(origin, delay);
       }
       move_time(parts().last_slope(arc - 1), delay, 1);
       if (Consistency<Scalar>* const algebra = parts().algebraic_part_at_end(arc - 1)) {

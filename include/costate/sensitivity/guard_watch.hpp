@@ -1,8 +1,8 @@
 // The guards of events, watched for a crossing of zero.
 //
 // A guard that is at zero, at the start or after it has fired, is on neither side. It takes the side that the flow
-// enters, and has crossed back only once it is past zero by more than its rounding. A jump moves a guard without
-// crossing, but one that sets a resting guard in motion makes it cross at once.
+// enters, and has crossed back only once it is past zero by more than its rounding. The jump of another event makes
+// a guard cross if it carries it from one side to zero or beyond, or sets it in motion from rest at zero.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +14,7 @@
 
 #include "costate/core/compact_code.hpp"
 #include "costate/integrate/flip_locator.hpp"
+#include "costate/integrate/stretch.hpp"
 #include "costate/sensitivity/approach.hpp"
 #include "costate/sensitivity/parts.hpp"
 
@@ -32,20 +33,16 @@ class GuardWatch final : private Watch {
     }
   }
 
-  [[nodiscard]] std::size_t size() const override { return guards_.size(); }
+  [[nodiscard]] std::size_t size() const { return guards_.size(); }
 
   void start(double t, const Scalar* x) {
-    locator_.start(parts_.span().length(), epsilon<Scalar>);
     for (Guard& guard : guards_) {
       guard = {.event = guard.event};
     }
     settle(t, x, false);
   }
 
-  void keep(Snapshot& snapshot) {
-    locator_.keep(snapshot);
-    snapshot.pass_bytes(guards_.data(), guards_.size() * sizeof(Guard));
-  }
+  void keep(Snapshot& snapshot) { snapshot.pass_bytes(guards_.data(), guards_.size() * sizeof(Guard)); }
 
   // To be called for each step, the last piece of the solution, before find().
   void prepare(double from, double to) {
@@ -65,7 +62,8 @@ class GuardWatch final : private Watch {
   // The first crossing that fires from `from` to `to`, within that step.
   std::optional<Flip> find(double from, double to) {
     step_ = {from, to};
-    while (const std::optional<Flip> flip = locator_.first_flip(*this, from, to)) {
+    has_changed(from);
+    while (const std::optional<Flip> flip = first_flip(*this, parts_.span(), from, to)) {
       measure(flip->after, read(flip->after));
       for (const Guard& guard : guards_) {
         if (fires(guard, guard.value)) {
@@ -108,9 +106,10 @@ class GuardWatch final : private Watch {
     });
   }
 
-  // Calls `fire` for each guard that crosses at this point, or within the slack after it.
+  // Calls `fire` for each guard that crosses at this point, or within the slack after it. With `in_black_box`, a
+  // black box jumps here, and a guard that it throws past zero fires at a fixed time.
   template <std::invocable<const Firing<Scalar>&> Fire>
-  void collect(double t, const Scalar* x, const Scalar* rate, Fire fire) {
+  void collect(double t, const Scalar* x, const Scalar* rate, bool in_black_box, Fire fire) {
     std::copy_n(parts_.flow.slope_at(t, x, rate), slope_.size(), slope_.begin());
     measure(t, x);
     const Span& span = parts_.span();
@@ -120,15 +119,18 @@ class GuardWatch final : private Watch {
       const bool crosses = fires(guard, guard.value) || fires(guard, ahead);
       if (crosses || lands_softly(guard, t, x)) {
         limit_chatter(guard, t, guard.side * (ahead - guard.value) > 0);
-        Firing<Scalar> firing = describe_crossing(guard, t, x, step);
+        const bool was_thrown = in_black_box && crosses && std::abs(guard.value) > 16 * std::abs(ahead - guard.value);
+        Firing<Scalar> firing = was_thrown ? Firing<Scalar>{guard.event} : describe_crossing(guard, t, x, step);
         firing.lead = crosses ? 0 : landing_lead(span, t);
         // Made consistent, an algebraic variable moves by the error of the dense output.
         const double widening = model_.is_implicit() ? std::max(1.0, 1e14 * parts_.settings.rtol) : 1;
         guard.band = std::abs(guard.value) + std::fmax(widening * std::abs(ahead - guard.value), 0);
-        guard.has_fired = firing.guard_switch == Firing<Scalar>::none;
+        guard.has_fired = !was_thrown && firing.guard_switch == Firing<Scalar>::none;
         guard.value = not_a_number;
         fire(firing);
       }
+      const bool at_zero = guard.side == 0 || !(std::abs(guard.value - guard.level) > std::max(guard.margin, 0.0));
+      guard.between_jumps = at_zero ? 0 : guard.value;
     }
   }
 
@@ -139,6 +141,34 @@ class GuardWatch final : private Watch {
     for (Guard& guard : guards_) {
       if (!std::isnan(guard.value) && fires(guard, evaluate(guard))) {
         guard.value = not_a_number;
+        guard.between_jumps = 0;
+        fire(guard.event);
+      } else if (guard.between_jumps != 0) {
+        guard.between_jumps = evaluate(guard);
+      }
+    }
+  }
+
+  // After collect(), and after the jump of the event `cause`: calls `fire` for each other event whose guard that jump
+  // has carried to zero or across it.
+  template <std::invocable<std::size_t> Fire>
+  void collect_carried(double t, const Scalar* x, std::size_t cause, Fire fire) {
+    model_.move_to(t, x);
+    for (Guard& guard : guards_) {
+      const double before = guard.between_jumps;
+      const double after = model_.evaluate_finite(function(guard));
+      if (after == before) {
+        continue;
+      }
+      const double margin = measure_margin(guard) + (guard.has_fired ? guard.band : 0);
+      const bool was_near_zero = guard.margin >= 0 && std::abs(after - guard.value) <= guard.margin;
+      guard.between_jumps = std::abs(after) <= margin || (before == 0 && was_near_zero) ? 0 : after;
+      const bool crosses = before != 0 && std::copysign(1.0, before) * guard.between_jumps <= 0;
+      if (crosses && guard.event != cause && fires_from(guard, before)) {
+        guard.value = not_a_number;
+        guard.has_fired = true;
+        guard.band = 0;
+        guard.side = std::copysign(1.0, before);
         fire(guard.event);
       }
     }
@@ -172,6 +202,7 @@ class GuardWatch final : private Watch {
   struct Guard {
     std::size_t event = 0;
     double value = not_a_number;  // at the latest point
+    double between_jumps = 0;     // its value while the events of one instant fire, or 0 if it is at zero
     double side = 0;              // 1 above zero, -1 below, 0 undecided
     double level = 0;             // its value when it was last at zero
     double margin = -1;           // its rounding there; negative once it is far, and reaching zero counts
@@ -202,9 +233,13 @@ class GuardWatch final : private Watch {
 
   TracedFunction<Scalar>& function(const Guard& guard) { return *parts_.events[guard.event].guard; }
 
+  // Whether a crossing from the side of this sign is in the direction of the event.
+  [[nodiscard]] bool fires_from(const Guard& guard, double side) const {
+    return parts_.events[guard.event].rule->crossing != (side < 0 ? Crossing::falling : Crossing::rising);
+  }
+
   [[nodiscard]] bool fires(const Guard& guard, double g) const {
-    const Crossing other_way = guard.side < 0 ? Crossing::falling : Crossing::rising;
-    return guard.side != 0 && guard.has_left(g) && parts_.events[guard.event].rule->crossing != other_way;
+    return guard.side != 0 && guard.has_left(g) && fires_from(guard, guard.side);
   }
 
   const Scalar* read(double t) {
@@ -245,15 +280,42 @@ class GuardWatch final : private Watch {
     return evaluate(guard);
   }
 
-  [[nodiscard]] bool flips_at_zero(std::size_t /*k*/) const override { return true; }
+  bool find_suspects(const Span& whole) override {
+    suspects_.clear();
+    move_into(whole);
+    for (std::uint32_t k = 0; k < guards_.size(); ++k) {
+      if (may_cross_and_return(guards_[k], whole, Sampling::ends) &&
+          may_cross_and_return(guards_[k], whole, Sampling::inside)) {
+        suspects_.push_back(k);
+      }
+    }
+    return !suspects_.empty();
+  }
+
+  bool may_return(const Span& part) override {
+    move_into(part);
+    return std::any_of(suspects_.begin(), suspects_.end(),
+                       [&](std::size_t k) { return may_cross_and_return(guards_[k], part, Sampling::inside); });
+  }
+
+  // Steps end at the switches inside a guard, so it takes the same branch throughout these times as in their middle.
+  void move_into(const Span& times) { model_.move_to(times.node(1, 2), read(times.node(1, 2))); }
+
+  // After move_into().
+  bool may_cross_and_return(const Guard& guard, const Span& times, Sampling sampling) {
+    GraphBounds& bounds = model_.select(function(guard)).path->value_bounds();
+    bounds.enclose(Stretch(model_.frame(), parts_.history.window(), times), sampling);
+    const Enclosure& g = bounds[bounds.graph().outputs[0][0]];
+    return !g.is_monotone() &&
+           (guard.has_left(g.value.low) || guard.has_left(g.value.high) || std::isnan(g.value.width()));
+  }
 
   // NaN counts as a change, so that its first time is found.
-  bool sample(double t, double* arguments) override {
+  bool has_changed(double t) override {
     model_.move_to(t, read(t));
     bool changed = false;
     for (Guard& guard : guards_) {
       const double g = evaluate(guard);
-      *arguments++ = guard.side == 0 ? 1 : guard.clearance(g);
       guard.peak = std::fmax(guard.peak, guard.side * (g - guard.level));
       if (t == step_.start) {
         guard.approach = {.first = guard.side * g, .duration = step_.length()};
@@ -367,8 +429,8 @@ class GuardWatch final : private Watch {
   Parts<Scalar>& parts_;
   Model<Scalar>& model_;
   List<Guard> guards_;
-  FlipLocator locator_;
-  Span step_;  // that find() has searched
+  Indices suspects_;  // those that the bounds over a whole search have not settled
+  Span step_;         // that find() has searched
   Buffer<Scalar> x_;
   Buffer<Scalar> slope_;
   Buffer<Scalar> switches_;  // regions, then arguments

@@ -25,6 +25,8 @@ struct Firing {
   Mode<Scalar> guard{};             // without a path for a timed event
   std::size_t guard_switch = none;  // across which the guard jumped past zero
   double lead = 0;                  // by which it came early, in a soft landing
+  std::size_t cause = none;         // if jumps carried its guard across zero: the arc whose event began that chain
+  std::size_t generation = 0;       // its place in the chain
 };
 
 // Moves the window of a solution that is not stored whole.
@@ -128,6 +130,11 @@ class History {
   [[nodiscard]] const Span& extent(std::size_t arc) const { return arcs_[arc].extent; }
   [[nodiscard]] const Firing<Scalar>& firing(std::size_t arc) const { return arcs_[arc].firing; }
   [[nodiscard]] bool begins_with_event(std::size_t arc) const { return firing(arc).event != Firing<Scalar>::none; }
+
+  // The arc whose event decides when that of `arc` fires. That is `arc` itself, unless a jump set its event off.
+  [[nodiscard]] std::size_t timed_by(std::size_t arc) const {
+    return firing(arc).cause == Firing<Scalar>::none ? arc : firing(arc).cause;
+  }
 
   [[nodiscard]] Mode<Scalar> mode(std::size_t arc) const {
     return {arcs_[arc].path, regions_.data() + arcs_[arc].regions};

@@ -38,7 +38,8 @@ class LaneBundle : public Interface {
         course_{.span = {problem.start.time, problem.end.time},
                 .shape = {x0_.size(), problem.running_costs.empty() ? 0 : values_.size(), 0, lanes},
                 .tape = x0_.size()},
-        forward_(*this, course_, settings) {
+        forward_(*this, course_, settings),
+        pulses_(model_.frame(), lanes, tangents ? 1 : lanes) {
     for (const double tolerance : settings.atol) {
       course_.atol.resize(course_.atol.size() + lanes, tolerance);
     }
@@ -88,6 +89,11 @@ class LaneBundle : public Interface {
              t, x, noise);
   }
 
+  PulseWatch<Scalar>* watch_pulses() final {
+    pulses_.enter(model_.flow().pulses());
+    return pulses_.is_active() ? &pulses_ : nullptr;
+  }
+
   void observe(std::size_t observation, const Scalar* x) final {
     model_.run(value(model_.cost(observation)), course_.observations[observation], x, costs_.data());
     add_scaled(values_.data(), 1, costs_.data(), costs_.size());
@@ -100,6 +106,7 @@ class LaneBundle : public Interface {
   FusedStages<Scalar> fused_;
   Course course_;
   BundlePass<Scalar> forward_;
+  PulseWatch<Scalar> pulses_;  // with tangents, every lane has the same state
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

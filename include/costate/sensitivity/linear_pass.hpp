@@ -53,7 +53,8 @@ class LinearPass : public ModelSystem<Scalar> {
     const double t = integrator_.time();
     cursor_.follow(t);
     double stop = to;
-    if (follow || !adaptive_ || this->is_implicit()) {
+    // The forward steps end on the narrow features of a black box, which may have no tails to be noticed by.
+    if (follow || !adaptive_ || this->is_implicit() || !parts_.flow.mode().path->finest_features().empty()) {
       const double node = cursor_.node(t, 1, backwards_);
       stop = backwards_ ? parts_.span().later(to, node) : parts_.span().earlier(to, node);
       cursor_.keep_to_step(parts_.span().earlier(t, stop));

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "costate/integrate/flip_locator.hpp"
-#include "costate/integrate/trajectory.hpp"
+#include "costate/integrate/stretch.hpp"
 #include "costate/sensitivity/flow.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -21,7 +21,7 @@ class SwitchWatch final : private Watch {
   SwitchWatch(Model<Scalar>& model, Flow<Scalar>& flow, Watched watched)
       : model_(model), flow_(flow), watched_(watched), x_(padded(model.states())) {}
 
-  void start(const Span& span) { locator_.start(span.length(), epsilon<Scalar>); }
+  void start(const Span& span) { span_ = span; }
 
   // To be called when the flow has entered a mode.
   void reset() {
@@ -29,6 +29,8 @@ class SwitchWatch final : private Watch {
     arguments_.resize(switches.size());
     regions_.resize(switches.size());
     indices_.clear();
+    may_turn_.clear();
+    turning_nodes_.clear();
     margins_.assign(switches.size(), 0);
     has_kinks_ = false;
     for (std::uint32_t k = 0; k < switches.size(); ++k) {
@@ -36,6 +38,9 @@ class SwitchWatch final : private Watch {
       if (watched_ == Watched::state ? in_state : !in_state && switches[k].depends_on(set_of(Slot::time))) {
         indices_.push_back(k);
         has_kinks_ = has_kinks_ || switches[k].kind == SwitchKind::kink;
+        if (!switches[k].is_steady && switches[k].kind != SwitchKind::equality) {
+          may_turn_.push_back(k);
+        }
       }
     }
   }
@@ -46,14 +51,11 @@ class SwitchWatch final : private Watch {
     if (has_kinks_) {
       measure_margins(to, watched_ == Watched::time ? x_.data() : solution.start_of(solution.pieces().size() - 1));
     }
-    return indices_.empty() ? std::nullopt : locator_.first_flip(*this, from, to);
+    return indices_.empty() ? std::nullopt : first_flip(*this, span_, from, to);
   }
 
   // Restoring follows reset().
-  void keep(Snapshot& snapshot) {
-    locator_.keep(snapshot);
-    snapshot(margins_);
-  }
+  void keep(Snapshot& snapshot) { snapshot(margins_); }
 
   void drop_margins() { std::fill(margins_.begin(), margins_.end(), 0); }
 
@@ -72,29 +74,79 @@ class SwitchWatch final : private Watch {
   }
 
  private:
-  [[nodiscard]] std::size_t size() const override { return indices_.size(); }
-
-  [[nodiscard]] bool flips_at_zero(std::size_t i) const override { return kind(indices_[i]) != SwitchKind::interval; }
-
-  bool sample(double t, double* arguments) override {
+  bool has_changed(double t) override {
     if (watched_ == Watched::state) {
       solution_->evaluate(solution_->pieces().size() - 1, t, x_.data());
     }
     evaluate(t, x_.data());
-    bool flipped = false;
-    for (const std::uint32_t k : indices_) {
-      *arguments++ = kind(k) == SwitchKind::equality ? 1 : beyond_margin(k);
-      flipped = flipped || has_flipped(k);
+    return std::any_of(indices_.begin(), indices_.end(), [&](std::size_t k) { return has_flipped(k); });
+  }
+
+  bool find_suspects(const Span& whole) override {
+    if (may_turn_.empty()) {
+      return false;
     }
-    return flipped;
+    if (turning_nodes_.empty()) {
+      list_nodes(may_turn_, turning_nodes_);
+    }
+    enclose(turning_nodes_, whole, Sampling::ends);
+    suspects_.clear();
+    for (const std::uint32_t k : may_turn_) {
+      if (may_flip_and_return(k)) {
+        suspects_.push_back(k);
+      }
+    }
+    if (suspects_.empty()) {
+      return false;
+    }
+    list_nodes(suspects_, suspect_nodes_);
+    return may_return(whole);
+  }
+
+  bool may_return(const Span& part) override {
+    enclose(suspect_nodes_, part, Sampling::inside);
+    return std::any_of(suspects_.begin(), suspects_.end(), [&](std::size_t k) { return may_flip_and_return(k); });
   }
 
   [[nodiscard]] SwitchKind kind(std::size_t k) const { return flow_.mode().path->switches()[k].kind; }
+  [[nodiscard]] GraphBounds& bounds() const { return flow_.mode().path->watch_bounds(); }
 
-  // The argument, shifted so that it is zero where the flip counts.
-  [[nodiscard]] double beyond_margin(std::size_t k) const {
+  void list_nodes(const Indices& switches, NodeIds& nodes) const {
+    nodes.clear();
+    for (const std::uint32_t k : switches) {
+      nodes.push_back(bounds().graph().outputs[0][k]);
+    }
+    bounds().add_ancestors(nodes);
+  }
+
+  void enclose(const NodeIds& nodes, const Span& times, Sampling sampling) {
+    model_.frame().bind(Slot::regions, flow_.mode().regions);
+    bounds().enclose(nodes, Stretch(model_.frame(), *solution_, times), sampling);
+  }
+
+  // After enclose().
+  [[nodiscard]] bool may_flip_and_return(std::size_t k) const {
+    const Enclosure& argument = bounds()[bounds().graph().outputs[0][k]];
+    if (argument.is_monotone()) {
+      return false;
+    }
+    const auto [low, high] = argument.value;
+    if (kind(k) == SwitchKind::interval) {
+      return !(interval_of(k, low) == interval_of(k, high));
+    }
     const double margin = kind(k) == SwitchKind::kink ? margins_[k] : 0;
-    return arguments_[k] + (flow_.mode().regions[k] == 0 ? margin : -margin);
+    return !(flow_.mode().regions[k] == 0 ? low > -margin : high < margin);
+  }
+
+  // The region of a floor or a table at this value of its argument.
+  [[nodiscard]] double interval_of(std::size_t k, double argument) const {
+    const Graph& graph = bounds().graph();
+    const NodeId id = graph.outputs[1][k];
+    double region = std::floor(argument);
+    if (const double* const arguments = &argument; graph.nodes[id].op == Op::result) {
+      graph.call_of(id).rule->evaluate(&arguments, &region);
+    }
+    return region;
   }
 
   [[nodiscard]] bool has_flipped(std::size_t k) const {
@@ -130,9 +182,13 @@ class SwitchWatch final : private Watch {
   Model<Scalar>& model_;
   Flow<Scalar>& flow_;
   Watched watched_;
-  FlipLocator locator_;
+  Span span_;
   const DenseOutput<Scalar>* solution_ = nullptr;
   Indices indices_;
+  Indices may_turn_;       // those of them whose arguments need bounds
+  NodeIds turning_nodes_;  // all that these are computed from; listed when first needed
+  Indices suspects_;       // those that the bounds over a whole search have not settled
+  NodeIds suspect_nodes_;
   Buffer<Scalar> x_;
   Buffer<Scalar> arguments_;
   Buffer<Scalar> regions_;

@@ -1,5 +1,5 @@
-// Takes the solution forward one step at a time: holds the mode fixed during each step, cuts steps where a switch flips
-// or a guard crosses zero, and fires events. From a snapshot it takes the same steps again.
+// Takes the solution forward one step at a time: holds the mode fixed during each step, cuts steps where a switch
+// flips, a guard crosses zero or a pulse may hide, and fires events. From a snapshot it takes the same steps again.
 #pragma once
 
 #include <algorithm>
@@ -7,12 +7,15 @@
 #include <cstddef>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/integrate/integrator.hpp"
 #include "costate/sensitivity/guard_watch.hpp"
 #include "costate/sensitivity/parts.hpp"
+#include "costate/sensitivity/pulse_watch.hpp"
+#include "costate/sensitivity/signal_scan.hpp"
 #include "costate/sensitivity/switch_watch.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -33,6 +36,8 @@ class Walker {
         time_watch_(parts.model, parts.flow, Watched::time),
         state_watch_(parts.model, parts.flow, Watched::state),
         guards_(parts),
+        pulses_(parts.model.frame()),
+        signals_(parts),
         x_after_(padded(parts.model.states())),
         rate_(x_after_.size()) {}
 
@@ -76,6 +81,7 @@ class Walker {
     }
     time_watch_.start(span_);
     state_watch_.start(span_);
+    signals_.start();
     flipped_.clear();
     integrator_.reshape(parts_.flow.shape());
     std::copy_n(x0, parts_.model.states(), integrator_.y());
@@ -100,6 +106,7 @@ class Walker {
     time_watch_.keep(snapshot);
     state_watch_.keep(snapshot);
     guards_.keep(snapshot);
+    signals_.keep(snapshot);
   }
 
   // Appends a step, or the points of a crossing, or both to the history's window.
@@ -119,6 +126,9 @@ class Walker {
   }
 
  private:
+  // A chain of events that is longer than one for each guard by this many is taken to have no end.
+  static constexpr std::size_t longest_cascade = 1000;
+
   // Where the walk is, apart from the integrator and the watches.
   struct Position {
     std::size_t arcs = 0;
@@ -183,6 +193,9 @@ class Walker {
     parts_.flow.enter(parts_.history.mode(at_.arcs - 1));
     time_watch_.reset();
     state_watch_.reset();
+    if (parts_.settings.adaptive) {
+      pulses_.enter(parts_.flow.mode().path->pulses());
+    }
   }
 
   void end_arc(double horizon, bool has_rate) {
@@ -205,21 +218,40 @@ class Walker {
     return !mode.path->switches().empty() && !std::equal(x_after_.begin(), x_after_.end(), x, is_close);
   }
 
-  // One step towards `target`, or up to a crossing and across it.
-  void advance(double target) {
+  // Looks for what happens in time alone during the next step towards `target`, and returns where that must stop.
+  double look_ahead(double target) {
     const double t = time();
+    const auto before_flip = [&] { return at_.time_flip ? span_.earlier(at_.time_flip->before, target) : target; };
     if (const double reach = integrator_.reach(target, parts_.max_step());
         !at_.time_flip && span_.before(at_.searched_until, reach)) {
       at_.time_flip = time_watch_.find(at_.searched_until, reach, solution());
       at_.searched_until = reach;
     }
+    if (!signals_.is_active() || before_flip() == t) {
+      return before_flip();
+    }
+    // Only now, since a black box may be undefined beyond a switch.
+    const double reach = integrator_.reach(before_flip(), parts_.max_step());
+    const Flip sight = signals_.look_along({t, reach});
+    // The search above may have missed a pulse in a black box. Up to here there is none.
+    if (const std::optional<Flip> flip = time_watch_.find(t, sight.after, solution())) {
+      at_.time_flip = flip;
+    } else if (sight.before != sight.after) {
+      at_.time_flip = sight;
+    }
+    return sight.before == reach ? before_flip() : span_.earlier(sight.before, before_flip());
+  }
+
+  // One step towards `target`, or up to a crossing and across it.
+  void advance(double target) {
+    const double t = time();
+    double stop = look_ahead(target);
     if (at_.time_flip && at_.time_flip->before == t) {
       cross_from_here(at_.time_flip->after);
       return;
     }
-    double stop = at_.time_flip ? span_.earlier(at_.time_flip->before, target) : target;
     std::optional<Flip> flip;
-    do {
+    for (bool is_too_long = true; is_too_long;) {
       if (const auto failure = integrator_.try_step(parts_.flow, stop, parts_.max_step(), &solution())) {
         if (!nudge_across()) {
           report(*failure);
@@ -228,8 +260,11 @@ class Walker {
         integrator_.propose(span_.length() / 64);
         return;
       }
-      flip = find_crossing(t);
-    } while ((flip || guards_.size() > 0) && shorten_step(flip, stop));
+      if (!pulses_.shorten(solution(), stop)) {
+        flip = find_crossing(t);
+        is_too_long = (flip || guards_.size() > 0) && shorten_step(flip, stop);
+      }
+    }
     if (!flip) {
       integrator_.commit(parts_.flow);
       if (guards_.size() > 0 && guards_.may_land()) {
@@ -321,11 +356,12 @@ class Walker {
     if (state_watch_.list_flipped(t, x_after_.data(), flipped_)) {
       limit_chatter(t);
     }
-    list_firings(t);
+    const bool in_black_box = flipped_.empty() && at_.time_flip && at_.time_flip->after == t;
+    list_firings(t, in_black_box);
     const std::size_t trigger = at_.arcs - 1;
     const bool has_rate = integrator_.has_rate_of_step();
     const bool switched = !flipped_.empty();
-    const bool new_arc = switched || (firings_.empty() && t != time());
+    const bool new_arc = switched || in_black_box || (firings_.empty() && t != time());
     if (!new_arc && firings_.empty()) {
       return false;
     }
@@ -335,51 +371,85 @@ class Walker {
     std::copy(x_after_.begin(), x_after_.end(), integrator_.y());
     integrator_.jump_to(t);
     if (new_arc) {
-      const std::size_t flipped = switched ? flipped_[0] : 0;
+      const std::optional<std::size_t> flipped = switched ? std::optional<std::size_t>(flipped_[0]) : std::nullopt;
       begin_arc(t, {});
-      if (switched && parts_.consistency) {
+      if (parts_.consistency && (switched || in_black_box)) {
         list_switched_guards(trigger, flipped);
       }
     }
-    for (const Firing<Scalar>& firing : firings_) {
-      fire(firing, has_rate && at_.arcs == trigger + 1);
-      if (firing.guard.path != nullptr && !again_) {
-        parts_.history.arcs()[trigger].triggered = at_.arcs - 1;
-      }
-    }
+    fire_all(trigger, has_rate);
     if (!at_.finished) {
       guards_.settle(t, integrator_.y(), !firings_.empty());
     }
     return switched || !firings_.empty();
   }
 
-  // In the order declared, except that the run ends last.
+  // The listed events, and those that their jumps set off. `trigger` is the arc that ended here.
+  void fire_all(std::size_t trigger, bool has_rate) {
+    for (fired_ = 0; fired_ < firings_.size();) {
+      const Firing<Scalar> firing = firings_[fired_++];
+      fire(firing, has_rate && at_.arcs == trigger + 1);
+      if (firing.guard.path != nullptr && !again_) {
+        parts_.history.arcs()[trigger].triggered = at_.arcs - 1;
+      }
+      if (!at_.finished && guards_.size() > 0) {
+        guards_.collect_carried(time(), integrator_.y(), firing.event,
+                                [&](std::size_t event) { add_consequence(event, firing); });
+      }
+    }
+  }
+
+  // The jump of `firing` has just carried the guard of `event` across zero.
+  void add_consequence(std::size_t event, const Firing<Scalar>& firing) {
+    if (firing.generation > longest_cascade + guards_.size()) {
+      fail(ErrorKind::chattering, "events set each other off without end at t = ", time(), ": ",
+           parts_.events[firing.event].jump->name(), " carries ", parts_.events[event].guard->name(),
+           " across zero, after ", firing.generation,
+           " jumps that did the same; let a jump leave the state where no other guard has been crossed, or give the "
+           "guards the direction in which they should fire");
+    }
+    const auto is_same = [&](const Firing<Scalar>& waiting) { return waiting.event == event; };
+    if (std::none_of(firings_.begin() + fired_, firings_.end(), is_same)) {
+      add_firing({.event = event,
+                  .moves = firing.moves,
+                  .cause = parts_.history.timed_by(at_.arcs - 1),
+                  .generation = firing.generation + 1});
+    }
+  }
+
+  // Causes before their consequences, and otherwise in the order declared, except that the run ends last.
   void add_firing(const Firing<Scalar>& firing) {
-    const Events<Scalar>& events = parts_.events;
     const auto rank = [&](std::size_t k) {
-      const std::size_t event = firings_[k].event;
-      return std::pair(event + (events[event].jump == nullptr ? events.size() : 0), firings_[k].row);
+      const Firing<Scalar>& listed = firings_[k];
+      return std::tuple(parts_.events[listed.event].jump == nullptr, listed.generation, listed.event, listed.row);
     };
     firings_.push_back(firing);
-    for (std::size_t k = firings_.size() - 1; k > 0 && rank(k) < rank(k - 1); --k) {
+    for (std::size_t k = firings_.size() - 1; k > fired_ && rank(k) < rank(k - 1); --k) {
       std::swap(firings_[k], firings_[k - 1]);
     }
   }
 
-  // Algebraic variables jump at a switch, and a guard that they carry across zero takes its time from that switch.
-  void list_switched_guards(std::size_t arc, std::size_t flipped) {
+  // Algebraic variables jump with the model, and a guard that they carry across zero takes its time from the switch
+  // that has `flipped`. If none has, a black box has jumped at a fixed time.
+  void list_switched_guards(std::size_t arc, std::optional<std::size_t> flipped) {
     const Mode<Scalar> mode = parts_.history.mode(arc);
     regions_.assign(mode.regions, mode.regions + mode.path->switches().size());
     guards_.collect_switched(time(), integrator_.y(), [&](std::size_t event) {
-      add_firing({event, 0, mode.path->switches()[flipped].moves_with_p(), {mode.path, regions_.data()}, flipped});
+      add_firing(flipped ? Firing<Scalar>{event,
+                                          0,
+                                          mode.path->switches()[*flipped].moves_with_p(),
+                                          {mode.path, regions_.data()},
+                                          *flipped}
+                         : Firing<Scalar>{event});
     });
   }
 
-  void list_firings(double t) {
+  void list_firings(double t, bool in_black_box) {
     const Events<Scalar>& events = parts_.events;
     firings_.clear();
+    fired_ = 0;
     if (guards_.size() > 0) {
-      guards_.collect(t, x_after_.data(), integrator_.rate(),
+      guards_.collect(t, x_after_.data(), integrator_.rate(), in_black_box,
                       [&](const Firing<Scalar>& firing) { add_firing(firing); });
     }
     const bool any = !firings_.empty() || is_event_due(t, 0);
@@ -451,6 +521,8 @@ class Walker {
   SwitchWatch<Scalar> time_watch_;
   SwitchWatch<Scalar> state_watch_;
   GuardWatch<Scalar> guards_;
+  PulseWatch<Scalar> pulses_;
+  SignalScan<Scalar> signals_;
   Snapshot guards_before_step_;
   Span span_;
   Work earlier_work_;  // of passes that this one repeats
@@ -458,7 +530,8 @@ class Walker {
   bool again_ = false;
   Position at_;
   Indices flipped_;
-  List<Firing<Scalar>> firings_;
+  List<Firing<Scalar>> firings_;  // of this instant
+  std::size_t fired_ = 0;         // of those
   Buffer<Scalar> regions_;
   Buffer<Scalar> x_after_;
   Buffer<Scalar> rate_;  // at the start of an arc

@@ -1,0 +1,139 @@
+// Shortens a step that may have passed over a smooth pulse; autodiff/pulses.hpp has the rule.
+//
+// Most models are far from breaking it, and should not pay for bounds at every step. So the rule is proved at once for
+// every step that stays in a box of times and states and does not move too far. Only a step outside that box is bounded
+// by itself. The box saves work but decides nothing, so a checkpoint need not keep it.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+
+#include "costate/autodiff/pulses.hpp"
+#include "costate/integrate/flip_locator.hpp"
+#include "costate/integrate/stretch.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class PulseWatch final : private Motion {
+ public:
+  // The parameters, constants and regions come from `frame`. Of `lanes` trajectories, the first `distinct` are watched.
+  explicit PulseWatch(const Frame<Scalar>& frame, std::size_t lanes = 1, std::size_t distinct = 1)
+      : frame_(frame), lanes_(lanes), distinct_(distinct) {}
+
+  // To be called whenever the model, its mode or p has changed.
+  void enter(Pulses& pulses) {
+    pulses_ = pulses.empty() ? nullptr : &pulses;
+    has_box_ = false;
+    variables_.clear();
+    for (const Node& node : pulses.graph().nodes) {
+      if (node.op == Op::input && (node.slot() == Slot::state || node.slot() == Slot::time)) {
+        places_.resize(std::max(places_.size(), key(node.slot(), node.index()) + 1));
+        places_[key(node.slot(), node.index())] = static_cast<std::uint32_t>(variables_.size());
+        variables_.push_back({.slot = node.slot(), .index = node.index()});
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_active() const { return pulses_ != nullptr; }
+
+  // If the last piece of `solution` is too long a step, drops it, moves `stop` to where it may end, and returns true.
+  bool shorten(DenseOutput<Scalar>& solution, double& stop) {
+    if (!is_active()) {
+      return false;
+    }
+    const Span step{solution.pieces().back().begin, solution.pieces().back().end};
+    if (is_in_box(solution, step) || grow_box()) {
+      return false;
+    }
+    // The integrator needs a few neighbouring times for a step.
+    const double shortest = 4 * time_resolution(solution.span(), step.start);
+    double share = 1;
+    while (share * step.length() > 2 * shortest && is_too_long(solution, step, share)) {
+      share /= 2;
+    }
+    if (share == 1) {
+      return false;
+    }
+    // A few rounds of bisection bring the step near the pulse, and are cheaper than the further steps that they save.
+    double gap = share;
+    for (int round = 0; round < 4; ++round) {
+      gap /= 2;
+      share += is_too_long(solution, step, share + gap) ? 0 : gap;
+    }
+    stop = step.node(std::min(share, 0.9), 1);
+    solution.drop_last();
+    return true;
+  }
+
+ private:
+  struct Variable {
+    Slot slot = Slot::time;
+    std::size_t index = 0;
+    Range range{};  // in the latest step, over all lanes
+    double travel = 0;
+    Range box{};
+    double allowed_travel = 0;
+  };
+
+  static std::size_t key(Slot slot, std::size_t index) { return slot == Slot::time ? 0 : index + 1; }
+
+  bool is_too_long(const DenseOutput<Scalar>& solution, const Span& step, double share) {
+    bool too_long = false;
+    for (std::size_t lane = 0; lane < distinct_ && !too_long; ++lane) {
+      too_long = pulses_->may_hide_in(Stretch(frame_, solution, {step.start, step.node(share, 1)}, {lane, lanes_}));
+    }
+    return too_long;
+  }
+
+  bool is_in_box(const DenseOutput<Scalar>& solution, const Span& step) {
+    bool inside = has_box_;
+    for (Variable& variable : variables_) {
+      for (std::size_t lane = 0; lane < (variable.slot == Slot::time ? 1 : distinct_); ++lane) {
+        const Enclosure u =
+            Stretch(frame_, solution, step, {lane, lanes_}).of(variable.slot, variable.index, Sampling::ends);
+        variable.range = lane == 0 ? u.value : hull(variable.range, u.value);
+        variable.travel = std::max(lane == 0 ? 0 : variable.travel, u.slope.largest_magnitude());
+      }
+      inside = inside && variable.box.contains(variable.range) && variable.travel <= variable.allowed_travel;
+    }
+    return inside;
+  }
+
+  // Takes in the latest step with room for a few more, and returns whether the rule holds there. If not, the next box
+  // starts afresh.
+  bool grow_box() {
+    for (Variable& variable : variables_) {
+      if (!has_box_ || !variable.box.contains(variable.range)) {
+        const Range both = has_box_ ? hull(variable.box, variable.range) : variable.range;
+        const Range room = variable.range + Range::around_zero(std::max(4 * variable.travel, both.width() / 2));
+        variable.box = hull(both, room);
+      }
+      variable.allowed_travel = std::max(has_box_ ? variable.allowed_travel : 0, 1.5 * variable.travel);
+    }
+    has_box_ = !pulses_->may_hide_in_any(*this);
+    return has_box_;
+  }
+
+  // Over the box.
+  [[nodiscard]] Enclosure of(Slot slot, std::size_t index, Sampling /*sampling*/) const override {
+    if (slot == Slot::state || slot == Slot::time) {
+      const Variable& variable = variables_[places_[key(slot, index)]];
+      return Enclosure::anywhere(variable.box, variable.allowed_travel);
+    }
+    const Scalar* const values = frame_.input(slot) + index * lanes_;
+    const auto [least, largest] = std::minmax_element(values, values + distinct_);
+    return Enclosure::anywhere({*least, *largest}, 0);
+  }
+
+  const Frame<Scalar>& frame_;
+  std::size_t lanes_;
+  std::size_t distinct_;
+  Pulses* pulses_ = nullptr;
+  List<Variable> variables_;
+  Indices places_;  // in variables_, of t and then of each state
+  bool has_box_ = false;
+};
+
+}  // namespace costate::detail
