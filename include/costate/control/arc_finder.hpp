@@ -41,9 +41,7 @@ class ArcFinder {
                     return 2 * run.end > mesh.times[k - 1] + mesh.times[k];
                   })->bound;
       }
-      const double share = (mesh.times[k] - mesh.times[k - 1]) / length;
-      mesh.phases.push_back(
-          Phase::uniform(std::max<Index>(4, std::lround(share * static_cast<double>(intervals))), held));
+      mesh.add_phase(intervals, held);
     }
     return mesh;
   }

@@ -33,6 +33,7 @@ struct PontryaginReport {
   double transversality = 0;
   bool autonomous = true;
   std::vector<std::pair<double, double>> singular_arcs{};  // on which H does not determine a control
+  double leap = 0;  // the part of `optimality` that only a distant control gives, and that no slope of H shows
 };
 
 inline std::ostream& operator<<(std::ostream& out, const PontryaginReport& report) {
@@ -40,6 +41,9 @@ inline std::ostream& operator<<(std::ostream& out, const PontryaginReport& repor
   text << "Pontryagin's principle " << (report.passed ? "holds" : "does NOT hold") << std::setprecision(2)
        << "\n  feasibility       " << report.feasibility << "\n  costate equation  " << report.costate_equation
        << "\n  optimality of H   " << report.optimality << "\n  transversality    " << report.transversality << '\n';
+  if (report.leap > 0) {
+    text << "  leap to lower H   " << report.leap << '\n';
+  }
   if (report.autonomous) {
     text << "  constancy of H    " << report.constancy << '\n';
   }

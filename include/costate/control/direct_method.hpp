@@ -4,6 +4,7 @@
 //   2. If the control jumps, give each arc a phase of its own, whose ends the next solve moves to the switch times.
 //   3. Polish by indirect shooting, which ends the search if it can.
 //   4. Integrate the control accurately, refine the mesh where the errors are, and solve again.
+//   5. If a distant control makes H lower, leap to it, and go on from step 2.
 #pragma once
 
 #include <Eigen/Core>
@@ -11,12 +12,15 @@
 #include <cmath>
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "costate/control/arc_finder.hpp"
 #include "costate/control/cost_floor.hpp"
 #include "costate/control/guesses.hpp"
+#include "costate/control/leap_guess.hpp"
 #include "costate/control/mesh_errors.hpp"
 #include "costate/control/shooting.hpp"
 #include "costate/control/transcription.hpp"
@@ -52,12 +56,12 @@ class DirectMethod {
     hamiltonian_.expire();
     functions_.expire();
     intervals_ = options_.intervals;
-    ControlSolution result = search();
+    ControlSolution result = follow_leaps(search(solve_first()));
     if (is_refuted(result)) {
       // The mesh may have stepped over an arc.
       intervals_ = std::min(10 * intervals_, static_cast<Index>(options_.max_intervals));
       last_.reset();
-      if (ControlSolution again = search(); again.converged) {
+      if (ControlSolution again = follow_leaps(search(solve_first())); again.converged) {
         result = std::move(again);
       }
     }
@@ -78,6 +82,8 @@ class DirectMethod {
 
  private:
   static constexpr int last_round = 20;
+  // Where the best control chatters, each round gains a little and none is the last.
+  static constexpr int most_leaps = 6;
 
   // By far more than the errors of a mesh explain.
   static bool is_refuted(const ControlSolution& result) {
@@ -100,8 +106,60 @@ class DirectMethod {
     return jumps;
   }
 
-  ControlSolution search() {
-    Collocated now = solve_first();
+  // A cost with a relative error e leaves falls of H whose root mean square is up to sqrt(e).
+  [[nodiscard]] bool needs_leap(const ControlSolution& result) const {
+    return result.pontryagin.leap > std::max(pontryagin_tolerance, 3 * std::sqrt(options_.tolerance));
+  }
+
+  static bool is_feasible(const ControlSolution& result) {
+    return result.converged || (result.stop != Stop::infeasible && std::isfinite(result.value) &&
+                                result.pontryagin.feasibility <= pontryagin_tolerance);
+  }
+
+  ControlSolution follow_leaps(ControlSolution result) {
+    for (int round = 0; round < most_leaps && needs_leap(result) && is_feasible(result); ++round) {
+      std::optional<ControlSolution> better = leap_from(result);
+      if (!better) {
+        break;
+      }
+      result = std::move(*better);
+    }
+    if (result.converged && needs_leap(result)) {
+      result.end_with(
+          Stop::stalled,
+          "a distant control makes H lower, and no control that meets Pontryagin's principle was found from "
+          "there; the problem may have no minimum or need a control that chatters, so bound the control, "
+          "make H convex in it, or give a guess");
+    }
+    return result;
+  }
+
+  // Tries all leaps, and then fewer and fewer of the best.
+  std::optional<ControlSolution> leap_from(const ControlSolution& present) {
+    const Leaps leaps = PontryaginCheck(problem_, hamiltonian_, present).leaps();
+    const std::vector<std::size_t> ranked = leaps.ranked();
+    for (std::size_t count = ranked.size(); count > 0; count /= 4) {
+      const LeapGuess leap(present, leaps, std::span(ranked).first(count));
+      Candidate guess = present;
+      guess.control = leap.control();
+      succeeds([&] {
+        const ControlGrid grid = sample_control(problem_, guess.control, guess.final_time, std::ssize(leaps.cells()));
+        guess.state = grid_solver_.solve(grid, setting_of(problem_, guess)).state;
+      });
+      // A warm start keeps the control in its new valley. A cold one copes with a guess that breaks the constraints.
+      Collocated next = collocate(leap.mesh(intervals_), guess, Start::warm);
+      next = next.solved() ? std::move(next) : collocate(leap.mesh(intervals_), guess, Start::cold);
+      const double target = present.value - options_.tolerance * next.size_of_value;
+      if (next.solved() && next.value < target) {
+        if (ControlSolution result = search(std::move(next)); is_feasible(result) && result.value < target) {
+          return result;
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  ControlSolution search(Collocated now) {
     std::optional<ControlSolution> result;
     for (int round = 0; !result; ++round) {
       if (now.solved() && round <= 2) {
@@ -187,7 +245,7 @@ class DirectMethod {
                  hamiltonian_.curvature({at.x.col(2), now.control(t), at.w.col(2), now.parameters, t}).array() <= 0;
     }
     Mesh mesh = ArcFinder(now.control, problem_.control_bounds()).find(may_jump, std::ssize(now.intervals));
-    if (mesh.phases.size() > 1 && mesh.phases.size() <= 100 && !mesh.has_arcs_of(now.mesh)) {
+    if (mesh.phases.size() > 1 && mesh.phases.size() <= Mesh::most_phases && !mesh.has_arcs_of(now.mesh)) {
       Collocated phased = collocate(std::move(mesh), now.candidate(), Start::warm);
       // Ringing looks like further arcs, so those must earn their place.
       double leeway = phased.mesh.phases.size() <= now.mesh.phases.size() ? 1e-8 : -10 * options_.tolerance;

@@ -41,11 +41,12 @@ class Hamiltonian {
   explicit Hamiltonian(const ControlDefinition& problem)
       : problem_(problem),
         along_(with_jacobian(formula(problem)), problem.n + problem.controls + 1, problem.n + problem.parameters),
+        plain_(formula(problem), problem.n + problem.controls + 1, problem.n + problem.parameters),
         curvature_(curvature_of(problem), problem.n + problem.controls + 1, problem.n + problem.parameters),
         at_end_(with_jacobian(end_of(problem)), problem.n + 1, problem.parameters) {}
 
   void expire() {
-    for (PointFunction* function : {&along_, &curvature_, &at_end_}) {
+    for (PointFunction* function : {&along_, &plain_, &curvature_, &at_end_}) {
       function->expire();
     }
   }
@@ -65,6 +66,13 @@ class Hamiltonian {
             c.middleCols(1, n),
             c.middleCols(1 + n, m),
             all.block(2, 1 + n, n, m)};
+  }
+
+  // H, L, f and c in one vector, with the control u in place of that of the point. It lasts until the next call.
+  const VectorXd& without_derivatives(const Point& at, const VectorXd& u) {
+    variables_ << at.x, u, at.t;
+    data_ << at.w, at.p;
+    return plain_(variables_, data_);
   }
 
   // The diagonal of H_uu.
@@ -114,8 +122,11 @@ class Hamiltonian {
 
   const ControlDefinition& problem_;
   PointFunction along_;
+  PointFunction plain_;
   PointFunction curvature_;
   PointFunction at_end_;
+  VectorXd variables_ = VectorXd(problem_.n + problem_.controls + 1);  // kept, as plain_ is called very often
+  VectorXd data_ = VectorXd(problem_.n + problem_.parameters);
 };
 
 }  // namespace costate::detail::inline COSTATE_ABI

@@ -4,7 +4,8 @@
 //
 // with V multilinear between the nodes of a grid and linear beyond it. Its error is O(h + dx^2 / h), so first order if
 // h and dx shrink together (Falcone and Ferretti, Semi-Lagrangian Approximation Schemes for Linear and Hamilton-Jacobi
-// Equations, chapter 8). The minimum is sought on a grid of controls and refined by golden sections.
+// Equations, chapter 8). The minimum is sought on a grid of controls and refined by golden sections. A valley that
+// this grid steps over is sought by the search of control_search.hpp at some of the nodes, and then joins the grid.
 #pragma once
 
 #include <Eigen/Core>
@@ -14,9 +15,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <numbers>
 #include <utility>
+#include <vector>
 
 #include "costate/control/control_problem.hpp"
+#include "costate/control/control_search.hpp"
 #include "costate/integrate/trajectory.hpp"
 
 namespace costate {
@@ -44,6 +48,9 @@ class ValueFunction {
         model_(model_of(problem_), problem_->controls, problem_->n + 1) {
     validate(options);
     solve(options.steps);
+    if (find_valleys()) {
+      solve(options.steps);
+    }
   }
 
   // V(t, x)
@@ -69,6 +76,13 @@ class ValueFunction {
 
  private:
   using VectorXd = Eigen::VectorXd;
+
+  // Each search takes about as long as one node does.
+  static constexpr Eigen::Index valley_searches = 400;
+  // Each valley costs one more control at every node.
+  static constexpr std::size_t most_valleys = 16;
+  // Of the range of the cost over the grid of controls. A smaller gain is the error of the golden sections.
+  static constexpr double least_valley_depth = 1e-3;
 
   // Of u; the data are x and t. Gives L and f.
   static detail::Formula model_of(std::shared_ptr<const detail::ControlDefinition> problem) {
@@ -150,6 +164,26 @@ class ValueFunction {
     }
   }
 
+  // Returns whether any was found.
+  bool find_valleys() {
+    detail::ControlSearch search(bounds_, bounds_.upper - bounds_.lower);
+    for (Eigen::Index k = 0; k < valley_searches && valleys_.size() < most_valleys; ++k) {
+      // The levels in turn, and nodes that the golden ratio spreads evenly.
+      const Eigen::Index level = k * (levels_.cols() - 1) / valley_searches;
+      const double share = std::fmod(std::numbers::phi * static_cast<double>(k), 1);
+      const double least =
+          least_cost(level, node(static_cast<Eigen::Index>(share * static_cast<double>(levels_.rows()))));
+      const auto cost = [&](const VectorXd& u) {
+        u_ = u;
+        return cost_to_go(level);
+      };
+      if (auto found = search.least(cost, {u_, least}); least - found.cost > least_valley_depth * (greatest_ - least)) {
+        valleys_.push_back(std::move(found.u));
+      }
+    }
+    return !valleys_.empty();
+  }
+
   [[nodiscard]] double time(Eigen::Index level) const { return problem_->start + static_cast<double>(level) * h_; }
 
   [[nodiscard]] double interpolate(Eigen::Index level, const VectorXd& x) const {
@@ -196,14 +230,24 @@ class ValueFunction {
     data_ = detail::stack(x, time(level));
     VectorXd best = u_ = bounds_.lower;
     double least = detail::infinity;
+    greatest_ = -detail::infinity;
+    const auto try_control = [&] {
+      const double cost = cost_to_go(level);
+      greatest_ = cost < detail::infinity ? std::max(greatest_, cost) : greatest_;
+      if (cost < least) {
+        least = cost;
+        best = u_;
+      }
+    };
     for (int code = 0; code < std::pow(points, controls); ++code) {
       for (int j = 0, rest = code; j < controls; ++j, rest /= points) {
         u_[j] = std::lerp(bounds_.lower[j], bounds_.upper[j], rest % points / (points - 1.0));
       }
-      if (const double cost = cost_to_go(level); cost < least) {
-        least = cost;
-        best = u_;
-      }
+      try_control();
+    }
+    for (const VectorXd& valley : valleys_) {
+      u_ = valley;
+      try_control();
     }
     u_ = best;
     for (Eigen::Index k = 0; k < (controls == 1 ? 1 : 2 * controls); ++k) {
@@ -238,6 +282,8 @@ class ValueFunction {
   detail::PointFunction model_;
   VectorXd spacing_;
   Eigen::MatrixXd levels_;  // a column for each time
+  std::vector<VectorXd> valleys_;
+  double greatest_ = 0;  // of the finite costs that least_cost has just compared
   VectorXd u_;
   VectorXd data_;
   VectorXd next_;

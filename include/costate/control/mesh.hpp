@@ -24,8 +24,18 @@ struct Phase {
 };
 
 struct Mesh {
+  // More than this are ringing or chattering, and not arcs.
+  static constexpr std::size_t most_phases = 100;
+
   std::vector<double> times;  // at both ends of each phase
   std::vector<Phase> phases;
+
+  // The next phase, with its share of `intervals` for the whole span. All times must be in place.
+  void add_phase(Index intervals, VectorXd held) {
+    const double share = (times[phases.size() + 1] - times[phases.size()]) / (times.back() - times[0]);
+    phases.push_back(
+        Phase::uniform(std::max<Index>(4, std::lround(share * static_cast<double>(intervals))), std::move(held)));
+  }
 
   [[nodiscard]] bool has_arcs_of(const Mesh& other) const {
     return std::ranges::equal(phases, other.phases, [](const Phase& a, const Phase& b) {

@@ -6,7 +6,7 @@
 // and H is constant if nothing depends on t. Where a constraint on the state is active, w may jump along c_x (Hartl,
 // Sethi and Vickson, A survey of the maximum principles for optimal control problems with state constraints, SIAM
 // Review 37, 1995). The differential equations are tested in integral form over 200 cells or more, with mu and nu
-// fitted by least squares.
+// fitted by least squares. H is minimised over all admissible controls on each cell; see leaps.hpp.
 #pragma once
 
 #include <Eigen/Core>
@@ -24,6 +24,7 @@
 #include "costate/control/cost_floor.hpp"
 #include "costate/control/extent.hpp"
 #include "costate/control/hamiltonian.hpp"
+#include "costate/control/leaps.hpp"
 #include "costate/control/nearest_solution.hpp"
 
 namespace costate {
@@ -52,7 +53,29 @@ class PontryaginCheck {
     }
   }
 
+  [[nodiscard]] HamiltonianSizes sizes() const { return {u_scale_, w_scale_, h_scale_}; }
+
+  Leaps leaps() {
+    std::vector<ControlCell> cells;
+    for (const Cell& cell : cells_) {
+      const auto& [at, values] = cell[2];
+      const VectorXd slope = less_forces(cell[2], values.h_u.cwiseProduct(u_scale_)).cwiseQuotient(u_scale_);
+      // A control that is pressed against a bound cannot follow its slope.
+      const VectorXd room = (slope.array() > 0).select(at.u - bounds_.lower, bounds_.upper - at.u);
+      const double from = cells.empty() ? problem_.start : cells.back().to;
+      cells.push_back({from,
+                       cell.back().at.t + nodes[0] * width(cell),
+                       {at},
+                       (room.array() > nearness * u_scale_.array()).select(slope, 0),
+                       rows_of(of_state_alone(values), active_in(cell))});
+    }
+    return {hamiltonian_, bounds_, cells, sizes()};
+  }
+
   PontryaginReport run(double tolerance) && {
+    const Leaps others = leaps();
+    report_.leap = others.size();
+    auto other = others.cells().begin();
     VectorXd state_drift = cells_[0][0].at.x - hamiltonian_.initial_state(candidate_.parameters);
     VectorXd costate_drift = VectorXd::Zero(problem_.n);
     VectorXd pushes = VectorXd::Zero(problem_.path_count);  // the integrals of mu
@@ -63,7 +86,9 @@ class PontryaginCheck {
       VectorXd costate_change = cell.back().at.w - last->at.w;
       last = &cell.back();
       const std::vector<Index> active = active_in(cell);
-      const double other_controls = active.empty() ? try_other_controls(cell[2]) : 0;
+      // Beside an active constraint the costate is not unique, and check_control allows for that.
+      const double other_controls = active.empty() || other->is_leap ? other->fall : 0;
+      ++other;
       for (std::size_t k = 0; k < cell.size(); ++k) {
         state_change -= weights[k] * width(cell) * cell[k].values.rate;
         costate_change += weights[k] * width(cell) * cell[k].values.h_x;
@@ -175,6 +200,8 @@ class PontryaginCheck {
     cost_scale_ = std::max({costates.magnitudes().cwiseProduct(x_scale_).maxCoeff(),
                             (h_scale_ + std::abs(first_cost)) * length(), 1e-300});
     h_scale_ = std::max(h_scale_, 1e-3 * cost_scale_ / length());
+    // A costate that is zero but for its errors takes a size from the cost.
+    w_scale_ = costates.magnitudes().cwiseMax(1e-3 * cost_scale_ * x_scale_.cwiseMax(1).cwiseInverse());
   }
 
   template <std::ranges::range Samples>
@@ -196,37 +223,29 @@ class PontryaginCheck {
     raise(report_.feasibility, stack(values.relative_c(x_scale_, u_scale_),
                                      (at.u - bounds_.project(at.u)).cwiseQuotient(u_scale_).cwiseAbs())
                                    .maxCoeff());
+    // A jump of w along the gradient of a constraint on the state alone moves H_u along c_x f_u.
+    const MatrixXd jumps = rows_of(of_state_alone(values), in_cell) * values.rate_u * u_scale_.asDiagonal();
+    const VectorXd slope = less_forces(sample, unexplained(values.h_u.cwiseProduct(u_scale_), jumps));
     const VectorXd down = (bounds_.lower - at.u).cwiseQuotient(u_scale_).cwiseMax(-1).cwiseMin(0);
     const VectorXd up = (bounds_.upper - at.u).cwiseQuotient(u_scale_).cwiseMin(1).cwiseMax(0);
-    const VectorXd inside = (down.array() < -nearness && up.array() > nearness).cast<double>();
-    const MatrixXd normals = rows_of(values.c_u, active_in(std::span(&sample, 1))) * u_scale_.asDiagonal();
-    // A jump of w along the gradient of a constraint on the state alone moves H_u along c_x f_u.
-    const MatrixXd of_state =
-        (values.c_u.rowwise().norm().array() == 0).cast<double>().matrix().asDiagonal() * values.c_x;
-    VectorXd slope = unexplained(values.h_u.cwiseProduct(u_scale_),
-                                 rows_of(of_state, in_cell) * values.rate_u * u_scale_.asDiagonal());
-    if (normals.rows() > 0) {
-      const MatrixXd free_part = inside.asDiagonal() * normals.transpose();
-      slope += normals.transpose() * nearest_solution(free_part, -inside.cwiseProduct(slope)).cwiseMax(0);
-    }
     return (-slope.cwiseProduct(down)).cwiseMax(-slope.cwiseProduct(up)).maxCoeff() / h_scale_;
   }
 
-  // The same for larger moves of each control.
-  double try_other_controls(const Sample& sample) {
-    double fall = 0;
-    const auto& [at, values] = sample;
-    for (Index j = 0; j < at.u.size(); ++j) {
-      for (const double shift : {-4.0, -2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 4.0}) {
-        Hamiltonian::Point other = at;
-        other.u[j] = std::clamp(at.u[j] + shift * u_scale_[j], bounds_.lower[j], bounds_.upper[j]);
-        const Hamiltonian::Values there = hamiltonian_(other);
-        if (there.h < values.h && (there.c.array() <= values.c.array().max(0)).all()) {
-          fall = std::max(fall, (values.h - there.h) / h_scale_ / std::max(std::abs(shift), 1.0));
-        }
-      }
+  // c_x, with zeros for the constraints that depend on the control.
+  static MatrixXd of_state_alone(const Hamiltonian::Values& values) {
+    return (values.c_u.rowwise().norm().array() == 0).cast<double>().matrix().asDiagonal() * values.c_x;
+  }
+
+  // What the active constraints on the control leave of a slope of H, which is in the sizes of the controls.
+  [[nodiscard]] VectorXd less_forces(const Sample& sample, const VectorXd& slope) const {
+    const MatrixXd normals = rows_of(sample.values.c_u, active_in(std::span(&sample, 1))) * u_scale_.asDiagonal();
+    if (normals.rows() == 0) {
+      return slope;
     }
-    return fall;
+    const VectorXd room = (sample.at.u - bounds_.lower).cwiseMin(bounds_.upper - sample.at.u).cwiseQuotient(u_scale_);
+    const VectorXd inside = (room.array() > nearness).cast<double>();
+    const MatrixXd free_part = inside.asDiagonal() * normals.transpose();
+    return slope + normals.transpose() * nearest_solution(free_part, -inside.cwiseProduct(slope)).cwiseMax(0);
   }
 
   void mark_if_singular(const Cell& cell) {
@@ -298,6 +317,7 @@ class PontryaginCheck {
   std::vector<Cell> cells_;
   VectorXd x_scale_;
   VectorXd u_scale_;
+  VectorXd w_scale_;
   double h_scale_ = 0;
   double cost_scale_ = 0;
   PontryaginReport report_;

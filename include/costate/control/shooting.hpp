@@ -294,6 +294,9 @@ class Shooting {
     if (error > goal) {
       result_.end_with(Stop::stalled,
                        "Newton's method found no extremal near this guess; give a closer one, or use optimal_control");
+    } else if (result_.pontryagin.leap > pontryagin_tolerance) {
+      result_.end_with(Stop::stalled,
+                       "this extremal makes H stationary, but a distant control makes it lower; use optimal_control");
     } else if (!result_.pontryagin.passed || violation.relative > 10 * goal || !has_signs_of_minimum()) {
       result_.end_with(
           Stop::stalled,

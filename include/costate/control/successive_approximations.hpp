@@ -1,11 +1,14 @@
-// Successive approximations for a ControlProblem; see sweeps.hpp.
+// Successive approximations for a ControlProblem; see sweeps.hpp. Each sweep minimises H only locally, so where the
+// sweeps settle, the control leaps to any distant one that is better (leaps.hpp), and they go on.
 #pragma once
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <functional>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -47,36 +50,24 @@ class SuccessiveApproximations {
   ControlSolution run() && {
     ControlSolution result;
     result.method = "successive approximations";
-    result.end_with(Stop::max_iterations, "max_iterations was reached");
     Sweep now = sweep(sample_control(
         problem_, [&](double t) { return problem_.first_control(t); }, problem_.end, options_.intervals));
-    const double goal = options_.tolerance * slope(now);
-    for (; result.stop == Stop::max_iterations && result.iterations < options_.max_iterations; ++result.iterations) {
-      if (std::optional<Sweep> next = sweeps_.improve(now, [&] { return sweep(update(now)); })) {
-        now = std::move(*next);
-      } else if (options_.kind == SweepKind::basic) {
-        result.end_with(Stop::stalled, "the basic sweep diverges; use SweepKind::extended");
-      } else {
-        // The fall of the cost is the square of the slope, and meets rounding first.
-        result.end_with(slope(now) <= 100 * goal ? Stop::converged : Stop::stalled, "the cost no longer falls");
-      }
-      if (slope(now) <= goal) {
-        result.end_with(Stop::converged, "the control minimises the mean of H on each interval");
-      }
-    }
-    result.value = now.value;
-    result.constraint_error = 0;
-    result.control = now.control;
-    result.state = now.runs[0].state;
-    result.costate = now.runs[0].costate;
-    result.final_time = problem_.end;
     ControlDefinition first = problem_;
-    first.set_initial_state(result.state(problem_.start));
+    first.set_initial_state(now.runs[0].state(problem_.start));
     Hamiltonian hamiltonian(first);
-    result.pontryagin = PontryaginCheck(first, hamiltonian, result).run(pontryagin_tolerance);
-    if (result.converged && now.runs.size() == 1 && goal == 0 && result.pontryagin.optimality > pontryagin_tolerance) {
-      result.end_with(Stop::stalled,
-                      "the guess is a stationary point of H that is not its minimum; give another guess");
+    for (bool leapt = true; leapt;) {
+      settle(now, result);
+      PontryaginCheck check(first, hamiltonian, result);
+      const Leaps leaps(hamiltonian, bounds_, cells_of(now), check.sizes());
+      result.pontryagin = std::move(check).run(pontryagin_tolerance);
+      leapt = result.stop != Stop::max_iterations && leaps.size() > pontryagin_tolerance && leap(leaps, now);
+      // A jump of the control can be off by half an interval, which leaves a fall of that order.
+      if (result.converged &&
+          leaps.size() > std::max(pontryagin_tolerance, 1 / static_cast<double>(options_.intervals))) {
+        result.end_with(Stop::stalled,
+                        "a distant control makes H lower, but not the cost on this grid; use more intervals, bound the "
+                        "control, or use optimal_control");
+      }
     }
     return result;
   }
@@ -92,6 +83,74 @@ class SuccessiveApproximations {
       return gradient.cwiseProduct(next.control.values - control.values).sum();
     }
   };
+
+  // Sweeps until the control is stationary, and writes the outcome.
+  void settle(Sweep& now, ControlSolution& result) {
+    result.end_with(Stop::max_iterations, "max_iterations was reached");
+    sweeps_ = {options_.kind, options_.rho};
+    goal_ = std::max(goal_, options_.tolerance * slope(now));
+    for (; result.stop == Stop::max_iterations && result.iterations < options_.max_iterations; ++result.iterations) {
+      if (std::optional<Sweep> next = sweeps_.improve(now, [&] { return sweep(update(now)); })) {
+        now = std::move(*next);
+      } else if (options_.kind == SweepKind::basic) {
+        result.end_with(Stop::stalled, "the basic sweep diverges; use SweepKind::extended");
+      } else {
+        // The fall of the cost is the square of the slope, and meets rounding first.
+        result.end_with(slope(now) <= 100 * goal_ ? Stop::converged : Stop::stalled, "the cost no longer falls");
+      }
+      if (slope(now) <= goal_) {
+        result.end_with(Stop::converged, "the control minimises the mean of H on each interval");
+      }
+    }
+    result.value = now.value;
+    result.constraint_error = 0;
+    result.control = now.control;
+    result.state = now.runs[0].state;
+    result.costate = now.runs[0].costate;
+    result.final_time = problem_.end;
+  }
+
+  // The two Gauss points of interval k in each trajectory.
+  [[nodiscard]] std::vector<Hamiltonian::Point> points_of(const Sweep& now, Index k) const {
+    std::vector<Hamiltonian::Point> points;
+    for (const ControlGradient& run : now.runs) {
+      for (const double node : {0.21132486540518713, 0.7886751345948129}) {
+        const double t = now.control.times[k] + node * step();
+        points.push_back({run.state(t), now.control.values.row(k), run.costate(t), {}, t});
+      }
+    }
+    return points;
+  }
+
+  [[nodiscard]] std::vector<ControlCell> cells_of(const Sweep& now) const {
+    std::vector<ControlCell> cells;
+    for (Index k = 0; k < options_.intervals; ++k) {
+      cells.push_back(
+          {now.control.times[k], now.control.times[k] + step(), points_of(now, k), free_gradient(now, k) / step()});
+    }
+    return cells;
+  }
+
+  // Makes as many of the best leaps as lower the cost. False if not even one does.
+  bool leap(const Leaps& leaps, Sweep& now) {
+    const std::vector<std::size_t> ranked = leaps.ranked();
+    for (std::size_t count = ranked.size(); count > 0; count /= 2) {
+      ControlGrid control = now.control;
+      for (const std::size_t k : std::span(ranked).first(count)) {
+        control.values.row(static_cast<Index>(k)) = leaps.cells()[k].best;
+      }
+      std::optional<Sweep> next;
+      succeeds([&] { next = sweep(std::move(control)); });
+      if (next && next->value < now.value - least_real_gain(now.value, noise_of_objective<double>(options_.solver))) {
+        // The guess had no slope to measure the tolerance by, and the leap may have landed on almost none.
+        const double mean_slope = (now.value - next->value) / (next->control.values - now.control.values).norm();
+        goal_ = std::max(goal_, options_.tolerance * mean_slope);
+        now = std::move(*next);
+        return true;
+      }
+    }
+    return false;
+  }
 
   // Of u. The data are x, w, the present control, t and rho.
   static Formula augmented_hamiltonian(const ControlDefinition& problem) {
@@ -128,12 +187,16 @@ class SuccessiveApproximations {
     return result;
   }
 
-  // The norm of the gradient, without the entries that press against a bound.
+  // On interval k, without the entries that press against a bound.
+  [[nodiscard]] VectorXd free_gradient(const Sweep& now, Index k) const {
+    const VectorXd gradient = now.gradient.row(k);
+    return bounds_.free_variables(now.control.values.row(k), gradient).cwiseProduct(gradient);
+  }
+
   [[nodiscard]] double slope(const Sweep& now) const {
     double sum = 0;
     for (Index k = 0; k < options_.intervals; ++k) {
-      const VectorXd gradient = now.gradient.row(k);
-      sum += bounds_.free_variables(now.control.values.row(k), gradient).cwiseProduct(gradient).squaredNorm();
+      sum += free_gradient(now, k).squaredNorm();
     }
     return std::sqrt(sum);
   }
@@ -146,15 +209,11 @@ class SuccessiveApproximations {
     return control;
   }
 
-  // Over the two Gauss points of interval k in each trajectory.
   VectorXd update(const Sweep& now, Index k) {
     const VectorXd present = now.control.values.row(k);
     std::vector<VectorXd> points;
-    for (const ControlGradient& run : now.runs) {
-      for (const double node : {0.21132486540518713, 0.7886751345948129}) {
-        const double t = now.control.times[k] + node * step();
-        points.push_back(stack(run.state(t), run.costate(t), present, t, sweeps_.penalty()));
-      }
+    for (const Hamiltonian::Point& at : points_of(now, k)) {
+      points.push_back(stack(at.x, at.w, present, at.t, sweeps_.penalty()));
     }
     VectorXd correction = VectorXd::Zero(present.size());
     const auto mean = [&](const VectorXd& u) {
@@ -175,6 +234,7 @@ class SuccessiveApproximations {
   Bounds<VectorXd> bounds_;
   PointFunction augmented_;
   Sweeps sweeps_;
+  double goal_ = 0;  // for the slope
 };
 
 }  // namespace detail::inline COSTATE_ABI
