@@ -45,10 +45,10 @@ inline Reals partials(const Reals& outputs, const Reals& inputs) {
 }
 
 // Of the variables z, and of data that are not differentiated.
-using Formula = std::function<Reals(const Reals& z, const Reals& data)>;
+using PointFormula = std::function<Reals(const Reals& z, const Reals& data)>;
 
 // The values, followed by the columns of their Jacobian.
-inline Formula with_jacobian(Formula formula) {
+inline PointFormula with_jacobian(PointFormula formula) {
   return [formula = std::move(formula)](const Reals& z, const Reals& data) {
     const Reals values = formula(z, data);
     return join(values, partials(values, z));
@@ -56,7 +56,7 @@ inline Formula with_jacobian(Formula formula) {
 }
 
 // Of the sum of the values times weights, which follow the first `data_size` data.
-inline Formula weighted_hessian(Formula formula, std::size_t data_size) {
+inline PointFormula weighted_hessian(PointFormula formula, std::size_t data_size) {
   return [formula = std::move(formula), data_size](const Reals& z, const Reals& data) {
     const Reals values = formula(z, data);
     return partials(partials({inner(values, slice(data, data_size, values.size()))}, z), z);
@@ -67,7 +67,7 @@ inline namespace COSTATE_ABI {
 
 class PointFunction {
  public:
-  PointFunction(Formula formula, Eigen::Index size, Eigen::Index data_size, Backend backend = Backend::native)
+  PointFunction(PointFormula formula, Eigen::Index size, Eigen::Index data_size, Backend backend = Backend::native)
       : function_({.outputs = {{"the model",
                                 [formula = std::move(formula)](const Arguments& arguments) {
                                   return formula(arguments[Slot::state], arguments[Slot::data]);

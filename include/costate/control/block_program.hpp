@@ -15,7 +15,7 @@
 namespace costate::detail::inline COSTATE_ABI {
 
 struct BlockFunction {
-  BlockFunction(const Formula& formula, Index size, Index data_size, Index outputs)
+  BlockFunction(const PointFormula& formula, Index size, Index data_size, Index outputs)
       : value(formula, size, data_size),
         jacobian(with_jacobian(formula), size, data_size),
         hessian(weighted_hessian(formula, static_cast<std::size_t>(data_size)), size, data_size + outputs) {}

@@ -35,7 +35,7 @@ struct CollocationFunctions {
  private:
   // Of X_j, the control at both nodes, p and both ends of the phase. The data are c_j, b_j, and the start and the
   // length of the interval as fractions of the phase.
-  static Formula stage_of(const ControlDefinition& problem) {
+  static PointFormula stage_of(const ControlDefinition& problem) {
     return [&problem](const Reals& z, const Reals& data) {
       Unstack parts(z);
       Reals x = parts.take(problem.n);
@@ -56,7 +56,7 @@ struct CollocationFunctions {
     };
   }
 
-  static Formula end_of(const ControlDefinition& problem) {
+  static PointFormula end_of(const ControlDefinition& problem) {
     return [&problem](const Reals& z, const Reals&) {
       Unstack parts(z);
       Reals x = parts.take(problem.n);

@@ -92,7 +92,7 @@ class Hamiltonian {
   MatrixXd at_end(const VectorXd& x, const VectorXd& p, double t) { return at_end_.linearize(stack(x, t), p); }
 
  private:
-  static Formula formula(const ControlDefinition& problem) {
+  static PointFormula formula(const ControlDefinition& problem) {
     return [&problem](const Reals& z, const Reals& data) {
       Unstack point(z);
       Unstack given(data);
@@ -106,14 +106,14 @@ class Hamiltonian {
     };
   }
 
-  static Formula curvature_of(const ControlDefinition& problem) {
+  static PointFormula curvature_of(const ControlDefinition& problem) {
     return [&problem](const Reals& z, const Reals& data) {
       const Reals u = slice(z, static_cast<std::size_t>(problem.n), static_cast<std::size_t>(problem.controls));
       return partials(partials({formula(problem)(z, data)[0]}, u), u);
     };
   }
 
-  static Formula end_of(const ControlDefinition& problem) {
+  static PointFormula end_of(const ControlDefinition& problem) {
     return [&problem](const Reals& z, const Reals& p) {
       const Arguments at = arguments_of(Unstack(z).take(problem.n), {}, p, z.back());
       return join({problem.terminal_cost(at)}, problem.ends(at));

@@ -85,7 +85,7 @@ class ValueFunction {
   static constexpr double least_valley_depth = 1e-3;
 
   // Of u; the data are x and t. Gives L and f.
-  static detail::Formula model_of(std::shared_ptr<const detail::ControlDefinition> problem) {
+  static detail::PointFormula model_of(std::shared_ptr<const detail::ControlDefinition> problem) {
     return [problem = std::move(problem)](const detail::Reals& u, const detail::Reals& data) {
       const detail::Arguments at = detail::arguments_of(detail::Unstack(data).take(problem->n), u, {}, data.back());
       return join({problem->running_cost(at)}, problem->rate(at));

@@ -87,7 +87,7 @@ class Shooting {
   }
 
   // Of (x, w, T, nu):  w - Phi_x - nu' e_x,  then  -(Phi_t + nu' e_t),  then e.
-  static Formula terminal_conditions(const ControlDefinition& problem) {
+  static PointFormula terminal_conditions(const ControlDefinition& problem) {
     return [&problem](const Reals& z, const Reals&) {
       Unstack parts(z);
       const Reals x = parts.take(problem.n);

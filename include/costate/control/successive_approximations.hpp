@@ -153,7 +153,7 @@ class SuccessiveApproximations {
   }
 
   // Of u. The data are x, w, the present control, t and rho.
-  static Formula augmented_hamiltonian(const ControlDefinition& problem) {
+  static PointFormula augmented_hamiltonian(const ControlDefinition& problem) {
     return [&problem](const Reals& u, const Reals& data) {
       Unstack given(data);
       const Reals x = given.take(problem.n);
