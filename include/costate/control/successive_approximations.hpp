@@ -124,6 +124,7 @@ class SuccessiveApproximations {
 
   [[nodiscard]] std::vector<ControlCell> cells_of(const Sweep& now) const {
     std::vector<ControlCell> cells;
+    cells.reserve(static_cast<std::size_t>(options_.intervals));
     for (Index k = 0; k < options_.intervals; ++k) {
       cells.push_back(
           {now.control.times[k], now.control.times[k] + step(), points_of(now, k), free_gradient(now, k) / step()});
