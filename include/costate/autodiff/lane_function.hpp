@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "costate/autodiff/cancellation.hpp"
 #include "costate/autodiff/lane_kernel.hpp"
 #include "costate/autodiff/traced_function.hpp"
 #include "costate/core/compact_code.hpp"
@@ -92,6 +93,8 @@ class LaneFunction {
       if (suits_ && signature_.form != Form::point) {
         pulses_.emplace(graph_);
       }
+      may_cancel_ = detail::may_cancel(graph_);
+      states_read_ = used_inputs(graph_, Slot::state);
       if (suits_ && tangents_) {
         graph_ = with_tangents(graph_, signature_.states, products());
       }
@@ -104,6 +107,8 @@ class LaneFunction {
 
   // Of a flow that suits lanes.
   Pulses& pulses() { return *pulses_; }
+  [[nodiscard]] bool may_cancel() const { return may_cancel_; }
+  [[nodiscard]] const Indices& states_read() const { return states_read_; }
 
   // Masked only where that is likely to be needed. A lane in which plain products give NaN is solved again by itself.
   [[nodiscard]] Products products() const {
@@ -132,6 +137,8 @@ class LaneFunction {
   Graph graph_;
   std::optional<Pulses> pulses_;
   bool suits_ = false;
+  bool may_cancel_ = false;
+  Indices states_read_;
   std::size_t compilations_ = 0;
   std::list<std::pair<std::size_t, LaneKernel<Scalar>>> kernels_;
 };

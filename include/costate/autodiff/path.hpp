@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "costate/autodiff/cancellation.hpp"
 #include "costate/autodiff/describe.hpp"
 #include "costate/autodiff/forward_mode.hpp"
 #include "costate/autodiff/kernel.hpp"
@@ -98,6 +99,14 @@ class Path {
   // Gives the rounding errors of the values; see rounding.hpp.
   Kernel<Scalar>& rounding() {
     return rounding_ ? *rounding_ : rounding_.emplace(estimate_rounding<Scalar>(graphs_.smooth), backend_);
+  }
+
+  // Tells how many digits the derivative has left; see cancellation.hpp. Null if the graph cannot lose them.
+  Kernel<Scalar>* cancellation() {
+    if (!std::exchange(cancellation_tried_, true) && may_cancel(graphs_.smooth)) {
+      cancellation_.emplace(measure_cancellation<Scalar>(graphs_.smooth), backend_);
+    }
+    return cancellation_ ? &*cancellation_ : nullptr;
   }
 
   Pullback<Scalar>& pullback(Derivative derivative) {
@@ -217,6 +226,8 @@ class Path {
   std::optional<Pulses> pulses_;
   std::optional<Kernel<Scalar>> black_boxes_;
   List<double> finest_features_;
+  std::optional<Kernel<Scalar>> cancellation_;
+  bool cancellation_tried_ = false;
   std::array<std::optional<Kernel<Scalar>>, static_cast<std::size_t>(Tangent::rounding) + 1> tangents_;
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
   bool jacobian_tried_ = false;

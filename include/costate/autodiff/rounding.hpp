@@ -15,9 +15,15 @@
 COSTATE_COMPACT_BEGIN
 namespace costate::detail {
 
+enum class Rounded {
+  // What changes from one evaluation to the next within a solve. The errors of the state and of the seed are inputs.
+  what_varies,
+  operations_alone,  // all of them, on exact inputs
+};
+
 class RoundingEstimate {
  public:
-  RoundingEstimate(const Graph& graph, double epsilon, double underflow)
+  RoundingEstimate(const Graph& graph, double epsilon, double underflow, Rounded rounded)
       : graph_(graph),
         epsilon_(epsilon),
         underflow_(underflow),
@@ -25,19 +31,34 @@ class RoundingEstimate {
         replay_(graph),
         errors_(graph.size()) {
     replay_.run();
-  }
-
-  // The outputs are the errors of those of the graph. The errors of the state and of the seed are inputs.
-  Graph run() && {
+    constexpr SlotSet varying = set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::rate_seed);
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      // What stays the same throughout a solve is no noise.
-      if ((slots_[id] & set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::rate_seed)) != 0) {
+      if (rounded == Rounded::what_varies ? (slots_[id] & varying) != 0 : graph_.nodes[id].op > Op::input) {
         visit(id);
       }
     }
+  }
+
+  // The outputs are the errors of those of the graph.
+  Graph errors() && {
     for (const NodeIds& output : graph_.outputs) {
       replay_.output(gather(errors_, output));
     }
+    return simplify(replay_.graph());
+  }
+
+  // For outputs of one length: their errors added up entry by entry, and then their magnitudes likewise.
+  Graph sum_with_magnitudes() && {
+    Reals errors(graph_.outputs[0].size());
+    Reals magnitudes(errors.size());
+    for (const NodeIds& output : graph_.outputs) {
+      for (std::size_t i = 0; i < output.size(); ++i) {
+        errors[i] += errors_[output[i]];
+        magnitudes[i] += abs(replay_[output[i]]);
+      }
+    }
+    replay_.output(errors);
+    replay_.output(magnitudes);
     return simplify(replay_.graph());
   }
 
@@ -82,7 +103,7 @@ class RoundingEstimate {
 
 template <Precision Scalar>
 Graph estimate_rounding(const Graph& graph) {
-  return RoundingEstimate(graph, epsilon<Scalar>, std::numeric_limits<Scalar>::min()).run();
+  return RoundingEstimate(graph, epsilon<Scalar>, std::numeric_limits<Scalar>::min(), Rounded::what_varies).errors();
 }
 
 }  // namespace costate::detail

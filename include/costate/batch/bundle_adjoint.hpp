@@ -14,6 +14,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "costate/trust/excursion.hpp"
 #include "costate/sensitivity/bundle_pass.hpp"
 #include "costate/sensitivity/fused_stages.hpp"
 
@@ -37,6 +38,9 @@ class DifferentiableBundle : public Bundle<Scalar> {
 
   virtual void adjoint_noise(double /*t*/, const Scalar* /*x*/, const Scalar* /*x_errors*/, const Scalar* /*w*/,
                              const Scalar* /*w_errors*/, Scalar* /*noise*/) {}
+
+  // After each step of the reverse pass, with the step of the solution that holds t.
+  virtual void arrive_back(double /*t*/, const Scalar* /*costate*/, const StepOfState<Scalar>& /*x*/) {}
 
   // Adds to the costate.
   virtual void pull_back_observation(std::size_t observation, const Scalar* x, Scalar* costate) = 0;
@@ -74,6 +78,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
   }
 
   [[nodiscard]] const Scalar* initial_costate() const { return stepper_.y(); }
+  [[nodiscard]] double excused_error() const { return stepper_.excused_error(); }
   [[nodiscard]] const Work& work() const { return settings_.adaptive ? stepper_.work() : reversed_; }
 
  private:
@@ -95,6 +100,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
       if (k > 0) {
         bundle_.enter(nodes[k].piece, nodes[k].time - nodes[k - 1].time);
         reverse_step(k - 1, nodes[k - 1].time, nodes[k].time);
+        bundle_.arrive_back(nodes[k - 1].time, costate(), step_of(forward_.solution(), k - 1));
       }
       if (k == 0 || (k > 1 && nodes[k - 1].piece != nodes[k].piece)) {
         collect(nodes[k].piece);
@@ -160,6 +166,8 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     auto trouble = stepper_.advance(*this, -stop, extent(t, 3), std::abs(t - course_.span.start), nullptr);
     if (trouble) {
       trouble->time = t;
+    } else {
+      bundle_.arrive_back(-stepper_.time(), costate(), step_of(forward_.solution(), place_));
     }
     return trouble;
   }

@@ -1,16 +1,20 @@
 // Solves members of a batch side by side, one in each SIMD lane. They share their steps, and a step passes only if it
-// meets the tolerance of every one. A member that makes trouble is left to be solved alone.
+// meets the tolerance of every one. A member that makes trouble, or whose gradient is doubtful, is left to be solved alone.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <numeric>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "costate/batch/bundle_adjoint.hpp"
 #include "costate/batch/results.hpp"
 #include "costate/problem/variation.hpp"
+#include "costate/trust/costate_growth.hpp"
+#include "costate/trust/fastest_rate.hpp"
 #include "costate/sensitivity/lane_bundle.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -37,9 +41,11 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
   LaneSolver(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes)
       : Base(problem, settings, lanes, false),
         problem_(problem),
+        settings_(settings),
         gradient_(problem.parameters * lanes),
         scratch_(x0().size() + gradient_.size()),
         ones_(lanes, 1),
+        zeros_(x0().size()),
         adjoint_(*this, course(), settings, forward()) {}
 
   // Marks the jobs that it has done. There are no more than lanes.
@@ -107,10 +113,14 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     for_each_given_state([&](std::size_t entry, double given) { x0()[entry] = static_cast<Scalar>(given); });
 
     std::fill(gradient_.begin(), gradient_.end(), 0);
-    if (const auto trouble = this->run_forward(with_gradient ? Retain::solution : Retain::nothing)) {
+    if (const auto trouble = this->run_forward(with_gradient ? Retain::solution : Retain::nothing, with_gradient)) {
       return trouble;
     }
-
+    growth_.start(x0().size(), this->lanes());
+    fastest_.start(x0().size(), x0().size(), this->lanes());
+    inspected_at_ = course().span.end;
+    steps_back_ = 0;
+    step_rate_ = 0;
     if (const auto trouble = with_gradient ? adjoint_.run() : std::nullopt) {
       return trouble;
     }
@@ -134,8 +144,43 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     }
   }
 
-  // Returns how many have a finite result.
+  void arrive_back(double t, const Scalar* costate, const StepOfState<Scalar>& x) override {
+    growth_.add_step(costate, x, t - course().span.start);
+    if (steps_back_++ % steps_between_inspections != 0 && t != course().span.start) {
+      return;
+    }
+    const double duration = std::abs(t - std::exchange(inspected_at_, t));
+    if (!problem_.running_costs.empty()) {
+      adjoint_slope(t, x.start, zeros_.data(), scratch_.data());
+      growth_.costs().add(scratch_.data(), x, t - course().span.start, static_cast<Scalar>(duration));
+    }
+    if (!settings_.adaptive) {
+      const double rate = fastest_.measure([&](const Scalar* v, Scalar* out) {
+        weigh_cost(0);
+        model().frame().bind(Slot::seed, v);
+        model().run(pullback(model().flow()), t, x.start, out, scratch_.data());
+      });
+      step_rate_ = std::max(step_rate_, rate * course().span.length() / static_cast<double>(settings_.steps));
+    }
+  }
+
+  [[nodiscard]] bool is_trusted(std::size_t lane, const Excursion<Scalar>& states, double excused) {
+    const ResultSize size{.value = std::abs(this->values()[lane]),
+                          .derivatives = largest_response(model().frame().input(Slot::parameters) + lane,
+                                                          gradient_.data() + lane, problem_.parameters, this->lanes()),
+                          .moving_end = 0,
+                          .steps = forward().work().steps};
+    const Conditioning conditioning{.amplification = growth_.amplification(states, size, lane),
+                                    .tolerance = settings_.adaptive ? settings_.rtol : epsilon<Scalar>,
+                                    .excused = excused,
+                                    .step_rate = step_rate_};
+    return !conditioning.is_doubtful(settings_.rtol) && !this->cancellation().is_suspect(lane);
+  }
+
+  // Returns how many have a result that is finite and not doubtful.
   std::size_t deliver(bool with_gradient) {
+    const Excursion<Scalar>& states = this->cancellation().excursion();
+    const double excused = std::max(forward().excused_error(), adjoint_.excused_error());
     const std::size_t count = with_gradient ? problem_.parameters : 0;
     std::size_t done = 0;
     for (std::size_t lane = 0; lane < active_.size(); ++lane) {
@@ -144,7 +189,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
       for (std::size_t k = 0; k < count; ++k) {
         job.result[1 + k] = gradient_[k * this->lanes() + lane];
       }
-      job.done = first_not_finite(job.result, 1 + count) > count;
+      job.done = first_not_finite(job.result, 1 + count) > count && (!with_gradient || is_trusted(lane, states, excused));
       done += job.done ? 1U : 0U;
     }
     return done;
@@ -198,6 +243,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     add_pullback(model().cost(observation), course().observations[observation], x, ones_.data(), scratch_.data(),
                  gradient_.data());
     add_scaled(costate, 1, scratch_.data(), x0().size());
+    growth_.costs().add(scratch_.data(), {x, x, 0}, 0);
   }
 
   void collect(std::size_t /*piece*/, const Scalar* gradient) override {
@@ -205,13 +251,20 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
   }
 
   const Definition& problem_;
+  const Settings<Scalar>& settings_;
   List<Job*> waiting_;
   List<Job*> active_;
   Buffer<Scalar> gradient_;
   Buffer<Scalar> scratch_;
   Buffer<Scalar> seed_;
   Buffer<Scalar> ones_;
+  Buffer<Scalar> zeros_;
   Scalar weight_ = 1;
+  CostateGrowth<Scalar> growth_;
+  FastestRate<Scalar> fastest_;
+  double inspected_at_ = 0;
+  std::size_t steps_back_ = 0;
+  double step_rate_ = 0;  // of fixed steps; see Conditioning
   BundleAdjoint<Scalar> adjoint_;
 };
 

@@ -25,6 +25,7 @@ enum class ErrorKind {
   chattering,          // a branch flips back and forth without end
   limit,               // a stated limit on size was passed
   not_reproducible,    // a pass that was repeated, or run backwards, did not recover the state
+  ill_conditioned,     // the errors of the steps or of rounding are amplified beyond what any tolerance can mend
 };
 
 namespace detail {

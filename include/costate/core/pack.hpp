@@ -96,6 +96,9 @@ class Pack {
   [[gnu::always_inline]] friend Pack larger(const Pack& a, const Pack& b) {
     return {a.low_ > b.low_ ? a.low_ : b.low_, a.high_ > b.high_ ? a.high_ : b.high_};
   }
+  [[gnu::always_inline]] friend Pack smaller(const Pack& a, const Pack& b) {
+    return {a.low_ < b.low_ ? a.low_ : b.low_, a.high_ < b.high_ ? a.high_ : b.high_};
+  }
   [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack(-a.low_, -a.high_)); }
 
   // The sums of neighbours in `a`, and then in `b`. For packs of one register.

@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 
+#include "costate/integrate/noise_ledger.hpp"
 #include "costate/integrate/radau.hpp"
 #include "costate/integrate/runge_kutta.hpp"
 #include "costate/integrate/step_controller.hpp"
@@ -92,20 +93,26 @@ class Integrator {
     return explicit_->stiffness(system, noise_.data());
   }
 
-  // Starts a pass.
-  void reset() {
+  // The largest relative error of a step that rounding has excused in this pass, where it was more than the tolerance.
+  [[nodiscard]] double excused_error() const { return ledger_.excused_error(); }
+
+  // Starts a pass. With `implicit_only` it takes no explicit steps, if it has the choice.
+  void reset(bool implicit_only = false) {
     work_ = {};
+    ledger_.clear();
+    stays_implicit_ = implicit_only && implicit_;
     rejections_ = 0;
     patience_ = 8;
     calm_steps_ = 0;
     monitor_.start();
-    method_ = explicit_ ? static_cast<Method<Scalar>*>(&*explicit_) : method_;
+    method_ = explicit_ && !stays_implicit_ ? static_cast<Method<Scalar>*>(&*explicit_) : &*implicit_;
   }
 
   // Sets y to zero. Fill it, then call start().
   void reshape(Shape shape) {
     shape_ = shape;
     method_->reshape(shape);
+    ledger_.reshape(shape);
     for (Buffer<Scalar>* buffer : {&y_, &y_next_, &noise_}) {
       buffer->assign(shape.width(), 0);
     }
@@ -245,6 +252,7 @@ class Integrator {
     if (std::abs(h_) > 1e3 * tick()) {
       too_fast_.reset();
     }
+    ledger_.add_step(y(), y_next_.data(), norm_.allowed_noise());
     t_ = t_next_;
     y_.swap(y_next_);
     ++work_.steps;
@@ -281,7 +289,7 @@ class Integrator {
   }
 
   Method<Scalar>* next_method(System<Scalar>& system) {
-    if (!explicit_ || !implicit_) {
+    if (!explicit_ || !implicit_ || stays_implicit_) {
       return method_;
     }
     const double h = std::abs(h_);
@@ -433,8 +441,10 @@ class Integrator {
   }
 
   bool adaptive_;
+  bool stays_implicit_ = false;
   Work work_;
   ErrorNorm<Scalar> norm_;
+  NoiseLedger<Scalar> ledger_;
   std::optional<RungeKutta<Scalar>> explicit_;
   std::optional<Radau<Scalar>> implicit_;
   std::unique_ptr<StabilizedMethod<Scalar>> stabilized_;

@@ -56,7 +56,11 @@ class AdjointIntegrator {
   AdjointSolution<Scalar> run(const detail::ExternalLoss* loss) {
     auto& engine = forward_->solved();
     engine.solved = false;  // until it is known that a repeated forward pass has finished
-    engine.reverse.run(engine.forward, loss);
+    const auto sweep = [&] { return engine.reverse.run(engine.forward, loss); };
+    const auto outcome = [&](const detail::Amplification& found) {
+      return forward_->outcome_of_cost(engine.reverse.gradient(), found, loss == nullptr);
+    };
+    forward_->verify(sweep(), sweep, outcome, loss == nullptr);
     engine.solved = true;
     const detail::Cotangents<Scalar>& bars = engine.reverse.cotangents();
     AdjointSolution<Scalar> solution{

@@ -91,6 +91,7 @@ class Boundary final : private Equations<Scalar> {
     model_.move_to(t0_, x0_.data());
     const Mode<Scalar> mode = model_.select(*initial_);
     refuse_held_equality(mode, true, initial_->name(), t0_);
+    model_.check_digits(*mode.path, initial_->name());
     Buffer<Scalar> unit(model_.definition().parameters);
     std::fill(seed_.begin(), seed_.end(), 0);
     model_.frame().bind(Slot::seed, seed_.data());

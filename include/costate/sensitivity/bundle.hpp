@@ -48,6 +48,9 @@ class Bundle {
   // Ready for a new pass, or null if no pulse can hide in a step.
   virtual PulseWatch<Scalar>* watch_pulses() { return nullptr; }
 
+  // After each step of the forward pass.
+  virtual void arrive(double /*t*/, const Scalar* /*x*/) {}
+
   virtual void observe(std::size_t observation, const Scalar* x) = 0;
 };
 

@@ -49,6 +49,8 @@ class BundlePass final : private ExplicitSystem<Scalar> {
   }
 
   [[nodiscard]] const Scalar* integrals() const { return stepper_.y() + course_.shape.state_width(); }
+  [[nodiscard]] const Scalar* state() const { return stepper_.y(); }
+  [[nodiscard]] double excused_error() const { return stepper_.excused_error(); }
   [[nodiscard]] const Work& work() const { return stepper_.work(); }
   [[nodiscard]] std::size_t bytes() const {
     return solution_.bytes() + anchors_.bytes() + (tape_ == nullptr ? 0 : tapes_.size() * sizeof(Scalar));
@@ -139,6 +141,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
         if (solution_.bytes() > settings_.memory() / 2) {
           return Trouble{ErrorKind::limit, time(), stepper_.worst_lane()};
         }
+        bundle_.arrive(time(), stepper_.y());
         observe_last_step();
       }
     }
@@ -183,6 +186,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
       if (const auto trouble = stepper_.advance(*this, stop, infinity, 0, nullptr)) {
         return trouble;
       }
+      bundle_.arrive(time(), stepper_.y());
     }
   }
 

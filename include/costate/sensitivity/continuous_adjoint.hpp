@@ -18,6 +18,7 @@
 #include <string>
 
 #include "costate/sensitivity/gradient_integral.hpp"
+#include "costate/sensitivity/inspector.hpp"
 #include "costate/sensitivity/linear_pass.hpp"
 #include "costate/sensitivity/sweep.hpp"
 
@@ -31,8 +32,10 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   using Pass::parts;
 
  public:
-  ContinuousAdjoint(Parts<Scalar>& shared, const Methods& methods, bool adaptive)
+  // `watch` is told of each step, unless it is null.
+  ContinuousAdjoint(Parts<Scalar>& shared, const Methods& methods, bool adaptive, CostateWatch<Scalar>* watch)
       : Pass(shared, methods, adaptive, true),
+        watch_(watch),
         width_(padded(shared.model.states())),
         seed_offset_(this->is_implicit() ? width_ : 0) {}
 
@@ -43,14 +46,8 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
     mesh_ = mesh;
   }
 
-  // If watched, the largest  sum_i |w_i xdot_i| |t - t0|  so far: the terms that cancel when the solution is merely
-  // early or late. Through the jumps of a relaxation oscillation they are far larger than the gradient.
-  void watch_timing(bool on) { watches_timing_ = on; }
-  [[nodiscard]] double timing() const { return timing_; }
-
   void start(Scalar weight) override {
     weight_ = weight;
-    timing_ = 0;
     opening_ = infinity;
     path_ = nullptr;
     this->begin_pass();
@@ -74,8 +71,8 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
         opening_ = was_hard ? std::abs(integrator().step_length()) : 4 * opening_;
       }
       integrator().commit(*this);
-      if (watches_timing_) {
-        measure_timing();
+      if (watch_ != nullptr) {
+        watch_->add_step(arc, integrator().time(), integrator().y());
       }
       if (mesh_ != nullptr && integrator().time() != arc_start) {
         mesh_->push_back(integrator().time());
@@ -89,17 +86,6 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
 
  private:
   [[nodiscard]] std::size_t integrals_offset() const { return width_ + seed_offset_; }
-
-  void measure_timing() {
-    const double t = integrator().time();
-    cursor().move_to(t);
-    const Scalar* const rate = parts().flow.slope_at(t, cursor().state(), cursor().rate());
-    double sum = 0;
-    for (std::size_t i = 0; i < parts().model.states(); ++i) {
-      sum += std::abs(integrator().y()[i] * rate[i]);
-    }
-    timing_ = std::max(timing_, sum * std::abs(t - parts().span().start));
-  }
 
   void begin_stretch(double t, const Cotangents<Scalar>& bars) {
     const bool new_path = path_ != parts().flow.mode().path;
@@ -192,6 +178,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
     return entry < integrals_offset() ? text("x[", entry % width_, "]") : text("p[", integral_.parameter(entry), "]");
   }
 
+  CostateWatch<Scalar>* watch_;
   std::size_t width_;
   std::size_t seed_offset_;  // of lambda in y, or of w for explicit dynamics
   GradientIntegral<Scalar> integral_;
@@ -203,8 +190,6 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   Pullback<Scalar>* of_state_ = nullptr;
   Pullback<Scalar>* of_both_ = nullptr;
   Scalar weight_ = 1;
-  bool watches_timing_ = false;
-  double timing_ = 0;
   // Each jump of a stiff costate starts a transient, and the step that the last one needed spares the rejections.
   double opening_ = infinity;
 };

@@ -18,14 +18,15 @@ namespace costate::detail::inline COSTATE_ABI {
 template <Precision Scalar>
 class DiscreteAdjoint final : public Sweep<Scalar> {
  public:
-  explicit DiscreteAdjoint(Parts<Scalar>& parts) : parts_(parts), history_(parts.history) {
+  // `watch` is told of each step.
+  DiscreteAdjoint(Parts<Scalar>& parts, CostateWatch<Scalar>& watch) : parts_(parts), history_(parts.history), watch_(watch) {
     const Methods& methods = parts.settings.methods;
     if (methods.explicit_method) {
       explicit_ = std::make_unique<ReversedRungeKutta<Scalar>>(parts);
     }
     if (methods.implicit_method) {
       const Methods reversed{nullptr, std::make_shared<const CollocationTableau>(adjoint_of(*methods.implicit_method))};
-      implicit_ = std::make_unique<ContinuousAdjoint<Scalar>>(parts, reversed, false);
+      implicit_ = std::make_unique<ContinuousAdjoint<Scalar>>(parts, reversed, false, nullptr);
     }
   }
 
@@ -49,6 +50,7 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
       } else {
         explicit_->run(piece_, bars);
       }
+      watch_.add_step(arc, t, bars.state.data());
     }
   }
 
@@ -60,6 +62,7 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
  private:
   Parts<Scalar>& parts_;
   const History<Scalar>& history_;
+  CostateWatch<Scalar>& watch_;
   std::unique_ptr<ReversedRungeKutta<Scalar>> explicit_;
   std::unique_ptr<ContinuousAdjoint<Scalar>> implicit_;
   std::size_t piece_ = 0;

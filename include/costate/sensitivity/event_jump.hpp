@@ -98,6 +98,7 @@ class EventJump {
     TracedFunction<Scalar>& jump = move_to_jump(arc);
     const Mode<Scalar> mode = model.select(jump);
     refuse_held_equality(mode, true, jump.name(), model.time());
+    model.check_digits(*mode.path, jump.name());
     scratch_.resize(stride);
     delay_.reset(0, model.definition().parameters);
     Buffer<Scalar>& unit = delay_.parameters;

@@ -67,6 +67,8 @@ class Flow final : public ModelSystem<Scalar> {
   [[nodiscard]] const Mode<Scalar>& mode() const { return mode_; }
   [[nodiscard]] const std::string& name() const { return name_; }
 
+  [[nodiscard]] bool reads_time() const { return !used_inputs(mode_.path->graph(), Slot::time).empty(); }
+
   // The mode that a point is in. Its regions last until the next call.
   Mode<Scalar> mode_at(double t, const Scalar* x, const Scalar* rate) {
     model_.move_to(t, x);

@@ -16,6 +16,7 @@
 #include "costate/sensitivity/large_systems.hpp"
 #include "costate/sensitivity/results.hpp"
 #include "costate/sensitivity/reverse_pass.hpp"
+#include "costate/sensitivity/verification.hpp"
 
 COSTATE_COMPACT_BEGIN
 namespace costate::inline COSTATE_ABI {
@@ -85,13 +86,23 @@ class ForwardIntegrator {
             .stepper = parts.settings.methods.name(work),
             .backend = parts.flow.mode().path->value().backend(),
             .linear_solver = work.implicit_steps == 0 ? LinearSolver::automatic : parts.flow.linear_solver(),
-            .checkpoints = engine_->forward.peak_checkpoints()};
+            .checkpoints = engine_->forward.peak_checkpoints(),
+            .verifications = engine_->verifications,
+            .rtol = parts.settings.rtol,
+            .estimated_error = engine_->estimated_error};
   }
 
   // The gradient by forward sensitivities. With `keep` the result also gives state(t) and sensitivity(t).
   Gradient<Scalar> differentiate(bool keep) {
     auto& pass = sensitivity_pass();
-    pass.run(keep);
+    const auto run = [&] { return pass.run(engine_->forward.value(), keep); };
+    verify(run(), run, [&](const detail::Amplification& found) {
+      detail::Outcome outcome = outcome_of_cost(pass.gradient(), found);
+      if (keep) {
+        detail::add_states(parts().history.window(), pass.columns(), parts().model.excursion().peaks(), outcome);
+      }
+      return outcome;
+    });
     Gradient<Scalar> result{
         .value = value(),
         .gradient = detail::to_eigen(pass.gradient().data(), pass.gradient().size()),
@@ -157,6 +168,9 @@ class ForwardIntegrator {
 
   Scalar integrate(const Values& p, detail::Keep keep) {
     engine_->solved = false;
+    engine_->verifications = 0;
+    engine_->estimated_error = 0;
+    engine_->parts.settings.restore();
     engine_->earlier_traces = engine_->parts.model.traces();
     engine_->forward.begin(p, keep);
     engine_->forward.run({});
@@ -170,6 +184,7 @@ class ForwardIntegrator {
       return std::nullopt;
     }
     require_cost();
+    parts().settings.restore();
     parts().model.begin(p);
     engine_->solved = false;
     if (!engine_->lanes || !engine_->lanes->fits()) {
@@ -189,8 +204,31 @@ class ForwardIntegrator {
                                       .stepper = stepper,
                                       .reverse_stepper = stepper,
                                       .method = GradientMethod::forward_sensitivities,
-                                      .backend = options().backend},
+                                      .backend = options().backend,
+                                      .rtol = settings.rtol,
+                                      .estimated_error = lanes.estimated_error()},
                             .final_time = definition().end.time};
+  }
+
+  // Has a doubtful result solved again or refused. `run` repeats the pass that has found this `conditioning`, and
+  // `outcome` gives the result of its latest run.
+  template <std::invocable Run, std::invocable<const detail::Amplification&> Result>
+  void verify(const detail::Conditioning& conditioning, Run run, Result outcome, bool of_cost = true) {
+    engine_->estimated_error = conditioning.estimated_error();
+    if (engine_->verifies && conditioning.is_doubtful(detail::effective_rtol<Scalar>(options()))) {
+      engine_->solved = false;
+      const auto verdict = detail::Verification(parts(), engine_->forward, {run, outcome, of_cost}, conditioning).run();
+      engine_->verifications += verdict.solves;
+      engine_->estimated_error = verdict.difference;
+      engine_->solved = true;
+    }
+  }
+
+  [[nodiscard]] detail::Outcome outcome_of_cost(const detail::Buffer<Scalar>& gradient,
+                                                const detail::Amplification& found, bool with_value = true) const {
+    detail::Outcome outcome(gradient.size());
+    outcome.add({with_value ? engine_->forward.value() : 0, found.cost_size, found.cost_origin}, gradient.data());
+    return outcome;
   }
 
   void require_cost() const { definition().require_cost(); }
@@ -208,6 +246,9 @@ class ForwardIntegrator {
     std::unique_ptr<detail::ForwardLanes<Scalar>> lanes;
     std::unique_ptr<ForwardIntegrator> second_order;  // of the tangent problem, until the data change
     bool solved = false;
+    bool verifies = true;
+    std::size_t verifications = 0;
+    double estimated_error = 0;
     std::size_t earlier_traces = 0;
   };
 

@@ -6,10 +6,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <utility>
 
 #include "costate/core/compact_code.hpp"
 #include "costate/sensitivity/lane_bundle.hpp"
+#include "costate/trust/tangent_growth.hpp"
 
 COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
@@ -36,6 +39,9 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
       : LaneBundle<Scalar, Bundle<Scalar>>(problem, settings,
                                            problem.parameters <= fewest_lanes<Scalar> ? fewest_lanes<Scalar> : 8, true),
         problem_(problem),
+        settings_(settings),
+        p_(problem.parameters),
+        read_(problem.states * this->lanes()),
         directions_(problem.parameters * this->lanes()) {
     for (std::size_t k = 0; k < problem.parameters; ++k) {
       directions_[k * this->lanes() + k] = 1;
@@ -48,7 +54,7 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
   // False once the initial state has become a function of p, as it does between the members of a batch.
   [[nodiscard]] bool fits() { return !problem_.initial.callable || this->model().initial() != nullptr; }
 
-  // Returns F and then, from lanes() on, the gradient. Null if the problem branches, turns stiff or fails.
+  // Returns F and then, from lanes() on, the gradient. Null if the problem branches, turns stiff or fails, or if the result is doubtful.
   const Scalar* run(const Values& p, const Buffer<Scalar>& constants) {
     LaneModel<Scalar>& model = this->model();
     if (!this->refresh() || !this->value(model.flow()).is_native() || !model.plan({}, this->course())) {
@@ -65,15 +71,61 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
     if (model.initial() != nullptr) {
       this->compute_x0();
     }
+    std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
+    const std::size_t half = read_.size();
+    growth_.start({problem_.states, problem_.parameters, this->lanes(), 1}, {this->x0().data(), half},
+                  {this->x0().data() + half, half});
+    read_by_ = nullptr;
     const Buffer<Scalar>& values = this->values();
-    return !this->run_forward(Retain::nothing) && all_finite(values.data(), values.size()) ? values.data() : nullptr;
+    const bool solved = !this->run_forward(Retain::nothing, true) && all_finite(values.data(), values.size());
+    return solved && is_trusted() ? values.data() : nullptr;
   }
 
+  [[nodiscard]] double estimated_error() const { return conditioning_.estimated_error(); }
   [[nodiscard]] std::size_t traces() { return this->model().traces(); }
   [[nodiscard]] const Work& work() { return this->forward().work(); }
 
  private:
+  using Base = LaneBundle<Scalar, Bundle<Scalar>>;
+
+  void arrive(double t, const Scalar* x) override {
+    Base::arrive(t, x);
+    const Span& span = this->course().span;
+    growth_.add_step({x, x, 0}, x + read_.size(), std::abs(t - span.start) / span.length());
+  }
+
+  // The slopes of the costs are not computed here, so each state that a cost reads counts alike.
+  void observe(std::size_t observation, const Scalar* x) override {
+    Base::observe(observation, x);
+    const LaneFunction<Scalar>& cost = this->model().cost(observation);
+    if (std::exchange(read_by_, &cost) != &cost) {
+      std::fill(read_.begin(), read_.end(), 0);
+      for (const std::size_t i : cost.states_read()) {
+        read_[i * this->lanes()] = 1;
+      }
+    }
+    growth_.costs().add(read_.data(), {x, x, 0}, 0);
+  }
+
+  bool is_trusted() {
+    const ResultSize size{.value = 0, .derivatives = 0, .moving_end = 0, .steps = work().steps};
+    conditioning_ = {.amplification = growth_.amplification(p_.data(), this->forward().state() + read_.size(), size),
+                     .tolerance = settings_.rtol,
+                     .excused = this->forward().excused_error()};
+    bool is_suspect = conditioning_.is_doubtful(settings_.rtol);
+    for (std::size_t lane = 0; lane < problem_.parameters; ++lane) {
+      is_suspect = is_suspect || this->cancellation().is_suspect(lane);
+    }
+    return !is_suspect;
+  }
+
   const Definition& problem_;
+  const Settings<Scalar>& settings_;
+  Buffer<Scalar> p_;
+  Buffer<Scalar> read_;  // 1 in the first lane of each state that the cost `read_by_` reads
+  const LaneFunction<Scalar>* read_by_ = nullptr;
+  TangentGrowth<Scalar> growth_;
+  Conditioning conditioning_;
   Buffer<Scalar> directions_;
 };
 

@@ -53,8 +53,14 @@ class ForwardPass final : private Recall {
     peak_checkpoints_ = 0;
   }
 
+  // Keeps as much as the last time.
+  void solve_again(const Values& p) {
+    begin(p, keep_);
+    run({});
+  }
+
   // Steps end at each of `stops`.
-  void run(std::span<const double> stops) {
+  void run(std::span<const double> stops, bool implicit_only = false) {
     history_.start(span_, parts_.model.states(), parts_.settings.methods.implicit_method != nullptr,
                    parts_.settings.memory() / 2);
     parts_.recall = nullptr;
@@ -62,7 +68,7 @@ class ForwardPass final : private Recall {
     checkpoints_.back_to(0);
     block_ = 0;
     observer_.start();
-    walker_.plan(stops);
+    walker_.plan(stops, implicit_only);
     walker_.start(x0_, false);
     while (walk_block()) {
       digest_window();
@@ -76,6 +82,9 @@ class ForwardPass final : private Recall {
     last_block_ = block_;
     history_.window().end_at(history_.end_time());
     digest_window();
+    parts_.model.excursion().measure();
+    parts_.steps = history_.end_piece();
+    parts_.excused_error = walker_.excused_error();
     const Shape shape = parts_.flow.shape();
     value_ = observer_.sum() + parts_.costs.terminal_value(history_.end_time(), walker_.y());
     value_ += shape.integrals == 0 ? 0 : walker_.y()[shape.state_width()];
@@ -132,8 +141,15 @@ class ForwardPass final : private Recall {
     peak_checkpoints_ = std::max(peak_checkpoints_, checkpoints_.size());
   }
 
-  // Takes from the window what is needed only once: the observations, and the anchors of a backward solve.
+  // Takes from the window what is needed only once: the observations, the extremes of the state, and the anchors of a backward solve.
   void digest_window() {
+    Excursion<Scalar>& excursion = parts_.model.excursion();
+    if (history_.first_piece() == 0) {
+      excursion.start(history_.state(0), x_.size());
+    }
+    for (std::size_t piece = history_.first_piece(); piece < history_.end_piece(); ++piece) {
+      excursion.add(history_.state(piece));
+    }
     observer_.read_window(walker_.has_finished(), walker_.time());
     if (solves_backwards_) {
       backward_->take_anchors();

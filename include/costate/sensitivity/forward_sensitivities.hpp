@@ -15,8 +15,10 @@
 
 #include "costate/core/compact_code.hpp"
 #include "costate/sensitivity/event_jump.hpp"
+#include "costate/sensitivity/inspector.hpp"
 #include "costate/sensitivity/linear_pass.hpp"
 #include "costate/sensitivity/switch_jump.hpp"
+#include "costate/trust/tangent_growth.hpp"
 
 COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
@@ -38,6 +40,7 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
         has_cost_(shared.flow.shape().integrals > 0),
         jump_(shared),
         event_(shared),
+        inspector_(shared),
         unit_(m_) {
     if (m_ * shared.model.states() > max_entries) {
       fail(ErrorKind::limit, "dx/dp has ", m_ * shared.model.states(), " entries, and forward sensitivities allow ",
@@ -49,9 +52,9 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
   [[nodiscard]] const DenseOutput<Scalar>& columns() const { return columns_; }
   [[nodiscard]] Work work() const { return integrator().work(); }
 
-  // With `keep`, stores S(t) with its columns padded. With a `jacobian`, writes there the derivatives of each
+  // `value` is F. With `keep`, stores S(t) with its columns padded. With a `jacobian`, writes there the derivatives of each
   // residual, in the order of the predictions, and leaves the observations out of the gradient.
-  void run(bool keep, Scalar* jacobian = nullptr, double least_rtol = 0) {
+  Conditioning run(double value, bool keep, Scalar* jacobian = nullptr, double least_rtol = 0) {
     jacobian_ = jacobian;
     const History<Scalar>& history = parts().history;
     output_ = keep ? &columns_ : nullptr;
@@ -70,6 +73,8 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
       columns_.append_point(history.end_time(), integrator().y());
     }
     parts().pull_back_end(1, bars_);
+    const double end_slope = bars_.end;
+    add_cost(history.arcs().size() - 1, history.end_time(), bars_);
     if (parts().is_stop(history.arcs().size() - 1)) {
       add_scaled(bars_.parameters.data(), static_cast<Scalar>(std::exchange(bars_.end, 0)), delay_.parameters.data(),
                  m_);
@@ -78,10 +83,17 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
     add_scaled(bars_.parameters.data(), 1, column(m_), has_cost_ ? m_ : 0);
     parts().boundary.pull_back_span(bars_);
     parts().require_finite(bars_);
+    const ResultSize size = parts().size_of(value, bars_.parameters.data(), end_slope);
+    const Amplification found = growth_.amplification(parts().model.frame().input(Slot::parameters), column(0), size);
+    return inspector_.conclude(found, this->rtol(), this->excused_error());
   }
 
  private:
   Scalar* column(std::size_t k) { return integrator().y() + k * width_; }
+
+  void add_cost(std::size_t arc, double t, const Cotangents<Scalar>& slopes) {
+    growth_.costs().add(slopes.state.data(), inspector_.step_at(arc, t), t - parts().span().start);
+  }
 
   // Adds c' S to the gradient, for the cotangent c of x in `bars_`.
   void collect() {
@@ -105,6 +117,9 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
       parts().boundary.pull_back_span(delay_);
       move_time(parts().first_slope(0), delay_.parameters.data(), -1);
     }
+    growth_.start({parts().model.states(), m_, 1, width_}, {parts().history.first_state(0), width_},
+                  {column(0), m_ * width_});
+    inspector_.start(parts().span().start, jacobian_ == nullptr ? 1 : 0, growth_.costs());
   }
 
   // Writes the total derivatives of a number, given its partial ones.
@@ -168,35 +183,42 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
     this->start_integrator(extent.start);
     for (; !pending_.empty() && history.is_seen_by(arc, pending_[0].time); pending_ = pending_.subspan(1)) {
       const double t = extent.clamp(pending_[0].time);
-      go_to(t);
+      go_to(arc, t);
       cursor().enter(arc, t);
       cursor().move_to(t);
-      observe(pending_[0], cursor().state());
+      observe(pending_[0], arc, t);
     }
-    go_to(extent.end);
+    go_to(arc, extent.end);
     parts().visit(arc, extent.end);
   }
 
-  void observe(const Sample& sample, const Scalar* x) {
+  // `t` is the time of the sample, moved into its arc.
+  void observe(const Sample& sample, std::size_t arc, double t) {
+    const Scalar* const x = cursor().state();
     PointCosts<Scalar>& costs = parts().costs;
     const ObservationCost& cost = costs.cost(sample.source);
     if (jacobian_ == nullptr) {
       costs.pull_back(sample, x, bars_);
+      add_cost(arc, t, bars_);
       collect();
     }
     for (Eigen::Index j = 0; jacobian_ != nullptr && cost.least_squares && j < cost.data.cols(); ++j) {
       if (cost.counts(sample.row, j)) {
         residual_bars_.reset(width_, m_);
         costs.pull_back_residual(sample, j, x, residual_bars_);
+        add_cost(arc, t, residual_bars_);
         chain(residual_bars_, jacobian_ + costs.place(sample, j) * m_);
       }
     }
   }
 
-  void go_to(double t) {
+  void go_to(std::size_t arc, double t) {
+    const Span run{parts().span().start, parts().history.end_time()};
     while (m_ > 0 && integrator().time() != t && this->try_step(t, false, output_)) {
       integrator().commit(*this);
       follow_jump_of_rate();
+      const double now = integrator().time();
+      growth_.add_step(inspector_.follow(arc, now), column(0), std::abs(now - run.start) / run.length());
     }
   }
 
@@ -267,6 +289,8 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
   bool has_cost_;
   SwitchJump<Scalar> jump_;
   EventJump<Scalar> event_;
+  Inspector<Scalar> inspector_;
+  TangentGrowth<Scalar> growth_;
   std::size_t trigger_ = 0;      // the latest arc at whose end guards crossed
   Buffer<Scalar> guard_delays_;  // d(tau)/dp for each arc after it
   Buffer<Scalar> unit_;

@@ -7,7 +7,9 @@
 #include <optional>
 
 #include "costate/sensitivity/bundle_pass.hpp"
+#include "costate/trust/conditioning.hpp"
 #include "costate/sensitivity/fused_stages.hpp"
+#include "costate/sensitivity/lane_cancellation.hpp"
 #include "costate/sensitivity/lane_model.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -27,7 +29,7 @@ class LaneBundle : public Interface {
 
  protected:
   // The keys of a function's kernels, beyond those of its fused stages.
-  enum : std::size_t { of_value = 1 << 16, of_value_rounding, of_pullback, of_pullback_rounding };
+  enum : std::size_t { of_value = 1 << 16, of_value_rounding, of_pullback, of_pullback_rounding, of_cancellation };
 
   // With `tangents`, the states and the cost are each followed by theirs. The arguments must outlive this object.
   LaneBundle(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes, bool tangents)
@@ -35,6 +37,7 @@ class LaneBundle : public Interface {
         values_((tangents ? 2 : 1) * lanes),
         x0_(problem.states * values_.size()),
         costs_(values_.size()),
+        cancellation_(model_, lanes, of_cancellation),
         course_{.span = {problem.start.time, problem.end.time},
                 .shape = {x0_.size(), problem.running_costs.empty() ? 0 : values_.size(), 0, lanes},
                 .tape = x0_.size()},
@@ -53,6 +56,7 @@ class LaneBundle : public Interface {
   Course& course() { return course_; }
   BundlePass<Scalar>& forward() { return forward_; }
   FusedStages<Scalar>& fused() { return fused_; }
+  LaneCancellation<Scalar>& cancellation() { return cancellation_; }
   Buffer<Scalar>& x0() { return x0_; }
 
   // F in each lane, after run().
@@ -60,11 +64,36 @@ class LaneBundle : public Interface {
 
   void compute_x0() { model_.run(value(*model_.initial()), course_.span.start, x0_.data(), x0_.data()); }
 
-  std::optional<Trouble> run_forward(Retain retain) {
+  // With `inspects`, it also looks for formulas that cancel.
+  std::optional<Trouble> run_forward(Retain retain, bool inspects) {
+    inspects_ = inspects;
+    steps_ = 0;
+    cancellation_.start(x0_.data(), x0_.size());
+    if (inspects && model_.initial() != nullptr && model_.initial()->may_cancel()) {
+      cancellation_.inspect(*model_.initial(), course_.span.start, x0_.data());
+    }
     std::fill(values_.begin(), values_.end(), 0);
     const std::optional<Trouble> trouble = forward_.run(x0_.data(), retain);
     add_scaled(values_.data(), 1, forward_.integrals(), course_.shape.integrals);
     return trouble;
+  }
+
+  void arrive(double t, const Scalar* x) override {
+    if (inspects_) {
+      cancellation_.add_state(x);
+      if (model_.flow().may_cancel() && (steps_++ % steps_between_inspections == 0 || t == course_.span.end)) {
+        cancellation_.inspect(model_.flow(), t, x);
+      }
+    }
+  }
+
+  void observe(std::size_t observation, const Scalar* x) override {
+    LaneFunction<Scalar>& cost = model_.cost(observation);
+    model_.run(value(cost), course_.observations[observation], x, costs_.data());
+    add_scaled(values_.data(), 1, costs_.data(), costs_.size());
+    if (inspects_ && cost.may_cancel()) {
+      cancellation_.inspect(cost, course_.observations[observation], x);
+    }
   }
 
  private:
@@ -94,15 +123,13 @@ class LaneBundle : public Interface {
     return pulses_.is_active() ? &pulses_ : nullptr;
   }
 
-  void observe(std::size_t observation, const Scalar* x) final {
-    model_.run(value(model_.cost(observation)), course_.observations[observation], x, costs_.data());
-    add_scaled(values_.data(), 1, costs_.data(), costs_.size());
-  }
-
   LaneModel<Scalar> model_;
   Buffer<Scalar> values_;
   Buffer<Scalar> x0_;
   Buffer<Scalar> costs_;
+  LaneCancellation<Scalar> cancellation_;
+  bool inspects_ = false;
+  std::size_t steps_ = 0;
   FusedStages<Scalar> fused_;
   Course course_;
   BundlePass<Scalar> forward_;

@@ -27,7 +27,10 @@ class LinearPass : public ModelSystem<Scalar> {
     this->matrix().linearize(parts_.flow.mode());
   }
 
+  [[nodiscard]] double excused_error() const { return integrator_.excused_error(); }
+
  protected:
+  [[nodiscard]] double rtol() const { return rtol_; }
   [[nodiscard]] Parts<Scalar>& parts() const { return parts_; }
   Cursor<Scalar>& cursor() { return cursor_; }
   Integrator<Scalar>& integrator() { return integrator_; }

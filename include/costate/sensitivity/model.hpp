@@ -12,6 +12,8 @@
 #include "costate/autodiff/culprit.hpp"
 #include "costate/autodiff/traced_function.hpp"
 #include "costate/problem/definition.hpp"
+#include "costate/trust/cancellation_check.hpp"
+#include "costate/trust/conditioning.hpp"
 #include "costate/sensitivity/options.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -69,7 +71,8 @@ class Model {
         p_(definition_.parameters),
         time_(1),
         state_bar_(definition_.states),
-        parameter_bar_(definition_.parameters) {
+        parameter_bar_(definition_.parameters),
+        cancellation_(definition_.states, definition_.parameters) {
     for (const Constants& block : definition_.constants) {
       constants_.append(block.initial_values().begin(), block.initial_values().end());
     }
@@ -92,6 +95,13 @@ class Model {
 
   [[nodiscard]] Buffer<Scalar>& constants() { return constants_; }
   [[nodiscard]] Frame<Scalar>& frame() { return frame_; }
+  [[nodiscard]] Values parameters() const { return List<double>(p_.begin(), p_.end()); }
+
+  // Of the latest forward solution.
+  [[nodiscard]] Excursion<Scalar>& excursion() { return excursion_; }
+
+  // The largest relative error that check_digits() has let pass at this p.
+  [[nodiscard]] double doubtful_digits() const { return doubtful_digits_; }
 
   [[nodiscard]] std::size_t traces() const {
     std::size_t count = 0;
@@ -118,6 +128,7 @@ class Model {
     detail::require_finite<Scalar>(p, "p");
     std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
     matrices_.reset(p_.data(), p_.size());
+    doubtful_digits_ = 0;
     for (Function& function : functions_) {
       function.expire();
     }
@@ -210,7 +221,26 @@ class Model {
       fail_derivative(function, set_of(Slot::parameters) | (costate == nullptr ? 0 : set_of(Slot::state)) |
                                     (derivative == Derivative::state_parameters_time ? set_of(Slot::time) : 0));
     }
+    check_digits(*mode.path, function.name());
     return time_bar;
+  }
+
+  // What the derivative of a path loses to a removable 0 / 0 at the current point.
+  typename CancellationCheck<Scalar>::Loss lost_digits(Path<Scalar>& path) {
+    if (path.cancellation() == nullptr || excursion_.peaks().empty()) {
+      return {};
+    }
+    return cancellation_.measure(path, frame_, excursion_.peaks().data());
+  }
+
+  // Refuses such a loss if it is certain and too large. The estimate is a bound, several times the usual error.
+  void check_digits(Path<Scalar>& path, std::string_view name) {
+    constexpr double pessimism = 4;
+    const auto [possible, certain] = lost_digits(path);
+    if (certain > 0 && certain > pessimism * required_accuracy(effective_rtol<Scalar>(settings_.options))) {
+      refuse_cancellation(name, t_, cancellation_.culprit(path, frame_));
+    }
+    doubtful_digits_ = std::max(doubtful_digits_, possible / pessimism);
   }
 
   // The calls below explain what is not finite at the current point.
@@ -253,6 +283,9 @@ class Model {
   Buffer<Scalar> row_;
   Buffer<Scalar> state_bar_;
   Buffer<Scalar> parameter_bar_;
+  Excursion<Scalar> excursion_;
+  CancellationCheck<Scalar> cancellation_;
+  double doubtful_digits_ = 0;
 };
 
 // The sum of scalar callables, as one.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include "costate/autodiff/backend.hpp"
 #include "costate/core/compact_code.hpp"
@@ -66,6 +67,8 @@ struct Settings {
       : options(given),
         rtol(effective_rtol<Scalar>(given)),
         atol(broadcast(given.atol, states, 0, "atol")),
+        steps(given.steps),
+        max_steps(given.max_steps),
         adaptive(given.steps == 0),
         discrete(given.method == GradientMethod::automatic ? !adaptive
                                                            : given.method == GradientMethod::discrete_adjoint),
@@ -110,18 +113,44 @@ struct Settings {
   [[nodiscard]] std::size_t memory() const { return static_cast<std::size_t>(options.memory); }
 
   [[nodiscard]] double max_step(const Span& span) const {
-    return options.max_step > 0 ? options.max_step : span.length() / 8;
+    return step_share_ * (options.max_step > 0 ? options.max_step : span.length() / 8);
+  }
+
+  // For a verification: another tolerance than the one asked for, and with it other steps.
+  void refine(double other_rtol) {
+    // A step of order 8 shrinks with this power of the tolerance. Steps that are as long as allowed must shrink too.
+    constexpr double power = 0.125;
+    constexpr std::int64_t more_steps = 10;
+    const double ratio = other_rtol / effective_rtol<Scalar>(options);
+    rtol = other_rtol;
+    atol = broadcast(options.atol, atol.size(), 0, "atol");
+    std::transform(atol.begin(), atol.end(), atol.begin(), [&](double given) { return ratio * given; });
+    step_share_ = std::pow(std::min(ratio, 1 / ratio), power);
+    const std::int64_t most = std::numeric_limits<std::int64_t>::max() / more_steps;
+    max_steps = ratio == 1 ? options.max_steps : more_steps * std::min(options.max_steps, most);
+  }
+
+  // Back to what was asked for.
+  void restore() {
+    if (rtol != effective_rtol<Scalar>(options)) {
+      refine(effective_rtol<Scalar>(options));
+    }
+    steps = options.steps;
   }
 
   Options options;
   double rtol;
   List<double> atol;
+  std::int64_t steps;
+  std::int64_t max_steps;
   bool adaptive;
   bool discrete;
   Methods methods;
   LinearAlgebra<Scalar> algebra;
 
  private:
+  double step_share_ = 1;
+
   void choose_methods(bool implicit) {
     if (!methods.explicit_method && !methods.implicit_method) {
       // The large weights of the eighth-order pair lose too many of a float's digits.

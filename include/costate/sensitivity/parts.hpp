@@ -31,6 +31,8 @@ struct Parts {
   History<Scalar> history;
   Recall* recall = nullptr;                          // if the window does not hold the whole solution
   std::unique_ptr<Consistency<Scalar>> consistency;  // for implicit dynamics
+  std::size_t steps = 0;  // of the forward solution
+  double excused_error = 0;                          // in those steps; see noise_ledger.hpp
 
   [[nodiscard]] const Span& span() const { return history.span(); }
 
@@ -51,7 +53,7 @@ struct Parts {
   }
 
   // Node k of the fixed steps.
-  [[nodiscard]] double grid_time(double k) const { return span().node(k, static_cast<double>(settings.options.steps)); }
+  [[nodiscard]] double grid_time(double k) const { return span().node(k, static_cast<double>(settings.steps)); }
 
   [[nodiscard]] double max_step() const { return settings.max_step(span()); }
 
@@ -111,6 +113,14 @@ struct Parts {
     bars.end += pull_back_into(arc, moves, weight, bars);
   }
 
+  // `end_slope` is dF/dT, if the end moves.
+  [[nodiscard]] ResultSize size_of(double value, const Scalar* gradient, double end_slope) {
+    return {.value = std::abs(value),
+            .derivatives = largest_response(model.frame().input(Slot::parameters), gradient, model.definition().parameters),
+            .moving_end = std::abs(end_slope * (history.end_time() - span().start)),
+            .steps = steps};
+  }
+
   void require_finite(const Cotangents<Scalar>& bars) const {
     if (const std::size_t i = first_not_finite(bars.parameters.data(), bars.parameters.size());
         i < bars.parameters.size()) {
@@ -120,8 +130,8 @@ struct Parts {
   }
 
   void limit_steps(std::size_t steps, double t, const char* pass) const {
-    if (steps > static_cast<std::size_t>(settings.options.max_steps)) {
-      fail(ErrorKind::too_many_steps, "the ", pass, " pass took more than ", settings.options.max_steps,
+    if (steps > static_cast<std::size_t>(settings.max_steps)) {
+      fail(ErrorKind::too_many_steps, "the ", pass, " pass took more than ", settings.max_steps,
            " steps and reached t = ", t, " of the span from ", span().start, " to ", span().end,
            settings.methods.implicit_method ? "; loosen"
                                             : "; if the problem is stiff leave the stepper to the library, else loosen",

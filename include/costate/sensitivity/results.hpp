@@ -26,6 +26,9 @@ struct Stats {
   Backend backend = Backend::interpreter;
   LinearSolver linear_solver = LinearSolver::automatic;  // stays automatic without implicit steps
   std::size_t checkpoints = 0;                           // the most that were kept at once
+  std::size_t verifications = 0;  // further solves that a doubtful result took; the rest describes the last of them
+  double rtol = 0;                // of that solve
+  double estimated_error = 0;     // of the derivatives, relative; good to a factor of 100 or so
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Work& work) {
@@ -45,6 +48,9 @@ inline std::ostream& operator<<(std::ostream& out, const Stats& stats) {
   if (stats.method != GradientMethod::automatic) {
     out << methods[static_cast<std::size_t>(stats.method)] << " (" << stats.reverse_stepper << "): " << stats.reverse
         << '\n';
+  }
+  if (stats.verifications > 0) {
+    out << "verified by " << stats.verifications << " more solves, down to rtol = " << stats.rtol << '\n';
   }
   return out << stats.switches << " switches, " << stats.bytes << " bytes stored, "
              << (stats.checkpoints == 0 ? "" : detail::text(stats.checkpoints, " checkpoints, "))

@@ -28,12 +28,15 @@ class ReversePass {
  public:
   explicit ReversePass(Parts<Scalar>& parts)
       : parts_(parts),
-        continuous_(parts, parts.settings.methods, parts.settings.adaptive),
+        watch_(parts),
+        continuous_(parts, parts.settings.methods, parts.settings.adaptive, &watch_),
         jump_(parts),
         event_(parts),
         cursor_(parts) {}
 
   [[nodiscard]] const Cotangents<Scalar>& cotangents() const { return bars_; }
+  // With what comes through the initial state.
+  [[nodiscard]] const Buffer<Scalar>& gradient() const { return gradient_; }
   [[nodiscard]] const DenseOutput<Scalar>& costate() const { return costate_; }
   [[nodiscard]] Work work() const { return work_; }
 
@@ -41,7 +44,7 @@ class ReversePass {
   [[nodiscard]] LinearSolver linear_solver() const { return continuous_.linear_solver(); }
 
   // Differentiates `loss`, or the problem's own costs if it is null.
-  void run(ForwardPass<Scalar>& forward, const ExternalLoss* loss) {
+  Conditioning run(ForwardPass<Scalar>& forward, const ExternalLoss* loss) {
     const Settings<Scalar>& settings = parts_.settings;
     loss_ = loss;
     work_ = {};
@@ -53,24 +56,38 @@ class ReversePass {
       add_samples_to_mesh();
       forward.run(mesh_);
     }
-    const bool free_choice = settings.options.method == GradientMethod::automatic && settings.adaptive;
-    continuous_.watch_timing(free_choice && forward.work().implicit_steps + forward.work().stabilized_steps > 0);
     if (!settings.discrete || (!settings.adaptive && settings.options.keep_trajectory)) {
       run_continuous(false);
     }
     if (settings.discrete) {
       run_discrete(forward, false);
-    } else if (continuous_.timing() > 1e4 * size_of_result(forward.value())) {
-      // The continuous adjoint amplifies the error of the dense output by that ratio. The discrete one does not use it.
+    }
+    Conditioning conditioning = finish(forward);
+    // The continuous adjoint amplifies the error of the dense output by the factor `timing`, and the discrete one does
+    // not read that output.
+    const bool free_choice = settings.options.method == GradientMethod::automatic && settings.adaptive;
+    if (free_choice && is_stiff(forward.work()) && conditioning.amplification.timing > ordinary_amplification) {
       run_discrete(forward, true);
+      conditioning = finish(forward);
     }
     method_ = forward.solves_backwards() ? GradientMethod::backward_solve : method_;
-    event_.pull_back_times(bars_.parameters.data());
-    parts_.boundary.pull_back_span(bars_);
-    parts_.require_finite(bars_);
+    return conditioning;
   }
 
  private:
+  static bool is_stiff(const Work& work) { return work.implicit_steps + work.stabilized_steps > 0; }
+
+  // Adds what is left after a sweep has reached the start.
+  Conditioning finish(const ForwardPass<Scalar>& forward) {
+    event_.pull_back_times(bars_.parameters.data());
+    parts_.boundary.pull_back_span(bars_);
+    parts_.require_finite(bars_);
+    gradient_ = bars_.parameters;
+    parts_.boundary.pull_back_initial_state(bars_.state.data(), gradient_.data());
+    const double value = loss_ == nullptr ? forward.value() : 0;
+    return watch_.conclude(parts_.size_of(value, gradient_.data(), end_slope_), continuous_.excused_error());
+  }
+
   std::span<const Sample> samples() {
     return (loss_ != nullptr ? loss_->timetable : parts_.costs.timetable()).samples();
   }
@@ -103,7 +120,8 @@ class ReversePass {
   }
 
   // Steps chosen for x alone can be far too long for its derivative, as at an equilibrium. So adaptive steps are first
-  // refined by the continuous adjoint, and then perhaps halved.
+  // refined by the continuous adjoint, and then perhaps halved. If that adjoint was stiff, explicit steps on its mesh
+  // would be unstable for the derivative, even where x rests and shows nothing of it.
   void run_discrete(ForwardPass<Scalar>& forward, bool halve) {
     if (parts_.settings.adaptive) {
       mesh_.assign(1, parts_.history.end_time());
@@ -112,25 +130,13 @@ class ReversePass {
         mesh_.push_back((mesh_[k - 1] + mesh_[k]) / 2);
       }
       add_samples_to_mesh();
-      forward.run(mesh_);
+      forward.run(mesh_, is_stiff(continuous_.work()));
     }
     if (!discrete_) {
-      discrete_ = std::make_unique<DiscreteAdjoint<Scalar>>(parts_);
+      discrete_ = std::make_unique<DiscreteAdjoint<Scalar>>(parts_, watch_);
     }
     method_ = GradientMethod::discrete_adjoint;
     sweep_back(*discrete_);
-  }
-
-  // F, and how it changes with each parameter and initial state in proportion.
-  double size_of_result(double value) {
-    double size = loss_ == nullptr ? std::abs(value) : 0;
-    for (std::size_t i = 0; i < bars_.parameters.size(); ++i) {
-      size += std::abs(bars_.parameters[i] * parts_.model.frame().input(Slot::parameters)[i]);
-    }
-    for (std::size_t i = 0; i < parts_.model.states(); ++i) {
-      size += std::abs(bars_.state[i] * parts_.history.first_state(0)[i]);
-    }
-    return size;
   }
 
   void sweep_back(Sweep<Scalar>& sweep) {
@@ -140,6 +146,9 @@ class ReversePass {
     bars_.reset(padded(parts_.model.states()), parts_.model.definition().parameters);
     parts_.rewind(true);
     parts_.pull_back_end(weight, bars_);
+    end_slope_ = bars_.end;
+    watch_.start(weight);
+    watch_.add_cost(last, history.end_time(), bars_.state.data());
     sweep.start(weight);
     event_.start();
     pending_ = samples();
@@ -173,14 +182,16 @@ class ReversePass {
          pending_ = pending_.first(pending_.size() - 1)) {
       go_back_to(extent.clamp(pending_.back().time));
       cursor_.enter(arc, t);
-      observe(pending_.back(), t);
+      observe(pending_.back(), arc, t);
     }
     go_back_to(extent.start);
     parts_.visit(arc, extent.start);
   }
 
   // `t` is the time of the sample, moved into its arc.
-  void observe(const Sample& sample, double t) {
+  void observe(const Sample& sample, std::size_t arc, double t) {
+    slopes_.assign(bars_.state.size(), 0);
+    slopes_.swap(bars_.state);
     cursor_.move_to(t);
     const Scalar* const x = cursor_.state();
     if (loss_ == nullptr) {
@@ -189,12 +200,16 @@ class ReversePass {
     for (std::size_t i = 0; loss_ != nullptr && i < parts_.model.states(); ++i) {
       bars_.state[i] += static_cast<Scalar>(loss_->cotangents(sample.row, static_cast<Eigen::Index>(i)));
     }
+    slopes_.swap(bars_.state);
+    watch_.add_cost(arc, t, slopes_.data());
+    add_scaled(bars_.state.data(), 1, slopes_.data(), slopes_.size());
     if (Consistency<Scalar>* const algebra = parts_.algebraic_part(t, x, cursor_.rate())) {
       algebra->pull_back(bars_.state.data(), bars_.parameters.data(), false);
     }
   }
 
   Parts<Scalar>& parts_;
+  CostateWatch<Scalar> watch_;
   ContinuousAdjoint<Scalar> continuous_;
   std::unique_ptr<DiscreteAdjoint<Scalar>> discrete_;
   SwitchJump<Scalar> jump_;
@@ -204,6 +219,9 @@ class ReversePass {
   std::span<const Sample> pending_;
 
   Cotangents<Scalar> bars_;
+  Buffer<Scalar> slopes_;  // of one observation
+  Buffer<Scalar> gradient_;
+  double end_slope_ = 0;  // dF/dT
   DenseOutput<Scalar> costate_;
   List<double> mesh_;
   Work work_;

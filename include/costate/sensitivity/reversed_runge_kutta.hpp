@@ -121,7 +121,7 @@ class ReversedRungeKutta {
     const Span& span = parts_.span();
     const double share = (t - span.start) / (span.end - span.start);
     const bool on_grid =
-        grid_moves_ && t == parts_.grid_time(std::round(share * static_cast<double>(parts_.settings.options.steps)));
+        grid_moves_ && t == parts_.grid_time(std::round(share * static_cast<double>(parts_.settings.steps)));
     return on_grid ? std::optional(share) : std::nullopt;
   }
 

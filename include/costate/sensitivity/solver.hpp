@@ -60,11 +60,11 @@ class Solver : private ForwardIntegrator<Scalar> {
 
   // With an estimate of the error in F and in each entry of the gradient, for about four times the work.
   GradientWithError<Scalar> gradient_with_error(const Values& p) {
-    GradientWithError<Scalar> result{gradient(p)};
+    GradientWithError<Scalar> result{unverified_gradient(p)};
     result.rtol = Forward::parts().settings.rtol;
     const detail::Span run{Forward::parts().span().start, result.final_time};
-    const auto finer = twin<double>(detail::refined(options(), result.rtol, 30, run.length())).gradient(p);
-    const auto finest = twin<double>(detail::refined(options(), result.rtol, 1000, run.length())).gradient(p);
+    const auto finer = twin<double>(detail::refined(options(), result.rtol, 30, run.length())).unverified_gradient(p);
+    const auto finest = twin<double>(detail::refined(options(), result.rtol, 1000, run.length())).unverified_gradient(p);
     const double rounding = detail::shared_rounding(finest, run);
     result.value_error = detail::error_bar(result.value, finer.value, finest.value, rounding);
     result.gradient_error.resize(result.gradient.size());
@@ -136,19 +136,17 @@ class Solver : private ForwardIntegrator<Scalar> {
   // Of the least-squares costs. The Jacobian comes from forward sensitivities.
   Residuals<Scalar> residuals(const Values& p, Jacobian jacobian = Jacobian::accurate) {
     Forward::integrate(p, detail::Keep::what_fits);
-    const detail::PointCosts<Scalar>& costs = Forward::parts().costs;
     const auto m = static_cast<Eigen::Index>(jacobian == Jacobian::none ? 0 : p.size());
-    Eigen::MatrixX<Scalar> derivatives(m, costs.predictions().size());
+    Eigen::MatrixX<Scalar> derivatives(m, Forward::parts().costs.predictions().size());
     if (m > 0) {
-      Forward::sensitivity_pass().run(false, derivatives.data(), jacobian == Jacobian::rough ? 1e-7 : 0);
+      differentiate_residuals(derivatives.data(), jacobian == Jacobian::rough);
     }
     const Eigen::Index count = Forward::definition().count_residuals();
     Residuals<Scalar> result{Eigen::VectorX<Scalar>(count), Eigen::MatrixX<Scalar>(count, m)};
     Eigen::Index next = 0;
-    Forward::definition().for_each_residual([&](std::size_t cost, Eigen::Index row, Eigen::Index column) {
-      const detail::Sample sample{0, cost, row};
-      result.values[next] = static_cast<Scalar>(costs.residual(sample, column));
-      result.jacobian.row(next++) = derivatives.col(static_cast<Eigen::Index>(costs.place(sample, column)));
+    for_each_residual([&](double residual, double /*prediction*/, std::size_t place) {
+      result.values[next] = static_cast<Scalar>(residual);
+      result.jacobian.row(next++) = derivatives.col(static_cast<Eigen::Index>(place));
     });
     return result;
   }
@@ -208,6 +206,55 @@ class Solver : private ForwardIntegrator<Scalar> {
             {},
             forward.events(),
             forward.final_time()};
+  }
+
+  // For error bars, which say themselves how far the result can be trusted.
+  Gradient<Scalar> unverified_gradient(const Values& p) {
+    struct Pause {
+      bool& verifies;
+      ~Pause() { verifies = true; }
+    };
+    const Pause pause{Forward::engine_->verifies = false};
+    return gradient(p);
+  }
+
+  // Visits each residual with its prediction, both over sigma, and its place among the predictions.
+  template <std::invocable<double, double, std::size_t> Visit>
+  void for_each_residual(Visit visit) const {
+    const detail::PointCosts<Scalar>& costs = Forward::parts().costs;
+    Forward::definition().for_each_residual([&](std::size_t cost, Eigen::Index row, Eigen::Index column) {
+      const detail::Sample sample{0, cost, row};
+      const std::size_t place = costs.place(sample, column);
+      visit(costs.residual(sample, column), costs.predictions().data()[place] / costs.cost(cost).sigma_of(row, column),
+            place);
+    });
+  }
+
+  // Writes the derivatives of each prediction over sigma, one prediction after another.
+  void differentiate_residuals(Scalar* derivatives, bool rough) {
+    constexpr double rough_rtol = 1e-7;
+    // A rough Jacobian also gives the standard errors, so it is held to the accuracy of this tolerance.
+    constexpr double rough_standard = rough_rtol / 10;
+    // A prediction below this share of the largest may be zero in truth, and is not held to its own size.
+    constexpr double small_prediction = 1e-3;
+    auto& pass = Forward::sensitivity_pass();
+    const auto run = [&](double least_rtol = 0) {
+      return pass.run(Forward::engine_->forward.value(), false, derivatives, least_rtol);
+    };
+    if (rough && options().rtol < rough_standard && !run(rough_rtol).is_doubtful(rough_standard)) {
+      return;
+    }
+    const auto outcome = [&](const detail::Amplification& /*found*/) {
+      const std::size_t m = Forward::definition().parameters;
+      double largest = 0;
+      for_each_residual([&](double, double prediction, std::size_t) { largest = std::max(largest, std::abs(prediction)); });
+      detail::Outcome rows(m);
+      for_each_residual([&](double residual, double prediction, std::size_t place) {
+        rows.add({residual, std::abs(prediction) + small_prediction * largest, largest}, derivatives + place * m);
+      });
+      return rows;
+    };
+    Forward::verify(run(), run, outcome, false);
   }
 
   // The same problem, constants and data.

@@ -46,13 +46,16 @@ class Walker {
   [[nodiscard]] const Scalar* y() const { return integrator_.y(); }
   [[nodiscard]] Work work() const { return Work(earlier_work_) += integrator_.work(); }
 
+  [[nodiscard]] double excused_error() const { return integrator_.excused_error(); }
+
   void forget_work() {
     earlier_work_ = {};
     integrator_.reset();
   }
 
   // Steps will end at each of `stops`, and for the discrete adjoint or fixed steps at each observation.
-  void plan(std::span<const double> stops) {
+  void plan(std::span<const double> stops, bool implicit_only) {
+    implicit_only_ = implicit_only;
     span_ = parts_.span();
     stops_.assign(stops.data(), stops.data() + stops.size());
     if (parts_.settings.steps_to_observations()) {
@@ -72,7 +75,7 @@ class Walker {
     again_ = again;
     at_ = {};
     earlier_work_ = work();
-    integrator_.reset();
+    integrator_.reset(implicit_only_);
     parts_.flow.set_strict(false);
     parts_.flow.matrix().begin_pass(again);
     std::fill(rate_.begin(), rate_.end(), 0);
@@ -528,6 +531,7 @@ class Walker {
   Work earlier_work_;  // of passes that this one repeats
   List<double> stops_;
   bool again_ = false;
+  bool implicit_only_ = false;
   Position at_;
   Indices flipped_;
   List<Firing<Scalar>> firings_;  // of this instant

@@ -1,0 +1,86 @@
+// How many digits the derivative of a graph has left. Near a removable 0 / 0, such as u / (1 - exp(-u)) at a small u,
+// the value is off by epsilon / u and the derivative by epsilon / u^2, whatever the tolerance of the steps. To measure
+// that, the graph is differentiated along one generic direction, in which no derivative is zero by chance, and
+// rounding.hpp estimates the rounding error of each output and of its derivative.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+
+#include "costate/autodiff/forward_mode.hpp"
+#include "costate/autodiff/rounding.hpp"
+#include "costate/core/compact_code.hpp"
+
+COSTATE_COMPACT_BEGIN
+namespace costate::detail {
+
+// A number between 1/2 and 1 that no model is likely to hold.
+inline double generic_weight(std::size_t index) { return 0.75 + std::sin(static_cast<double>(1 + index * index)) / 4; }
+
+// Whether a node divides by something that depends on the state or the parameters.
+inline bool has_variable_divisor(const Graph& graph, const List<SlotSet>& slots, NodeId id) {
+  const Node& node = graph.nodes[id];
+  const auto varies = [&](NodeId operand) { return (slots[operand] & set_of(Slot::state, Slot::parameters)) != 0; };
+  if (node.op == Op::pow) {
+    const Node& exponent = graph.nodes[node.in[1]];
+    return varies(node.in[0]) && exponent.op == Op::constant && exponent.value() < 0;
+  }
+  return node.op == Op::divide && varies(node.in[1]);
+}
+
+// Only such a division can bring 0 / 0 about, so other graphs need no check.
+inline bool may_cancel(const Graph& graph) {
+  const List<SlotSet> slots = dependence(graph);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (has_variable_divisor(graph, slots, id)) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// The number of outputs of all kinds.
+inline std::size_t count_rows(const Graph& graph) {
+  std::size_t rows = 0;
+  for (const NodeIds& output : graph.outputs) {
+    rows += output.size();
+  }
+  return rows;
+}
+
+// The first output of the result has the rounding error of each row of `graph` plus that of its derivative, and the
+// second their magnitudes. The direction changes each state by about the size that Slot::seed gives, and each parameter
+// by about its own size or by Slot::second_seed, whichever is larger. Black boxes count as constant.
+template <Precision Scalar>
+Graph measure_cancellation(const Graph& graph) {
+  Graph extended;
+  {
+    Replay replay(graph);
+    replay.run();
+    List<bool> differentiated = feeds_output(graph);
+    Reals dots(graph.size());
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph.nodes[id];
+      if (node.op == Op::input && node.slot() == Slot::state) {
+        dots[id] = generic_weight(2 * node.index()) * replay.input(Slot::seed, node.index());
+      } else if (node.op == Op::input && node.slot() == Slot::parameters) {
+        dots[id] = generic_weight(2 * node.index() + 1) * max(abs(replay[id]), replay.input(Slot::second_seed, 0));
+      } else if (node.op == Op::call) {
+        differentiated[id] = differentiated[id] && graph.call_of(id).rule->is_product();
+      }
+    }
+    record_tangents(graph, differentiated, replay.values(), Products::masked, dots);
+    NodeIds rows;
+    for (const NodeIds& output : graph.outputs) {
+      rows.append(output.begin(), output.end());
+    }
+    replay.output(replay[rows]);
+    replay.output(gather(dots, rows));
+    extended = simplify(replay.graph());
+  }
+  return RoundingEstimate(extended, epsilon<Scalar>, 0, Rounded::operations_alone).sum_with_magnitudes();
+}
+
+}  // namespace costate::detail
+COSTATE_COMPACT_END

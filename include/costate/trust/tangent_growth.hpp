@@ -1,0 +1,109 @@
+// The amplification of errors as forward sensitivities show it; see amplification.hpp. A disturbance of the state grows as
+// S = dx/dp does, so the measure is the peak of  |p S| / |x|.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <span>
+
+#include "costate/trust/amplification.hpp"
+
+namespace costate::detail {
+
+// Where the entries of x and of S = dx/dp lie: x_i at i * state_stride, and S_ik at that plus k * column_stride.
+struct TangentLayout {
+  std::size_t states = 0;
+  std::size_t parameters = 0;
+  std::size_t state_stride = 1;
+  std::size_t column_stride = 1;
+};
+
+template <Precision Scalar>
+class TangentGrowth {
+ public:
+  void start(TangentLayout layout, std::span<const Scalar> x, std::span<const Scalar> tangents) {
+    layout_ = layout;
+    states_.start(x.data(), x.size());
+    tangents_.start(tangents.data(), tangents.size());
+    costs_.start(x.size(), layout.state_stride);
+    early_.clear();
+  }
+
+  CostSize<Scalar>& costs() { return costs_; }
+
+  // After each step. `progress` runs from 0 to 1.
+  void add_step(const StepOfState<Scalar>& x, const Scalar* tangents, double progress) {
+    states_.add(x);
+    tangents_.add(tangents);
+    if (progress >= early_share && early_.empty()) {
+      measure(early_);
+    }
+  }
+
+  // `tangents` is S at the end. The derivatives of `result` are ignored.
+  Amplification amplification(const Scalar* p, const Scalar* tangents, ResultSize result) {
+    measure(peak_);
+    early_.resize(peak_.size());
+    double peak = 0;
+    double early = 0;
+    double last = 0;
+    double growth_from_zero = 0;
+    for (std::size_t k = 0; k < layout_.parameters; ++k) {
+      peak = std::max(peak, std::abs(p[k]) * peak_[k]);
+      early = std::max(early, std::abs(p[k]) * early_[k]);
+      last = std::max(last, parameter_size(p[k]) * relative_to_states(tangents, k));
+      growth_from_zero = std::max(growth_from_zero, p[k] != 0 ? 0 : peak_[k] / (early_[k] > 0 ? early_[k] : 1));
+    }
+    // Parameters that are small beside their own scale show the growth only against what it started from.
+    const double growth = std::max(peak / (early > 0 ? std::min(early, 1.0) : 1), growth_from_zero);
+    const double steps = share_of_peak * error_per_step * static_cast<double>(result.steps);
+    result.derivatives = peak * costs_.where_read()[0];
+    const double size = size_to_resolve(costs_, states_, result, 0);
+    const double remainder = size > 0 ? share_that_stays * costs_.with(states_.peaks(), 0) / size : 0;
+    const bool has_passed = last < passing * peak;
+    return {.growth = std::max(has_passed ? 0 : steps * growth, remainder),
+            .timing = has_passed ? steps * growth : 0,
+            .cost_size = costs_.where_read()[0] + result.moving_end,
+            .cost_origin = costs_.with(states_.peaks(), 0)};
+  }
+
+ private:
+  // Only the errors of the first steps grow as much as S does, so the mean over all steps is about this share of its peak.
+  static constexpr double share_of_peak = 0.1;
+  // Growth is measured from this share of the run on.
+  static constexpr double early_share = 0.125;
+  // A peak of S of which less than this share is left at the end came from a fast transition, and not from chaos.
+  static constexpr double passing = 0.01;
+  // A state that has shrunk may keep the errors that it got when it was large. Without a costate that cannot be told,
+  // so this share of them is assumed to stay.
+  static constexpr double share_that_stays = 0.1;
+
+  // The largest entry of a column, each against the peak of its state.
+  [[nodiscard]] double relative_to_states(const Scalar* tangents, std::size_t column) const {
+    double largest = 0;
+    for (std::size_t i = 0; i < layout_.states * layout_.state_stride; i += layout_.state_stride) {
+      const double peak = states_.peaks()[i];
+      largest = std::max(largest, peak > 0 ? std::abs(tangents[i + column * layout_.column_stride]) / peak : 0);
+    }
+    return largest;
+  }
+
+  void measure(List<double>& columns) {
+    states_.measure();
+    tangents_.measure();
+    columns.resize(layout_.parameters);
+    for (std::size_t k = 0; k < layout_.parameters; ++k) {
+      columns[k] = relative_to_states(tangents_.peaks().data(), k);
+    }
+  }
+
+  TangentLayout layout_;
+  Excursion<Scalar> states_;
+  Excursion<Scalar> tangents_;
+  CostSize<Scalar> costs_;
+  List<double> early_;  // the peak of each column until early_share
+  List<double> peak_;
+};
+
+}  // namespace costate::detail
