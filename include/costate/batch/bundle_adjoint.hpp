@@ -14,9 +14,9 @@
 #include <cstddef>
 #include <optional>
 
-#include "costate/trust/excursion.hpp"
 #include "costate/sensitivity/bundle_pass.hpp"
 #include "costate/sensitivity/fused_stages.hpp"
+#include "costate/trust/excursion.hpp"
 
 namespace costate::detail {
 

@@ -15,6 +15,7 @@
 #include "costate/batch/member_solver.hpp"
 #include "costate/batch/threads.hpp"
 #include "costate/core/compact_code.hpp"
+#include "costate/core/masked_traps.hpp"
 
 COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
@@ -65,6 +66,7 @@ class Dispatcher {
 
   // `validate` is called first, and may throw.
   BatchStats run(const Task<Scalar>& task, const std::function<void()>& validate) {
+    const detail::MaskedTraps traps;
     const Ranks* const ranks = batch_.ranks();
     // In rounds, so that many members with long results need little memory.
     const std::size_t round = std::max<std::size_t>((1U << 22U) / task.width / most_lanes, 1) * most_lanes;

@@ -1,5 +1,6 @@
 // Solves members of a batch side by side, one in each SIMD lane. They share their steps, and a step passes only if it
-// meets the tolerance of every one. A member that makes trouble, or whose gradient is doubtful, is left to be solved alone.
+// meets the tolerance of every one. A member that makes trouble, or whose gradient is doubtful, is left to be solved
+// alone.
 #pragma once
 
 #include <algorithm>
@@ -13,9 +14,9 @@
 #include "costate/batch/bundle_adjoint.hpp"
 #include "costate/batch/results.hpp"
 #include "costate/problem/variation.hpp"
+#include "costate/sensitivity/lane_bundle.hpp"
 #include "costate/trust/costate_growth.hpp"
 #include "costate/trust/fastest_rate.hpp"
-#include "costate/sensitivity/lane_bundle.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
@@ -189,7 +190,8 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
       for (std::size_t k = 0; k < count; ++k) {
         job.result[1 + k] = gradient_[k * this->lanes() + lane];
       }
-      job.done = first_not_finite(job.result, 1 + count) > count && (!with_gradient || is_trusted(lane, states, excused));
+      job.done =
+          first_not_finite(job.result, 1 + count) > count && (!with_gradient || is_trusted(lane, states, excused));
       done += job.done ? 1U : 0U;
     }
     return done;

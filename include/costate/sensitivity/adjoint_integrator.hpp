@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "costate/core/compact_code.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/sensitivity/forward_integrator.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -37,6 +38,7 @@ class AdjointIntegrator {
   // For a loss computed elsewhere, whose derivative with respect to x(times[k]) is row k of `cotangents`.
   template <class Derived>
   AdjointSolution<Scalar> integrate(const Values& times, const Eigen::DenseBase<Derived>& cotangents) {
+    const detail::MaskedTraps traps;
     detail::ExternalLoss loss{{}, detail::to_table(cotangents)};
     const std::size_t states = forward_->definition().states;
     if (std::cmp_not_equal(cotangents.rows(), times.size()) || std::cmp_not_equal(cotangents.cols(), states)) {
@@ -54,6 +56,7 @@ class AdjointIntegrator {
 
  private:
   AdjointSolution<Scalar> run(const detail::ExternalLoss* loss) {
+    const detail::MaskedTraps traps;
     auto& engine = forward_->solved();
     engine.solved = false;  // until it is known that a repeated forward pass has finished
     const auto sweep = [&] { return engine.reverse.run(engine.forward, loss); };

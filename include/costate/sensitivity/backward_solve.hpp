@@ -139,8 +139,7 @@ class BackwardSolve final : public Recall {
     const Span& span = history_.span();
     const double t = integrator_.time();
     const double anchor = anchors_.pieces()[anchor_ - 1].begin;
-    double node =
-        std::ceil(static_cast<double>(parts_.settings.steps) * (t - span.start) / (span.end - span.start));
+    double node = std::ceil(static_cast<double>(parts_.settings.steps) * (t - span.start) / (span.end - span.start));
     while (node > 0 && !span.before(parts_.grid_time(node), t)) {
       --node;
     }

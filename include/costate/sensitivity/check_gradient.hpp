@@ -19,6 +19,7 @@
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/finite_difference.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/sensitivity/solver.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -249,6 +250,7 @@ inline namespace COSTATE_ABI {
 
 template <int N, int M, Precision Scalar>
 GradientCheck check_gradient(const Problem<N, M, Scalar>& problem, const Values& p, const Options& options = {}) {
+  const detail::MaskedTraps traps;
   using Wide = std::common_type_t<Scalar, double>;
   const Values adjoint = gradient(problem, p, options).gradient;
   return detail::GradientChecker<Wide>(problem.definition(), options, detail::linear_algebra_for<N, Wide>(), p, adjoint,

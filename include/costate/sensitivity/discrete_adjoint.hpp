@@ -19,7 +19,8 @@ template <Precision Scalar>
 class DiscreteAdjoint final : public Sweep<Scalar> {
  public:
   // `watch` is told of each step.
-  DiscreteAdjoint(Parts<Scalar>& parts, CostateWatch<Scalar>& watch) : parts_(parts), history_(parts.history), watch_(watch) {
+  DiscreteAdjoint(Parts<Scalar>& parts, CostateWatch<Scalar>& watch)
+      : parts_(parts), history_(parts.history), watch_(watch) {
     const Methods& methods = parts.settings.methods;
     if (methods.explicit_method) {
       explicit_ = std::make_unique<ReversedRungeKutta<Scalar>>(parts);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "costate/core/compact_code.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/problem/problem.hpp"
 #include "costate/problem/variation.hpp"
 #include "costate/sensitivity/forward_lanes.hpp"
@@ -94,6 +95,7 @@ class ForwardIntegrator {
 
   // The gradient by forward sensitivities. With `keep` the result also gives state(t) and sensitivity(t).
   Gradient<Scalar> differentiate(bool keep) {
+    const detail::MaskedTraps traps;
     auto& pass = sensitivity_pass();
     const auto run = [&] { return pass.run(engine_->forward.value(), keep); };
     verify(run(), run, [&](const detail::Amplification& found) {
@@ -118,6 +120,7 @@ class ForwardIntegrator {
 
   // (dx(t0)/dp)' costate: the part of the gradient that comes through the initial state.
   [[nodiscard]] Eigen::VectorX<Scalar> through_initial_state(const Eigen::VectorX<Scalar>& costate) {
+    const detail::MaskedTraps traps;
     if (static_cast<std::size_t>(costate.size()) != definition().states) {
       detail::misuse("the costate has ", costate.size(), " entries, expected ", definition().states);
     }
@@ -167,6 +170,7 @@ class ForwardIntegrator {
   friend class Solver;
 
   Scalar integrate(const Values& p, detail::Keep keep) {
+    const detail::MaskedTraps traps;
     engine_->solved = false;
     engine_->verifications = 0;
     engine_->estimated_error = 0;
@@ -183,6 +187,7 @@ class ForwardIntegrator {
     if (!detail::ForwardLanes<Scalar>::is_wanted(definition(), settings)) {
       return std::nullopt;
     }
+    const detail::MaskedTraps traps;
     require_cost();
     parts().settings.restore();
     parts().model.begin(p);

@@ -54,7 +54,8 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
   // False once the initial state has become a function of p, as it does between the members of a batch.
   [[nodiscard]] bool fits() { return !problem_.initial.callable || this->model().initial() != nullptr; }
 
-  // Returns F and then, from lanes() on, the gradient. Null if the problem branches, turns stiff or fails, or if the result is doubtful.
+  // Returns F and then, from lanes() on, the gradient. Null if the problem branches, turns stiff or fails, or if the
+  // result is doubtful.
   const Scalar* run(const Values& p, const Buffer<Scalar>& constants) {
     LaneModel<Scalar>& model = this->model();
     if (!this->refresh() || !this->value(model.flow()).is_native() || !model.plan({}, this->course())) {

@@ -141,7 +141,8 @@ class ForwardPass final : private Recall {
     peak_checkpoints_ = std::max(peak_checkpoints_, checkpoints_.size());
   }
 
-  // Takes from the window what is needed only once: the observations, the extremes of the state, and the anchors of a backward solve.
+  // Takes from the window what is needed only once: the observations, the extremes of the state, and the anchors of a
+  // backward solve.
   void digest_window() {
     Excursion<Scalar>& excursion = parts_.model.excursion();
     if (history_.first_piece() == 0) {

@@ -52,8 +52,8 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
   [[nodiscard]] const DenseOutput<Scalar>& columns() const { return columns_; }
   [[nodiscard]] Work work() const { return integrator().work(); }
 
-  // `value` is F. With `keep`, stores S(t) with its columns padded. With a `jacobian`, writes there the derivatives of each
-  // residual, in the order of the predictions, and leaves the observations out of the gradient.
+  // `value` is F. With `keep`, stores S(t) with its columns padded. With a `jacobian`, writes there the derivatives of
+  // each residual, in the order of the predictions, and leaves the observations out of the gradient.
   Conditioning run(double value, bool keep, Scalar* jacobian = nullptr, double least_rtol = 0) {
     jacobian_ = jacobian;
     const History<Scalar>& history = parts().history;

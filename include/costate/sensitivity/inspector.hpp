@@ -6,10 +6,10 @@
 #include <cmath>
 #include <cstddef>
 
+#include "costate/sensitivity/parts.hpp"
 #include "costate/trust/conditioning.hpp"
 #include "costate/trust/costate_growth.hpp"
 #include "costate/trust/fastest_rate.hpp"
-#include "costate/sensitivity/parts.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 
@@ -17,7 +17,12 @@ template <Precision Scalar>
 class Inspector {
  public:
   explicit Inspector(Parts<Scalar>& parts)
-      : parts_(parts), width_(padded(parts.model.states())), x_(width_), rate_(width_), seed_(width_), bars_(2 * width_) {}
+      : parts_(parts),
+        width_(padded(parts.model.states())),
+        x_(width_),
+        rate_(width_),
+        seed_(width_),
+        bars_(2 * width_) {}
 
   // Starts a pass at t. The running cost, times `weight`, is added to `costs`.
   void start(double t, Scalar weight, CostSize<Scalar>& costs) {

@@ -7,10 +7,10 @@
 #include <optional>
 
 #include "costate/sensitivity/bundle_pass.hpp"
-#include "costate/trust/conditioning.hpp"
 #include "costate/sensitivity/fused_stages.hpp"
 #include "costate/sensitivity/lane_cancellation.hpp"
 #include "costate/sensitivity/lane_model.hpp"
+#include "costate/trust/conditioning.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 

@@ -1,14 +1,14 @@
 // The first look for formulas that cancel, in SIMD lanes; see cancellation_check.hpp. A lane that is suspect is solved
-// again by itself, where the closer look follows. Errors and magnitudes are added up over the points, so that a row which
-// is small at one of them by chance raises no suspicion.
+// again by itself, where the closer look follows. Errors and magnitudes are added up over the points, so that a row
+// which is small at one of them by chance raises no suspicion.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 
-#include "costate/trust/excursion.hpp"
-#include "costate/trust/cancellation_check.hpp"
 #include "costate/sensitivity/lane_model.hpp"
+#include "costate/trust/cancellation_check.hpp"
+#include "costate/trust/excursion.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 

@@ -12,9 +12,9 @@
 #include "costate/autodiff/culprit.hpp"
 #include "costate/autodiff/traced_function.hpp"
 #include "costate/problem/definition.hpp"
+#include "costate/sensitivity/options.hpp"
 #include "costate/trust/cancellation_check.hpp"
 #include "costate/trust/conditioning.hpp"
-#include "costate/sensitivity/options.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
 

@@ -31,7 +31,7 @@ struct Parts {
   History<Scalar> history;
   Recall* recall = nullptr;                          // if the window does not hold the whole solution
   std::unique_ptr<Consistency<Scalar>> consistency;  // for implicit dynamics
-  std::size_t steps = 0;  // of the forward solution
+  std::size_t steps = 0;                             // of the forward solution
   double excused_error = 0;                          // in those steps; see noise_ledger.hpp
 
   [[nodiscard]] const Span& span() const { return history.span(); }
@@ -115,10 +115,11 @@ struct Parts {
 
   // `end_slope` is dF/dT, if the end moves.
   [[nodiscard]] ResultSize size_of(double value, const Scalar* gradient, double end_slope) {
-    return {.value = std::abs(value),
-            .derivatives = largest_response(model.frame().input(Slot::parameters), gradient, model.definition().parameters),
-            .moving_end = std::abs(end_slope * (history.end_time() - span().start)),
-            .steps = steps};
+    return {
+        .value = std::abs(value),
+        .derivatives = largest_response(model.frame().input(Slot::parameters), gradient, model.definition().parameters),
+        .moving_end = std::abs(end_slope * (history.end_time() - span().start)),
+        .steps = steps};
   }
 
   void require_finite(const Cotangents<Scalar>& bars) const {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "costate/core/compact_code.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/sensitivity/adjoint_integrator.hpp"
 #include "costate/sensitivity/error_bars.hpp"
 #include "costate/sensitivity/tangent_problem.hpp"
@@ -60,11 +61,13 @@ class Solver : private ForwardIntegrator<Scalar> {
 
   // With an estimate of the error in F and in each entry of the gradient, for about four times the work.
   GradientWithError<Scalar> gradient_with_error(const Values& p) {
+    const detail::MaskedTraps traps;
     GradientWithError<Scalar> result{unverified_gradient(p)};
     result.rtol = Forward::parts().settings.rtol;
     const detail::Span run{Forward::parts().span().start, result.final_time};
     const auto finer = twin<double>(detail::refined(options(), result.rtol, 30, run.length())).unverified_gradient(p);
-    const auto finest = twin<double>(detail::refined(options(), result.rtol, 1000, run.length())).unverified_gradient(p);
+    const auto finest =
+        twin<double>(detail::refined(options(), result.rtol, 1000, run.length())).unverified_gradient(p);
     const double rounding = detail::shared_rounding(finest, run);
     result.value_error = detail::error_bar(result.value, finer.value, finest.value, rounding);
     result.gradient_error.resize(result.gradient.size());
@@ -77,6 +80,7 @@ class Solver : private ForwardIntegrator<Scalar> {
   // Finds the tolerance. An entry that no tolerance resolves, as when its terms cancel, is held to the accuracy of the
   // largest.
   GradientWithError<Scalar> gradient_within(const Values& p, const Accuracy& accuracy) {
+    const detail::MaskedTraps traps;
     if (!(accuracy.relative >= 0 && accuracy.absolute >= 0 && accuracy.relative + accuracy.absolute > 0) ||
         options().steps > 0) {
       detail::misuse("the accuracy is ", accuracy.relative, " and ", accuracy.absolute,
@@ -135,6 +139,7 @@ class Solver : private ForwardIntegrator<Scalar> {
 
   // Of the least-squares costs. The Jacobian comes from forward sensitivities.
   Residuals<Scalar> residuals(const Values& p, Jacobian jacobian = Jacobian::accurate) {
+    const detail::MaskedTraps traps;
     Forward::integrate(p, detail::Keep::what_fits);
     const auto m = static_cast<Eigen::Index>(jacobian == Jacobian::none ? 0 : p.size());
     Eigen::MatrixX<Scalar> derivatives(m, Forward::parts().costs.predictions().size());
@@ -247,7 +252,8 @@ class Solver : private ForwardIntegrator<Scalar> {
     const auto outcome = [&](const detail::Amplification& /*found*/) {
       const std::size_t m = Forward::definition().parameters;
       double largest = 0;
-      for_each_residual([&](double, double prediction, std::size_t) { largest = std::max(largest, std::abs(prediction)); });
+      for_each_residual(
+          [&](double, double prediction, std::size_t) { largest = std::max(largest, std::abs(prediction)); });
       detail::Outcome rows(m);
       for_each_residual([&](double residual, double prediction, std::size_t place) {
         rows.add({residual, std::abs(prediction) + small_prediction * largest, largest}, derivatives + place * m);
@@ -272,6 +278,7 @@ class Solver : private ForwardIntegrator<Scalar> {
   }
 
   Forward& prepare_tangent_problem(const Values& p) {
+    const detail::MaskedTraps traps;
     detail::Parts<Scalar>& parts = Forward::parts();
     std::unique_ptr<Forward>& tangent = Forward::engine_->second_order;
     Forward::require_cost();

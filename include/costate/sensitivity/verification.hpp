@@ -1,6 +1,6 @@
-// Verifies a result that its pass has found doubtful; see conditioning.hpp. The problem is solved again at a hundredth of
-// the tolerance, and again, until two results in a row agree. The later one is returned. If the tolerance reaches the
-// precision of the numbers first, the result is refused with the likeliest cause.
+// Verifies a result that its pass has found doubtful; see conditioning.hpp. The problem is solved again at a hundredth
+// of the tolerance, and again, until two results in a row agree. The later one is returned. If the tolerance reaches
+// the precision of the numbers first, the result is refused with the likeliest cause.
 //
 // Fixed steps are the user's own choice, and their result is the derivative of what they compute. It is refused only if
 // steps of half the length give quite another derivative although F is the same, or although only rounding is in doubt.
@@ -15,8 +15,8 @@
 #include <utility>
 
 #include "costate/core/compact_code.hpp"
-#include "costate/trust/conditioning.hpp"
 #include "costate/sensitivity/forward_pass.hpp"
+#include "costate/trust/conditioning.hpp"
 #include "costate/trust/outcome.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -26,14 +26,15 @@ namespace costate::detail::inline COSTATE_ABI {
 struct DerivativePass {
   std::function<Conditioning()> run;
   std::function<Outcome(const Amplification&)> outcome;  // of the latest run
-  bool of_cost = true;               // whether the first row of that outcome is F
+  bool of_cost = true;                                   // whether the first row of that outcome is F
 };
 
 template <Precision Scalar>
 class Verification {
  public:
   // The pass has run, and has found this `conditioning`.
-  Verification(Parts<Scalar>& parts, ForwardPass<Scalar>& forward, DerivativePass pass, const Conditioning& conditioning)
+  Verification(Parts<Scalar>& parts, ForwardPass<Scalar>& forward, DerivativePass pass,
+               const Conditioning& conditioning)
       : parts_(parts),
         settings_(parts.settings),
         forward_(forward),
@@ -41,7 +42,9 @@ class Verification {
         suspicion_(conditioning),
         conditioning_(conditioning),
         p_(parts.model.parameters()),
-        rtol_(effective_rtol<Scalar>(settings_.options)) {}
+        rtol_(effective_rtol<Scalar>(settings_.options)),
+        least_rtol_(std::max(8 * epsilon<Scalar>,
+                             settings_.methods.explicit_method ? settings_.methods.explicit_method->defect : 0)) {}
 
   struct Verdict {
     std::size_t solves = 0;
@@ -94,7 +97,8 @@ class Verification {
       if (is_right && !needs_curvature && (difference.against_entries <= wanted_accuracy(rtol_) || is_at_limit())) {
         return;
       }
-      const bool is_hopeless = round > 1 && difference.against_terms * least_rtol_ > tightening * earlier_rtol * required;
+      const bool is_hopeless =
+          round > 1 && difference.against_terms * least_rtol_ > tightening * earlier_rtol * required;
       if (agreements == 0 && (tries_at_limit_ > 0 || is_hopeless)) {
         refuse(later, difference.against_terms, earlier_rtol);
       }
@@ -150,22 +154,26 @@ class Verification {
     verdict_.difference = difference.against_terms;
     if (difference.against_terms > coarse_agreement) {
       if (suspicion_.step_rate > surely_stable && difference.of_values <= same_value) {
-        fail(ErrorKind::ill_conditioned, "the ", settings_.steps, " fixed steps are unstable for the derivative, though x may look right: their length times the fastest rate of the model is about ",
-             rough(suspicion_.step_rate), "; raise Options::steps to ", std::ceil(suspicion_.step_rate) * static_cast<double>(settings_.steps),
+        fail(ErrorKind::ill_conditioned, "the ", settings_.steps,
+             " fixed steps are unstable for the derivative, though x may look right: their length times the fastest "
+             "rate of the model is about ",
+             rough(suspicion_.step_rate), "; raise Options::steps to ",
+             std::ceil(suspicion_.step_rate) * static_cast<double>(settings_.steps),
              " or leave it out, or use Stepper::radau()");
       }
       if (suspicion_.step_rate <= surely_stable) {
-        fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: they change entirely if the steps are halved. ",
-             cause(given));
+        fail(ErrorKind::ill_conditioned,
+             "the derivatives cannot be trusted: they change entirely if the steps are halved. ", cause(given));
       }
     }
     solve_again();
   }
 
   [[noreturn]] void refuse(const Outcome& result, double difference, double earlier_rtol) const {
-    fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: solves at rtol = ", rough(earlier_rtol), " and ",
-         rough(settings_.rtol), " differ by ", rough(difference), " of their size, and ", rough(required_accuracy(rtol_)),
-         " is required. ", cause(result), std::same_as<Scalar, float> ? ", or use double" : "");
+    fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: solves at rtol = ", rough(earlier_rtol),
+         " and ", rough(settings_.rtol), " differ by ", rough(difference), " of their size, and ",
+         rough(required_accuracy(rtol_)), " is required. ", cause(result),
+         std::same_as<Scalar, float> ? ", or use double" : "");
   }
 
   [[nodiscard]] std::string cause(const Outcome& result) const {
@@ -212,7 +220,7 @@ class Verification {
   Conditioning conditioning_;  // of the latest
   Values p_;
   double rtol_;  // as asked for
-  double least_rtol_ = 8 * epsilon<Scalar>;
+  double least_rtol_;
   int tries_at_limit_ = 0;
   std::optional<double> curvature_;
   Verdict verdict_;

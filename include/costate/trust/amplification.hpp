@@ -1,6 +1,6 @@
-// How far the errors of the steps are amplified into a result. Both kinds of derivative pass can estimate that from what
-// they hold anyway: see costate_growth.hpp and tangent_growth.hpp, which share what is here. The estimates only decide
-// whether a second solve is worth its cost; see sensitivity/verification.hpp.
+// How far the errors of the steps are amplified into a result. Both kinds of derivative pass can estimate that from
+// what they hold anyway: see costate_growth.hpp and tangent_growth.hpp, which share what is here. The estimates only
+// decide whether a second solve is worth its cost; see sensitivity/verification.hpp.
 //
 // Each class serves one trajectory, or several in lanes, with entry i of lane k at i * lanes + k.
 #pragma once
@@ -17,18 +17,17 @@ namespace costate::detail {
 
 // The factors by which the relative error of one step can grow on its way into a result, for each cause.
 struct Amplification {
-  double growth = 0;     // the flow magnifies a disturbance, or the result is a small remainder of large numbers
-  double timing = 0;     // the solution has fast transitions, and derivatives cancel across them
-  double cost_size = 0;  // against which both are measured: the sum over the costs of |dcost/dx|' |x|
+  double growth = 0;       // the flow magnifies a disturbance, or the result is a small remainder of large numbers
+  double timing = 0;       // the solution has fast transitions, and derivatives cancel across them
+  double cost_size = 0;    // against which both are measured: the sum over the costs of |dcost/dx|' |x|
   double cost_origin = 0;  // the same with the largest numbers that the state has come from
 
   [[nodiscard]] double largest() const { return std::max({1.0, growth, timing}); }
 };
 
-// The error of a step is controlled through an estimate of lower order, and the true errors of the steps partly cancel,
-// so a step adds about a hundredth of rtol to the error of F. A gradient can be several times worse, because its entries
-// are often smaller than their terms.
-inline constexpr double error_per_step = 0.05;
+// The error of a step is controlled through an estimate of lower order, and the true errors of the steps partly cancel.
+// So each step adds about this share of rtol.
+inline constexpr double error_per_step = 0.04;
 
 // The scale on which a parameter is varied. One that is zero has none of its own.
 inline double parameter_size(double value) { return value == 0 ? 1 : std::abs(value); }
@@ -48,7 +47,8 @@ struct LaneSums {
   std::size_t width = 0;
   std::size_t lanes = 1;
 
-  // Calls use(|weights|' |x|, |weights|' |change of x|, first lane) with packs of lanes. A single trajectory fills a pack.
+  // Calls use(|weights|' |x|, |weights|' |change of x|, first lane) with packs of lanes. A single trajectory fills a
+  // pack.
   template <Precision Scalar, std::invocable<Pack<Scalar>, Pack<Scalar>, std::size_t> Use>
   [[gnu::always_inline]] void for_each_lane(const Scalar* weights, const StepOfState<Scalar>& x, Use use) const {
     for_each_pack<Scalar>(padded(lanes), [&]<class P>(P sizes, std::size_t first) {
@@ -69,8 +69,9 @@ class CostSize {
  public:
   void start(std::size_t width, std::size_t lanes) {
     sums_ = {width, lanes};
-    where_read_.assign(padded(lanes), 0);
-    with_rates_.assign(padded(lanes), 0);
+    for (Buffer<Scalar>* per_lane : {&where_read_, &largest_term_, &with_rates_}) {
+      per_lane->assign(padded(lanes), 0);
+    }
     total_slopes_.assign(width, 0);
   }
 
@@ -79,6 +80,7 @@ class CostSize {
     const auto speed = static_cast<Scalar>(duration * std::abs(elapsed * x.inverse_length));
     sums_.for_each_lane(slopes, x, [&]<class P>(const P& size, const P& change, std::size_t k) {
       (P::load(&where_read_[k]) + duration * size).store(&where_read_[k]);
+      larger(P::load(&largest_term_[k]), duration * size).store(&largest_term_[k]);
       (P::load(&with_rates_[k]) + speed * change).store(&with_rates_[k]);
     });
     for_each_pack<Scalar>(sums_.width, [&, totals = total_slopes_.data()]<class P>(P, std::size_t i) {
@@ -89,7 +91,12 @@ class CostSize {
   // For each lane, with each state at the size that it has where it is read.
   [[nodiscard]] const Buffer<Scalar>& where_read() const { return where_read_; }
 
-  // The same with |xdot| |t - t0| for the size.
+  // How many terms of the size of the largest make up where_read().
+  [[nodiscard]] double terms(std::size_t lane) const {
+    return largest_term_[lane] > 0 ? where_read_[lane] / largest_term_[lane] : 1;
+  }
+
+  // For each lane, with |xdot| |t - t0| for the size.
   [[nodiscard]] const Buffer<Scalar>& with_rates() const { return with_rates_; }
 
   // With each state at another size, such as its peak.
@@ -115,16 +122,17 @@ class CostSize {
  private:
   LaneSums sums_;
   Buffer<Scalar> where_read_;
+  Buffer<Scalar> largest_term_;
   Buffer<Scalar> with_rates_;
   Buffer<Scalar> total_slopes_;
 };
 
 // The result of a pass in one lane, as far as its amplification depends on it.
 struct ResultSize {
-  double value;         // |F|
-  double derivatives;   // the largest |p dF/dp|
-  double moving_end;    // |dF/dT| times the length of the run, if the end moves
-  std::size_t steps;    // of the forward pass
+  double value;        // |F|
+  double derivatives;  // the largest |p dF/dp|
+  double moving_end;   // |dF/dT| times the length of the run, if the end moves
+  std::size_t steps;   // of the forward pass
 };
 
 // The size of a result. Where the states barely move, as small changes on a large offset, a result that is small too

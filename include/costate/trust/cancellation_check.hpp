@@ -125,7 +125,7 @@ class CancellationCheck {
   Buffer<Scalar> here_;
   Buffer<Scalar> moved_;
   Buffer<Scalar> sizes_;  // of the states at the point
-  Buffer<Scalar> x_;  // moved
+  Buffer<Scalar> x_;      // moved
   Buffer<Scalar> p_;
 };
 

@@ -26,12 +26,14 @@ inline constexpr std::size_t steps_between_inspections = 16;
 
 struct Conditioning {
   Amplification amplification{};
-  double tolerance = 0;   // of the steps, or the precision of the numbers if the steps are fixed
-  double excused = 0;     // the relative error of a step that rounding has excused; see noise_ledger.hpp
+  double tolerance = 0;    // of the steps, or the precision of the numbers if the steps are fixed
+  double excused = 0;      // the relative error of a step that rounding has excused; see noise_ledger.hpp
   double of_formulas = 0;  // the relative error that a derivative may have near a removable 0 / 0
-  double step_rate = 0;   // of fixed explicit steps: their length times the fastest rate of the model
+  double step_rate = 0;    // of fixed explicit steps: their length times the fastest rate of the model
 
-  [[nodiscard]] double estimated_error() const { return std::max(std::max(tolerance, excused) * amplification.largest(), of_formulas); }
+  [[nodiscard]] double estimated_error() const {
+    return std::max(std::max(tolerance, excused) * amplification.largest(), of_formulas);
+  }
 
   // `rtol` is the one that the user has asked for.
   [[nodiscard]] bool is_doubtful(double rtol) const {

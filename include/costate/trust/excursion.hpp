@@ -9,7 +9,8 @@
 
 namespace costate::detail {
 
-// A step of the stored solution. A state counts as |start| + |change| there, so that it has a size where it crosses zero.
+// A step of the stored solution. A state counts as |start| + |change| there, so that it has a size where it crosses
+// zero.
 template <Precision Scalar>
 struct StepOfState {
   const Scalar* start;

@@ -1,5 +1,5 @@
-// The amplification of errors as forward sensitivities show it; see amplification.hpp. A disturbance of the state grows as
-// S = dx/dp does, so the measure is the peak of  |p S| / |x|.
+// The amplification of errors as forward sensitivities show it; see amplification.hpp. A disturbance of the state grows
+// as S = dx/dp does, so the measure is the peak of  |p S| / |x|.
 #pragma once
 
 #include <algorithm>
@@ -57,7 +57,7 @@ class TangentGrowth {
     }
     // Parameters that are small beside their own scale show the growth only against what it started from.
     const double growth = std::max(peak / (early > 0 ? std::min(early, 1.0) : 1), growth_from_zero);
-    const double steps = share_of_peak * error_per_step * static_cast<double>(result.steps);
+    const double steps = error_per_step * static_cast<double>(result.steps);
     result.derivatives = peak * costs_.where_read()[0];
     const double size = size_to_resolve(costs_, states_, result, 0);
     const double remainder = size > 0 ? share_that_stays * costs_.with(states_.peaks(), 0) / size : 0;
@@ -69,8 +69,6 @@ class TangentGrowth {
   }
 
  private:
-  // Only the errors of the first steps grow as much as S does, so the mean over all steps is about this share of its peak.
-  static constexpr double share_of_peak = 0.1;
   // Growth is measured from this share of the run on.
   static constexpr double early_share = 0.125;
   // A peak of S of which less than this share is left at the end came from a fast transition, and not from chaos.
