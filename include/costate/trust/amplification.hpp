@@ -141,8 +141,8 @@ template <Precision Scalar>
 double size_to_resolve(const CostSize<Scalar>& costs, const Excursion<Scalar>& states, const ResultSize& result,
                        std::size_t lane) {
   const double changes = std::max(costs.with(states.ranges(), lane), result.derivatives);
-  const double size = std::min(costs.where_read()[lane], changes) + result.moving_end;
-  return size > 0 ? size : std::max(costs.where_read()[lane], result.value);
+  const double size = std::min<double>(costs.where_read()[lane], changes) + result.moving_end;
+  return size > 0 ? size : std::max<double>(costs.where_read()[lane], result.value);
 }
 
 }  // namespace costate::detail
