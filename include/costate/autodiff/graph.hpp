@@ -1,6 +1,7 @@
 // An expression graph: nodes in an order in which every operand comes before its users.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstddef>
@@ -152,6 +153,35 @@ inline List<SlotSet> dependence(const Graph& graph) {
     }
   }
   return slots;
+}
+
+// Whether the first output is an affine function of the state.
+inline bool is_affine_in_state(const Graph& graph) {
+  constexpr std::uint32_t nonlinear = 2;
+  Indices degrees(graph.size(), 0);
+  const auto highest = [&](const NodeIds& ids) {
+    std::uint32_t degree = 0;
+    std::for_each(ids.begin(), ids.end(), [&](NodeId id) { degree = std::max(degree, degrees[id]); });
+    return degree;
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto& [op, in] = graph.nodes[id];
+    std::uint32_t degree = 0;
+    graph.for_each_operand(id, [&](NodeId operand) { degree = std::max(degree, degrees[operand]); });
+    if (op == Op::input) {
+      degree = graph.nodes[id].slot() == Slot::state ? 1 : 0;
+    } else if (op == Op::multiply) {
+      degree = degrees[in[0]] + degrees[in[1]];
+    } else if (op == Op::call && graph.call_of(id).rule->is_product()) {
+      degree = highest(graph.call_of(id).arguments[0]) + highest(graph.call_of(id).arguments[1]);
+    } else if (op == Op::divide || op == Op::select) {
+      degree = degrees[in[op == Op::divide ? 1 : 0]] > 0 ? nonlinear : degree;
+    } else if (op != Op::add && op != Op::subtract && op != Op::negate && op != Op::result) {
+      degree *= nonlinear;
+    }
+    degrees[id] = std::min(degree, nonlinear);
+  }
+  return !graph.outputs.empty() && highest(graph.outputs[0]) < nonlinear;
 }
 
 // Marks also everything that the marked nodes are computed from.

@@ -94,6 +94,7 @@ class LaneFunction {
         pulses_.emplace(graph_);
       }
       may_cancel_ = detail::may_cancel(graph_);
+      is_affine_ = is_affine_in_state(graph_);
       states_read_ = used_inputs(graph_, Slot::state);
       if (suits_ && tangents_) {
         graph_ = with_tangents(graph_, signature_.states, products());
@@ -107,6 +108,9 @@ class LaneFunction {
 
   // Of a flow that suits lanes.
   Pulses& pulses() { return *pulses_; }
+
+  // These three describe the graph without its tangents.
+  [[nodiscard]] bool is_affine() const { return is_affine_; }
   [[nodiscard]] bool may_cancel() const { return may_cancel_; }
   [[nodiscard]] const Indices& states_read() const { return states_read_; }
 
@@ -138,6 +142,7 @@ class LaneFunction {
   std::optional<Pulses> pulses_;
   bool suits_ = false;
   bool may_cancel_ = false;
+  bool is_affine_ = false;
   Indices states_read_;
   std::size_t compilations_ = 0;
   std::list<std::pair<std::size_t, LaneKernel<Scalar>>> kernels_;

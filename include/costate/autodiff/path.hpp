@@ -52,6 +52,7 @@ class Path {
         parameters_(used_inputs(graphs_.smooth, Slot::parameters)),
         switch_parameters_(used_inputs(graphs_.watch, Slot::parameters)),
         reads_state_(!used_inputs(graphs_.smooth, Slot::state).empty()),
+        is_affine_(is_affine_in_state(graphs_.smooth)),
         value_(graphs_.smooth, backend, form == Form::explicit_flow ? Arithmetics::fastest : Arithmetics::as_written) {
     for (const NodeId id : graphs_.black_boxes.outputs[0]) {
       finest_features_.push_back(graphs_.black_boxes.call_of(id).rule->finest_feature());
@@ -66,6 +67,7 @@ class Path {
   [[nodiscard]] const Indices& parameters() const { return parameters_; }
   [[nodiscard]] const Indices& switch_parameters() const { return switch_parameters_; }
   [[nodiscard]] bool moves_with_p() const { return reads_state_ || !parameters_.empty(); }
+  [[nodiscard]] bool is_affine() const { return is_affine_; }
   [[nodiscard]] std::string describe_switch(std::size_t k) const {
     return describe(graphs_.probe, graphs_.probe.outputs[0][k]);
   }
@@ -216,6 +218,7 @@ class Path {
   Indices parameters_;
   Indices switch_parameters_;
   bool reads_state_;
+  bool is_affine_;
   Kernel<Scalar> value_;
   std::optional<Kernel<Scalar>> probe_;
   std::optional<Kernel<Scalar>> watch_;

@@ -66,6 +66,8 @@ class Word {
     requires std::is_arithmetic_v<T>
   Word(T number) : number_(static_cast<double>(number)), digits_(std::is_integral_v<T> ? 15 : 9) {}
 
+  Word(double number, int digits) : number_(number), digits_(digits) {}
+
   [[gnu::cold, gnu::noinline]] static std::string join(std::initializer_list<Word> words) {
     std::ostringstream out;
     out.imbue(std::locale::classic());

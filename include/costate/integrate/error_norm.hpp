@@ -107,8 +107,7 @@ class ErrorNorm {
   }
 
   [[nodiscard]] bool has_noise() const { return has_noise_; }
-  // Null if there is none.
-  [[nodiscard]] const Scalar* allowed_noise() const { return has_noise_ ? noise_.data() : nullptr; }
+  [[nodiscard]] const Buffer<Scalar>& noise() const { return noise_; }
   void forget_noise() { has_noise_ = false; }
 
   void keep(Snapshot& snapshot) { snapshot(peak_, negligible_, memory_, noise_, has_noise_); }

@@ -241,6 +241,10 @@ class Integrator {
   [[nodiscard]] std::span<const Term<Scalar>> quadrature() const { return method_->quadrature(); }
 
   void commit(System<Scalar>& system) {
+    ledger_.add_step(y(), y_next_.data());
+    if (norm_.has_noise()) {
+      ledger_.add_noise(system, t_, y(), rate(), norm_.noise().data(), control_.rtol);
+    }
     Method<Scalar>* const next = next_method(system);
     work_.stabilized_steps += method_ == stabilized_.get() ? 1U : 0U;
     method_->carry_on();
@@ -252,7 +256,6 @@ class Integrator {
     if (std::abs(h_) > 1e3 * tick()) {
       too_fast_.reset();
     }
-    ledger_.add_step(y(), y_next_.data(), norm_.allowed_noise());
     t_ = t_next_;
     y_.swap(y_next_);
     ++work_.steps;

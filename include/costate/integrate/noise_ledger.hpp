@@ -1,8 +1,12 @@
 // Error control excuses the part of a step's error that is rounding, since no step size can remove it. This keeps
 // account of how much was excused, so that a result need not be trusted to a tolerance that was never met.
+//
+// Noise that an error of rtol in the state would cause anyway is left out of the account. It is no further loss, and it
+// is all that there is of a quantity that is zero in truth, such as the cost of a perfect fit.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 
 #include "costate/integrate/system.hpp"
@@ -26,12 +30,30 @@ class NoiseLedger {
     noise_.clear();
   }
 
-  // `noise` is null if the step was allowed none.
-  void add_step(const Scalar* y, const Scalar* y_next, const Scalar* noise) {
-    raise(peaks_, y, y_next);
-    if (noise != nullptr) {
-      noise_.resize(peaks_.size());
-      raise(noise_, noise, noise);
+  void add_step(const Scalar* y, const Scalar* y_next) {
+    for_each_pack<Scalar>(peaks_.size(), [=, peaks = peaks_.data()]<class P>(P, std::size_t i) {
+      larger(larger(magnitude(P::load(y + i)), magnitude(P::load(y_next + i))), P::load(peaks + i)).store(peaks + i);
+    });
+  }
+
+  // After add_step(), for a step from (t, y) that was allowed this `noise`.
+  [[gnu::noinline]] void add_noise(System<Scalar>& system, double t, const Scalar* y, const Scalar* rate,
+                                   const Scalar* noise, double rtol) {
+    noise_.resize(peaks_.size());
+    bool is_record = false;
+    for (std::size_t i = 0; i < peaks_.size(); ++i) {
+      is_record = is_record || noise[i] > std::max<double>(noise_[i], rtol * peaks_[i]);
+    }
+    if (!is_record) {
+      return;
+    }
+    sample(system, t, y, rate, epsilon<Scalar>, of_rounding_);
+    sample(system, t, y, rate, rtol, of_tolerance_);
+    for (std::size_t i = 0; i < peaks_.size(); ++i) {
+      // The estimate of rounding keeps only the largest contribution, so it is the same unless that comes from y.
+      if (of_rounding_[i] > 0 && of_tolerance_[i] <= 2 * of_rounding_[i]) {
+        noise_[i] = std::max(noise_[i], noise[i]);
+      }
     }
   }
 
@@ -46,10 +68,14 @@ class NoiseLedger {
   // An entry that stays below this fraction of the largest may be zero in truth, so it is not measured against itself.
   static constexpr double perhaps_zero = 1e-6;
 
-  static void raise(Buffer<Scalar>& peaks, const Scalar* a, const Scalar* b) {
-    for_each_pack<Scalar>(peaks.size(), [=, first = peaks.data()]<class P>(P, std::size_t i) {
-      larger(larger(magnitude(P::load(a + i)), magnitude(P::load(b + i))), P::load(first + i)).store(first + i);
-    });
+  // The noise in the slopes, if the state is uncertain by this fraction.
+  void sample(System<Scalar>& system, double t, const Scalar* y, const Scalar* rate, double fraction,
+              Buffer<Scalar>& noise) {
+    errors_.resize(peaks_.size());
+    std::transform(y, y + errors_.size(), errors_.begin(),
+                   [&](Scalar value) { return static_cast<Scalar>(fraction * std::abs(value)); });
+    noise.assign(peaks_.size(), 0);
+    system.noise(t, y, rate, errors_.data(), static_cast<Scalar>(fraction), noise.data());
   }
 
   [[nodiscard]] double worst_of(std::size_t first, std::size_t last) const {
@@ -65,6 +91,9 @@ class NoiseLedger {
   double earlier_ = 0;  // before the latest change of shape
   Buffer<Scalar> peaks_;
   Buffer<Scalar> noise_;  // empty until a step was allowed some
+  Buffer<Scalar> errors_;
+  Buffer<Scalar> of_rounding_;
+  Buffer<Scalar> of_tolerance_;
 };
 
 }  // namespace costate::detail

@@ -121,9 +121,10 @@ void take_step(Method method, ProbeStep& step) {
 // A stepper without its type, so that the reading is compiled once.
 class TableauReader {
  public:
+  // `method` must outlive this object.
   template <OdeintRungeKutta Method>
   explicit TableauReader(const Method& method)
-      : take_step_([method](ProbeStep& step) { take_step(method, step); }),
+      : take_step_([&method](ProbeStep& step) { take_step(method, step); }),
         type_(boost::core::demangled_name(BOOST_CORE_TYPEID(Method))),
         order_(method.order()) {
     if constexpr (requires { method.error_order(); }) error_order_ = method.error_order();

@@ -58,13 +58,11 @@ class AdjointIntegrator {
   AdjointSolution<Scalar> run(const detail::ExternalLoss* loss) {
     const detail::MaskedTraps traps;
     auto& engine = forward_->solved();
-    engine.solved = false;  // until it is known that a repeated forward pass has finished
     const auto sweep = [&] { return engine.reverse.run(engine.forward, loss); };
     const auto outcome = [&](const detail::Amplification& found) {
       return forward_->outcome_of_cost(engine.reverse.gradient(), found, loss == nullptr);
     };
-    forward_->verify(sweep(), sweep, outcome, loss == nullptr);
-    engine.solved = true;
+    forward_->run_verified(engine.reverse, sweep, outcome, loss == nullptr);
     const detail::Cotangents<Scalar>& bars = engine.reverse.cotangents();
     AdjointSolution<Scalar> solution{
         .initial_costate = detail::to_eigen(bars.state.data(), engine.parts.model.states()),

@@ -2,6 +2,8 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <array>
+#include <concepts>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -79,7 +81,7 @@ class ForwardIntegrator {
 
   [[nodiscard]] Stats stats() const {
     const auto& parts = solved().parts;
-    const Work work = engine_->forward.work();
+    const Work work = engine_->first_work ? (*engine_->first_work)[0] : engine_->forward.work();
     return {.forward = work,
             .switches = parts.history.arcs().size() - 1 - count_events(),
             .bytes = engine_->forward.peak_bytes(),
@@ -98,7 +100,7 @@ class ForwardIntegrator {
     const detail::MaskedTraps traps;
     auto& pass = sensitivity_pass();
     const auto run = [&] { return pass.run(engine_->forward.value(), keep); };
-    verify(run(), run, [&](const detail::Amplification& found) {
+    run_verified(pass, run, [&](const detail::Amplification& found) {
       detail::Outcome outcome = outcome_of_cost(pass.gradient(), found);
       if (keep) {
         detail::add_states(parts().history.window(), pass.columns(), parts().model.excursion().peaks(), outcome);
@@ -172,6 +174,7 @@ class ForwardIntegrator {
   Scalar integrate(const Values& p, detail::Keep keep) {
     const detail::MaskedTraps traps;
     engine_->solved = false;
+    engine_->first_work.reset();
     engine_->verifications = 0;
     engine_->estimated_error = 0;
     engine_->parts.settings.restore();
@@ -215,18 +218,25 @@ class ForwardIntegrator {
                             .final_time = definition().end.time};
   }
 
-  // Has a doubtful result solved again or refused. `run` repeats the pass that has found this `conditioning`, and
-  // `outcome` gives the result of its latest run.
-  template <std::invocable Run, std::invocable<const detail::Amplification&> Result>
-  void verify(const detail::Conditioning& conditioning, Run run, Result outcome, bool of_cost = true) {
-    engine_->estimated_error = conditioning.estimated_error();
-    if (engine_->verifies && conditioning.is_doubtful(detail::effective_rtol<Scalar>(options()))) {
-      engine_->solved = false;
-      const auto verdict = detail::Verification(parts(), engine_->forward, {run, outcome, of_cost}, conditioning).run();
-      engine_->verifications += verdict.solves;
-      engine_->estimated_error = verdict.difference;
-      engine_->solved = true;
+  // Differentiates the forward solution by `run`, which returns what it has learnt of the conditioning. A doubtful
+  // result is solved again or refused. `outcome` gives the result of the latest run of the `pass`.
+  template <class Pass, std::invocable Run, std::invocable<const detail::Amplification&> Result>
+  void run_verified(const Pass& pass, Run run, Result outcome, bool of_cost = true) {
+    Engine& engine = solved();
+    // What an earlier verification has left behind must not change this result.
+    if (engine.first_work) {
+      integrate(parts().model.parameters(), engine.forward.keep());
     }
+    engine.solved = false;  // until it is known that each repeated forward pass has finished
+    const detail::Conditioning conditioning = run();
+    engine.estimated_error = conditioning.estimated_error();
+    if (engine.verifies && conditioning.is_doubtful(detail::effective_rtol<Scalar>(options()))) {
+      engine.first_work = {engine.forward.work(), pass.work()};
+      const auto verdict = detail::Verification(parts(), engine.forward, {run, outcome, of_cost}, conditioning).run();
+      engine.verifications = verdict.solves;
+      engine.estimated_error = verdict.difference;
+    }
+    engine.solved = true;
   }
 
   [[nodiscard]] detail::Outcome outcome_of_cost(const detail::Buffer<Scalar>& gradient,
@@ -252,6 +262,7 @@ class ForwardIntegrator {
     std::unique_ptr<ForwardIntegrator> second_order;  // of the tangent problem, until the data change
     bool solved = false;
     bool verifies = true;
+    std::optional<std::array<Work, 2>> first_work;  // of both passes, if a verification has repeated them
     std::size_t verifications = 0;
     double estimated_error = 0;
     std::size_t earlier_traces = 0;
@@ -266,7 +277,8 @@ class ForwardIntegrator {
     return *engine_;
   }
 
-  [[nodiscard]] Stats stats_with(GradientMethod method, const Work& work, LinearSolver solver) const {
+  [[nodiscard]] Stats stats_with(GradientMethod method, const Work& latest_work, LinearSolver solver) const {
+    const Work& work = engine_->first_work ? (*engine_->first_work)[1] : latest_work;
     Stats result = stats();
     result.reverse = work;
     result.reverse_stepper = engine_->parts.settings.methods.name(work);

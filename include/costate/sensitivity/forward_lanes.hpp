@@ -110,7 +110,8 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
 
   bool is_trusted() {
     const ResultSize size{.value = 0, .derivatives = 0, .moving_end = 0, .steps = work().steps};
-    conditioning_ = {.amplification = growth_.amplification(p_.data(), this->forward().state() + read_.size(), size),
+    conditioning_ = {.amplification = growth_.amplification(p_.data(), this->forward().state() + read_.size(), size,
+                                                            this->model().flow().is_affine()),
                      .tolerance = settings_.rtol,
                      .excused = this->forward().excused_error()};
     bool is_suspect = conditioning_.is_doubtful(settings_.rtol);

@@ -31,6 +31,7 @@ class ForwardPass final : private Recall {
   [[nodiscard]] Work work() const { return backward_ ? walker_.work() += backward_->work() : walker_.work(); }
   [[nodiscard]] std::size_t peak_bytes() const { return peak_bytes_; }
   [[nodiscard]] std::size_t peak_checkpoints() const { return peak_checkpoints_; }
+  [[nodiscard]] Keep keep() const { return keep_; }
   [[nodiscard]] bool solves_backwards() const { return solves_backwards_; }
 
   // Fixes p, the span and the initial state.

@@ -65,7 +65,9 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
     this->begin_pass(least_rtol);
     integrator().reshape({m_ * width_, has_cost_ ? m_ : 0});
     pending_ = parts().costs.timetable().samples();
+    bool is_affine = true;
     for (std::size_t arc = 0; arc < history.arcs().size(); ++arc) {
+      is_affine = is_affine && history.mode(arc).path->is_affine();
       arc == 0 ? begin() : cross(arc);
       run_arc(arc);
     }
@@ -84,7 +86,8 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
     parts().boundary.pull_back_span(bars_);
     parts().require_finite(bars_);
     const ResultSize size = parts().size_of(value, bars_.parameters.data(), end_slope);
-    const Amplification found = growth_.amplification(parts().model.frame().input(Slot::parameters), column(0), size);
+    const Amplification found =
+        growth_.amplification(parts().model.frame().input(Slot::parameters), column(0), size, is_affine);
     return inspector_.conclude(found, this->rtol(), this->excused_error());
   }
 

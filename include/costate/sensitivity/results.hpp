@@ -26,9 +26,9 @@ struct Stats {
   Backend backend = Backend::interpreter;
   LinearSolver linear_solver = LinearSolver::automatic;  // stays automatic without implicit steps
   std::size_t checkpoints = 0;                           // the most that were kept at once
-  std::size_t verifications = 0;  // further solves that a doubtful result took; the rest describes the last of them
-  double rtol = 0;                // of that solve
-  double estimated_error = 0;     // of the derivatives, relative; good to a factor of 100 or so
+  std::size_t verifications = 0;  // further solves that a doubtful result took, whose work is not counted above
+  double rtol = 0;                // of the solve that gave the result
+  double estimated_error = 0;     // of the derivatives, relative to their terms; an order of magnitude
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Work& work) {

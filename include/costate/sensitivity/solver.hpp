@@ -260,7 +260,7 @@ class Solver : private ForwardIntegrator<Scalar> {
       });
       return rows;
     };
-    Forward::verify(run(), run, outcome, false);
+    Forward::run_verified(pass, run, outcome, false);
   }
 
   // The same problem, constants and data.

@@ -1,6 +1,6 @@
-// Verifies a result that its pass has found doubtful; see conditioning.hpp. The problem is solved again at a hundredth
-// of the tolerance, and again, until two results in a row agree. The later one is returned. If the tolerance reaches
-// the precision of the numbers first, the result is refused with the likeliest cause.
+// Verifies a result that its pass has found doubtful; see trust/conditioning.hpp. The problem is solved again at a
+// hundredth of the tolerance, and again, until two results in a row agree. The later one is returned. If the tolerance
+// reaches the precision of the numbers first, the result is refused with the likeliest cause.
 //
 // Fixed steps are the user's own choice, and their result is the derivative of what they compute. It is refused only if
 // steps of half the length give quite another derivative although F is the same, or although only rounding is in doubt.
@@ -53,7 +53,16 @@ class Verification {
 
   // Leaves the forward solution and the result of the pass at their best, or throws.
   Verdict run() && {
-    settings_.adaptive ? tighten() : compare_with_shorter_steps();
+    const Outcome given = outcome();
+    if (!settings_.adaptive) {
+      compare_with_shorter_steps(given);
+    } else if (!settles_when_tightened(given)) {
+      const double difference = verdict_.difference;
+      const double tightest = settings_.rtol;
+      if (!holds_when_loosened(given)) {
+        refuse(given, difference, tightest);
+      }
+    }
     return verdict_;
   }
 
@@ -61,6 +70,7 @@ class Verification {
   static constexpr double tightening = 100;
   // Tolerances closer than this factor give errors of one size, so that their difference shows the error of both.
   static constexpr double much_tighter = 3;
+  static constexpr double slightly_looser = 1.25;
   // Fixed steps of half the length may change a stable derivative by up to this share.
   static constexpr double coarse_agreement = 0.5;
   // If they change F by less than this share, the steps suit x.
@@ -74,54 +84,73 @@ class Verification {
     conditioning_ = pass_.run();
   }
 
-  void tighten() {
+  bool solves_at(double rtol) {
+    settings_.refine(rtol);
+    return succeeds([&] { solve_again(); });
+  }
+
+  bool settles_when_tightened(Outcome earlier) {
     const double required = required_accuracy(rtol_);
-    Outcome earlier = outcome();
     int agreements = 0;
+    bool is_enough = false;  // the last two results agree as well as is wanted, or as any tolerance can make them
     for (int round = 1;; ++round) {
       const double earlier_rtol = settings_.rtol;
-      solve_tighter();
+      const bool has_tightened = !is_enough && solves_tighter();
+      // Otherwise a slightly other tolerance gives other steps, with other errors.
+      if (!has_tightened && !solves_at(slightly_looser * earlier_rtol)) {
+        return false;
+      }
       Outcome later = outcome();
-      const bool doubtful = conditioning_.estimated_error() > required;
-      Difference difference = compare(earlier, later, yardstick());
-      const bool needs_curvature = difference.against_entries > wanted_accuracy(rtol_) && !curvature_ && pass_.of_cost;
-      if (needs_curvature) {
-        curvature_ = measure_curvature(later.value(0));
-        difference = compare(earlier, later, yardstick());
+      const bool is_doubtful = conditioning_.estimated_error() > required;
+      const bool has_moved_p = measure_difference(earlier, later);
+      agreements = verdict_.difference <= required ? agreements + 1 : 0;
+      is_enough = agreements > 0 && (verdict_.difference <= wanted_accuracy(rtol_) || !can_tighten() || !has_tightened);
+      // Results that are in doubt may agree by chance, and more easily the more tolerances have been tried in vain.
+      if (is_enough && !has_moved_p && agreements >= (is_doubtful ? (can_tighten() ? 2 : 3) : 1)) {
+        return true;
       }
-      verdict_.difference = difference.against_terms;
-      agreements = difference.against_terms <= required ? agreements + 1 : 0;
-      // Two results that are both in doubt may agree by chance, most easily where their tolerances are alike.
-      const bool is_right = agreements >= (doubtful ? (is_at_limit() ? 3 : 2) : 1);
-      // After the curvature, the latest solution is that of another p.
-      if (is_right && !needs_curvature && (difference.against_entries <= wanted_accuracy(rtol_) || is_at_limit())) {
-        return;
-      }
-      const bool is_hopeless =
-          round > 1 && difference.against_terms * least_rtol_ > tightening * earlier_rtol * required;
-      if (agreements == 0 && (tries_at_limit_ > 0 || is_hopeless)) {
-        refuse(later, difference.against_terms, earlier_rtol);
+      // Errors fall at best in proportion to the tolerance.
+      const bool is_hopeless = round > 1 && verdict_.difference * least_rtol_ > tightening * earlier_rtol * required;
+      if (agreements == 0 && (is_hopeless || (!has_tightened && !can_tighten()))) {
+        return false;
       }
       earlier = std::move(later);
     }
   }
 
-  [[nodiscard]] bool is_at_limit() const { return tries_at_limit_ > 0 || settings_.rtol < much_tighter * least_rtol_; }
+  [[nodiscard]] bool can_tighten() const { return !has_met_limit_ && settings_.rtol > much_tighter * least_rtol_; }
 
-  // A tolerance at which the solve fails shows where the limit is. There, a slightly other tolerance gives other steps,
-  // with other errors.
-  void solve_tighter() {
-    constexpr double slightly_other = 1.25;
-    const double rtol = settings_.rtol;
-    if (!is_at_limit()) {
-      settings_.refine(std::max(rtol / tightening, least_rtol_));
-      if (succeeds([&] { solve_again(); })) {
-        return;
+  // A tolerance at which the solve fails is a limit too.
+  bool solves_tighter() {
+    has_met_limit_ = !can_tighten() || !solves_at(std::max(settings_.rtol / tightening, least_rtol_));
+    return !has_met_limit_;
+  }
+
+  // Returns whether that took a solve at another p, which is then the latest.
+  bool measure_difference(const Outcome& earlier, const Outcome& later) {
+    verdict_.difference = compare(earlier, later, yardstick()).overall;
+    if (verdict_.difference <= wanted_accuracy(rtol_) || curvature_ || !pass_.of_cost) {
+      return false;
+    }
+    curvature_ = measure_curvature(later.value(0));
+    verdict_.difference = compare(earlier, later, yardstick()).overall;
+    return true;
+  }
+
+  // A tighter tolerance can do harm, when it brings steps nearer to a point where a formula cancels. The first result
+  // still stands if several looser ones agree with it.
+  bool holds_when_loosened(const Outcome& given) {
+    double largest = 0;
+    for (const double factor : {8.0, 4.0, 2.0}) {
+      largest = solves_at(std::min(factor * rtol_, 1.0))
+                    ? std::max(largest, compare(outcome(), given, yardstick()).overall)
+                    : infinity;
+      if (largest > required_accuracy(rtol_)) {
+        return false;
       }
     }
-    ++tries_at_limit_;
-    settings_.refine(slightly_other * rtol);
-    solve_again();
+    verdict_.difference = largest;
+    return solves_at(rtol_);
   }
 
   [[nodiscard]] Yardstick yardstick() const { return {p_, curvature_.value_or(0), epsilon<Scalar>}; }
@@ -145,14 +174,13 @@ class Verification {
     return product > 0 ? 2 * least / (4 * distance * distance) : 0;
   }
 
-  void compare_with_shorter_steps() {
-    const Outcome given = outcome();
+  void compare_with_shorter_steps(const Outcome& given) {
     settings_.steps = 2 * settings_.options.steps;
     const bool solved = succeeds([&] { solve_again(); });
     const Difference difference = solved ? compare(given, outcome(), yardstick()) : Difference();
     settings_.steps = settings_.options.steps;
-    verdict_.difference = difference.against_terms;
-    if (difference.against_terms > coarse_agreement) {
+    verdict_.difference = difference.overall;
+    if (difference.overall > coarse_agreement) {
       if (suspicion_.step_rate > surely_stable && difference.of_values <= same_value) {
         fail(ErrorKind::ill_conditioned, "the ", settings_.steps,
              " fixed steps are unstable for the derivative, though x may look right: their length times the fastest "
@@ -169,11 +197,15 @@ class Verification {
     solve_again();
   }
 
-  [[noreturn]] void refuse(const Outcome& result, double difference, double earlier_rtol) const {
-    fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: solves at rtol = ", rough(earlier_rtol),
-         " and ", rough(settings_.rtol), " differ by ", rough(difference), " of their size, and ",
-         rough(required_accuracy(rtol_)), " is required. ", cause(result),
-         std::same_as<Scalar, float> ? ", or use double" : "");
+  [[noreturn]] void refuse(const Outcome& result, double difference, double tightest) const {
+    // The accuracy that is required follows rtol, so a looser one helps where some digits are right.
+    constexpr double margin = 10;
+    const double enough = margin * difference / ordinary_amplification;
+    fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: down to rtol = ", rough(tightest),
+         " repeated solves differ by ", rough(difference), " of their size, where ", rough(required_accuracy(rtol_)),
+         " is required. ", cause(result), std::same_as<Scalar, float> ? ", or use double" : "",
+         wanted_accuracy(enough) < wanted_accuracy(1) ? text(". If fewer digits will do, set rtol = ", rough(enough))
+                                                      : "");
   }
 
   [[nodiscard]] std::string cause(const Outcome& result) const {
@@ -207,10 +239,7 @@ class Verification {
   }
 
   // To one digit, for messages.
-  static double rough(double number) {
-    const double unit = std::pow(10.0, std::floor(std::log10(number)));
-    return number > 0 && std::isfinite(number) ? std::round(number / unit) * unit : number;
-  }
+  static std::string rough(double number) { return Word::join({Word(number, number >= 1 && number < 1e3 ? 3 : 1)}); }
 
   Parts<Scalar>& parts_;
   Settings<Scalar>& settings_;
@@ -221,7 +250,7 @@ class Verification {
   Values p_;
   double rtol_;  // as asked for
   double least_rtol_;
-  int tries_at_limit_ = 0;
+  bool has_met_limit_ = false;
   std::optional<double> curvature_;
   Verdict verdict_;
 };

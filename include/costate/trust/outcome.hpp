@@ -81,15 +81,13 @@ struct Yardstick {
 
 // The largest relative differences.
 struct Difference {
-  double of_values = 0;
-  double against_terms = 0;    // of values and derivatives, each against itself plus a tenth of the terms of its row
-  double against_entries = 0;  // the same with a hundredth
+  double of_values = 0;  // each against itself and its size
+  double overall = 0;    // of values and derivatives, each against itself plus a share of the terms of its row
 };
 
 inline Difference compare(const Outcome& a, const Outcome& b, const Yardstick& yardstick) {
   // An entry that is a small share of the terms of its row is not held to its own size, since it may be zero in truth.
   constexpr double share_of_terms = 0.1;
-  constexpr double small_share_of_terms = 0.01;
   // A number that is this many roundings of what it has come from counts as zero.
   constexpr double roundings = 1e3;
   const Values& p = yardstick.p;
@@ -107,8 +105,7 @@ inline Difference compare(const Outcome& a, const Outcome& b, const Yardstick& y
     const auto add = [&](double first, double second) {
       const double change = std::abs(first - second);
       const double entry = std::min(std::abs(first), std::abs(second));
-      result.against_terms = std::max(result.against_terms, share(change, entry + share_of_terms * terms));
-      result.against_entries = std::max(result.against_entries, share(change, entry + small_share_of_terms * terms));
+      result.overall = std::max(result.overall, share(change, entry + share_of_terms * terms));
     };
     result.of_values = std::max(result.of_values, share(std::abs(a.value(row) - value), std::abs(value) + size));
     add(a.value(row), value);

@@ -41,8 +41,9 @@ class TangentGrowth {
     }
   }
 
-  // `tangents` is S at the end. The derivatives of `result` are ignored.
-  Amplification amplification(const Scalar* p, const Scalar* tangents, ResultSize result) {
+  // `tangents` is S at the end. The derivatives of `result` are ignored. `is_affine` says that the dynamics are affine
+  // in x.
+  Amplification amplification(const Scalar* p, const Scalar* tangents, ResultSize result, bool is_affine) {
     measure(peak_);
     early_.resize(peak_.size());
     double peak = 0;
@@ -56,9 +57,13 @@ class TangentGrowth {
       growth_from_zero = std::max(growth_from_zero, p[k] != 0 ? 0 : peak_[k] / (early_[k] > 0 ? early_[k] : 1));
     }
     // Parameters that are small beside their own scale show the growth only against what it started from.
-    const double growth = std::max(peak / (early > 0 ? std::min(early, 1.0) : 1), growth_from_zero);
+    double growth = std::max(peak / (early > 0 ? std::min(early, 1.0) : 1), growth_from_zero);
+    // In an affine oscillator S grows in proportion to t because p sets the frequency, but a disturbance does not grow.
+    if (is_affine && std::max(peak / early, growth_from_zero) <= 2 / early_share) {
+      growth = 1;
+    }
     const double steps = error_per_step * static_cast<double>(result.steps);
-    result.derivatives = peak * costs_.where_read()[0];
+    result.derivatives = costs_.with(responses(p), 0);
     const double size = size_to_resolve(costs_, states_, result, 0);
     const double remainder = size > 0 ? share_that_stays * costs_.with(states_.peaks(), 0) / size : 0;
     const bool has_passed = last < passing * peak;
@@ -87,6 +92,18 @@ class TangentGrowth {
     return largest;
   }
 
+  // The most that each state changes when one parameter changes by its own size.
+  const Buffer<Scalar>& responses(const Scalar* p) {
+    responses_.assign(states_.peaks().size(), 0);
+    for (std::size_t k = 0; k < layout_.parameters; ++k) {
+      for (std::size_t i = 0; i < layout_.states * layout_.state_stride; i += layout_.state_stride) {
+        const double response = parameter_size(p[k]) * tangents_.peaks()[i + k * layout_.column_stride];
+        responses_[i] = std::max(responses_[i], static_cast<Scalar>(response));
+      }
+    }
+    return responses_;
+  }
+
   void measure(List<double>& columns) {
     states_.measure();
     tangents_.measure();
@@ -102,6 +119,7 @@ class TangentGrowth {
   CostSize<Scalar> costs_;
   List<double> early_;  // the peak of each column until early_share
   List<double> peak_;
+  Buffer<Scalar> responses_;
 };
 
 }  // namespace costate::detail
