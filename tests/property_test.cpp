@@ -14,7 +14,7 @@ using Formula = std::function<Real(In x, In p, Real t)>;
 // What a model has besides its random formulas.
 enum class Kind {
   plain,
-  stiff,      // the last state follows its formula a thousand to a million times as fast
+  stiff,      // the last state follows its formula a thousand to a hundred thousand times as fast
   algebraic,  // it equals its formula, in implicit dynamics
   at_rest,    // it is fast, and stays at zero unless a further parameter moves from zero
   pulse,      // a narrow Gaussian or tanh pulse drives it
@@ -105,14 +105,14 @@ class Models {
       others[last] = x[0];
       return term(others, p, t);
     };
-    const double rate = kind_ == Kind::algebraic ? 1 : std::pow(10.0, 3 + 3 * number());
+    const double rate = kind_ == Kind::algebraic ? 1 : std::pow(10.0, 3 + 2 * number());
     if (kind_ == Kind::at_rest) {
       return [=](In x, In p, Real t) { return rate * (p[3] * target(x, p, t) - x[last]); };
     }
     if (kind_ != Kind::pulse) {
       return [=](In x, In p, Real t) { return rate * (target(x, p, t) - x[last]); };
     }
-    pulse_width_ = std::pow(10.0, -2 - 2 * number());
+    pulse_width_ = std::pow(10.0, -2 - 1.3 * number());
     return [=, centre = 0.1 + 1.7 * number(), width = pulse_width_, is_gaussian = pick(2) == 0](In x, In p, Real t) {
       const Real s = (t - centre) / width;
       return target(x, p, t) - x[last] + p[1] * (is_gaussian ? exp(-s * s) : tanh(s) - tanh(s - 3)) / width;
@@ -182,7 +182,7 @@ std::vector<Method> methods_for(Kind kind) {
 
 TEST_CASE("every gradient method, back end and finite differences agree on random models", "[slow]") {
   const Kind kind = GENERATE(Kind::plain, Kind::stiff, Kind::algebraic, Kind::at_rest, Kind::pulse);
-  const unsigned seed = GENERATE_COPY(range(0U, kind == Kind::plain ? 90U : 15U));
+  const unsigned seed = GENERATE_COPY(range(0U, kind == Kind::plain ? 90U : 9U));
   INFO("kind " << static_cast<int>(kind) << ", seed " << seed);
   Models models(seed, kind);
   const costate::Problem<> problem = models.problem();

@@ -378,6 +378,17 @@ TEST_CASE("a gradient near zero at an optimum is judged against its terms") {
   CHECK_THAT(result.gradient[0], WithinAbs(0, 2e4 * 1e-6));
 }
 
+TEST_CASE("a perfect fit is solved once") {
+  costate::Problem<> problem(1, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt = -p[0] * x; });
+  problem.initial_state(1);
+  problem.span(0, 2);
+  problem.running_cost([](In x, In p, Real t) { return pow(x[0] - exp(-t), 2); });
+  for (const double p : {1.0, 1 + 1e-9, 1 + 1e-6}) {
+    CHECK(costate::gradient(problem, p).stats.verifications == 0);
+  }
+}
+
 TEST_CASE("a search backs away from points whose gradient is refused") {
   // The least F is at the removable 0 / 0, so the search must end beside it.
   auto problem = scalar_problem(1, 1, 1, [](Real x, In p, Real t) { return -x * (exp(p[0]) - 1) / p[0]; });

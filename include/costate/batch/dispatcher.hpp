@@ -66,7 +66,7 @@ class Dispatcher {
 
   // `validate` is called first, and may throw.
   BatchStats run(const Task<Scalar>& task, const std::function<void()>& validate) {
-    const detail::MaskedTraps traps;
+    const MaskedTraps traps;
     const Ranks* const ranks = batch_.ranks();
     // In rounds, so that many members with long results need little memory.
     const std::size_t round = std::max<std::size_t>((1U << 22U) / task.width / most_lanes, 1) * most_lanes;

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "costate/control/direct_method.hpp"
+#include "costate/core/masked_traps.hpp"
 
 namespace costate::inline COSTATE_ABI {
 
@@ -13,7 +14,10 @@ class ControlSolver {
   explicit ControlSolver(const ControlProblem<N, U, M>& problem, const ControlOptions& options = {})
       : method_(std::make_unique<detail::DirectMethod>(problem.definition(), options)) {}
 
-  ControlSolution solve() { return method_->run(); }
+  ControlSolution solve() {
+    const detail::MaskedTraps traps;
+    return method_->run();
+  }
 
   // From another initial state, over the same span.
   ControlSolution solve(const Values& x0) {

@@ -21,6 +21,7 @@
 
 #include "costate/control/control_problem.hpp"
 #include "costate/control/control_search.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/integrate/trajectory.hpp"
 
 namespace costate {
@@ -46,6 +47,7 @@ class ValueFunction {
         nodes_(options.nodes),
         h_((problem_->end - problem_->start) / static_cast<double>(options.steps)),
         model_(model_of(problem_), problem_->controls, problem_->n + 1) {
+    const detail::MaskedTraps traps;
     validate(options);
     solve(options.steps);
     if (find_valleys()) {
@@ -54,10 +56,14 @@ class ValueFunction {
   }
 
   // V(t, x)
-  double value(double t, const Values& x) { return between_levels(t, inside(t, x)); }
+  double value(double t, const Values& x) {
+    const detail::MaskedTraps traps;
+    return between_levels(t, inside(t, x));
+  }
 
   // V_x, by differences over one cell. Along an optimal path it is the costate.
   Eigen::VectorXd gradient(double t, const Values& x) {
+    const detail::MaskedTraps traps;
     const VectorXd at = inside(t, x);
     VectorXd slopes(at.size());
     for (Eigen::Index i = 0; i < at.size(); ++i) {
@@ -69,6 +75,7 @@ class ValueFunction {
 
   // The feedback law.
   Eigen::VectorXd control(double t, const Values& x) {
+    const detail::MaskedTraps traps;
     const VectorXd at = inside(t, x);
     least_cost(nearest_level(t), at);
     return u_;

@@ -26,6 +26,7 @@
 #include "costate/control/hamiltonian.hpp"
 #include "costate/control/leaps.hpp"
 #include "costate/control/nearest_solution.hpp"
+#include "costate/core/masked_traps.hpp"
 
 namespace costate {
 namespace detail::inline COSTATE_ABI {
@@ -341,6 +342,7 @@ inline namespace COSTATE_ABI {
 template <int N, int U, int M>
 PontryaginReport check_pontryagin(const ControlProblem<N, U, M>& problem, const Candidate& candidate,
                                   double tolerance = detail::pontryagin_tolerance) {
+  const detail::MaskedTraps traps;
   problem.definition().require_complete();
   detail::require_rising_times(problem.definition(), candidate);
   detail::Hamiltonian hamiltonian(problem.definition());

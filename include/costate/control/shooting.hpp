@@ -23,6 +23,7 @@
 #include "costate/control/nearest_solution.hpp"
 #include "costate/control/pontryagin.hpp"
 #include "costate/control/violations.hpp"
+#include "costate/core/masked_traps.hpp"
 
 namespace costate {
 namespace detail::inline COSTATE_ABI {
@@ -373,6 +374,7 @@ inline namespace COSTATE_ABI {
 template <int N, int U, int M>
 ControlSolution indirect_shooting(const ControlProblem<N, U, M>& problem, Candidate guess = {},
                                   const Options& options = {}) {
+  const detail::MaskedTraps traps;
   const detail::ControlDefinition& definition = problem.definition();
   detail::fill_in_guess(definition, options, guess);
   detail::Hamiltonian hamiltonian(definition);

@@ -15,6 +15,7 @@
 #include "costate/control/grid_solver.hpp"
 #include "costate/control/pontryagin.hpp"
 #include "costate/control/sweeps.hpp"
+#include "costate/core/masked_traps.hpp"
 
 namespace costate {
 
@@ -245,6 +246,7 @@ inline namespace COSTATE_ABI {
 // With several trajectories the value is their mean, and the state, the costate and the check are those of the first.
 template <int N, int U, int M>
 ControlSolution successive_approximations(const ControlProblem<N, U, M>& problem, const SweepOptions& options = {}) {
+  const detail::MaskedTraps traps;
   return detail::SuccessiveApproximations(problem.definition(), options).run();
 }
 

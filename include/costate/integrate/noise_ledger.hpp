@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 
 #include "costate/integrate/system.hpp"
 
@@ -47,11 +48,13 @@ class NoiseLedger {
     if (!is_record) {
       return;
     }
+    // An estimate below this is that of a slope which is exactly zero here, and says nothing of where noise comes from.
+    const Scalar only_underflow = std::sqrt(std::numeric_limits<Scalar>::min());
     sample(system, t, y, rate, epsilon<Scalar>, of_rounding_);
     sample(system, t, y, rate, rtol, of_tolerance_);
     for (std::size_t i = 0; i < peaks_.size(); ++i) {
       // The estimate of rounding keeps only the largest contribution, so it is the same unless that comes from y.
-      if (of_rounding_[i] > 0 && of_tolerance_[i] <= 2 * of_rounding_[i]) {
+      if (of_rounding_[i] > only_underflow && of_tolerance_[i] <= 2 * of_rounding_[i]) {
         noise_[i] = std::max(noise_[i], noise[i]);
       }
     }

@@ -22,6 +22,7 @@
 
 #include "costate/core/compact_code.hpp"
 #include "costate/core/error.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/integrate/order_conditions.hpp"
 #include "costate/integrate/tableau.hpp"
 
@@ -132,6 +133,7 @@ class TableauReader {
   }
 
   [[nodiscard]] Tableau read(const char* name) const {
+    const MaskedTraps traps;
     if (order_ > highest_order) {
       refuse(text("has order ", order_, ", and the limit is ", highest_order, "; choose a lower order"));
     }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "costate/core/compact_code.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/integrate/dop853.hpp"
 #include "costate/integrate/integrator.hpp"
 #include "costate/integrate/odeint.hpp"
@@ -66,12 +67,16 @@ class Stepper {
 
   // Radau IIA of order 9, which is L-stable: for stiff and implicit problems.
   static Stepper radau() {
+    const detail::MaskedTraps traps;
     static const Stepper stepper(detail::radau_tableau());
     return stepper;
   }
 
   // Needs Options::steps.
-  static Stepper implicit_euler() { return Stepper(detail::implicit_euler_tableau()); }
+  static Stepper implicit_euler() {
+    const detail::MaskedTraps traps;
+    return Stepper(detail::implicit_euler_tableau());
+  }
 
   // Empty if the choice is left to the library.
   [[nodiscard]] const detail::Methods& methods() const { return methods_; }

@@ -13,6 +13,7 @@
 
 #include "costate/batch/batch.hpp"
 #include "costate/batch/threads.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/neural/tile.hpp"
 
 namespace costate::detail::inline COSTATE_ABI {
@@ -35,6 +36,7 @@ class NetworkSolver {
   [[nodiscard]] std::size_t tile_size() const { return tile_size_; }
 
   Eigen::MatrixXd predict(const Values& p, const Eigen::MatrixXd& inputs, const Values& times) {
+    const MaskedTraps traps;
     prepare(p, inputs, times, nullptr);
     Eigen::MatrixXd predictions(inputs.rows(), blueprint_.outputs() * std::ssize(timetable_.samples()));
     run({packed_.data(), inputs, timetable_.samples(), nullptr, &predictions}, nullptr, false, nullptr);
@@ -44,6 +46,7 @@ class NetworkSolver {
   // `visits` receives those of each block, unless it is null.
   BatchGradient evaluate(const Values& p, const Dataset& data, Samples samples, bool with_gradient,
                          List<BlockVisits<Scalar>>* visits = nullptr) {
+    const MaskedTraps traps;
     require_targets(data);
     prepare(p, data.inputs, data.times, samples);
     const double weight = 1 / static_cast<double>(rows_.size());

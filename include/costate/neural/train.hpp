@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "costate/batch/batch_solver.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/neural/network_sweeps.hpp"
 
 namespace costate::inline COSTATE_ABI {
@@ -13,6 +14,7 @@ namespace costate::inline COSTATE_ABI {
 // Goes on from `from`: a saved run, parameters alone, or nothing for initial_parameters(seed).
 template <Precision Scalar>
 Training train(NeuralOde<Scalar>& network, const Dataset& data, const TrainOptions& options = {}, Training from = {}) {
+  const detail::MaskedTraps traps;
   using Point = Eigen::VectorX<std::common_type_t<Scalar, double>>;
   if (from.parameters.size() == 0) {
     from.parameters = network.initial_parameters(options.seed);
@@ -35,6 +37,7 @@ Training train(NeuralOde<Scalar>& network, const Dataset& data, const TrainOptio
 // The members are the samples, and the loss is their mean.
 template <Precision Scalar>
 Training train(BatchSolver<Scalar>& solver, const TrainOptions& options = {}, Training from = {}) {
+  const detail::MaskedTraps traps;
   using Point = Eigen::VectorX<std::common_type_t<Scalar, double>>;
   if (options.optimizer == Optimizer::successive_approximations) {
     detail::misuse("successive approximations train a NeuralOde, not a batch; choose adam, sgd or lbfgs");

@@ -11,6 +11,7 @@
 #include <string>
 #include <utility>
 
+#include "costate/core/masked_traps.hpp"
 #include "costate/optimize/ipopt_program.hpp"
 #include "costate/optimize/kkt.hpp"
 #include "costate/optimize/stationary_point.hpp"
@@ -236,12 +237,14 @@ inline namespace COSTATE_ABI {
 template <Precision Scalar>
 ConstrainedOptimum<Scalar> minimize(const ConstrainedProblem<Scalar>& problem, const Values& start,
                                     const MinimizeOptions& options = {}) {
+  const detail::MaskedTraps traps;
   return detail::ConstrainedSearch<Scalar>(problem, start, options, 1).run();
 }
 
 template <Precision Scalar>
 ConstrainedOptimum<Scalar> maximize(const ConstrainedProblem<Scalar>& problem, const Values& start,
                                     const MinimizeOptions& options = {}) {
+  const detail::MaskedTraps traps;
   return detail::ConstrainedSearch<Scalar>(problem, start, options, -1).run();
 }
 

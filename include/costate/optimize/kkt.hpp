@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "costate/core/masked_traps.hpp"
 #include "costate/optimize/bounds.hpp"
 #include "costate/optimize/constrained_solver.hpp"
 #include "costate/optimize/critical_cone.hpp"
@@ -256,6 +257,7 @@ inline namespace COSTATE_ABI {
 
 template <Precision Scalar>
 KktReport check_kkt(const ConstrainedProblem<Scalar>& problem, const Values& p, const KktOptions& options = {}) {
+  const detail::MaskedTraps traps;
   using Point = typename ObjectiveSolver<Scalar>::Point;
   const auto size = static_cast<std::size_t>(problem.objective().parameters());
   detail::require_size(p, size, "p");

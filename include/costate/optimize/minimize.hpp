@@ -7,6 +7,7 @@
 #include <memory>
 #include <utility>
 
+#include "costate/core/masked_traps.hpp"
 #include "costate/optimize/local_search.hpp"
 #include "costate/optimize/uncertainty.hpp"
 
@@ -85,6 +86,7 @@ inline namespace COSTATE_ABI {
 // away from points where the solve fails; at the start itself a failure is thrown.
 template <Precision Scalar>
 Minimum<Scalar> minimize(const Objective<Scalar>& objective, const Values& start, const MinimizeOptions& options = {}) {
+  const detail::MaskedTraps traps;
   return detail::Minimizer<Scalar>(objective, start, options).run();
 }
 

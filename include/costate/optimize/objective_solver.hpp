@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "costate/batch/batch_solver.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/optimize/differenced_hessian.hpp"
 #include "costate/optimize/objective.hpp"
 
@@ -58,6 +59,7 @@ class ObjectiveSolver {
 
   // A term whose second derivatives are refused, as for an event, gets differences of its gradient.
   Square hessian(const Values& p) {
+    const detail::MaskedTraps traps;
     const auto of_term = [](std::size_t, BatchSolver<Scalar>& solver, const Values& own) {
       try {
         return Sums{Sum{.matrix = solver.hessian(own)}};
@@ -71,6 +73,7 @@ class ObjectiveSolver {
   // Adds up, in order, what `compute` gives for each term in that term's own parameters. A gradient or a matrix that no
   // term gives stays empty.
   Sums sum(const Values& p, const std::function<Sums(std::size_t term, BatchSolver<Scalar>&, const Values&)>& compute) {
+    const detail::MaskedTraps traps;
     detail::require_size(p, static_cast<std::size_t>(m_), "p");
     Sums total;
     detail::List<Sums> terms(std::min(parts_.size(), threads_ == 1 ? 1 : 8 * threads_));

@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "costate/core/compact_code.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/problem/definition.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -29,6 +30,7 @@ class Sigma {
 
   // Weights w count each square w times. Unlike standard deviations, they leave the size of the noise to be estimated.
   static Sigma from_weights(Sigma weights) {
+    const detail::MaskedTraps traps;
     for (Eigen::Index i = 0; i < weights.table_.size(); ++i) {
       double& entry = weights.table_.data()[i];
       if (entry < 0 || std::isinf(entry)) {

@@ -43,7 +43,7 @@ class Verification {
         conditioning_(conditioning),
         p_(parts.model.parameters()),
         rtol_(effective_rtol<Scalar>(settings_.options)),
-        least_rtol_(std::max(8 * epsilon<Scalar>,
+        least_rtol_(std::max(least_useful_rtol,
                              settings_.methods.explicit_method ? settings_.methods.explicit_method->defect : 0)) {}
 
   struct Verdict {
@@ -68,6 +68,8 @@ class Verification {
 
  private:
   static constexpr double tightening = 100;
+  // Below this, rounding holds the steps back and the error hardly falls.
+  static constexpr double least_useful_rtol = 45 * epsilon<Scalar>;
   // Tolerances closer than this factor give errors of one size, so that their difference shows the error of both.
   static constexpr double much_tighter = 3;
   static constexpr double slightly_looser = 1.25;

@@ -37,7 +37,10 @@ struct Conditioning {
 
   // `rtol` is the one that the user has asked for.
   [[nodiscard]] bool is_doubtful(double rtol) const {
-    return !(estimated_error() <= wanted_accuracy(rtol)) || step_rate > surely_stable;
+    // No tolerance removes rounding, so that is a reason to verify only if the result may have to be refused.
+    return !(tolerance * amplification.largest() <= wanted_accuracy(rtol) &&
+             estimated_error() <= required_accuracy(rtol)) ||
+           step_rate > surely_stable;
   }
 };
 
