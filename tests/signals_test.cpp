@@ -58,6 +58,65 @@ TEST_CASE("a ramp in a Signal may start while the state is zero") {
   }
 }
 
+TEST_CASE("the tails of a pulse in a Signal may be all rounding") {
+  const double from = GENERATE(31.7, 44.0, 68.2);
+  for (const double edge : {0.005, 0.05, 1.0}) {
+    CAPTURE(edge, from);
+    const Signal dose(
+        [=](double t) { return (std::tanh((t - from) / edge) - std::tanh((t - from - 0.5) / edge)) / 2; });
+    check_all_methods(scalar_problem(1, 0, 100, [=](Real x, In p, Real t) { return p[0] * dose(t); }), 1, 0.5);
+  }
+}
+
+TEST_CASE("the kinks of a Signal are located") {
+  // Linear between the values sin(k) at the times k / 2, on a parabola.
+  const Signal interpolated([](double t) {
+    const double k = std::floor(2 * t);
+    return std::lerp(std::sin(k), std::sin(k + 1), 2 * t - k) + 3e-6 * t * t;
+  });
+  double area = 1;
+  for (int k = 0; k < 200; ++k) {
+    area += (std::sin(k) + std::sin(k + 1)) / 4;
+  }
+  const auto result = costate::gradient(integral_of(interpolated), 1);
+  check_close(result.gradient, area, 1e-9);
+  CHECK(result.stats.forward.steps < 600);
+}
+
+TEST_CASE("a smooth Signal may sweep through a narrow formula") {
+  const Signal ramp([](double t) { return t / 2; });
+  for (const double level : {7.7, 31.3}) {
+    const auto window = [=](Real x, In p, Real t) { return p[0] * exp(-pow((ramp(t) - level) / 0.01, 2)); };
+    check_close(costate::gradient(scalar_problem(1, 1, 100, window), 1).gradient, 0.02 * std::sqrt(std::numbers::pi));
+  }
+}
+
+TEST_CASE("a jump in a Function that moves with p is refused") {
+  const costate::Function step([](double u) { return u > 0 ? 1.0 : 0.0; }, [](double u) { return 0.0; });
+  const auto problem = scalar_problem(1, 0, 100, [=](Real x, In p, Real t) { return step(t - p[0]); });
+  check_close(costate::solve(problem, 37.3).value, 62.7);
+  for (const auto method : {GradientMethod::automatic, GradientMethod::forward_sensitivities}) {
+    CHECK_THAT(failure_of(costate::ErrorKind::not_differentiable,
+                          [&] { costate::gradient(problem, 37.3, {.method = method}); }),
+               contains("jumps at t = 37.3") && contains("write the jump as a comparison"));
+  }
+  // A kink moves without harm.
+  const costate::Function hinge([](double u) { return std::fmax(u, 0); }, [](double u) { return u > 0 ? 1.0 : 0.0; });
+  check_all_methods(scalar_problem(1, 0, 100, [=](Real x, In p, Real t) { return hinge(t - p[0]); }), 37.3, -62.7);
+}
+
+TEST_CASE("every pulse of a dense train in a Signal is found") {
+  const Signal train([](double t) { return t > 20 && t < 30 && std::fmod(t, 0.025) > 0.019 ? 2.0 : 1.0; });
+  check_close(costate::gradient(integral_of(train), GENERATE(0.0, 1.0)).gradient, 100 + 400 * 0.006);
+}
+
+TEST_CASE("the noise of a Signal is not taken for jumps") {
+  const Signal coarse([](double t) { return 2 + std::sin(static_cast<float>(t)); });
+  const auto result = costate::gradient(integral_of(coarse), 1, {.rtol = 1e-7});
+  check_close(result.gradient, 201 - std::cos(100), 1e-5);
+  CHECK(result.stats.forward.steps < 500);
+}
+
 TEST_CASE("a paced heart cell beats") {
   const Signal pacing([](double t) { return std::fmod(t, 1000) >= 100 && std::fmod(t, 1000) < 102 ? 1.0 : 0.0; });
   costate::Problem<> cell(2, 1);
@@ -134,6 +193,6 @@ TEST_CASE("a pulse in a black box flips switches and fires events") {
   const auto gaussian = [=](double t) { return std::exp(-std::pow((t - from) / 0.02, 2)); };
   const costate::Function bump(gaussian, [=](double t) { return -2 * (t - from) / 4e-4 * gaussian(t); });
   // The pulse is delayed by p and weighted by t.
-  check_all_methods(scalar_problem(1, 0, 100, [=](Real x, In p, Real t) { return t * bump(t - p[0]); }), 1,
+  check_all_methods(scalar_problem(1, 1, 100, [=](Real x, In p, Real t) { return t * bump(t - p[0]); }), 1,
                     0.02 * std::sqrt(std::numbers::pi));
 }

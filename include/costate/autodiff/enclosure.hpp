@@ -38,12 +38,12 @@ struct Enclosure {
 
   static Enclosure fixed(double value) { return {value, 0, {value, value, value, value, value}, std::abs(value)}; }
 
-  // Of a number that may lie anywhere in `range`, and changes by at most `travel` in a stretch.
-  static Enclosure anywhere(const Range& range, double travel) {
+  // Of a number that may lie anywhere in `range`, with any of these slopes.
+  static Enclosure anywhere(const Range& range, const Range& slope) {
     Enclosure result = fixed(not_a_number);
     result.value = range;
-    result.slope = Range::around_zero(travel);
-    return range.is_point() && travel == 0 ? fixed(range.low) : result;
+    result.slope = slope;
+    return range.is_point() && slope.is_zero() ? fixed(range.low) : result;
   }
 
   [[nodiscard]] double first() const { return samples[0]; }
@@ -147,8 +147,7 @@ class GraphBounds {
     if (condition.is_point()) {
       return condition.low != 0 ? chosen : otherwise;
     }
-    return Enclosure::anywhere(hull(chosen.value, otherwise.value),
-                               hull(chosen.slope, otherwise.slope).largest_magnitude());
+    return Enclosure::anywhere(hull(chosen.value, otherwise.value), hull(chosen.slope, otherwise.slope));
   }
 
   // The slope can pass the chords near the ends of the stretch, by about as much as they differ.
@@ -225,14 +224,19 @@ class GraphBounds {
 
   void sample_call(const Call& call, std::size_t sample, std::span<Enclosure> results) {
     std::array<const double*, Rule::max_arguments> arguments{};
+    bool is_defined = true;
     for (std::size_t k = 0; k < call.arguments.size(); ++k) {
       arguments_[k].resize(call.arguments[k].size());
       std::transform(call.arguments[k].begin(), call.arguments[k].end(), arguments_[k].begin(),
                      [&](NodeId operand) { return bounds_[operand].samples[sample]; });
       arguments[k] = arguments_[k].data();
+      is_defined = is_defined &&
+                   std::none_of(arguments_[k].begin(), arguments_[k].end(), [](double u) { return std::isnan(u); });
     }
-    results_.resize(results.size());
-    call.rule->evaluate(arguments.data(), results_.data());
+    results_.assign(results.size(), not_a_number);
+    if (is_defined) {
+      call.rule->evaluate(arguments.data(), results_.data());
+    }
     for (std::size_t i = 0; i < results.size(); ++i) {
       results[i].samples[sample] = results_[i];
     }

@@ -29,10 +29,11 @@ enum class Slot : std::uint32_t {
   time_seed,
   state_error,  // for estimates of rounding
   seed_error,
-  uniform,  // see windows.hpp
+  box_noise,  // for each black box of time: a zero that is added to it, and the error of that zero
+  uniform,    // see windows.hpp
   table,
 };
-inline constexpr std::size_t slot_count = 15;
+inline constexpr std::size_t slot_count = 16;
 
 using SlotSet = std::uint32_t;
 

@@ -53,11 +53,8 @@ class Path {
         switch_parameters_(used_inputs(graphs_.watch, Slot::parameters)),
         reads_state_(!used_inputs(graphs_.smooth, Slot::state).empty()),
         is_affine_(is_affine_in_state(graphs_.smooth)),
-        value_(graphs_.smooth, backend, form == Form::explicit_flow ? Arithmetics::fastest : Arithmetics::as_written) {
-    for (const NodeId id : graphs_.black_boxes.outputs[0]) {
-      finest_features_.push_back(graphs_.black_boxes.call_of(id).rule->finest_feature());
-    }
-  }
+        value_(graphs_.smooth, backend, form == Form::explicit_flow ? Arithmetics::fastest : Arithmetics::as_written),
+        timed_boxes_(list_timed_boxes(graphs_.black_boxes)) {}
   Path(const Path&) = delete;
   Path& operator=(const Path&) = delete;
   ~Path() = default;
@@ -87,8 +84,8 @@ class Path {
     return black_boxes_ ? *black_boxes_ : black_boxes_.emplace(graphs_.black_boxes, backend_);
   }
 
-  // For each of those results; see Rule::finest_feature.
-  [[nodiscard]] const List<double>& finest_features() const { return finest_features_; }
+  // One for each of those results.
+  [[nodiscard]] const List<TimedBox>& timed_boxes() const { return timed_boxes_; }
 
   // Gives the rounding errors of the switches' arguments.
   Kernel<Scalar>& watch_rounding() {
@@ -220,6 +217,7 @@ class Path {
   bool reads_state_;
   bool is_affine_;
   Kernel<Scalar> value_;
+  List<TimedBox> timed_boxes_;
   std::optional<Kernel<Scalar>> probe_;
   std::optional<Kernel<Scalar>> watch_;
   std::optional<Kernel<Scalar>> watch_rounding_;
@@ -228,7 +226,6 @@ class Path {
   std::optional<GraphBounds> value_bounds_;
   std::optional<Pulses> pulses_;
   std::optional<Kernel<Scalar>> black_boxes_;
-  List<double> finest_features_;
   std::optional<Kernel<Scalar>> cancellation_;
   bool cancellation_tried_ = false;
   std::array<std::optional<Kernel<Scalar>>, static_cast<std::size_t>(Tangent::rounding) + 1> tangents_;

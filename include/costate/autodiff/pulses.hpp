@@ -18,7 +18,7 @@
 #include <optional>
 
 #include "costate/autodiff/enclosure.hpp"
-#include "costate/autodiff/simplify.hpp"
+#include "costate/autodiff/forward_mode.hpp"
 #include "costate/core/compact_code.hpp"
 
 COSTATE_COMPACT_BEGIN
@@ -40,7 +40,7 @@ struct Formula {
   bool is_linear = true;
   bool is_algebraic = true;  // free of library functions
   bool saturates = false;    // it holds an exponential or a sigmoid
-  bool is_opaque = false;    // it reads xdot or a black box, or a state through a matrix product
+  bool is_opaque = false;    // it reads xdot, or a state through a black box or a matrix product
 
   [[nodiscard]] bool moves() const { return variables != 0; }
   [[nodiscard]] bool reads_time() const { return (variables & time) != 0; }
@@ -73,9 +73,7 @@ inline Formula formula_of(const Graph& graph, NodeId id, const List<Formula>& ea
   result.is_linear = result.is_linear && (is_sum || scales);
   result.is_algebraic = result.is_algebraic && !is_library_function(node.op);
   result.saturates = result.saturates || is_exponential(node.op) || is_sigmoid(node.op);
-  result.is_opaque =
-      result.is_opaque ||
-      (node.op == Op::call && (graph.call_of(id).rule->is_black_box() || result.variables != Formula::time));
+  result.is_opaque = result.is_opaque || (node.op == Op::call && result.variables != Formula::time);
   return result;
 }
 
@@ -91,16 +89,16 @@ class Pulses {
  public:
   explicit Pulses(const Graph& model) {
     const List<Formula> kinds = formulas(model);
-    NodeIds operands;
+    List<NodeIds> operands(2);
     for (NodeId id = 0; id < model.size(); ++id) {
       if (const std::optional<Source> source = source_at(model, id, kinds)) {
         shapes_.push_back(source->shape);
-        operands.push_back(source->first);
-        operands.push_back(source->second);
+        operands[0].push_back(source->first);
+        operands[1].push_back(source->second);
       }
     }
     if (!empty()) {
-      graph_ = extract(model, {operands});
+      graph_ = with_trends(extract(model, operands));
       bounds_.emplace(graph_);
     }
   }
@@ -180,13 +178,42 @@ class Pulses {
     return Source{Shape::dip, id};
   }
 
+  // Adds a third output: for a divisor that is a formula in one state, its derivative; for the other shapes, NaN. While
+  // that keeps its sign the divisor has no dip, as in the Hill function of a concentration.
+  [[nodiscard]] Graph with_trends(const Graph& operands) const {
+    const List<Formula> kinds = formulas(operands);
+    List<bool> has_trend(operands.size(), false);
+    const auto needs_trend = [&](std::size_t k) {
+      return shapes_[k] >= Shape::dip && !kinds[operands.outputs[0][k]].reads_time();
+    };
+    for (std::size_t k = 0; k < shapes_.size(); ++k) {
+      has_trend[operands.outputs[0][k]] = has_trend[operands.outputs[0][k]] || needs_trend(k);
+    }
+    Replay replay(operands);
+    replay.run();
+    Reals slopes(operands.size());
+    for (NodeId id = 0; id < operands.size(); ++id) {
+      slopes[id] = operands.nodes[id].op == Op::input && kinds[id].moves() ? 1 : 0;
+    }
+    record_tangents(operands, with_ancestors(operands, has_trend), replay.values(), Products::plain, slopes);
+    Reals trends(shapes_.size(), not_a_number);
+    for (std::size_t k = 0; k < shapes_.size(); ++k) {
+      trends[k] = needs_trend(k) ? slopes[operands.outputs[0][k]] : trends[k];
+    }
+    replay.copy_outputs();
+    replay.output(trends);
+    return simplify(replay.graph());
+  }
+
   bool is_any_too_fast(const Motion& motion, Sampling sampling, bool has_samples) {
     GraphBounds& bounds = *bounds_;
     bounds.enclose(motion, sampling);
     for (std::size_t k = 0; k < shapes_.size(); ++k) {
-      const Enclosure& a = bounds[graph_.outputs[0][2 * k]];
+      const Enclosure& a = bounds[graph_.outputs[0][k]];
+      const Range& trend = bounds[graph_.outputs[2][k]].value;
+      const bool is_one_way = trend.low >= 0 || trend.high <= 0;
       const bool is_undefined = has_samples && (std::isnan(a.first()) || std::isnan(a.last()));
-      if (!is_undefined && is_too_fast(shapes_[k], a, bounds[graph_.outputs[0][2 * k + 1]])) {
+      if (!is_undefined && !is_one_way && is_too_fast(shapes_[k], a, bounds[graph_.outputs[1][k]])) {
         return true;
       }
     }
@@ -226,7 +253,7 @@ class Pulses {
   }
 
   List<Shape> shapes_;
-  Graph graph_;  // its output holds the two operands of each shape
+  Graph graph_;  // outputs: the two operands of each shape, and its trend
   std::optional<GraphBounds> bounds_;
 };
 

@@ -31,7 +31,8 @@ class RoundingEstimate {
         replay_(graph),
         errors_(graph.size()) {
     replay_.run();
-    constexpr SlotSet varying = set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::rate_seed);
+    constexpr SlotSet varying =
+        set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::rate_seed, Slot::box_noise);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (rounded == Rounded::what_varies ? (slots_[id] & varying) != 0 : graph_.nodes[id].op > Op::input) {
         visit(id);
@@ -67,6 +68,8 @@ class RoundingEstimate {
     const Node& node = graph_.nodes[id];
     if (node.op == Op::input && (node.slot() == Slot::state || node.slot() == Slot::seed)) {
       errors_[id] = replay_.input(node.slot() == Slot::state ? Slot::state_error : Slot::seed_error, node.index());
+    } else if (node.op == Op::input && node.slot() == Slot::box_noise) {
+      errors_[id] = replay_.input(Slot::box_noise, node.index() + 1);
     } else if (node.op == Op::call) {
       visit_call(id);
     } else {

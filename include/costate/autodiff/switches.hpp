@@ -30,6 +30,13 @@ struct Switch {
   [[nodiscard]] bool moves_with_p() const { return depends_on(set_of(Slot::state, Slot::parameters)); }
 };
 
+// A result of a black box that depends on time and not on the state.
+struct TimedBox {
+  const Rule* rule;
+  std::size_t result;
+  bool is_shifted_by_p;  // its only argument depends on p
+};
+
 struct FrozenGraph {
   List<Switch> switches;
   Graph smooth;       // the outputs of the original
@@ -83,18 +90,28 @@ inline Graph expose_kinks(const Graph& graph, bool all) {
   return simplify(replay.graph());
 }
 
-// See FrozenGraph::black_boxes. Those in guards and in the arguments of switches count too.
-inline Graph black_boxes_in_time(const Graph& frozen) {
-  List<NodeIds> outputs(2);
-  const List<SlotSet> slots = frozen.calls.empty() ? List<SlotSet>() : dependence(frozen);
+// Marks the results of the black boxes that depend on time and not on the state.
+inline List<bool> find_timed_boxes(const Graph& graph) {
+  const List<SlotSet> slots = graph.calls.empty() ? List<SlotSet>() : dependence(graph);
+  List<bool> marked(graph.size(), false);
   for (NodeId id = 0; id < slots.size(); ++id) {
     const SlotSet moving = slots[id] & set_of(Slot::state, Slot::time, Slot::rate);
-    if (frozen.nodes[id].op == Op::result && frozen.call_of(id).rule->is_black_box() && moving == set_of(Slot::time)) {
-      outputs[0].push_back(id);
-      outputs[1].push_back(frozen.call_of(id).arguments[0][0]);
-    }
+    marked[id] =
+        graph.nodes[id].op == Op::result && graph.call_of(id).rule->is_black_box() && moving == set_of(Slot::time);
   }
-  return outputs[0].empty() ? Graph{{}, {}, outputs} : extract(frozen, outputs);
+  return marked;
+}
+
+inline List<TimedBox> list_timed_boxes(const Graph& black_boxes) {
+  const List<SlotSet> slots = dependence(black_boxes);
+  List<TimedBox> boxes;
+  for (const NodeId id : black_boxes.outputs[0]) {
+    const Call& call = black_boxes.call_of(id);
+    const bool has_one_argument = call.arguments.size() == 1 && call.arguments[0].size() == 1;
+    boxes.push_back({call.rule.get(), id - black_boxes.nodes[id].in[0] - 1,
+                     has_one_argument && (slots[id] & set_of(Slot::parameters)) != 0});
+  }
+  return boxes;
 }
 
 // The last output of `graph` holds its guards. Those after the first `count` are there only for their switches.
@@ -102,8 +119,17 @@ inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
   NodeIds nodes;
   Reals arguments;
   Reals regions;
+  Reals boxes;
+  Reals box_arguments;
+  // Only flows, which have two outputs, are scanned.
+  const List<bool> is_timed_box = count == 2 ? find_timed_boxes(graph) : List<bool>(graph.size(), false);
   Replay replay(graph);
   replay.run([&](NodeId id, const Real& copy) {
+    if (is_timed_box[id]) {
+      boxes.push_back(copy);
+      box_arguments.push_back(replay.arguments(id)[0][0]);
+      return copy + replay.input(Slot::box_noise, 2 * boxes.size() - 2);
+    }
     if (!graph.is_switch(id)) {
       return copy;
     }
@@ -115,6 +141,8 @@ inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
     return replay.input(Slot::regions, nodes.size() - 1);
   });
   replay.copy_outputs();
+  replay.output(boxes);
+  replay.output(box_arguments);
   replay.output(arguments);
   replay.output(regions);
 
@@ -123,7 +151,8 @@ inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
                      .smooth = extract(replay.graph(), {outputs.begin(), outputs.begin() + count}),
                      .watch = extract(replay.graph(), {outputs.end() - 2, outputs.end()}),
                      .probe = extract(graph, {nodes, graph.outputs.back()}),
-                     .black_boxes = black_boxes_in_time(replay.graph())};
+                     .black_boxes = boxes.empty() ? Graph{{}, {}, List<NodeIds>(2)}
+                                                  : extract(replay.graph(), {outputs.end() - 4, outputs.end() - 2})};
   const List<Formula> kinds = formulas(frozen.watch);
   const List<SlotSet> slots = dependence(frozen.watch);
   const List<bool> in_divisor = divides(graph);

@@ -16,6 +16,17 @@ struct Lane {
   std::size_t count = 1;
 };
 
+// A bound on the second derivative in s of a piece whose coefficients r are `width` apart. That of s^2 (1 - s) reaches
+// 4, and that of every other term at most 2.
+template <Precision Scalar>
+double largest_curvature(const Scalar* r, std::size_t degree, std::size_t width) {
+  double curvature = degree >= 3 ? 2 * std::abs(r[3 * width]) : 0;
+  for (std::size_t j = 2; j <= degree; ++j) {
+    curvature += 2 * std::abs(r[j * width]);
+  }
+  return curvature;
+}
+
 template <Precision Scalar>
 class Stretch final : public Motion {
  public:
@@ -57,11 +68,7 @@ class Stretch final : public Motion {
         x.samples[k] = r[(j - 1) * width] + (j % 2 == 1 ? s : 1 - s) * x.samples[k];
       }
     }
-    // The second derivative of s^2 (1 - s) reaches 4, and that of every other term of the piece at most 2.
-    double curvature = 0;
-    for (std::size_t j = 2; j <= piece.degree; ++j) {
-      curvature += (j == 3 ? 4 : 2) * std::abs(r[j * width]);
-    }
+    const double curvature = largest_curvature(r, piece.degree, width);
     x.slope = x.last() - x.first() + Range::around_zero(curvature * share * share / 2);
     x.size = std::abs(r[0]) + std::abs(x.last()) + curvature * (begin + share);
     x.narrow_value();

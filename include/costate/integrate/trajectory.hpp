@@ -79,7 +79,8 @@ class DenseOutput {
     double inverse_length;  // zero for a single point
     std::size_t offset;
     std::size_t degree;
-    bool implicit;  // the method that made it
+    bool implicit;             // the method that made it
+    bool is_at_pulse = false;  // it was cut short for one, which later passes must not step over
   };
 
   DenseOutput() = default;
@@ -138,6 +139,7 @@ class DenseOutput {
     const std::size_t width = padded(size_);
     Scalar* const r =
         append(reversed ? piece.end : piece.begin, reversed ? piece.begin : piece.end, piece.degree, piece.implicit);
+    pieces_.back().is_at_pulse = piece.is_at_pulse;
     std::copy_n(other.start_of(index), (piece.degree + 1) * width, r);
     for (std::size_t k = 1; reversed && k <= piece.degree; k += 2) {
       for (std::size_t i = k * width; i < (k + 1) * width; ++i) {
@@ -149,6 +151,7 @@ class DenseOutput {
 
   void append_point(double t, const Scalar* y) { std::copy_n(y, padded(size_), append(t, t, 0, false)); }
   void drop_last() { pieces_.pop_back(); }
+  void mark_pulse() { pieces_.back().is_at_pulse = true; }
 
   // The exact value at the beginning of a piece.
   [[nodiscard]] const Scalar* start_of(std::size_t piece) const { return coefficients_.data() + pieces_[piece].offset; }

@@ -67,7 +67,6 @@ class BackwardSolve final : public Recall {
     arc_ = history_.arcs().size();
     anchor_ = anchors_.pieces().size();
     integrator_.reset();
-    signals_.start();
     extend();
   }
 

@@ -74,7 +74,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
       if (watch_ != nullptr) {
         watch_->add_step(arc, integrator().time(), integrator().y());
       }
-      if (mesh_ != nullptr && integrator().time() != arc_start) {
+      if (mesh_ != nullptr && (integrator().time() != arc_start || parts().history.begins_at_edge(arc))) {
         mesh_->push_back(integrator().time());
       }
     }

@@ -44,6 +44,16 @@ class Cursor {
     return pieces[backwards ? piece - std::min(back, piece - arc_first_) : std::min(piece + count, arc_last_)].begin;
   }
 
+  // Whether a step from t could reach a piece that was cut short for a pulse.
+  bool nears_pulse(double t, bool backwards) {
+    const DenseOutput<Scalar>& solution = parts_.history.window();
+    const std::size_t piece = solution.walk(t, piece_, arc_first_, arc_last_);
+    const std::size_t first = backwards ? piece - std::min(Recall::reach, piece - arc_first_) : piece;
+    const std::size_t last = backwards ? piece : std::min(piece + Recall::reach, arc_last_);
+    return std::any_of(&solution.pieces()[first], &solution.pieces()[last] + 1,
+                       [](const auto& other) { return other.is_at_pulse; });
+  }
+
   // Reads only the step that holds t, since the rate has a small jump at each node.
   void keep_to_step(double t) {
     const std::size_t piece = parts_.history.window().walk(t, piece_, arc_first_, arc_last_ - 1);

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "costate/integrate/system.hpp"
+#include "costate/sensitivity/box_records.hpp"
 #include "costate/sensitivity/fused_stages.hpp"
 #include "costate/sensitivity/iteration_matrix.hpp"
 
@@ -66,6 +67,7 @@ class Flow final : public ModelSystem<Scalar> {
   [[nodiscard]] Shape shape() const { return shape_; }
   [[nodiscard]] const Mode<Scalar>& mode() const { return mode_; }
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] BoxRecords<Scalar>& box_records() { return box_records_; }
 
   [[nodiscard]] bool reads_time() const { return !used_inputs(mode_.path->graph(), Slot::time).empty(); }
 
@@ -74,6 +76,7 @@ class Flow final : public ModelSystem<Scalar> {
     model_.move_to(t, x);
     model_.frame().bind(Slot::rate, rate);
     const Mode<Scalar> mode = model_.select(function_);
+    box_records_.bind_noise(mode.path->timed_boxes(), model_.frame());
     for (std::size_t k = 0; k < mode.path->switches().size(); ++k) {
       if (mode.path->switches()[k].depends_on(set_of(Slot::rate))) {
         misuse("implicit_dynamics switches on xdot in ", mode.path->describe_switch(k),
@@ -85,6 +88,7 @@ class Flow final : public ModelSystem<Scalar> {
 
   void enter(const Mode<Scalar>& mode) {
     mode_ = mode;
+    box_records_.bind_noise(mode.path->timed_boxes(), model_.frame());
     kernel_ = &mode.path->value();
     fused_.enter(shape_.states, mode.path->size(), mode.path->is_native());
   }
@@ -200,6 +204,7 @@ class Flow final : public ModelSystem<Scalar> {
   Mode<Scalar> mode_;
   Kernel<Scalar>* kernel_ = nullptr;
   FusedStages<Scalar> fused_;
+  BoxRecords<Scalar> box_records_;
   Buffer<Scalar> slope_;
   Scalar unused_ = 0;
   bool strict_ = false;

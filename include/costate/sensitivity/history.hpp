@@ -131,6 +131,11 @@ class History {
   [[nodiscard]] const Firing<Scalar>& firing(std::size_t arc) const { return arcs_[arc].firing; }
   [[nodiscard]] bool begins_with_event(std::size_t arc) const { return firing(arc).event != Firing<Scalar>::none; }
 
+  // Whether an arc began at an edge in a black box, which other steps might place otherwise.
+  [[nodiscard]] bool begins_at_edge(std::size_t arc) const {
+    return arc > 0 && !begins_with_event(arc) && flipped(arc).empty() && !arcs_[arc - 1].path->timed_boxes().empty();
+  }
+
   // The arc whose event decides when that of `arc` fires. That is `arc` itself, unless a jump set its event off.
   [[nodiscard]] std::size_t timed_by(std::size_t arc) const {
     return firing(arc).cause == Firing<Scalar>::none ? arc : firing(arc).cause;

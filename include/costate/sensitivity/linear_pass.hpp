@@ -56,10 +56,14 @@ class LinearPass : public ModelSystem<Scalar> {
     const double t = integrator_.time();
     cursor_.follow(t);
     double stop = to;
-    // The forward steps end on the narrow features of a black box, which may have no tails to be noticed by.
-    if (follow || !adaptive_ || this->is_implicit() || !parts_.flow.mode().path->finest_features().empty()) {
+    // The forward steps close in on pulses and on the narrow features of black boxes, which longer ones could miss.
+    const bool at_feature = !parts_.flow.mode().path->timed_boxes().empty() || cursor_.nears_pulse(t, backwards_);
+    const bool follows_every_step = follow || !adaptive_ || this->is_implicit();
+    if (follows_every_step || at_feature) {
       const double node = cursor_.node(t, 1, backwards_);
       stop = backwards_ ? parts_.span().later(to, node) : parts_.span().earlier(to, node);
+    }
+    if (follows_every_step) {
       cursor_.keep_to_step(parts_.span().earlier(t, stop));
     }
     // What the forward pass resolved must not be stepped over.

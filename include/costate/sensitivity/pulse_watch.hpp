@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <utility>
 
 #include "costate/autodiff/pulses.hpp"
 #include "costate/integrate/flip_locator.hpp"
@@ -26,6 +27,7 @@ class PulseWatch final : private Motion {
   void enter(Pulses& pulses) {
     pulses_ = pulses.empty() ? nullptr : &pulses;
     has_box_ = false;
+    cut_from_ = not_a_number;
     variables_.clear();
     for (const Node& node : pulses.graph().nodes) {
       if (node.op == Op::input && (node.slot() == Slot::state || node.slot() == Slot::time)) {
@@ -44,6 +46,9 @@ class PulseWatch final : private Motion {
       return false;
     }
     const Span step{solution.pieces().back().begin, solution.pieces().back().end};
+    if (std::exchange(cut_from_, not_a_number) == step.start) {
+      solution.mark_pulse();
+    }
     if (is_in_box(solution, step) || grow_box()) {
       return false;
     }
@@ -63,6 +68,7 @@ class PulseWatch final : private Motion {
       share += is_too_long(solution, step, share + gap) ? 0 : gap;
     }
     stop = step.node(std::min(share, 0.9), 1);
+    cut_from_ = step.start;
     solution.drop_last();
     return true;
   }
@@ -72,9 +78,9 @@ class PulseWatch final : private Motion {
     Slot slot = Slot::time;
     std::size_t index = 0;
     Range range{};  // in the latest step, over all lanes
-    double travel = 0;
+    Range slope{};
     Range box{};
-    double allowed_travel = 0;
+    Range slopes_in_box{};
   };
 
   static std::size_t key(Slot slot, std::size_t index) { return slot == Slot::time ? 0 : index + 1; }
@@ -87,16 +93,27 @@ class PulseWatch final : private Motion {
     return too_long;
   }
 
+  // The bounds here are quick, and hold those that a Stretch gives for the whole step.
   bool is_in_box(const DenseOutput<Scalar>& solution, const Span& step) {
+    const Scalar* const coefficients = solution.start_of(solution.pieces().size() - 1);
+    const std::size_t degree = solution.pieces().back().degree;
+    const std::size_t width = padded(solution.size());
     bool inside = has_box_;
     for (Variable& variable : variables_) {
-      for (std::size_t lane = 0; lane < (variable.slot == Slot::time ? 1 : distinct_); ++lane) {
-        const Enclosure u =
-            Stretch(frame_, solution, step, {lane, lanes_}).of(variable.slot, variable.index, Sampling::ends);
-        variable.range = lane == 0 ? u.value : hull(variable.range, u.value);
-        variable.travel = std::max(lane == 0 ? 0 : variable.travel, u.slope.largest_magnitude());
+      const bool is_time = variable.slot == Slot::time;
+      Range range = is_time ? Range::between(step.start, step.end) : Range(infinity, -infinity);
+      Range slope = is_time ? step.end - step.start : 0;
+      for (std::size_t lane = 0; !is_time && lane < distinct_; ++lane) {
+        const Scalar* const r = coefficients + variable.index * lanes_ + lane;
+        const double curvature = largest_curvature(r, degree, width);
+        const double change = r[width];
+        const bool may_turn = curvature / 2 > std::abs(change);
+        range = hull(range, r[0] + Range::between(0, change) + Range::around_zero(may_turn ? curvature / 4 : 0));
+        slope = hull(slope, change + Range::around_zero(curvature / 2));
       }
-      inside = inside && variable.box.contains(variable.range) && variable.travel <= variable.allowed_travel;
+      variable.range = range;
+      variable.slope = slope;
+      inside = inside && variable.box.contains(range) && variable.slopes_in_box.contains(slope);
     }
     return inside;
   }
@@ -107,10 +124,14 @@ class PulseWatch final : private Motion {
     for (Variable& variable : variables_) {
       if (!has_box_ || !variable.box.contains(variable.range)) {
         const Range both = has_box_ ? hull(variable.box, variable.range) : variable.range;
-        const Range room = variable.range + Range::around_zero(std::max(4 * variable.travel, both.width() / 2));
+        const double margin = std::max(4 * variable.slope.largest_magnitude(), both.width() / 2);
+        // Many formulas change their nature at zero, which most states never reach.
+        const auto [low, high] = variable.range;
+        const Range room(std::max(low - margin, low >= 0 ? low / 4 : -infinity),
+                         std::min(high + margin, high <= 0 ? high / 4 : infinity));
         variable.box = hull(both, room);
       }
-      variable.allowed_travel = std::max(has_box_ ? variable.allowed_travel : 0, 1.5 * variable.travel);
+      variable.slopes_in_box = hull(has_box_ ? variable.slopes_in_box : 0, 1.5 * variable.slope);
     }
     has_box_ = !pulses_->may_hide_in_any(*this);
     return has_box_;
@@ -120,7 +141,7 @@ class PulseWatch final : private Motion {
   [[nodiscard]] Enclosure of(Slot slot, std::size_t index, Sampling /*sampling*/) const override {
     if (slot == Slot::state || slot == Slot::time) {
       const Variable& variable = variables_[places_[key(slot, index)]];
-      return Enclosure::anywhere(variable.box, variable.allowed_travel);
+      return Enclosure::anywhere(variable.box, variable.slopes_in_box);
     }
     const Scalar* const values = frame_.input(slot) + index * lanes_;
     const auto [least, largest] = std::minmax_element(values, values + distinct_);
@@ -134,6 +155,7 @@ class PulseWatch final : private Motion {
   List<Variable> variables_;
   Indices places_;  // in variables_, of t and then of each state
   bool has_box_ = false;
+  double cut_from_ = not_a_number;  // the start of the step that has just been dropped
 };
 
 }  // namespace costate::detail

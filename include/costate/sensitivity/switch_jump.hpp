@@ -43,6 +43,11 @@ class SwitchJump {
 
   // Whether it moves and the slope does jump, by more than rounding.
   bool measure(std::size_t arc) {
+    if (parts_.history.extent(arc).start == parts_.moving_jump) {
+      fail(ErrorKind::not_differentiable, "a Function or a Signal jumps at t = ", parts_.moving_jump,
+           ", and that time depends on p, which its derivative cannot express; write the jump as a comparison or as a "
+           "Table");
+    }
     if (!moves(arc) || is_continuous(arc)) {
       return false;
     }

@@ -49,6 +49,7 @@ class Walker {
   [[nodiscard]] double excused_error() const { return integrator_.excused_error(); }
 
   void forget_work() {
+    parts_.flow.box_records().clear();
     earlier_work_ = {};
     integrator_.reset();
   }
@@ -84,7 +85,7 @@ class Walker {
     }
     time_watch_.start(span_);
     state_watch_.start(span_);
-    signals_.start();
+    parts_.flow.box_records().begin_pass(again);
     flipped_.clear();
     integrator_.reshape(parts_.flow.shape());
     std::copy_n(x0, parts_.model.states(), integrator_.y());
@@ -100,6 +101,7 @@ class Walker {
 
   void keep(Snapshot& snapshot) {
     snapshot(at_);
+    parts_.flow.box_records().keep(snapshot);
     if (snapshot.restoring()) {
       again_ = true;
       enter_arc();
@@ -109,7 +111,6 @@ class Walker {
     time_watch_.keep(snapshot);
     state_watch_.keep(snapshot);
     guards_.keep(snapshot);
-    signals_.keep(snapshot);
   }
 
   // Appends a step, or the points of a crossing, or both to the history's window.
@@ -124,6 +125,7 @@ class Walker {
     }
     if (at_.finished || (time() == span_.end && !is_event_due(time(), 0))) {
       at_.finished = true;
+      parts_.moving_jump = parts_.flow.box_records().moving_jump();
       end_arc(time(), integrator_.has_rate_of_step());
     }
   }
