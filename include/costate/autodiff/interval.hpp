@@ -144,7 +144,7 @@ inline Range range_of_share(const Range& a, const Range& b) {
   return {a.low > b.high ? 1.0 : 0.0, a.high < b.low ? 0.0 : 1.0};
 }
 
-// The range of d r / d(operand `which`), for r = op(a, b).
+// The range of d r / d(operand `which`), for r = op(a, b). Across a pole it has no bounds.
 // clang-format off
 inline Range range_of_partial(Op op, std::size_t which, const Range& a, const Range& b, const Range& r) {
   const bool first = which == 0;
@@ -161,7 +161,8 @@ inline Range range_of_partial(Op op, std::size_t which, const Range& a, const Ra
     case Op::divide: return first ? reciprocal(b) : -r / b;
     case Op::min: return range_of_share(other, own);
     case Op::max: return range_of_share(own, other);
-    case Op::pow: return first ? b * power_range(a, b - 1) : r * range_of(Op::log, a);
+    case Op::pow: return r.low == -infinity ? Range::everything()
+                                            : first ? b * power_range(a, b - 1) : r * range_of(Op::log, a);
     case Op::atan2: return (first ? b : -a) / (square(a) + square(b));
     case Op::hypot: return (own / r).clamped(-1, 1);
     case Op::negate: return -1;
