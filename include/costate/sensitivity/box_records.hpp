@@ -18,6 +18,7 @@ struct BoxRecord {
   const Rule* rule = nullptr;
   std::size_t result = 0;
   double largest = 0;       // magnitude
+  double jitter = 0;        // the most that the rounding of t has moved it
   double noise = 0;         // roughness below this is ignored
   std::size_t crowded = 0;  // features in a row that were closer together than the scan resolves
   double moving_jump = 0;   // the largest whose time depends on p
@@ -58,9 +59,9 @@ class BoxRecords {
   void bind_noise(const List<TimedBox>& boxes, Frame<Scalar>& frame) {
     for (std::size_t k = 0; k < boxes.size(); ++k) {
       const BoxRecord& record = records_[place_of(boxes[k])];
+      const double observed = std::min(record.noise + record.jitter, most_excused * record.largest);
       noise_.resize(std::max(noise_.size(), 2 * k + 2));
-      noise_[2 * k + 1] = static_cast<Scalar>(
-          std::max(least_noise * record.largest, std::min(record.noise, most_excused * record.largest)));
+      noise_[2 * k + 1] = static_cast<Scalar>(std::max(least_noise * record.largest, observed));
     }
     frame.bind(Slot::box_noise, noise_.data());
   }

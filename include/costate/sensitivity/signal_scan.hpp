@@ -37,6 +37,10 @@ class SignalScan {
       tracks_.back().noise = record_of(tracks_.size() - 1).noise;
     }
     const Flip limit = scan();
+    for (std::size_t box = 0; box < tracks_.size(); ++box) {
+      double& jitter = record_of(box).jitter;
+      jitter = std::fmax(jitter, epsilon<double> * std::abs(limit.after / cell_) * tracks_[box].steepest);
+    }
     parts_.flow.box_records().bind_noise(boxes(), parts_.model.frame());
     return limit;
   }
@@ -63,6 +67,7 @@ class SignalScan {
   struct Track {
     std::size_t record = 0;
     std::array<double, order> differences{};  // the latest of each lower order
+    double steepest = 0;                      // change over a cell
     double largest_bend = 0;                  // second difference
     double sum = 0;                           // of the roughness
     double roughest = 0;
@@ -162,9 +167,12 @@ class SignalScan {
       }
     }
     note_magnitude(box, difference);
+    const double last_change = std::abs(track.differences[1]);
     for (double& earlier : track.differences) {
       difference -= std::exchange(earlier, difference);
     }
+    // The lesser of two changes is not that of a jump.
+    track.steepest = k < 2 ? 0 : std::max(track.steepest, std::min(last_change, std::abs(track.differences[1])));
     track.largest_bend = k < 2 ? 0 : std::max(track.largest_bend, std::abs(track.differences[2]));
     if (k < order || !std::isfinite(difference)) {
       return std::nullopt;
