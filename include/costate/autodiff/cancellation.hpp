@@ -18,26 +18,19 @@ namespace costate::detail {
 // A number between 1/2 and 1 that no model is likely to hold.
 inline double generic_weight(std::size_t index) { return 0.75 + std::sin(static_cast<double>(1 + index * index)) / 4; }
 
-// Whether a node divides by something that depends on the state or the parameters.
-inline bool has_variable_divisor(const Graph& graph, const List<SlotSet>& slots, NodeId id) {
-  const Node& node = graph.nodes[id];
-  const auto varies = [&](NodeId operand) { return (slots[operand] & set_of(Slot::state, Slot::parameters)) != 0; };
-  if (node.op == Op::pow) {
-    const Node& exponent = graph.nodes[node.in[1]];
-    return varies(node.in[0]) && exponent.op == Op::constant && exponent.value() < 0;
-  }
-  return node.op == Op::divide && varies(node.in[1]);
-}
-
-// Only such a division can bring 0 / 0 about, so other graphs need no check.
-inline bool may_cancel(const Graph& graph) {
+// The divisors that depend on the state or the parameters. Only they can bring 0 / 0 about.
+inline NodeIds variable_divisors(const Graph& graph) {
   const List<SlotSet> slots = dependence(graph);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (has_variable_divisor(graph, slots, id)) {
-      return true;
+  NodeIds divisors;
+  for (const auto& [op, in] : graph.nodes) {
+    const bool is_negative_power =
+        op == Op::pow && graph.nodes[in[1]].op == Op::constant && graph.nodes[in[1]].value() < 0;
+    const NodeId divisor = in[is_negative_power ? 0 : 1];
+    if ((op == Op::divide || is_negative_power) && (slots[divisor] & set_of(Slot::state, Slot::parameters)) != 0) {
+      divisors.push_back(divisor);
     }
   }
-  return false;
+  return divisors;
 }
 
 // The number of outputs of all kinds.

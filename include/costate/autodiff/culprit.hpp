@@ -29,8 +29,6 @@ class CulpritSearch {
     }
   }
 
-  [[nodiscard]] double value(NodeId id) const { return Recorder::value(values_[id]); }
-
   [[nodiscard]] std::string in_value(std::size_t output) const {
     for (NodeId id : graph_.outputs[output]) {
       if (!is_finite(values_[id])) {

@@ -93,7 +93,7 @@ class LaneFunction {
       if (suits_ && signature_.form != Form::point) {
         pulses_.emplace(graph_);
       }
-      may_cancel_ = detail::may_cancel(graph_);
+      may_cancel_ = !variable_divisors(graph_).empty();
       is_affine_ = is_affine_in_state(graph_);
       states_read_ = used_inputs(graph_, Slot::state);
       if (suits_ && tangents_) {

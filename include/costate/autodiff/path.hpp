@@ -100,12 +100,17 @@ class Path {
     return rounding_ ? *rounding_ : rounding_.emplace(estimate_rounding<Scalar>(graphs_.smooth), backend_);
   }
 
-  // Tells how many digits the derivative has left; see cancellation.hpp. Null if the graph cannot lose them.
-  Kernel<Scalar>* cancellation() {
-    if (!std::exchange(cancellation_tried_, true) && may_cancel(graphs_.smooth)) {
-      cancellation_.emplace(measure_cancellation<Scalar>(graphs_.smooth), backend_);
-    }
-    return cancellation_ ? &*cancellation_ : nullptr;
+  // The nodes of graph() at which a formula may cancel, and a kernel for their values; see cancellation.hpp.
+  const NodeIds& divisors() { return divisors_ ? *divisors_ : divisors_.emplace(variable_divisors(graphs_.smooth)); }
+  Kernel<Scalar>& divisor_values() {
+    return divisor_values_ ? *divisor_values_
+                           : divisor_values_.emplace(extract(graphs_.smooth, {divisors()}), backend_);
+  }
+
+  // Tells how many digits the derivative has left.
+  Kernel<Scalar>& cancellation() {
+    return cancellation_ ? *cancellation_
+                         : cancellation_.emplace(measure_cancellation<Scalar>(graphs_.smooth), backend_);
   }
 
   Pullback<Scalar>& pullback(Derivative derivative) {
@@ -227,7 +232,8 @@ class Path {
   std::optional<Pulses> pulses_;
   std::optional<Kernel<Scalar>> black_boxes_;
   std::optional<Kernel<Scalar>> cancellation_;
-  bool cancellation_tried_ = false;
+  std::optional<NodeIds> divisors_;
+  std::optional<Kernel<Scalar>> divisor_values_;
   std::array<std::optional<Kernel<Scalar>>, static_cast<std::size_t>(Tangent::rounding) + 1> tangents_;
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
   bool jacobian_tried_ = false;

@@ -80,7 +80,7 @@ class Inspector {
 
   [[gnu::noinline]] void inspect(double t, const StepOfState<Scalar>& step) {
     Path<Scalar>& path = *parts_.flow.mode().path;
-    if (weight_ == 0 && !has_fixed_explicit_steps() && path.cancellation() == nullptr) {
+    if (weight_ == 0 && !has_fixed_explicit_steps() && path.divisors().empty()) {
       return;
     }
     parts_.history.window().evaluate(place_, t, x_.data());

@@ -129,6 +129,7 @@ class Model {
     std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
     matrices_.reset(p_.data(), p_.size());
     doubtful_digits_ = 0;
+    cancellation_.forget_parameters();
     for (Function& function : functions_) {
       function.expire();
     }
@@ -227,7 +228,7 @@ class Model {
 
   // What the derivative of a path loses to a removable 0 / 0 at the current point.
   typename CancellationCheck<Scalar>::Loss lost_digits(Path<Scalar>& path) {
-    if (path.cancellation() == nullptr || excursion_.peaks().empty()) {
+    if (path.divisors().empty() || excursion_.peaks().empty()) {
       return {};
     }
     return cancellation_.measure(path, frame_, excursion_.peaks().data());
@@ -238,7 +239,7 @@ class Model {
     constexpr double pessimism = 4;
     const auto [possible, certain] = lost_digits(path);
     if (certain > 0 && certain > pessimism * required_accuracy(effective_rtol<Scalar>(settings_.options))) {
-      refuse_cancellation(name, t_, cancellation_.culprit(path, frame_));
+      refuse_cancellation(name, t_, cancellation_.culprit(path));
     }
     doubtful_digits_ = std::max(doubtful_digits_, possible / pessimism);
   }

@@ -1,8 +1,8 @@
 // Refuses a derivative that rounding has spoilt at a removable 0 / 0; see autodiff/cancellation.hpp. A second solve
 // could not tell, because a state that has settled there rounds the same way each time.
 //
-// A formula may also lose its digits harmlessly, as the square of a residual does at an exact fit. The sign of a
-// singularity is that the rounding error falls steeply when the point is moved a little.
+// A formula may also lose its digits harmlessly, as the square of a residual does at an exact fit. The signs of a
+// singularity are that a divisor grows steeply, and the rounding error falls steeply, when the point is moved a little.
 #pragma once
 
 #include <algorithm>
@@ -10,8 +10,9 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
 
-#include "costate/autodiff/culprit.hpp"
+#include "costate/autodiff/describe.hpp"
 #include "costate/autodiff/path.hpp"
 #include "costate/core/compact_code.hpp"
 
@@ -25,7 +26,10 @@ inline constexpr double suspect_rounding = 5e4;
 template <Precision Scalar>
 class CancellationCheck {
  public:
-  CancellationCheck(std::size_t states, std::size_t parameters) : sizes_(states), x_(states), p_(parameters) {}
+  CancellationCheck(std::size_t states, std::size_t parameters) : states_(states), parameters_(parameters) {}
+
+  // To be called when p has changed.
+  void forget_parameters() { p_.clear(); }
 
   // Relative errors of the derivative at a singular point, or zero.
   struct Loss {
@@ -35,6 +39,10 @@ class CancellationCheck {
 
   // `frame` is bound to the point, and `peaks` has the largest magnitude of each state.
   Loss measure(Path<Scalar>& path, const Frame<Scalar>& frame, const Scalar* peaks) {
+    move_from(frame, peaks);
+    if (!has_vanishing_divisor(path, frame)) {
+      return {};
+    }
     rows_ = count_rows(path.graph());
     run(path, frame, peaks, 0, here_);
     bool is_suspect = false;
@@ -45,35 +53,15 @@ class CancellationCheck {
       return {};
     }
     const Scalar* const x = frame.input(Slot::state);
-    for (std::size_t i = 0; i < x_.size(); ++i) {
-      sizes_[i] = x == nullptr ? 0 : std::abs(x[i]);
-      x_[i] = x == nullptr ? 0 : moved(x[i], peaks[i], 2 * i);
-    }
-    for (std::size_t k = 0; k < p_.size(); ++k) {
-      const Scalar value = frame.input(Slot::parameters)[k];
-      p_[k] = moved(value, std::max<Scalar>(std::abs(value), 1), 2 * k + 1);
-    }
+    sizes_.assign(states_, 0);
+    std::transform(x, x == nullptr ? x : x + states_, sizes_.begin(), [](Scalar value) { return std::abs(value); });
     return {singular_loss(path, frame, peaks), singular_loss(path, frame, sizes_.data())};
   }
 
-  // After a loss was found at the point of `frame`: the divisor that is nearest to zero, with its value.
-  [[nodiscard]] std::string culprit(const Path<Scalar>& path, const Frame<Scalar>& frame) const {
-    const Graph& graph = path.graph();
-    const CulpritSearch<Scalar> at_point(graph, frame);
-    const CulpritSearch<Scalar> nearby(graph, moved(frame));
-    const List<SlotSet> slots = dependence(graph);
-    NodeId culprit = 0;
-    double least = infinity;
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      if (has_variable_divisor(graph, slots, id)) {
-        const NodeId divisor = graph.nodes[id].in[graph.nodes[id].op == Op::pow ? 0 : 1];
-        const double ratio = std::abs(at_point.value(divisor) / nearby.value(divisor));
-        culprit = ratio < least ? divisor : culprit;
-        least = std::min(least, ratio);
-      }
-    }
+  // After a loss was found: the divisor that is nearest to zero, with its value.
+  [[nodiscard]] std::string culprit(Path<Scalar>& path) const {
     constexpr int depth = 5;  // enough to reach the state in 1 - exp(-(x + 40) / 10)
-    return text(describe(graph, culprit, depth), " = ", at_point.value(culprit));
+    return text(describe(path.graph(), path.divisors()[nearest_], depth), " = ", divisors_[nearest_]);
   }
 
  private:
@@ -82,10 +70,42 @@ class CancellationCheck {
   static constexpr double distance = 1e-3 * (std::same_as<Scalar, float> ? 100 : 1);
   // No regular formula changes its rounding error by this factor over that distance.
   static constexpr double steep_fall = 30;
+  // A divisor that grows by less than this factor is not near enough to zero for that.
+  static constexpr double steep_growth = 5;
 
-  // Away from zero, which is where most domains end.
-  static Scalar moved(Scalar value, Scalar size, std::size_t index) {
-    return static_cast<Scalar>(value + std::copysign(distance * size * generic_weight(index), value));
+  // Away from zero, which is where most domains end. A parameter counts as at least 1, as in singular_loss().
+  void move_from(const Frame<Scalar>& frame, const Scalar* peaks) {
+    for (std::size_t k = p_.size(); k < parameters_; ++k) {
+      const double value = frame.input(Slot::parameters)[k];
+      const double step = distance * std::max(std::abs(value), 1.0) * generic_weight(2 * k + 1);
+      p_.push_back(static_cast<Scalar>(value + std::copysign(step, value)));
+    }
+    for (std::size_t i = shares_.size(); i < states_; ++i) {
+      shares_.push_back(static_cast<Scalar>(distance * generic_weight(2 * i)));
+    }
+    x_.resize(states_);
+    const Scalar* const x = frame.input(Slot::state);
+    for (std::size_t i = 0; x != nullptr && i < states_; ++i) {
+      x_[i] = x[i] + std::copysign(shares_[i] * peaks[i], x[i]);
+    }
+  }
+
+  bool has_vanishing_divisor(Path<Scalar>& path, const Frame<Scalar>& frame) {
+    const std::size_t count = path.divisors().size();
+    divisors_.resize(2 * count);
+    Scalar* values = divisors_.data();
+    for (Frame<Scalar> point : {frame, moved(frame)}) {
+      point.bind_output(0, std::exchange(values, values + count));
+      path.divisor_values()(point);
+    }
+    double steepest = 0;
+    for (std::size_t k = 0; k < count; ++k) {
+      if (const double growth = std::abs(divisors_[count + k] / divisors_[k]); growth > steepest) {
+        steepest = growth;
+        nearest_ = k;
+      }
+    }
+    return steepest > steep_growth;
   }
 
   [[nodiscard]] Frame<Scalar> moved(Frame<Scalar> frame) const {
@@ -114,14 +134,19 @@ class CancellationCheck {
     frame.bind(Slot::second_seed, &least_parameter);
     frame.bind_output(0, out.data());
     frame.bind_output(1, out.data() + rows_);
-    (*path.cancellation())(frame);
+    path.cancellation()(frame);
   }
 
   [[nodiscard]] double loss(const Buffer<Scalar>& out, std::size_t row) const {
     return out[row] == 0 ? 0 : out[row] / out[rows_ + row];
   }
 
+  std::size_t states_;
+  std::size_t parameters_;
   std::size_t rows_ = 0;
+  Buffer<Scalar> shares_;    // of its peak by which each state moves
+  Buffer<Scalar> divisors_;  // at the point, and then at the moved one
+  std::size_t nearest_ = 0;  // to zero
   Buffer<Scalar> here_;
   Buffer<Scalar> moved_;
   Buffer<Scalar> sizes_;  // of the states at the point
