@@ -168,3 +168,40 @@ TEST_CASE("a saddle is left in a model without second derivatives") {
                 [](In x, In p, Real t, Out after) { after[0] += 1; });
   check_reaches(costate::minimize(problem, 0), 1);
 }
+
+TEST_CASE("a point of inflection is left whatever the target") {
+  const int power = GENERATE(3, 5);
+  const int others = GENERATE(0, 2);
+  const double size = GENERATE(1e-3, 0.01, 0.1, 0.3, 0.5, 0.7, 1.0, 1.5, 2.0, 10.0, 100.0);
+  const double target = size * GENERATE(1, -1);
+  CAPTURE(power, others, target);
+  // x0(1) = p0^power, and xi(1) = pi has the target i.
+  costate::Problem<> problem(1 + others, 1 + others);
+  problem.dynamics([=](In x, In p, Real t, Out dxdt) {
+    dxdt = p;
+    dxdt[0] = pow(p[0], power);
+  });
+  const Eigen::VectorXd zeros = Eigen::VectorXd::Zero(1 + others);
+  problem.initial_state(zeros);
+  problem.span(0, 1);
+  Eigen::VectorXd targets = Eigen::VectorXd::LinSpaced(1 + others, 0, others);
+  targets[0] = target;
+  auto squares = problem;
+  problem.terminal_cost([=](In x, In p, Real t) { return (x - targets.cast<Real>()).squaredNorm(); });
+  squares.least_squares(1, targets.transpose().eval());
+  check_reaches(costate::minimize(problem, zeros), 0);
+  check_reaches(costate::minimize(squares, zeros), 0);
+}
+
+TEST_CASE("a point of inflection is left in float and at a loose tolerance, from a start on it or above it") {
+  const int power = GENERATE(3, 5);
+  const int others = GENERATE(0, 1);
+  const double target = std::pow(10, GENERATE(range(-6, 6)) / 2.0) * GENERATE(1, -1);
+  const double root = std::copysign(std::pow(std::abs(target), 1.0 / power), target);
+  const Eigen::VectorXd start = GENERATE(0.0, -1e-6, -0.6) * root * Eigen::VectorXd::Unit(1 + others, 0);
+  CAPTURE(power, others, target, start[0]);
+  const auto cost = [=](In p) { return pow(pow(p[0], power) / target - 1, 2) + others * pow(p[others] - 2, 2); };
+  check_reaches(costate::minimize(objective_of(1 + others, cost), start), 0);
+  check_reaches(costate::minimize(objective_of(1 + others, cost), start, {.solver = {.rtol = 1e-4}}), 0);
+  check_reaches(costate::minimize(objective_of<float>(1 + others, cost), start), 0);
+}

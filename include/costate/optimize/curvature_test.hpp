@@ -54,6 +54,7 @@ class CurvatureTest {
     // The vectors of the method are in the variables in which M is the identity.
     Point residual = generic_vector<Point>(free_.size()).cwiseProduct(free_);
     Point conjugate = residual;
+    std::optional<Point> unproven;
     for (int products = 0; residual.norm() > settled; ++products) {
       if (products == most_products && !after_symmetry) {
         break;
@@ -69,9 +70,15 @@ class CurvatureTest {
       const double before = residual.squaredNorm();
       const Point scaled = units_.cwiseProduct(*product);
       residual -= before / curvature * (is_dense_ ? Point(factors_.matrixL().solve(scaled)) : scaled);
+      // Within the noise of F, one side of p^3 passes for a parabola, so N must confirm the upward curvature.
+      // Where N is not regular, the first difference is very short, and does not settle the matter alone.
+      const bool is_alone = products == 0 && !is_regular_ && residual.norm() <= settled;
+      if (is_dense_ && (is_alone || direction.dot(point_.at.curvature * direction) <= flat * conjugate.squaredNorm())) {
+        unproven = direction / relative_length(direction);
+      }
       conjugate = residual + residual.squaredNorm() / before * conjugate;
     }
-    return std::nullopt;
+    return unproven;
   }
 
  private:
@@ -137,13 +144,15 @@ class CurvatureTest {
     const double factor = std::min(std::sqrt(std::max(step_share_ * scale_ / stiffness_, rounding)) / length,
                                    longest_step / relative_length(direction));
     const Point step = factor * direction;
+    // A variable without slope may be at a point of inflection, which curves upwards if it is seen from one side only.
+    const Point centred = (at.gradient.array() == 0).select(point_.bounds.project(at.p - step / 2), at.p);
     // A variable that the step would carry past a bound comes from the other side instead.
-    const Point end = at.p + step;
+    const Point end = centred + step;
     const auto is_inside = (end.array() == point_.bounds.project(end).array()).eval();
+    const Point start = is_inside.select(centred, at.p - step);
     const std::optional<Iterate<Point>> to = evaluate_(is_inside.select(end, at.p));
-    const std::optional<Iterate<Point>> from = is_inside.all()
-                                                   ? std::optional<Iterate<Point>>({at.p, at.value, at.gradient})
-                                                   : evaluate_(is_inside.select(at.p, at.p - step));
+    const std::optional<Iterate<Point>> from =
+        start == at.p ? std::optional<Iterate<Point>>({at.p, at.value, at.gradient}) : evaluate_(start);
     if (!from || !to) {
       return std::nullopt;
     }

@@ -45,8 +45,7 @@ class SaddleEscape {
   // Lengths are in units of the sizes of the variables. Those are only a guess for a variable near zero, so the lengths
   // range this far to either side of 1.
   static constexpr double range = 0x1p36;
-  // Of successive lengths, before and after F has begun to change. A parabola that is not felt at one length has
-  // changed F by 4,096 times the noise at most at the next.
+  // Of successive lengths, before and after F has begun to change.
   static constexpr double coarse_ratio = 64;
   static constexpr double fine_ratio = 4;
   // Only so many of the entries above this share of their sizes have their signs changed, since each costs a profile.
@@ -66,12 +65,20 @@ class SaddleEscape {
   // length 1, or beyond that at the first change of F.
   [[nodiscard]] Profile probe(const Point& direction) const {
     Profile profile;
+    bool is_coarse = true;
     for (double length = 1 / range; length <= range;) {
-      const double change = profile[length] = change_at(length * direction);
+      const double change = change_at(length * direction);
+      if (is_coarse && is_felt(change) && !is_gain(change)) {
+        // The valley of a high power is so narrow that the last coarse step may have passed over it.
+        is_coarse = false;
+        length *= fine_ratio / coarse_ratio;
+        continue;
+      }
+      profile[length] = change;
       if (is_gain(change) || std::isinf(change) || (is_felt(change) && length >= 1)) {
         break;
       }
-      length *= is_felt(change) ? fine_ratio : coarse_ratio;
+      length *= is_coarse ? coarse_ratio : fine_ratio;
     }
     return profile;
   }
