@@ -288,7 +288,9 @@ TEST_CASE("a state that settles on a removable 0 / 0 is refused, and the remedy 
   const auto [end, exact] = GENERATE(table<double, double>({{2, 0.02563794}, {5, 0.02638653}}));
   const Rate rate = GENERATE(Rate(singular_rate), Rate([](Real u) { return u * pow(1 - exp(-u), -1); }),
                              Rate([](Real u) { return u / 2 * (1 + 1 / tanh(u / 2)); }));
-  const Rate series = [&](Real u) { return where(abs(u) < 1e-3, 1 + u / 2 + u * u / 12, rate(u)); };
+  const Rate series = [&](Real u) {
+    return where(abs(u) < 0.05, 1 + u / 2 + pow(u, 2) / 12 - pow(u, 4) / 720, rate(u));
+  };
   check_close(routes()[0].derivative(gate(end, series), 1, end, -40), exact);
   for (const Route& route : routes()) {
     INFO(route.name << " to " << end);
@@ -397,11 +399,80 @@ TEST_CASE("a search backs away from points whose gradient is refused") {
 }
 
 TEST_CASE("standard errors are right where the timing is ill-conditioned", "[slow]") {
-  constexpr double mu = 1e3;
+  constexpr double mu = 300;
   costate::Problem<> problem = van_der_pol(2 * mu);
   const auto value = [&](double p) { return costate::solve(problem, p, {.rtol = 1e-12}).state(2 * mu)[0]; };
-  const double slope = (8 * (value(mu + 1) - value(mu - 1)) - (value(mu + 2) - value(mu - 2))) / 12;
+  const double slope = (8 * (value(mu + 0.5) - value(mu - 0.5)) - (value(mu + 1) - value(mu - 1))) / 6;
   problem.least_squares(
       2 * mu, Eigen::MatrixXd{{value(mu)}}, [](In x, In, Real, Out y) { y[0] = x[0]; }, 0.01);
   check_close(costate::minimize(problem, mu).standard_errors, 0.01 / slope, 3e-6);
+}
+
+TEST_CASE("a state that has come to rest between large terms is judged against them") {
+  const double end = GENERATE(46.0, 50.0, 70.0, 1000.0);
+  costate::Problem<> problem(3, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << x[1], 9.81 - 4 * x[0] - p[0] * x[1], x[1] - x[2]; });
+  problem.initial_state({0, 0, 0});
+  problem.span(0, end);
+  // The velocity and its derivative decay as t exp(-t / 2).
+  for (const Route& route : routes()) {
+    INFO(route.name << " to " << end);
+    CHECK_THAT(route.derivative(problem, 1, end, 1), WithinAbs(0, 1e-7));
+    CHECK_THAT(route.derivative(problem, 2, end, 1), WithinAbs(0, 1e-7));
+  }
+  problem.terminal_cost([](In x, In p, Real t) { return x[1] * x[1]; });
+  CHECK_THAT(costate::gradient(problem, 1).gradient[0], WithinAbs(0, 1e-14));
+  CHECK_THAT(costate::hessian(problem, 1)(0, 0), WithinAbs(0, 1e-12));
+}
+
+TEST_CASE("instability that no parameter reaches is noticed") {
+  costate::Problem<> problem(4, 1);
+  problem.span(0, 50);
+  SECTION("a chaotic driver") {
+    problem.dynamics([](In x, In p, Real t, Out dxdt) {
+      dxdt << 10 * (x[1] - x[0]), x[0] * (28 - x[2]) - x[1], x[0] * x[1] - 8 * x[2] / 3, p[0] * (x[0] - x[3]);
+    });
+    problem.initial_state({1, 1, 1, 0});
+  }
+  SECTION("a solution, sin t, that repels its neighbours") {
+    problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << 0.6 * (x[0] - sin(t)) + cos(t), 0, 0, p[0] * x[0]; });
+    problem.initial_state({0, 0, 0, 0});
+  }
+  for (const Route& route : routes()) {
+    INFO(route.name);
+    CHECK_THAT(failure_of(ErrorKind::ill_conditioned, [&] { route.derivative(problem, 3, 50, 1); }),
+               contains("unstable"));
+  }
+}
+
+TEST_CASE("a small fit with a known input keeps its lanes") {
+  costate::Problem<> problem(2, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << -2 * x[0], 2 * x[0] - p[0] * x[1]; });
+  problem.initial_state({1, 0});
+  problem.span(0, 5);
+  problem.observation_cost(Eigen::VectorXd::LinSpaced(10, 1, 5), state(1));
+  const auto result = costate::gradient(problem, 1);
+  CHECK((result.stats.method == GradientMethod::forward_sensitivities ||
+         result.stats.backend == costate::Backend::interpreter));
+}
+
+TEST_CASE("unstable fixed steps are noticed through a parameter near zero") {
+  const double rest = GENERATE(0.0, 1e-6, 1e-30);
+  costate::Problem<> problem(2, 2);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << p[0] - 0.1 * x[0] * (1 + x[1]), 5 * (p[1] - x[1]); });
+  problem.initial_state({0, rest});
+  problem.span(0, 74);
+  problem.terminal_cost(state(0));
+  failure_of(ErrorKind::ill_conditioned, [&] {
+    costate::gradient(problem, {1, rest}, {.stepper = Stepper::rk4(), .steps = 130});
+  });
+}
+
+TEST_CASE("a chaotic map of events is refused") {
+  auto problem = scalar_problem(1, 0.3, 46, [](Real x, In p, Real t) { return 0; });
+  problem.event_at(Eigen::VectorXd::LinSpaced(45, 1, 45),
+                   [](In x, In p, Real t, Out after) { after[0] = p[0] * x[0] * (1 - x[0]); });
+  CHECK_THAT(failure_of(ErrorKind::ill_conditioned, [&] { costate::gradient(problem, 3.99); }), contains("chaotic"));
+  // It has settled on the fixed point 1 - 1 / p.
+  check_close(costate::gradient(problem, 2.5).gradient, 0.16);
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "costate/control/control_definition.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/optimize/minimum.hpp"
 
 namespace costate {
@@ -37,6 +38,7 @@ struct PontryaginReport {
 };
 
 inline std::ostream& operator<<(std::ostream& out, const PontryaginReport& report) {
+  const detail::MaskedTraps traps;
   std::ostringstream text;
   text << "Pontryagin's principle " << (report.passed ? "holds" : "does NOT hold") << std::setprecision(2)
        << "\n  feasibility       " << report.feasibility << "\n  costate equation  " << report.costate_equation

@@ -11,8 +11,10 @@ namespace costate::inline COSTATE_ABI {
 class ControlSolver {
  public:
   template <int N, int U, int M>
-  explicit ControlSolver(const ControlProblem<N, U, M>& problem, const ControlOptions& options = {})
-      : method_(std::make_unique<detail::DirectMethod>(problem.definition(), options)) {}
+  explicit ControlSolver(const ControlProblem<N, U, M>& problem, const ControlOptions& options = {}) {
+    const detail::MaskedTraps traps;
+    method_ = std::make_unique<detail::DirectMethod>(problem.definition(), options);
+  }
 
   ControlSolution solve() {
     const detail::MaskedTraps traps;

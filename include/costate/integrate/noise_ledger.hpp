@@ -53,7 +53,7 @@ class NoiseLedger {
     sample(system, t, y, rate, epsilon<Scalar>, of_rounding_);
     sample(system, t, y, rate, rtol, of_tolerance_);
     for (std::size_t i = 0; i < peaks_.size(); ++i) {
-      // The estimate of rounding keeps only the largest contribution, so it is the same unless that comes from y.
+      // Noise that does not grow with the uncertainty of y comes from the formulas or from t.
       if (of_rounding_[i] > only_underflow && of_tolerance_[i] <= 2 * of_rounding_[i]) {
         noise_[i] = std::max(noise_[i], noise[i]);
       }

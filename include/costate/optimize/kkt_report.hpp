@@ -8,6 +8,7 @@
 #include <sstream>
 #include <vector>
 
+#include "costate/core/masked_traps.hpp"
 #include "costate/sensitivity/options.hpp"
 
 namespace costate {
@@ -52,6 +53,7 @@ struct KktReport {
 };
 
 inline std::ostream& operator<<(std::ostream& out, const KktReport& report) {
+  const detail::MaskedTraps traps;
   constexpr std::array verdicts{"NOT a KKT point", "a strict local minimum: the sufficient condition holds",
                                 "a strict local maximum: the sufficient condition holds", "a saddle point",
                                 "a KKT point that the second-order test leaves undecided"};

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "costate/core/error.hpp"
+#include "costate/core/masked_traps.hpp"
 #include "costate/core/vectors.hpp"
 
 namespace costate {
@@ -56,6 +57,7 @@ struct Minimum : LocalMinimum<Scalar> {
 
 template <Precision Scalar>
 std::ostream& operator<<(std::ostream& out, const Minimum<Scalar>& minimum) {
+  const detail::MaskedTraps traps;
   std::ostringstream text;
   text << minimum.algorithm << (minimum.converged ? " converged" : " has NOT converged") << " after "
        << minimum.iterations << " iterations: " << minimum.reason << "\nF = " << std::setprecision(9) << minimum.value

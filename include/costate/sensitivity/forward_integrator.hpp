@@ -99,7 +99,7 @@ class ForwardIntegrator {
   Gradient<Scalar> differentiate(bool keep) {
     const detail::MaskedTraps traps;
     auto& pass = sensitivity_pass();
-    const auto run = [&] { return pass.run(engine_->forward.value(), keep); };
+    const auto run = [&] { return run_sensitivities(keep); };
     run_verified(pass, run, [&](const detail::Amplification& found) {
       detail::Outcome outcome = outcome_of_cost(pass.gradient(), found);
       if (keep) {
@@ -204,6 +204,11 @@ class ForwardIntegrator {
     if (values == nullptr) {
       return std::nullopt;
     }
+    if (const detail::Buffer<Scalar> unreached = lanes.unreached_states();
+        !unreached.empty() && detail::may_amplify(parts(), unreached, {definition().start.time, definition().end.time},
+                                                  lanes.final_state().data())) {
+      return std::nullopt;
+    }
     const std::string& stepper = settings.methods.explicit_method->name;
     return Gradient<Scalar>{.value = *values,
                             .gradient = detail::to_eigen(values + lanes.lanes(), p.size()),
@@ -216,6 +221,21 @@ class ForwardIntegrator {
                                       .rtol = settings.rtol,
                                       .estimated_error = lanes.estimated_error()},
                             .final_time = definition().end.time};
+  }
+
+  // See ForwardSensitivities::run. The amplification in states that p does not reach is measured by a second solve.
+  detail::Conditioning run_sensitivities(bool keep, Scalar* jacobian = nullptr, double least_rtol = 0) {
+    auto& pass = *engine_->sensitivities;
+    detail::Conditioning conditioning = pass.run(engine_->forward.value(), keep, jacobian, least_rtol);
+    const detail::Buffer<Scalar> unreached = pass.unreached_states();
+    const detail::Span run{parts().span().start, parts().history.end_time()};
+    if (!unreached.empty() && parts().settings.adaptive &&
+        detail::may_amplify(parts(), unreached, run, parts().final_state.data())) {
+      const double growth = detail::measure_growth(parts(), engine_->forward);
+      conditioning.amplification.growth = std::max(conditioning.amplification.growth, growth);
+      conditioning.amplification.instability = std::max(conditioning.amplification.instability, growth);
+    }
+    return conditioning;
   }
 
   // Differentiates the forward solution by `run`, which returns what it has learnt of the conditioning. A doubtful
@@ -232,7 +252,10 @@ class ForwardIntegrator {
     engine.estimated_error = conditioning.estimated_error();
     if (engine.verifies && conditioning.is_doubtful(detail::effective_rtol<Scalar>(options()))) {
       engine.first_work = {engine.forward.work(), pass.work()};
-      const auto verdict = detail::Verification(parts(), engine.forward, {run, outcome, of_cost}, conditioning).run();
+      const auto verdict =
+          detail::Verification<Scalar>(parts(), engine.forward,
+                                       {run, outcome, pass.cost_size(), pass.work().steps, of_cost}, conditioning)
+              .run();
       engine.verifications = verdict.solves;
       engine.estimated_error = verdict.difference;
     }
@@ -242,7 +265,9 @@ class ForwardIntegrator {
   [[nodiscard]] detail::Outcome outcome_of_cost(const detail::Buffer<Scalar>& gradient,
                                                 const detail::Amplification& found, bool with_value = true) const {
     detail::Outcome outcome(gradient.size());
-    outcome.add({with_value ? engine_->forward.value() : 0, found.cost_size, found.cost_origin}, gradient.data());
+    outcome.add(
+        {with_value ? engine_->forward.value() : 0, std::max(found.cost_size, found.cost_balance), found.cost_origin},
+        gradient.data());
     return outcome;
   }
 

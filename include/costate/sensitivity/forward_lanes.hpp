@@ -83,6 +83,16 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
   }
 
   [[nodiscard]] double estimated_error() const { return conditioning_.estimated_error(); }
+  [[nodiscard]] Buffer<Scalar> unreached_states() const { return growth_.unreached_states(); }
+
+  [[nodiscard]] Buffer<Scalar> final_state() {
+    Buffer<Scalar> x(padded(problem_.states));
+    for (std::size_t i = 0; i < problem_.states; ++i) {
+      x[i] = this->forward().state()[i * this->lanes()];
+    }
+    return x;
+  }
+
   [[nodiscard]] std::size_t traces() { return this->model().traces(); }
   [[nodiscard]] const Work& work() { return this->forward().work(); }
 

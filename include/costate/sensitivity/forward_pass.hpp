@@ -84,6 +84,7 @@ class ForwardPass final : private Recall {
     history_.window().end_at(history_.end_time());
     digest_window();
     parts_.model.excursion().measure();
+    parts_.final_state.assign(walker_.y(), walker_.y() + x_.size());
     parts_.steps = history_.end_piece();
     parts_.excused_error = walker_.excused_error();
     const Shape shape = parts_.flow.shape();

@@ -50,6 +50,8 @@ class ForwardSensitivities final : public LinearPass<Scalar> {
 
   [[nodiscard]] const Buffer<Scalar>& gradient() const { return bars_.parameters; }
   [[nodiscard]] const DenseOutput<Scalar>& columns() const { return columns_; }
+  [[nodiscard]] const CostSize<Scalar>& cost_size() const { return growth_.costs(); }
+  [[nodiscard]] Buffer<Scalar> unreached_states() const { return growth_.unreached_states(); }
   [[nodiscard]] Work work() const { return integrator().work(); }
 
   // `value` is F. With `keep`, stores S(t) with its columns padded. With a `jacobian`, writes there the derivatives of

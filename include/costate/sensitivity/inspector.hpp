@@ -135,6 +135,8 @@ class CostateWatch {
  public:
   explicit CostateWatch(Parts<Scalar>& parts) : parts_(parts), inspector_(parts) {}
 
+  [[nodiscard]] const CostSize<Scalar>& costs() const { return growth_.costs(); }
+
   void start(Scalar weight) {
     growth_.start(padded(parts_.model.states()), 1);
     inspector_.start(parts_.history.end_time(), weight, growth_.costs());

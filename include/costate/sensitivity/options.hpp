@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 
 #include "costate/autodiff/backend.hpp"
 #include "costate/core/compact_code.hpp"
@@ -120,14 +119,11 @@ struct Settings {
   void refine(double other_rtol) {
     // A step of order 8 shrinks with this power of the tolerance. Steps that are as long as allowed must shrink too.
     constexpr double power = 0.125;
-    constexpr std::int64_t more_steps = 10;
     const double ratio = other_rtol / effective_rtol<Scalar>(options);
     rtol = other_rtol;
     atol = broadcast(options.atol, atol.size(), 0, "atol");
     std::transform(atol.begin(), atol.end(), atol.begin(), [&](double given) { return ratio * given; });
     step_share_ = std::pow(std::min(ratio, 1 / ratio), power);
-    const std::int64_t most = std::numeric_limits<std::int64_t>::max() / more_steps;
-    max_steps = ratio == 1 ? options.max_steps : more_steps * std::min(options.max_steps, most);
   }
 
   // Back to what was asked for.
@@ -136,6 +132,7 @@ struct Settings {
       refine(effective_rtol<Scalar>(options));
     }
     steps = options.steps;
+    max_steps = options.max_steps;
   }
 
   Options options;

@@ -31,6 +31,7 @@ struct Parts {
   History<Scalar> history;
   Recall* recall = nullptr;                          // if the window does not hold the whole solution
   std::unique_ptr<Consistency<Scalar>> consistency;  // for implicit dynamics
+  Buffer<Scalar> final_state;                        // which the window may no longer hold
   std::size_t steps = 0;                             // of the forward solution
   double excused_error = 0;                          // in those steps; see noise_ledger.hpp
   double moving_jump = not_a_number;                 // see BoxRecords

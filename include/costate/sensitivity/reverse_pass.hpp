@@ -38,6 +38,7 @@ class ReversePass {
   // With what comes through the initial state.
   [[nodiscard]] const Buffer<Scalar>& gradient() const { return gradient_; }
   [[nodiscard]] const DenseOutput<Scalar>& costate() const { return costate_; }
+  [[nodiscard]] const CostSize<Scalar>& cost_size() const { return watch_.costs(); }
   [[nodiscard]] Work work() const { return work_; }
 
   [[nodiscard]] GradientMethod method() const { return method_; }

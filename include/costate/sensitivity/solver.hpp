@@ -243,20 +243,20 @@ class Solver : private ForwardIntegrator<Scalar> {
     // A prediction below this share of the largest may be zero in truth, and is not held to its own size.
     constexpr double small_prediction = 1e-3;
     auto& pass = Forward::sensitivity_pass();
-    const auto run = [&](double least_rtol = 0) {
-      return pass.run(Forward::engine_->forward.value(), false, derivatives, least_rtol);
-    };
+    const auto run = [&](double least_rtol = 0) { return Forward::run_sensitivities(false, derivatives, least_rtol); };
     if (rough && options().rtol < rough_standard && !run(rough_rtol).is_doubtful(rough_standard)) {
       return;
     }
-    const auto outcome = [&](const detail::Amplification& /*found*/) {
+    const auto outcome = [&](const detail::Amplification& found) {
       const std::size_t m = Forward::definition().parameters;
       double largest = 0;
       for_each_residual(
           [&](double, double prediction, std::size_t) { largest = std::max(largest, std::abs(prediction)); });
+      const auto count = static_cast<double>(Forward::definition().count_residuals());
+      const double least = std::max(small_prediction * largest, found.cost_balance / count);
       detail::Outcome rows(m);
       for_each_residual([&](double residual, double prediction, std::size_t place) {
-        rows.add({residual, std::abs(prediction) + small_prediction * largest, largest}, derivatives + place * m);
+        rows.add({residual, std::abs(prediction) + least, largest}, derivatives + place * m);
       });
       return rows;
     };

@@ -2,19 +2,22 @@
 // hundredth of the tolerance, and again, until two results in a row agree. The later one is returned. If the tolerance
 // reaches the precision of the numbers first, the result is refused with the likeliest cause.
 //
-// Fixed steps are the user's own choice, and their result is the derivative of what they compute. It is refused only if
-// steps of half the length give quite another derivative although F is the same, or although only rounding is in doubt.
+// Fixed steps are the user's own choice, and their result is the derivative of what they compute. If it is doubtful, it
+// is compared with that of steps half as long. It is refused if the two differ entirely, unless the steps are so long
+// that F differs too: then they define a map of their own, as the layers of a network do.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "costate/core/compact_code.hpp"
+#include "costate/sensitivity/final_state.hpp"
 #include "costate/sensitivity/forward_pass.hpp"
 #include "costate/trust/conditioning.hpp"
 #include "costate/trust/outcome.hpp"
@@ -23,17 +26,39 @@ COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
 
 // A pass that differentiates the latest forward solution.
+template <Precision Scalar>
 struct DerivativePass {
   std::function<Conditioning()> run;
   std::function<Outcome(const Amplification&)> outcome;  // of the latest run
-  bool of_cost = true;                                   // whether the first row of that outcome is F
+  const CostSize<Scalar>& cost_size;                     // likewise
+  std::size_t steps;                                     // of the first run
+  bool of_cost = true;                                   // whether the first row of the outcome is F
 };
+
+// The factor by which the error of a step has grown at the end of the run, from a solve at a looser tolerance. Leaves
+// the forward solution as it was.
+template <Precision Scalar>
+double measure_growth(Parts<Scalar>& parts, ForwardPass<Scalar>& forward) {
+  constexpr double looser = 10;
+  const Values p = parts.model.parameters();
+  const Buffer<Scalar> end = parts.final_state;
+  const Buffer<Scalar> peaks = parts.model.excursion().peaks();
+  const double rtol = parts.settings.rtol;
+  parts.settings.refine(looser * rtol);
+  double difference = succeeds([&] { forward.solve_again(p); }) ? 0 : 1;
+  for (std::size_t i = 0; i < end.size(); ++i) {
+    difference = std::max<double>(difference, peaks[i] > 0 ? std::abs(parts.final_state[i] - end[i]) / peaks[i] : 0);
+  }
+  parts.settings.refine(rtol);
+  forward.solve_again(p);
+  return difference / (looser * rtol);
+}
 
 template <Precision Scalar>
 class Verification {
  public:
   // The pass has run, and has found this `conditioning`.
-  Verification(Parts<Scalar>& parts, ForwardPass<Scalar>& forward, DerivativePass pass,
+  Verification(Parts<Scalar>& parts, ForwardPass<Scalar>& forward, DerivativePass<Scalar> pass,
                const Conditioning& conditioning)
       : parts_(parts),
         settings_(parts.settings),
@@ -53,16 +78,21 @@ class Verification {
 
   // Leaves the forward solution and the result of the pass at their best, or throws.
   Verdict run() && {
+    balanced_ = peaks_of_balanced_states(parts_);
     const Outcome given = outcome();
     if (!settings_.adaptive) {
       compare_with_shorter_steps(given);
-    } else if (!settles_when_tightened(given)) {
+      return verdict_;
+    }
+    settings_.max_steps = static_cast<std::int64_t>(more_steps * std::max({parts_.steps, pass_.steps, few_steps}));
+    if (!settles_when_tightened(given)) {
       const double difference = verdict_.difference;
       const double tightest = settings_.rtol;
       if (!holds_when_loosened(given)) {
-        refuse(given, difference, tightest);
+        refuse(difference, tightest);
       }
     }
+    refuse_repeated_rounding();
     return verdict_;
   }
 
@@ -73,12 +103,22 @@ class Verification {
   // Tolerances closer than this factor give errors of one size, so that their difference shows the error of both.
   static constexpr double much_tighter = 3;
   static constexpr double slightly_looser = 1.25;
+  // The tightest tolerance takes less than ten times the steps of the default. A pass that takes this many times those
+  // of the first, or of a short one, is held back by rounding and is given up.
+  static constexpr std::size_t more_steps = 30;
+  static constexpr std::size_t few_steps = 500;
+  // A flow that magnifies a disturbance by this factor is the cause of the doubt.
+  static constexpr double unstable = 30;
   // Fixed steps of half the length may change a stable derivative by up to this share.
   static constexpr double coarse_agreement = 0.5;
   // If they change F by less than this share, the steps suit x.
   static constexpr double same_value = 0.01;
 
-  [[nodiscard]] Outcome outcome() const { return pass_.outcome(conditioning_.amplification); }
+  [[nodiscard]] Outcome outcome() const {
+    Amplification found = conditioning_.amplification;
+    found.cost_balance = pass_.cost_size.with(balanced_, 0);
+    return pass_.outcome(found);
+  }
 
   void solve_again() {
     ++verdict_.solves;
@@ -103,12 +143,11 @@ class Verification {
         return false;
       }
       Outcome later = outcome();
-      const bool is_doubtful = conditioning_.estimated_error() > required;
       const bool has_moved_p = measure_difference(earlier, later);
-      agreements = verdict_.difference <= required ? agreements + 1 : 0;
+      // Two errors of one size differ by up to twice that size.
+      agreements = verdict_.difference <= (has_tightened ? 1 : 2) * required ? agreements + 1 : 0;
       is_enough = agreements > 0 && (verdict_.difference <= wanted_accuracy(rtol_) || !can_tighten() || !has_tightened);
-      // Results that are in doubt may agree by chance, and more easily the more tolerances have been tried in vain.
-      if (is_enough && !has_moved_p && agreements >= (is_doubtful ? (can_tighten() ? 2 : 3) : 1)) {
+      if (is_enough && !has_moved_p && agreements >= agreements_needed()) {
         return true;
       }
       // Errors fall at best in proportion to the tolerance.
@@ -118,6 +157,15 @@ class Verification {
       }
       earlier = std::move(later);
     }
+  }
+
+  // One agreement settles it if the latest result is no longer in doubt. Otherwise it may be chance, most of all at the
+  // limit of the tolerance, where the errors are random.
+  [[nodiscard]] int agreements_needed() const {
+    if (conditioning_.estimated_error() <= required_accuracy(rtol_)) {
+      return 1;
+    }
+    return can_tighten() ? 2 : 3;
   }
 
   [[nodiscard]] bool can_tighten() const { return !has_met_limit_ && settings_.rtol > much_tighter * least_rtol_; }
@@ -155,12 +203,37 @@ class Verification {
     return solves_at(rtol_);
   }
 
+  // The jumps of events round alike at any tolerance. If they magnify that rounding, solves agree far better than they
+  // can be right.
+  void refuse_repeated_rounding() const {
+    constexpr double margin = 10;
+    constexpr double too_good = 1e-4;
+    const Amplification& found = conditioning_.amplification;
+    // A result that is zero by symmetry is far smaller than its origin, and is judged against that.
+    const double share = found.cost_origin > found.cost_size ? found.cost_size / found.cost_origin : 1;
+    const double rounding = epsilon<Scalar> * found.instability * share;
+    if (parts_.history.arcs().size() > 1 && rounding > margin * required_accuracy(rtol_) &&
+        verdict_.difference < too_good * rounding) {
+      fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted, because of rounding in the events. ",
+           cause());
+    }
+  }
+
   [[nodiscard]] Yardstick yardstick() const { return {p_, curvature_.value_or(0), epsilon<Scalar>}; }
 
   // At an optimum the gradient is a remainder of terms as large as p' F_pp p. Returns their size if F rises to both
   // sides of p, or falls to both, and otherwise zero.
   double measure_curvature(double value) {
-    constexpr double distance = 0.005;
+    constexpr double usual = 0.005;
+    // A long oscillation changes its phase entirely over the usual distance. That matters only for a fit so exact that
+    // F is below this share of its curvature.
+    constexpr double exact_fit = 1e-10;
+    constexpr double nearer = usual / 100;
+    const double curvature = measure_curvature(value, usual);
+    return std::abs(value) < exact_fit * curvature ? std::max(curvature, measure_curvature(value, nearer)) : curvature;
+  }
+
+  double measure_curvature(double value, double distance) {
     double least = infinity;
     double product = 1;
     for (const double side : {distance, -distance}) {
@@ -179,7 +252,10 @@ class Verification {
   void compare_with_shorter_steps(const Outcome& given) {
     settings_.steps = 2 * settings_.options.steps;
     const bool solved = succeeds([&] { solve_again(); });
-    const Difference difference = solved ? compare(given, outcome(), yardstick()) : Difference();
+    // The derivative with respect to a parameter near zero may have exploded, and still be small when multiplied by it.
+    List<double> sizes(p_.size());
+    std::transform(p_.begin(), p_.end(), sizes.begin(), [](double value) { return std::max(std::abs(value), 1.0); });
+    const Difference difference = solved ? compare(given, outcome(), {sizes, 0, epsilon<Scalar>}) : Difference();
     settings_.steps = settings_.options.steps;
     verdict_.difference = difference.overall;
     if (difference.overall > coarse_agreement) {
@@ -193,24 +269,25 @@ class Verification {
       }
       if (suspicion_.step_rate <= surely_stable) {
         fail(ErrorKind::ill_conditioned,
-             "the derivatives cannot be trusted: they change entirely if the steps are halved. ", cause(given));
+             "the derivatives cannot be trusted: they change entirely if the steps are halved. ", cause());
       }
     }
     solve_again();
   }
 
-  [[noreturn]] void refuse(const Outcome& result, double difference, double tightest) const {
+  [[noreturn]] void refuse(double difference, double tightest) const {
     // The accuracy that is required follows rtol, so a looser one helps where some digits are right.
     constexpr double margin = 10;
     const double enough = margin * difference / ordinary_amplification;
     fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: down to rtol = ", rough(tightest),
-         " repeated solves differ by ", rough(difference), " of their size, where ", rough(required_accuracy(rtol_)),
-         " is required. ", cause(result), std::same_as<Scalar, float> ? ", or use double" : "",
+         " repeated solves do not agree to ", rough(required_accuracy(rtol_)), ". ", cause(),
+         settings_.options.method == GradientMethod::automatic ? "" : ", or leave out Options::method",
+         std::same_as<Scalar, float> ? ", or use double" : "",
          wanted_accuracy(enough) < wanted_accuracy(1) ? text(". If fewer digits will do, set rtol = ", rough(enough))
                                                       : "");
   }
 
-  [[nodiscard]] std::string cause(const Outcome& result) const {
+  [[nodiscard]] std::string cause() const {
     const double growth = suspicion_.amplification.growth;
     const double timing = suspicion_.amplification.timing;
     const Span& span = parts_.span();
@@ -228,10 +305,9 @@ class Verification {
     if (timing > growth) {
       return text("The timing of fast transitions is ill-conditioned, as in a relaxation oscillation: terms ",
                   rough(timing), " times as large as the result cancel; ",
-                  settings_.options.method == GradientMethod::automatic ? "" : "leave out Options::method, or ",
                   "take differences of F, or make the transitions less abrupt");
     }
-    if (result.elasticity(p_) > std::sqrt(growth)) {
+    if (suspicion_.amplification.instability > unstable) {
       return text("The solution is chaotic or unstable, and amplifies the error of a step about ", rough(growth),
                   " times; shorten the span, or cut it into pieces with a start of their own (multiple shooting)");
     }
@@ -246,7 +322,7 @@ class Verification {
   Parts<Scalar>& parts_;
   Settings<Scalar>& settings_;
   ForwardPass<Scalar>& forward_;
-  DerivativePass pass_;
+  DerivativePass<Scalar> pass_;
   Conditioning suspicion_;     // of the first run
   Conditioning conditioning_;  // of the latest
   Values p_;
@@ -254,6 +330,7 @@ class Verification {
   double least_rtol_;
   bool has_met_limit_ = false;
   std::optional<double> curvature_;
+  Buffer<Scalar> balanced_;
   Verdict verdict_;
 };
 

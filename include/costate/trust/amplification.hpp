@@ -19,8 +19,13 @@ namespace costate::detail {
 struct Amplification {
   double growth = 0;       // the flow magnifies a disturbance, or the result is a small remainder of large numbers
   double timing = 0;       // the solution has fast transitions, and derivatives cancel across them
-  double cost_size = 0;    // against which both are measured: the sum over the costs of |dcost/dx|' |x|
-  double cost_origin = 0;  // the same with the largest numbers that the state has come from
+  double instability = 0;  // by how much the flow magnifies a disturbance, which tells those two kinds of growth apart
+
+  // The sum over the costs of |dcost/dx|' times a size of the state, which is
+  double cost_size = 0;    // its size where the cost reads it,
+  double cost_origin = 0;  // the largest number that it has come from,
+  double cost_balance =
+      0;  // or its peak if it is held in balance. Only a verification finds this; see final_state.hpp.
 
   [[nodiscard]] double largest() const { return std::max({1.0, growth, timing}); }
 };

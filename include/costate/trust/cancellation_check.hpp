@@ -19,8 +19,9 @@
 COSTATE_COMPACT_BEGIN
 namespace costate::detail::inline COSTATE_ABI {
 
-// A formula whose rounding error is this many times that of a plain one gets a closer look. It lies far below the
-// accuracy that is asked for, because a parameter near zero shows only the square root of its true loss at first.
+// A formula whose rounding error is this many times that of a plain one gets a closer look. The first look varies each
+// parameter by its own size. For (exp(p) - 1) / p it finds an error of epsilon / p, where the derivative has one of
+// epsilon / p^2, so this threshold lies far below the accuracy that is asked for.
 inline constexpr double suspect_rounding = 5e4;
 
 template <Precision Scalar>
@@ -155,7 +156,8 @@ class CancellationCheck {
 };
 
 inline constexpr std::string_view cancellation_remedy =
-    "use a series near that point, as in where(abs(u) < 1e-3, 1 + u / 2 + u * u / 12, u / (1 - exp(-u)))";
+    "use a series near that point, as in where(abs(u) < 0.05, 1 + u / 2 + pow(u, 2) / 12 - pow(u, 4) / 720, u / (1 - "
+    "exp(-u)))";
 
 [[noreturn]] inline void refuse_cancellation(std::string_view name, double t, std::string_view divisor) {
   fail(ErrorKind::ill_conditioned, "a formula in ", name, " cancels", std::isnan(t) ? "" : text(" at t = ", t),

@@ -5,7 +5,7 @@
 //
 // (Cao and Petzold, A posteriori error estimation and global error control for ordinary differential equations by the
 // adjoint method, SIAM Journal on Scientific Computing 26, 2004). The gradient is taken along the perturbed solution,
-// so it is no better, and in two cases it is worse:
+// so it is no better, and it is known to be worse in two cases:
 //
 // - Where disturbances grow, the gradient comes mostly from the last costs and is only as good as the state there. F
 //   shows less of that error, since it is spread over all costs, and since a cost may be nearly blind to it.
@@ -32,6 +32,7 @@ class CostateGrowth {
   }
 
   CostSize<Scalar>& costs() { return costs_; }
+  [[nodiscard]] const CostSize<Scalar>& costs() const { return costs_; }
 
   // After each reverse step, at the time `elapsed` from the start of the span.
   void add_step(const Scalar* costate, const StepOfState<Scalar>& x, double elapsed) {
@@ -55,12 +56,14 @@ class CostateGrowth {
     const double hidden = std::clamp(growth, 1.0, blindness * costs_.terms(lane));
     return {.growth = error_per_step * static_cast<double>(result.steps) * growth * hidden,
             .timing = peak_rates_[lane] / (size + result.derivatives + costs_.with_rates()[lane]),
+            .instability = mean_effect / std::max(costs_.with(states.peaks(), lane), size),
             .cost_size = costs_.where_read()[lane] + result.moving_end,
             .cost_origin = std::min(mean_effect, costs_.with_largest(states.peaks(), lane))};
   }
 
  private:
-  // Few costs see less than one part in this many of a growing disturbance.
+  // A single cost is taken to see at least one part in this many of a growing disturbance. At a turning point of the
+  // solution it sees less, but then the gradient is near zero too.
   static constexpr double blindness = 10;
 
   CostSize<Scalar> costs_;

@@ -39,17 +39,6 @@ class Outcome {
     return largest_response(p.begin(), derivatives_.data() + row * m_, m_);
   }
 
-  // The largest response against the largest size.
-  [[nodiscard]] double elasticity(const Values& p) const {
-    double most = 0;
-    double size = 0;
-    for (std::size_t row = 0; row < rows_.size(); ++row) {
-      most = std::max(most, response(row, p));
-      size = std::max(size, rows_[row].size);
-    }
-    return most / size;
-  }
-
  private:
   std::size_t m_;
   List<Row> rows_;

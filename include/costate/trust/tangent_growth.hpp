@@ -1,5 +1,5 @@
-// The amplification of errors as forward sensitivities show it; see amplification.hpp. A disturbance of the state grows
-// as S = dx/dp does, so the measure is the peak of  |p S| / |x|.
+// The amplification of errors as forward sensitivities show it; see amplification.hpp. A disturbance of the states that
+// p reaches grows as S = dx/dp does, so the measure is the peak of  |p S| / |x|.  S says nothing of the other states.
 #pragma once
 
 #include <algorithm>
@@ -31,6 +31,7 @@ class TangentGrowth {
   }
 
   CostSize<Scalar>& costs() { return costs_; }
+  [[nodiscard]] const CostSize<Scalar>& costs() const { return costs_; }
 
   // After each step. `progress` runs from 0 to 1.
   void add_step(const StepOfState<Scalar>& x, const Scalar* tangents, double progress) {
@@ -69,8 +70,22 @@ class TangentGrowth {
     const bool has_passed = last < passing * peak;
     return {.growth = std::max(has_passed ? 0 : steps * growth, remainder),
             .timing = has_passed ? steps * growth : 0,
+            .instability = has_passed ? 0 : growth,
             .cost_size = costs_.where_read()[0] + result.moving_end,
             .cost_origin = costs_.with(states_.peaks(), 0)};
+  }
+
+  // After amplification(): 1 for each state that has moved and that no parameter has reached, and 0 for the others.
+  // Empty if there is none.
+  [[nodiscard]] Buffer<Scalar> unreached_states() const {
+    Buffer<Scalar> unreached;
+    for (std::size_t i = 0; i < layout_.states; ++i) {
+      if (responses_[i * layout_.state_stride] == 0 && states_.ranges()[i * layout_.state_stride] > 0) {
+        unreached.resize(padded(layout_.states));
+        unreached[i] = 1;
+      }
+    }
+    return unreached;
   }
 
  private:
