@@ -476,3 +476,19 @@ TEST_CASE("a chaotic map of events is refused") {
   // It has settled on the fixed point 1 - 1 / p.
   check_close(costate::gradient(problem, 2.5).gradient, 0.16);
 }
+
+TEST_CASE("a run that ends at a turning point has a right gradient") {
+  // An orbit of eccentricity 1 / 2, for almost ten periods. The answer is from Kepler's equation.
+  constexpr double end = 62.83;
+  costate::Problem<> problem(4, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) {
+    const Real pull = p[0] / pow(x[0] * x[0] + x[1] * x[1], 1.5);
+    dxdt << x[2], x[3], -pull * x[0], -pull * x[1];
+  });
+  problem.initial_state({0.5, 0, 0, std::sqrt(3.0)});
+  problem.span(0, end);
+  for (const Route& route : routes()) {
+    INFO(route.name);
+    check_close(route.derivative(problem, 0, end, 1), 2.328605175, 3e-6);
+  }
+}

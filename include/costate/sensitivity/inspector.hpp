@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 
 #include "costate/sensitivity/parts.hpp"
@@ -71,8 +72,8 @@ class Inspector {
 
  private:
   // A state may pass through a singular point of a formula unharmed. It counts as settled there if it stays for this
-  // share of the run.
-  static constexpr double settled = 1e-4;
+  // share of the run. In a float the zone that has lost its digits is far wider.
+  static constexpr double settled = std::same_as<Scalar, float> ? 1e-2 : 1e-4;
 
   [[nodiscard]] bool has_fixed_explicit_steps() const {
     return !parts_.settings.adaptive && parts_.settings.methods.explicit_method;

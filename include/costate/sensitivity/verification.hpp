@@ -225,12 +225,11 @@ class Verification {
   // sides of p, or falls to both, and otherwise zero.
   double measure_curvature(double value) {
     constexpr double usual = 0.005;
-    // A long oscillation changes its phase entirely over the usual distance. That matters only for a fit so exact that
-    // F is below this share of its curvature.
-    constexpr double exact_fit = 1e-10;
-    constexpr double nearer = usual / 100;
-    const double curvature = measure_curvature(value, usual);
-    return std::abs(value) < exact_fit * curvature ? std::max(curvature, measure_curvature(value, nearer)) : curvature;
+    // A long oscillation changes its phase entirely over the usual distance, so a shorter one is tried first. Chaos
+    // would show a huge curvature there too, so that counts only for a fit so exact that F is below this share of it.
+    constexpr double exact_fit = 1e-14;
+    const double curvature = measure_curvature(value, usual / 100);
+    return std::abs(value) < exact_fit * curvature ? curvature : measure_curvature(value, usual);
   }
 
   double measure_curvature(double value, double distance) {

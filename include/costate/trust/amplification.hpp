@@ -93,6 +93,9 @@ class CostSize {
     });
   }
 
+  // The sum of |dcost/dx| for each state.
+  [[nodiscard]] const Buffer<Scalar>& slopes() const { return total_slopes_; }
+
   // For each lane, with each state at the size that it has where it is read.
   [[nodiscard]] const Buffer<Scalar>& where_read() const { return where_read_; }
 

@@ -5,10 +5,12 @@
 //
 // (Cao and Petzold, A posteriori error estimation and global error control for ordinary differential equations by the
 // adjoint method, SIAM Journal on Scientific Computing 26, 2004). The gradient is taken along the perturbed solution,
-// so it is no better, and it is known to be worse in two cases:
+// so it is no better, and it is known to be worse in three cases:
 //
 // - Where disturbances grow, the gradient comes mostly from the last costs and is only as good as the state there. F
 //   shows less of that error, since it is spread over all costs, and since a cost may be nearly blind to it.
+// - The run may end at a turning point of an oscillation. A shift of phase then leaves F alone, and so w shows nothing,
+//   but it changes the gradient.
 // - The terms of  w' xdot  may be huge and cancel, as in the jumps of a relaxation oscillation.
 #pragma once
 
@@ -28,6 +30,7 @@ class CostateGrowth {
     sums_ = {width, lanes};
     effects_.assign(padded(lanes), 0);
     peak_rates_.assign(padded(lanes), 0);
+    final_bends_.assign(padded(lanes), 0);
     steps_ = 0;
   }
 
@@ -41,7 +44,9 @@ class CostateGrowth {
       (P::load(&effects_[k]) + effect).store(&effects_[k]);
       larger(P::load(&peak_rates_[k]), speed * change).store(&peak_rates_[k]);
     });
-    ++steps_;
+    if (steps_++ == 0 && x.bend != nullptr) {
+      measure_turning(x);
+    }
   }
 
   [[nodiscard]] Amplification amplification(const Excursion<Scalar>& states, const ResultSize& result,
@@ -54,7 +59,10 @@ class CostateGrowth {
     const double growth = mean_effect / size;
     // A second derivative grows at most as the square of the first.
     const double hidden = std::clamp(growth, 1.0, blindness * costs_.terms(lane));
-    return {.growth = error_per_step * static_cast<double>(result.steps) * growth * hidden,
+    // The phase and its derivative with respect to p both grow with the number of steps, unless disturbances decay.
+    const auto steps = static_cast<double>(result.steps);
+    const double of_phase = std::min(growth, 1.0) * steps * steps * final_bends_[lane] / (size + result.derivatives);
+    return {.growth = error_per_step * steps * std::max(growth * hidden, of_phase),
             .timing = peak_rates_[lane] / (size + result.derivatives + costs_.with_rates()[lane]),
             .instability = mean_effect / std::max(costs_.with(states.peaks(), lane), size),
             .cost_size = costs_.where_read()[lane] + result.moving_end,
@@ -62,15 +70,28 @@ class CostateGrowth {
   }
 
  private:
-  // A single cost is taken to see at least one part in this many of a growing disturbance. At a turning point of the
-  // solution it sees less, but then the gradient is near zero too.
+  // A single cost is taken to see at least one part in this many of a growing disturbance.
   static constexpr double blindness = 10;
+  // The bend of a step is more than this share of its bend and change together only within three steps of a turning
+  // point.
+  static constexpr double near_turning = 0.125;
+
+  // In the first reverse step, when only the last costs have been counted.
+  void measure_turning(const StepOfState<Scalar>& x) {
+    sums_.for_each_lane(costs_.slopes().data(), {x.change, x.bend, 0},
+                        [&]<class P>(const P& both, const P& bend, std::size_t k) {
+                          for (std::size_t i = 0; i < P::size; ++i) {
+                            final_bends_[k + i] = bend[i] > near_turning * both[i] ? 2 * bend[i] : 0;
+                          }
+                        });
+  }
 
   CostSize<Scalar> costs_;
   LaneSums sums_;
   // For each lane:
-  Buffer<Scalar> effects_;     // the sum of |w|' |x|
-  Buffer<Scalar> peak_rates_;  // of |w|' |xdot| |t - t0|
+  Buffer<Scalar> effects_;      // the sum of |w|' |x|
+  Buffer<Scalar> peak_rates_;   // of |w|' |xdot| |t - t0|
+  Buffer<Scalar> final_bends_;  // h^2 |dcost/dx|' |xddot| at the end, if that is near a turning point
   std::size_t steps_ = 0;
 };
 

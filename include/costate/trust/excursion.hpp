@@ -16,13 +16,15 @@ struct StepOfState {
   const Scalar* start;
   const Scalar* change;  // the start again, for a single point
   double inverse_length;
+  const Scalar* bend = nullptr;  // the coefficient of the parabola through the step, if there is one
 };
 
 template <Precision Scalar>
 StepOfState<Scalar> step_of(const DenseOutput<Scalar>& solution, std::size_t piece) {
   const Scalar* const start = solution.start_of(piece);
   const auto& about = solution.pieces()[piece];
-  return {start, about.degree == 0 ? start : start + padded(solution.size()), about.inverse_length};
+  return {start, about.degree == 0 ? start : start + padded(solution.size()), about.inverse_length,
+          about.degree < 2 ? nullptr : start + 2 * padded(solution.size())};
 }
 
 // The least and the greatest value that each state has had.
