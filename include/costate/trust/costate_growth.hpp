@@ -46,6 +46,7 @@ class CostateGrowth {
     });
     if (steps_++ == 0 && x.bend != nullptr) {
       measure_turning(x);
+      final_steps_ = speed;
     }
   }
 
@@ -59,9 +60,11 @@ class CostateGrowth {
     const double growth = mean_effect / size;
     // A second derivative grows at most as the square of the first.
     const double hidden = std::clamp(growth, 1.0, blindness * costs_.terms(lane));
-    // The phase and its derivative with respect to p both grow with the number of steps, unless disturbances decay.
+    // The error of the phase and its derivative with respect to p both grow with the length of the run, unless
+    // disturbances decay. A long rest before the oscillation does not count, and shows in how few steps were taken.
     const auto steps = static_cast<double>(result.steps);
-    const double of_phase = std::min(growth, 1.0) * steps * steps * final_bends_[lane] / (size + result.derivatives);
+    const double length = std::min(final_steps_, uneven_steps * steps);
+    const double of_phase = std::min(growth, 1.0) * length * length * final_bends_[lane] / (size + result.derivatives);
     return {.growth = error_per_step * steps * std::max(growth * hidden, of_phase),
             .timing = peak_rates_[lane] / (size + result.derivatives + costs_.with_rates()[lane]),
             .instability = mean_effect / std::max(costs_.with(states.peaks(), lane), size),
@@ -75,6 +78,9 @@ class CostateGrowth {
   // The bend of a step is more than this share of its bend and change together only within three steps of a turning
   // point.
   static constexpr double near_turning = 0.125;
+
+  // The last step of an oscillation is at most this many times shorter than the mean.
+  static constexpr double uneven_steps = 10;
 
   // In the first reverse step, when only the last costs have been counted.
   void measure_turning(const StepOfState<Scalar>& x) {
@@ -92,6 +98,7 @@ class CostateGrowth {
   Buffer<Scalar> effects_;      // the sum of |w|' |x|
   Buffer<Scalar> peak_rates_;   // of |w|' |xdot| |t - t0|
   Buffer<Scalar> final_bends_;  // h^2 |dcost/dx|' |xddot| at the end, if that is near a turning point
+  double final_steps_ = 0;      // the length of the run over that step h
   std::size_t steps_ = 0;
 };
 
