@@ -96,7 +96,7 @@ class Leaps {
       }
     }
     // Falls that are equal but for noise stay in the order of time, so that the first few make one arc.
-    std::ranges::stable_sort(places, std::greater(), [&](std::size_t k) { return std::round(found_[k].fall / tie); });
+    std::ranges::sort(places, {}, [&](std::size_t k) { return std::pair(-std::round(found_[k].fall / tie), k); });
     return places;
   }
 
