@@ -146,7 +146,9 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
   }
 
   void arrive_back(double t, const Scalar* costate, const StepOfState<Scalar>& x) override {
-    growth_.add_step(costate, x, t - course().span.start);
+    if (steps_back_ % sampling_in_lanes == 0) {
+      growth_.add_step(costate, x, t - course().span.start);
+    }
     if (steps_back_++ % steps_between_inspections != 0 && t != course().span.start) {
       return;
     }
@@ -245,7 +247,10 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     add_pullback(model().cost(observation), course().observations[observation], x, ones_.data(), scratch_.data(),
                  gradient_.data());
     add_scaled(costate, 1, scratch_.data(), x0().size());
-    growth_.costs().add(scratch_.data(), {x, x, 0}, 0);
+    if (this->is_sampled(observation)) {
+      growth_.costs().add(scratch_.data(), {x, x, 0}, 0,
+                          static_cast<Scalar>(std::min(observation + 1, sampling_in_lanes)));
+    }
   }
 
   void collect(std::size_t /*piece*/, const Scalar* gradient) override {

@@ -189,7 +189,10 @@ class Integrator {
     if (!adaptive_ || remaining <= std::min(1.01 * h, std::max(h, longest) + 8 * smallest_step())) {
       return stop;
     }
-    return t_ + std::copysign(std::min(h, remaining / 2), stop - t_);
+    // The rest is shared evenly between two steps. But where a later pass nears the tiny first steps of the forward
+    // one, `longest` always falls just short of the stop, and halving the rest again and again would never get there.
+    const bool falls_just_short = control_.linear && remaining <= 1.01 * h;
+    return t_ + std::copysign(falls_just_short ? h : std::min(h, remaining / 2), stop - t_);
   }
 
   // Finds a step towards `stop` that meets the tolerance, and appends it to `output` if there is one.
@@ -241,7 +244,9 @@ class Integrator {
   [[nodiscard]] std::span<const Term<Scalar>> quadrature() const { return method_->quadrature(); }
 
   void commit(System<Scalar>& system) {
-    ledger_.add_step(y(), y_next_.data());
+    if (norm_.has_noise() || work_.steps % steps_between_sizes == 0) {
+      ledger_.add_step(y(), y_next_.data());
+    }
     if (norm_.has_noise()) {
       ledger_.add_noise(system, t_, y(), rate(), norm_.noise().data(), control_.rtol);
     }
@@ -265,7 +270,8 @@ class Integrator {
   }
 
  private:
-  static constexpr std::size_t longest_calm = 128;  // steps without a look for noise
+  static constexpr std::size_t steps_between_sizes = 4;  // the ledger needs the peaks of y only roughly
+  static constexpr std::size_t longest_calm = 128;       // steps without a look for noise
 
   Radau<Scalar>* in_implicit() { return implicit_ && method_ == &*implicit_ ? &*implicit_ : nullptr; }
 

@@ -99,11 +99,7 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
  private:
   using Base = LaneBundle<Scalar, Bundle<Scalar>>;
 
-  // An observation costs so little here that measuring the state at each would show in the time.
-  static constexpr std::size_t observations_per_sample = 5;
-
-  void arrive(double t, const Scalar* x) override {
-    Base::arrive(t, x);
+  void sample(double t, const Scalar* x) override {
     const Span& span = this->course().span;
     growth_.add_step({x, x, 0}, x + read_.size(), std::abs(t - span.start) / span.length());
   }
@@ -111,7 +107,7 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
   // The slopes of the costs are not computed here, so each state that a cost reads counts alike.
   void observe(std::size_t observation, const Scalar* x) override {
     Base::observe(observation, x);
-    if ((this->course().observations.size() - 1 - observation) % observations_per_sample != 0) {
+    if (!this->is_sampled(observation)) {
       return;
     }
     const LaneFunction<Scalar>& cost = this->model().cost(observation);

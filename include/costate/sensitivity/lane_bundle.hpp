@@ -78,13 +78,24 @@ class LaneBundle : public Interface {
     return trouble;
   }
 
-  void arrive(double t, const Scalar* x) override {
-    if (inspects_) {
+  // At the first step, at the last, and at some between.
+  virtual void sample(double /*t*/, const Scalar* /*x*/) {}
+
+  void arrive(double t, const Scalar* x) final {
+    const std::size_t step = steps_++;
+    const bool is_last = t == course_.span.end;
+    if (inspects_ && (step % sampling_in_lanes == 0 || is_last)) {
       cancellation_.add_state(x);
-      if (model_.flow().may_cancel() && (steps_++ % steps_between_inspections == 0 || t == course_.span.end)) {
-        cancellation_.inspect(model_.flow(), t, x);
-      }
+      sample(t, x);
     }
+    if (inspects_ && (step % steps_between_inspections == 0 || is_last) && model_.flow().may_cancel()) {
+      cancellation_.inspect(model_.flow(), t, x);
+    }
+  }
+
+  // Whether the size of the state is measured at this observation. It then stands for sampling_in_lanes of them.
+  [[nodiscard]] bool is_sampled(std::size_t observation) const {
+    return (course_.observations.size() - 1 - observation) % sampling_in_lanes == 0;
   }
 
   void observe(std::size_t observation, const Scalar* x) override {

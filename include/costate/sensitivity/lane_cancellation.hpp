@@ -26,7 +26,7 @@ class LaneCancellation {
     }
   }
 
-  // To be called after each step.
+  // To be called every few steps.
   void add_state(const Scalar* x) { states_.add(x); }
 
   // Of every state so far.

@@ -80,7 +80,8 @@ class CostSize {
     total_slopes_.assign(width, 0);
   }
 
-  // `slopes` is dcost/dx at the time `elapsed` from the start of the span. A running cost stands for a `duration`.
+  // `slopes` is dcost/dx at the time `elapsed` from the start of the span. It stands for a `duration` of a running
+  // cost, or for that many observations.
   void add(const Scalar* slopes, const StepOfState<Scalar>& x, double elapsed, Scalar duration = 1) {
     const auto speed = static_cast<Scalar>(duration * std::abs(elapsed * x.inverse_length));
     sums_.for_each_lane(slopes, x, [&]<class P>(const P& size, const P& change, std::size_t k) {

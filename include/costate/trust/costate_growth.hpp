@@ -37,7 +37,7 @@ class CostateGrowth {
   CostSize<Scalar>& costs() { return costs_; }
   [[nodiscard]] const CostSize<Scalar>& costs() const { return costs_; }
 
-  // After each reverse step, at the time `elapsed` from the start of the span.
+  // After each reverse step or every few, at the time `elapsed` from the start of the span.
   void add_step(const Scalar* costate, const StepOfState<Scalar>& x, double elapsed) {
     const auto speed = static_cast<Scalar>(std::abs(elapsed * x.inverse_length));
     sums_.for_each_lane(costate, x, [&]<class P>(const P& effect, const P& change, std::size_t k) {

@@ -33,7 +33,7 @@ class TangentGrowth {
   CostSize<Scalar>& costs() { return costs_; }
   [[nodiscard]] const CostSize<Scalar>& costs() const { return costs_; }
 
-  // After each step. `progress` runs from 0 to 1.
+  // After each step, or every few. `progress` runs from 0 to 1.
   void add_step(const StepOfState<Scalar>& x, const Scalar* tangents, double progress) {
     states_.add(x);
     tangents_.add(tangents);
