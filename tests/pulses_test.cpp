@@ -40,7 +40,7 @@ std::vector<Method> pulse_methods() {
 
 }  // namespace
 
-TEST_CASE("a smooth pulse is found wherever it lies, and whatever its width") {
+TEST_CASE("a smooth pulse is found wherever it lies, and whatever its width", "[slow]") {
   for (const PulseShape& shape : pulse_shapes()) {
     costate::Problem<> problem = scalar_problem(1, 1, 100, nullptr);
     const auto place = problem.constants({0, 0});  // the centre and the width
@@ -100,7 +100,7 @@ TEST_CASE("a pulse with long tails, or very narrow, or at the start") {
   check_close(costate::gradient(needle, 1e8).gradient, 1e-8);
 }
 
-TEST_CASE("a pulse in the running cost, times the state, backwards in time or in a DAE") {
+TEST_CASE("a pulse in the running cost, times the state, backwards in time or in a DAE", "[slow]") {
   const double centre = GENERATE(13.3, 58.1, 86.9);
   const double amplitude = GENERATE(0.0, 0.5);
   CAPTURE(centre, amplitude);
@@ -131,7 +131,7 @@ TEST_CASE("a pulse in the running cost, times the state, backwards in time or in
   }
 }
 
-TEST_CASE("every pulse of a train is found") {
+TEST_CASE("every pulse of a train is found", "[slow]") {
   const double amplitude = GENERATE(0.0, 1.0);
   const auto check_train = [&](double area, const std::function<Real(Real)>& train) {
     CAPTURE(amplitude, area);

@@ -192,7 +192,7 @@ TEST_CASE("every kind of derivative of a long chaotic run is refused") {
   is_refused([&] { costate::gradient(problem, 28, {.stepper = Stepper::rk4(), .steps = 10'000}); });
 }
 
-TEST_CASE("chaos is noticed through a parameter that is zero or tiny") {
+TEST_CASE("chaos is noticed through a parameter that is zero or tiny", "[slow]") {
   const double p = GENERATE(0.0, 1e-12);
   costate::Problem<> problem(3, 1);
   problem.dynamics([](In x, In, Real t, Out dxdt) {
@@ -408,7 +408,7 @@ TEST_CASE("standard errors are right where the timing is ill-conditioned", "[slo
   check_close(costate::minimize(problem, mu).standard_errors, 0.01 / slope, 3e-6);
 }
 
-TEST_CASE("a state that has come to rest between large terms is judged against them") {
+TEST_CASE("a state that has come to rest between large terms is judged against them", "[slow]") {
   const double end = GENERATE(46.0, 50.0, 70.0, 1000.0);
   costate::Problem<> problem(3, 1);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << x[1], 9.81 - 4 * x[0] - p[0] * x[1], x[1] - x[2]; });
@@ -425,7 +425,7 @@ TEST_CASE("a state that has come to rest between large terms is judged against t
   CHECK_THAT(costate::hessian(problem, 1)(0, 0), WithinAbs(0, 1e-12));
 }
 
-TEST_CASE("instability that no parameter reaches is noticed") {
+TEST_CASE("instability that no parameter reaches is noticed", "[slow]") {
   costate::Problem<> problem(4, 1);
   problem.span(0, 50);
   SECTION("a chaotic driver") {
