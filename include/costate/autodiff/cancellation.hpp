@@ -5,7 +5,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 
 #include "costate/autodiff/forward_mode.hpp"
@@ -14,9 +13,6 @@
 
 COSTATE_COMPACT_BEGIN
 namespace costate::detail {
-
-// A number between 1/2 and 1 that no model is likely to hold.
-inline double generic_weight(std::size_t index) { return 0.75 + std::sin(static_cast<double>(1 + index * index)) / 4; }
 
 // The divisors that depend on the state or the parameters. Only they can bring 0 / 0 about.
 inline NodeIds variable_divisors(const Graph& graph) {

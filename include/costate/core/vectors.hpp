@@ -50,6 +50,9 @@ Scalar largest_magnitude(const Scalar* values, std::size_t size) {
   return largest;
 }
 
+// A number between 1/2 and 1 that no model is likely to hold.
+inline double generic_weight(std::size_t index) { return 0.75 + std::sin(static_cast<double>(1 + index * index)) / 4; }
+
 // The index of the first entry that is NaN or infinite, or `size`.
 template <Precision Scalar>
 std::size_t first_not_finite(const Scalar* values, std::size_t size) {

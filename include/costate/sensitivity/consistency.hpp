@@ -169,9 +169,7 @@ class Consistency final : private Equations<Scalar> {
   }
 
   // Numbers between 0.5 and 1 without a pattern.
-  static Scalar generic(std::size_t i) {
-    return static_cast<Scalar>(0.75 + 0.25 * std::sin(static_cast<double>(i * i + 1)));
-  }
+  static Scalar generic(std::size_t i) { return static_cast<Scalar>(generic_weight(i)); }
 
   void disturb(Buffer<Scalar>& values) const {
     for (std::size_t i = 0; i < values.size(); ++i) {

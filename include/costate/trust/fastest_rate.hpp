@@ -7,7 +7,6 @@
 #include <concepts>
 #include <cstddef>
 
-#include "costate/autodiff/cancellation.hpp"
 #include "costate/core/vectors.hpp"
 
 namespace costate::detail {
