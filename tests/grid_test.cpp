@@ -1,6 +1,6 @@
 #include <array>
 #include <cmath>
-#include <costate/integrate/stabilized_tableau.hpp>
+#include <costate/detail/integrate/methods/stabilized_tableau.hpp>
 #include <numbers>
 #include <utility>
 

@@ -1,6 +1,6 @@
 // The interval rules, against the values and the differences of each operation.
 #include <cmath>
-#include <costate/autodiff/interval.hpp>
+#include <costate/detail/graph/interval.hpp>
 #include <random>
 
 #include "support/catch.hpp"

@@ -10,7 +10,7 @@
 
 #include "costate/costate.hpp"
 
-namespace costate::inline COSTATE_ABI {
+namespace costate {
 
 // Its one parameter block is p. Where the solve fails it returns false, and Ceres backs away. One cost may serve
 // several residual blocks, and several threads at once.
@@ -18,7 +18,7 @@ class CeresCost final : public ceres::CostFunction {
  public:
   template <int N, int M>
   explicit CeresCost(const Problem<N, M>& problem, const Options& options = {}) : original_(problem, options) {
-    const detail::Definition& definition = problem.definition();
+    const detail::Definition& definition = detail::Access::inside(problem);
     if (!definition.is_least_squares() || definition.count_residuals() == 0) {
       detail::misuse("CeresCost takes a problem with data whose costs are all least_squares; for others use minimize");
     }
@@ -60,4 +60,4 @@ class CeresCost final : public ceres::CostFunction {
   mutable std::vector<Solver<>> idle_;
 };
 
-}  // namespace costate::inline COSTATE_ABI
+}  // namespace costate

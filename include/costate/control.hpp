@@ -2,8 +2,8 @@
 // approximations and the HJB equation need no Ipopt by themselves.
 #pragma once
 
-#include "costate/control/control_solver.hpp"
-#include "costate/control/extremal.hpp"
 #include "costate/control/hjb.hpp"
 #include "costate/control/successive_approximations.hpp"
 #include "costate/costate.hpp"
+#include "costate/detail/control/direct/control_solver.hpp"
+#include "costate/detail/control/direct/extremal.hpp"

@@ -2,4 +2,4 @@
 #pragma once
 
 #include "costate/costate.hpp"
-#include "costate/optimize/kkt.hpp"
+#include "costate/detail/optimize/constrained/kkt.hpp"

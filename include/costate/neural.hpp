@@ -2,4 +2,4 @@
 #pragma once
 
 #include "costate/costate.hpp"
-#include "costate/neural/train.hpp"
+#include "costate/detail/neural/train.hpp"

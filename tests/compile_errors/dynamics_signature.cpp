@@ -1,5 +1,5 @@
 // error: costate: dynamics takes
-#include <costate/problem/problem.hpp>
+#include <costate/problem.hpp>
 
 int main() {
   costate::Problem<1, 1> problem;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <costate/autodiff/kernel.hpp>
-#include <costate/autodiff/reverse_mode.hpp>
+#include <costate/detail/compile/kernel.hpp>
+#include <costate/detail/derive/reverse_mode.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>

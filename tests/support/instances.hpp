@@ -5,13 +5,12 @@
 #include <costate/neural.hpp>
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a keyword and a type
-#define COSTATE_TEST_SOLVERS(prefix, Scalar)                    \
-  prefix template class costate::ForwardIntegrator<Scalar>;     \
-  prefix template class costate::AdjointIntegrator<Scalar>;     \
-  prefix template class costate::Solver<Scalar>;                \
-  prefix template class costate::detail::Dispatcher<Scalar>;    \
-  prefix template class costate::detail::NetworkSolver<Scalar>; \
-  prefix template costate::detail::LinearAlgebra<Scalar> costate::detail::linear_algebra_for<Eigen::Dynamic, Scalar>();
+#define COSTATE_TEST_SOLVERS(prefix, Scalar)                 \
+  prefix template class costate::ForwardIntegrator<Scalar>;  \
+  prefix template class costate::AdjointIntegrator<Scalar>;  \
+  prefix template class costate::Solver<Scalar>;             \
+  prefix template class costate::detail::Dispatcher<Scalar>; \
+  prefix template class costate::detail::NetworkSolver<Scalar>;
 
 #define COSTATE_TEST_SEARCHES(prefix)                                \
   prefix template class costate::detail::GradientChecker<double>;    \

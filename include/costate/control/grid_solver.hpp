@@ -10,9 +10,9 @@
 #include <memory>
 #include <utility>
 
-#include "costate/control/control_grid.hpp"
-#include "costate/control/control_problem.hpp"
-#include "costate/sensitivity/solver.hpp"
+#include "costate/detail/control/control_grid.hpp"
+#include "costate/detail/control/control_problem.hpp"
+#include "costate/solver.hpp"
 
 namespace costate {
 
@@ -51,19 +51,17 @@ inline ControlGrid sample_control(const ControlDefinition& problem, const Curve&
 
 }  // namespace detail
 
-inline namespace COSTATE_ABI {
-
 // Keeps its kernels and memory between calls, so each thread needs its own.
 class GridSolver {
  public:
   template <int N, int U, int M>
   explicit GridSolver(const ControlProblem<N, U, M>& problem, const Options& options = {})
-      : GridSolver(problem.definition(), options) {}
+      : GridSolver(detail::Access::inside(problem), options) {}
 
   explicit GridSolver(const detail::ControlDefinition& problem, Options options = {})
       : problem_(std::make_shared<const detail::ControlDefinition>(problem)),
         constants_(Eigen::VectorXd::Zero(problem.n + 1 + problem.terminal_count())),
-        solver_(extend(), adapt(std::move(options)), problem.algebra) {}
+        solver_(detail::Access::make<Solver<>>(extend(), adapt(std::move(options)))) {}
 
   // The value and the state alone.
   ControlGradient solve(const ControlGrid& control, const ControlSetting& setting = {}) {
@@ -124,7 +122,8 @@ class GridSolver {
     const auto n = static_cast<std::size_t>(problem_->n);
     const auto controls = static_cast<std::size_t>(problem_->controls);
     const auto dynamics = [=, problem = problem_](const Arguments& all) {
-      return join(problem->rate(split(all)), slice(all[detail::Slot::state], n + controls, controls), Reals(controls));
+      return detail::join(problem->rate(split(all)), detail::slice(all[detail::Slot::state], n + controls, controls),
+                          Reals(controls));
     };
     const auto initial = [=, problem = problem_](const Arguments& all) {
       const Reals& given = all[detail::Slot::constants];
@@ -132,15 +131,15 @@ class GridSolver {
       for (std::size_t i = 0; i < n; ++i) {
         x0[i] = where(given[n] > 0, given[i], x0[i]);
       }
-      return join(std::move(x0), Reals(2 * controls));
+      return detail::join(std::move(x0), Reals(2 * controls));
     };
     const auto terminal = [=, problem = problem_](const Arguments& all) {
       const Reals ends = problem->ends(split(all));
       return Reals{problem->terminal_cost(split(all)) +
-                   inner(ends, slice(all[detail::Slot::constants], n + 1, ends.size()))};
+                   detail::inner(ends, detail::slice(all[detail::Slot::constants], n + 1, ends.size()))};
     };
     const auto jump = [n](const Arguments& all) {
-      return join(slice(all[detail::Slot::state], 0, n), all[detail::Slot::data]);
+      return detail::join(detail::slice(all[detail::Slot::state], 0, n), all[detail::Slot::data]);
     };
     return {
         .states = n + 2 * controls,
@@ -156,7 +155,8 @@ class GridSolver {
                            }}},
         .terminal_costs = {{"terminal_cost", terminal}},
         .events = {{.handle = schedule_, .data = detail::DataTable(0, 2 * controls), .jump = {"the control", jump}}},
-        .constants = {constants_}};
+        .constants = {constants_},
+        .large_systems = problem_->large_systems};
   }
 
   Eigen::VectorXd prepare(const ControlGrid& control, const ControlSetting& setting) {
@@ -202,5 +202,4 @@ class GridSolver {
   Solver<> solver_;
 };
 
-}  // namespace COSTATE_ABI
 }  // namespace costate

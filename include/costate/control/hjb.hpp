@@ -19,10 +19,10 @@
 #include <utility>
 #include <vector>
 
-#include "costate/control/control_problem.hpp"
-#include "costate/control/control_search.hpp"
-#include "costate/core/masked_traps.hpp"
-#include "costate/integrate/trajectory.hpp"
+#include "costate/detail/base/masked_traps.hpp"
+#include "costate/detail/control/control_problem.hpp"
+#include "costate/detail/control/control_search.hpp"
+#include "costate/detail/integrate/dense_output.hpp"
 
 namespace costate {
 
@@ -34,14 +34,12 @@ struct HjbOptions {
   std::int64_t memory = std::int64_t{2} << 30;  // bytes
 };
 
-inline namespace COSTATE_ABI {
-
 // The least cost from any time and state in a box. Each thread needs its own.
 class ValueFunction {
  public:
   template <int N, int U, int M>
   ValueFunction(const ControlProblem<N, U, M>& problem, const HjbOptions& options)
-      : problem_(std::make_shared<const detail::ControlDefinition>(problem.definition())),
+      : problem_(std::make_shared<const detail::ControlDefinition>(detail::Access::inside(problem))),
         box_(detail::read_bounds<VectorXd>(options.lower, options.upper, static_cast<std::size_t>(problem_->n), "x")),
         bounds_(problem_->control_bounds()),
         nodes_(options.nodes),
@@ -95,7 +93,7 @@ class ValueFunction {
   static detail::PointFormula model_of(std::shared_ptr<const detail::ControlDefinition> problem) {
     return [problem = std::move(problem)](const detail::Reals& u, const detail::Reals& data) {
       const detail::Arguments at = detail::arguments_of(detail::Unstack(data).take(problem->n), u, {}, data.back());
-      return join({problem->running_cost(at)}, problem->rate(at));
+      return detail::join({problem->running_cost(at)}, problem->rate(at));
     };
   }
 
@@ -296,5 +294,4 @@ class ValueFunction {
   VectorXd next_;
 };
 
-}  // namespace COSTATE_ABI
 }  // namespace costate

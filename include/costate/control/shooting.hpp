@@ -17,16 +17,16 @@
 #include <utility>
 #include <vector>
 
-#include "costate/control/canonical_system.hpp"
-#include "costate/control/extent.hpp"
 #include "costate/control/grid_solver.hpp"
-#include "costate/control/nearest_solution.hpp"
-#include "costate/control/pontryagin.hpp"
-#include "costate/control/violations.hpp"
-#include "costate/core/masked_traps.hpp"
+#include "costate/detail/base/masked_traps.hpp"
+#include "costate/detail/control/canonical_system.hpp"
+#include "costate/detail/control/extent.hpp"
+#include "costate/detail/control/nearest_solution.hpp"
+#include "costate/detail/control/pontryagin.hpp"
+#include "costate/detail/control/violations.hpp"
 
 namespace costate {
-namespace detail::inline COSTATE_ABI {
+namespace detail {
 
 inline void fill_in_guess(const ControlDefinition& problem, const Options& options, Candidate& guess) {
   problem.require_complete();
@@ -180,7 +180,7 @@ class Shooting {
     MatrixXd normals = (end.bottomRightCorner(problem_.terminal_count(), n_ + 1) * scale.asDiagonal()).transpose();
     const VectorXd reach = normals.cwiseAbs().colwise().sum().cwiseMax(1e-300);
     for (Index k = 0; k < reach.size(); ++k) {
-      active_.push_back(problem_.is_equality.data()[k] || end(k + 1, 0) >= -1e-5 * reach[k]);
+      active_.push_back(problem_.is_equality[static_cast<std::size_t>(k)] || end(k + 1, 0) >= -1e-5 * reach[k]);
       normals.col(k) *= active_.back() ? 1 : 0;
     }
     free_end_ = at.t > problem_.earliest_end + 1e-6 * length && at.t < problem_.latest_end - 1e-6 * length;
@@ -226,7 +226,7 @@ class Shooting {
     free_end_ ? add_terminal(time(arcs_), n_)
               : fix(time(arcs_), std::clamp(guess_.final_time, problem_.earliest_end, problem_.latest_end));
     for (Index k = 0; k < count; ++k) {
-      active_.data()[k] ? add_terminal(nu() + k, n_ + 1 + k) : fix(nu() + k, 0);
+      active_[static_cast<std::size_t>(k)] ? add_terminal(nu() + k, n_ + 1 + k) : fix(nu() + k, 0);
     }
     pieces_.clear();
     for (std::size_t k = 0; k < segments_.size(); ++k) {
@@ -311,7 +311,7 @@ class Shooting {
     bool right = result_.final_time >= problem_.earliest_end - 1e-9 * scale_[time(0)] &&
                  result_.final_time <= problem_.latest_end + 1e-9 * scale_[time(0)];
     for (Index k = 0; k < problem_.terminal_count(); ++k) {
-      right = right && (problem_.is_equality.data()[k] || z_[nu() + k] >= -1e-8 * scale_[nu() + k]);
+      right = right && (problem_.is_equality[static_cast<std::size_t>(k)] || z_[nu() + k] >= -1e-8 * scale_[nu() + k]);
     }
     return right;
   }
@@ -357,7 +357,7 @@ class Shooting {
   std::vector<Segment> segments_;
   std::vector<VectorXd> held_;  // for each arc
   VectorXd curvature_;
-  List<bool> active_;
+  std::vector<bool> active_;
   bool free_end_ = false;
   VectorXd z_;
   VectorXd scale_;
@@ -365,9 +365,7 @@ class Shooting {
   ControlSolution result_;
 };
 
-}  // namespace detail::inline COSTATE_ABI
-
-inline namespace COSTATE_ABI {
+}  // namespace detail
 
 // Solves Pontryagin's boundary value problem from a guess. What the guess leaves out is filled in: the problem's own
 // guess for the control and the final time, and the state and the costate that follow from them.
@@ -375,11 +373,10 @@ template <int N, int U, int M>
 ControlSolution indirect_shooting(const ControlProblem<N, U, M>& problem, Candidate guess = {},
                                   const Options& options = {}) {
   const detail::MaskedTraps traps;
-  const detail::ControlDefinition& definition = problem.definition();
+  const detail::ControlDefinition& definition = detail::Access::inside(problem);
   detail::fill_in_guess(definition, options, guess);
   detail::Hamiltonian hamiltonian(definition);
   return detail::Shooting(definition, hamiltonian, guess, options).run();
 }
 
-}  // namespace COSTATE_ABI
 }  // namespace costate

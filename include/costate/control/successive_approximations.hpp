@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "costate/control/grid_solver.hpp"
-#include "costate/control/pontryagin.hpp"
-#include "costate/control/sweeps.hpp"
-#include "costate/core/masked_traps.hpp"
+#include "costate/detail/base/masked_traps.hpp"
+#include "costate/detail/control/pontryagin.hpp"
+#include "costate/detail/optimize/sweeps.hpp"
 
 namespace costate {
 
@@ -29,7 +29,7 @@ struct SweepOptions {
   Options solver{};
 };
 
-namespace detail::inline COSTATE_ABI {
+namespace detail {
 
 class SuccessiveApproximations {
  public:
@@ -239,16 +239,13 @@ class SuccessiveApproximations {
   double goal_ = 0;  // for the slope
 };
 
-}  // namespace detail::inline COSTATE_ABI
-
-inline namespace COSTATE_ABI {
+}  // namespace detail
 
 // With several trajectories the value is their mean, and the state, the costate and the check are those of the first.
 template <int N, int U, int M>
 ControlSolution successive_approximations(const ControlProblem<N, U, M>& problem, const SweepOptions& options = {}) {
   const detail::MaskedTraps traps;
-  return detail::SuccessiveApproximations(problem.definition(), options).run();
+  return detail::SuccessiveApproximations(detail::Access::inside(problem), options).run();
 }
 
-}  // namespace COSTATE_ABI
 }  // namespace costate

@@ -10,11 +10,11 @@
 #include <string_view>
 #include <vector>
 
-#include "costate/core/error.hpp"
-#include "costate/io/number.hpp"
-#include "costate/io/rows.hpp"
-#include "costate/io/spelling.hpp"
-#include "costate/io/write_text.hpp"
+#include "costate/detail/base/messages.hpp"
+#include "costate/detail/io/number.hpp"
+#include "costate/detail/io/rows.hpp"
+#include "costate/detail/io/spelling.hpp"
+#include "costate/detail/io/write_text.hpp"
 
 namespace costate {
 namespace detail::io {

@@ -1,0 +1,194 @@
+// Four numbers handled at once. Vectors are padded with zeros to whole packs, so one loop without a remainder serves
+// every size. These are the compiler's vector types, since Eigen's arrays here would add seconds to every build.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "costate/detail/base/vectors.hpp"
+
+namespace costate::detail {
+
+inline constexpr std::size_t pack_size = 4;
+
+constexpr std::size_t padded(std::size_t size) { return (size + pack_size - 1) / pack_size * pack_size; }
+
+#if defined(__AVX512F__)
+inline constexpr std::size_t register_bytes = 64;
+#elif defined(__AVX__)
+inline constexpr std::size_t register_bytes = 32;
+#else
+inline constexpr std::size_t register_bytes = 16;
+#endif
+
+// The size of a register is part of the type, so that units built for different processors can be linked.
+template <Precision Scalar, std::size_t Size = pack_size,
+          std::size_t Bytes = std::min(register_bytes, Size * sizeof(Scalar))>
+class Pack {
+ public:
+  static constexpr std::size_t size = Size;
+
+  Pack() = default;
+  [[gnu::always_inline]] Pack(Scalar value) : low_(value - Register{}), high_(low_) {}
+
+  [[gnu::always_inline]] Pack(Scalar a, Scalar b, Scalar c, Scalar d) {
+    if constexpr (lanes == pack_size) {
+      low_ = Register{a, b, c, d};
+    } else {
+      low_ = Register{a, b};
+      high_ = Register{c, d};
+    }
+  }
+
+  [[gnu::always_inline]] static Pack load(const Scalar* first) {
+    Pack pack;
+    std::memcpy(&pack.low_, first, Bytes);
+    std::memcpy(&pack.high_, first + Size - lanes, Bytes);
+    return pack;
+  }
+
+  // From aligned memory. Compilers would otherwise read a pack again for each use, and loads are the scarcer.
+  [[gnu::always_inline]] static Pack load_once(const Scalar* first) {
+    const auto* const registers = reinterpret_cast<const volatile Register*>(first);
+    return {Register(registers[0]), lanes < pack_size ? Register(registers[1]) : Register{}};
+  }
+
+  // Entry by entry. A vector load of numbers that were just stored one at a time stalls the processor.
+  [[gnu::always_inline]] static Pack load_fresh(const volatile Scalar* first) {
+    return {first[0], first[1], first[2], first[3]};
+  }
+
+  [[gnu::always_inline]] void store(Scalar* first) const {
+    std::memcpy(first, &low_, Bytes);
+    if constexpr (lanes < Size) {
+      std::memcpy(first + lanes, &high_, Bytes);
+    }
+  }
+
+  [[nodiscard, gnu::always_inline]] Scalar sum() const {
+    if constexpr (Size > pack_size) {
+      return (half(0) + half(1)).sum();
+    }
+    return ((*this)[0] + (*this)[2]) + ((*this)[1] + (*this)[3]);
+  }
+  [[nodiscard, gnu::always_inline]] Scalar largest() const {
+    if constexpr (Size > pack_size) {
+      return larger(half(0), half(1)).largest();
+    }
+    return std::max(std::max((*this)[0], (*this)[2]), std::max((*this)[1], (*this)[3]));
+  }
+  [[nodiscard, gnu::always_inline]] Scalar operator[](std::size_t i) const {
+    return i < lanes ? low_[i] : high_[i % lanes];
+  }
+
+  // clang-format off
+  [[gnu::always_inline]] friend Pack operator+(const Pack& a, const Pack& b) { return {a.low_ + b.low_, a.high_ + b.high_}; }
+  [[gnu::always_inline]] friend Pack operator-(const Pack& a, const Pack& b) { return {a.low_ - b.low_, a.high_ - b.high_}; }
+  [[gnu::always_inline]] friend Pack operator*(const Pack& a, const Pack& b) { return {a.low_ * b.low_, a.high_ * b.high_}; }
+  [[gnu::always_inline]] friend Pack operator/(const Pack& a, const Pack& b) { return {a.low_ / b.low_, a.high_ / b.high_}; }
+  [[gnu::always_inline]] Pack& operator+=(const Pack& other) { return *this = *this + other; }
+  // clang-format on
+
+  [[gnu::always_inline]] friend Pack larger(const Pack& a, const Pack& b) {
+    return {a.low_ > b.low_ ? a.low_ : b.low_, a.high_ > b.high_ ? a.high_ : b.high_};
+  }
+  [[gnu::always_inline]] friend Pack smaller(const Pack& a, const Pack& b) {
+    return {a.low_ < b.low_ ? a.low_ : b.low_, a.high_ < b.high_ ? a.high_ : b.high_};
+  }
+  [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack(-a.low_, -a.high_)); }
+
+  // The sums of neighbours in `a`, and then in `b`. For packs of one register.
+  [[gnu::always_inline]] friend Pack pair_sums(const Pack& a, const Pack& b) {
+    return a.add_pairs(b, std::make_index_sequence<lanes>());
+  }
+
+ private:
+  using Register [[gnu::vector_size(Bytes)]] = Scalar;
+  static constexpr std::size_t lanes = Bytes / sizeof(Scalar);
+
+  [[gnu::always_inline]] Pack(Register low, Register high) : low_(low), high_(high) {}
+
+  template <std::size_t... Lane>
+  [[nodiscard, gnu::always_inline]] Pack add_pairs(const Pack& b, std::index_sequence<Lane...> /*lanes*/) const {
+    static_assert(lanes == Size);
+    return {
+        __builtin_shufflevector(low_, b.low_, (2 * Lane)...) + __builtin_shufflevector(low_, b.low_, (2 * Lane + 1)...),
+        high_};
+  }
+
+  [[nodiscard, gnu::always_inline]] auto half(std::size_t k) const {
+    return Pack<Scalar, Size / 2>::load(reinterpret_cast<const Scalar*>(&low_) + k * Size / 2);
+  }
+
+  Register low_{};
+  Register high_{};  // unused, and optimised away, if one register holds the pack
+};
+
+template <Precision Scalar>
+[[gnu::always_inline]] inline Pack<Scalar> load(const Scalar* first) {
+  return Pack<Scalar>::load(first);
+}
+
+// As many numbers as the widest register holds, and at least a pack.
+template <Precision Scalar>
+using WidePack = Pack<Scalar, std::max(pack_size, register_bytes / sizeof(Scalar))>;
+
+// Calls body(a pack of zeros, index) over the whole packs below `size`, with wide ones as far as they go.
+template <Precision Scalar, std::invocable<Pack<Scalar>, std::size_t> Body>
+[[gnu::always_inline]] inline void for_each_pack(std::size_t size, Body body) {
+  std::size_t i = 0;
+  if constexpr (WidePack<Scalar>::size > pack_size) {
+    // A short vector was likely just stored in narrow packs, and a wide load would wait for those to reach the cache.
+    for (; size > 4 * pack_size && i + WidePack<Scalar>::size <= size; i += WidePack<Scalar>::size) {
+      body(WidePack<Scalar>(), i);
+    }
+  }
+  for (; i + pack_size <= size; i += pack_size) {
+    body(Pack<Scalar>(), i);
+  }
+}
+
+template <Precision Scalar>
+Scalar dot(const Scalar* a, const Scalar* b, std::size_t size) {
+  Pack<Scalar> sums;
+  std::size_t i = 0;
+  for (; i + pack_size <= size; i += pack_size) {
+    sums += load(a + i) * load(b + i);
+  }
+  Scalar sum = sums.sum();
+  for (; i < size; ++i) {
+    sum += a[i] * b[i];
+  }
+  return sum;
+}
+
+// sum += factor * term
+template <Precision Scalar>
+void add_scaled(Scalar* sum, std::type_identity_t<Scalar> factor, const Scalar* term, std::size_t size) {
+  for_each_pack<Scalar>(
+      size, [=]<class P>(P, std::size_t i) { (P::load(sum + i) + factor * P::load(term + i)).store(sum + i); });
+  for (std::size_t i = size - size % pack_size; i < size; ++i) {
+    sum[i] += factor * term[i];
+  }
+}
+
+template <Precision Scalar>
+bool all_finite(const Scalar* values, std::size_t size) {
+  WidePack<Scalar> wide_zeros;
+  Pack<Scalar> zeros;
+  for_each_pack<Scalar>(size, [&]<class P>(P, std::size_t i) {
+    if constexpr (P::size > pack_size) {
+      wide_zeros += Scalar{0} * P::load(values + i);
+    } else {
+      zeros += Scalar{0} * P::load(values + i);
+    }
+  });
+  const std::size_t rest = size % pack_size;
+  return wide_zeros.sum() + zeros.sum() == 0 && first_not_finite(values + size - rest, rest) == rest;
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,72 @@
+// Vectors of plain numbers and of positions.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <boost/align/aligned_allocator.hpp>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <ranges>
+#include <type_traits>
+#include <vector>
+
+#include "costate/concepts.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+inline constexpr double epsilon = std::numeric_limits<Scalar>::epsilon();
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+using Indices = std::vector<std::uint32_t>;
+
+inline constexpr std::size_t cache_line_bytes = 64;
+
+// Its numbers start on a cache line, so that no SIMD load straddles two lines.
+template <Precision Scalar>
+using Buffer = std::vector<Scalar, boost::alignment::aligned_allocator<Scalar, cache_line_bytes>>;
+
+// Adds the entries of a range to the end of a vector.
+template <class Entry, class Allocator, std::ranges::common_range Range>
+void append(std::vector<Entry, Allocator>& vector, const Range& range) {
+  vector.insert(vector.end(), range.begin(), range.end());
+}
+
+template <Precision Scalar>
+Eigen::VectorX<Scalar> to_eigen(const Scalar* first, std::size_t size) {
+  Eigen::VectorX<Scalar> vector(static_cast<Eigen::Index>(size));
+  std::copy_n(first, size, vector.data());
+  return vector;
+}
+
+template <Precision Scalar>
+Scalar largest_magnitude(const Scalar* values, std::size_t size) {
+  Scalar largest = 0;
+  for (std::size_t i = 0; i < size; ++i) {
+    largest = std::max(largest, std::abs(values[i]));
+  }
+  return largest;
+}
+
+// A number between 1/2 and 1 that no model is likely to hold.
+inline double generic_weight(std::size_t index) { return 0.75 + std::sin(static_cast<double>(1 + index * index)) / 4; }
+
+// The index of the first entry that is NaN or infinite, or `size`.
+template <Precision Scalar>
+std::size_t first_not_finite(const Scalar* values, std::size_t size) {
+  std::size_t i = 0;
+  while (i < size && std::isfinite(values[i])) {
+    ++i;
+  }
+  return i;
+}
+
+}  // namespace costate::detail
+
+#if defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#error "costate relies on NaN and infinity to reject bad steps: add -fno-finite-math-only after -ffast-math or -Ofast"
+#endif

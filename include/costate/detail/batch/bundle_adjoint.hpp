@@ -1,0 +1,232 @@
+// The reverse pass over a bundle. Fixed steps are differentiated exactly, from the tapes of their stages:
+//
+//   K_i = h (b_i w + sum_(j > i) a_ji W_j),    (W_i, G_i) = K_i' d(rhs)/d(x, p) + h b_i df/d(x, p),    w += sum W_i.
+//
+// After adaptive steps the costate and the gradient are integrated under their own error control, in s = -t:
+//
+//   d(w, G)/ds = w' d(rhs)/d(x, p) + df/d(x, p).
+//
+// See reversed_runge_kutta.hpp and continuous_adjoint.hpp, which do the same for a single trajectory with its jumps.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+
+#include "costate/detail/integrate/excursion.hpp"
+#include "costate/detail/model/fused_stages.hpp"
+#include "costate/detail/sensitivity/lanes/bundle_pass.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class DifferentiableBundle : public Bundle<Scalar> {
+ public:
+  // Of the part of the gradient that one piece adds to; whole packs.
+  [[nodiscard]] virtual std::size_t gradient_size() const = 0;
+
+  // For the evaluation that left `tape`: writes W, and adds G to `gradient`. `weight` multiplies the running cost.
+  virtual void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar weight, Scalar* state_bar,
+                         Scalar* gradient) = 0;
+
+  // Writes d(w, G)/ds.
+  virtual void adjoint_slope(double t, const Scalar* x, const Scalar* w, Scalar* out) = 0;
+
+  // The same for stages that it fuses, whose times are values of t. `states` has x at each.
+  virtual void adjoint_slopes(const StageRun<Scalar>& /*run*/, const Scalar* /*states*/) {}
+
+  virtual void adjoint_noise(double /*t*/, const Scalar* /*x*/, const Scalar* /*x_errors*/, const Scalar* /*w*/,
+                             const Scalar* /*w_errors*/, Scalar* /*noise*/) {}
+
+  // After each step of the reverse pass, with the step of the solution that holds t.
+  virtual void arrive_back(double /*t*/, const Scalar* /*costate*/, const StepOfState<Scalar>& /*x*/) {}
+
+  // Adds to the costate.
+  virtual void pull_back_observation(std::size_t observation, const Scalar* x, Scalar* costate) = 0;
+
+  virtual void collect(std::size_t piece, const Scalar* gradient) = 0;
+};
+
+template <Precision Scalar>
+class BundleAdjoint final : private ExplicitSystem<Scalar> {
+ public:
+  // The arguments must outlive this object.
+  BundleAdjoint(DifferentiableBundle<Scalar>& bundle, const Course& course, const Settings<Scalar>& settings,
+                BundlePass<Scalar>& forward)
+      : bundle_(bundle), course_(course), settings_(settings), forward_(forward), stepper_(settings) {}
+
+  // After a forward pass that has retained something.
+  [[nodiscard]] std::optional<Trouble> run() {
+    width_ = course_.shape.state_width();
+    states_.resize(std::max<std::size_t>(tableau().a.size(), 2) * width_);
+    pending_ = course_.observations.size();
+    reversed_ = {};
+    stepper_.begin({course_.shape.states, bundle_.gradient_size(), 0, course_.shape.lanes});
+    if (!settings_.adaptive) {
+      reverse_steps();
+      return std::nullopt;
+    }
+    place_ = forward_.solution().pieces().size() - 1;
+    for (std::size_t piece = course_.pieces; piece-- > 0;) {
+      if (const auto trouble = integrate(piece)) {
+        return trouble;
+      }
+      collect(piece);
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] const Scalar* initial_costate() const { return stepper_.y(); }
+  [[nodiscard]] double excused_error() const { return stepper_.excused_error(); }
+  [[nodiscard]] const Work& work() const { return settings_.adaptive ? stepper_.work() : reversed_; }
+
+ private:
+  [[nodiscard]] const Tableau& tableau() const { return *settings_.methods.explicit_method; }
+  Scalar* costate() { return stepper_.y(); }
+  Scalar* gradient() { return stepper_.y() + width_; }
+
+  void collect(std::size_t piece) {
+    bundle_.collect(piece, gradient());
+    std::fill_n(gradient(), bundle_.gradient_size(), 0);
+  }
+
+  void reverse_steps() {
+    const auto& nodes = forward_.nodes();
+    for (std::size_t k = nodes.size(); k-- > 0;) {
+      for (; pending_ > (k == 0 ? 0 : nodes[k - 1].observed); --pending_) {
+        bundle_.pull_back_observation(pending_ - 1, forward_.solution().start_of(k), costate());
+      }
+      if (k > 0) {
+        bundle_.enter(nodes[k].piece, nodes[k].time - nodes[k - 1].time);
+        reverse_step(k - 1, nodes[k - 1].time, nodes[k].time);
+        bundle_.arrive_back(nodes[k - 1].time, costate(), step_of(forward_.solution(), k - 1));
+      }
+      if (k == 0 || (k > 1 && nodes[k - 1].piece != nodes[k].piece)) {
+        collect(nodes[k].piece);
+      }
+    }
+  }
+
+  // `states_` holds each W_i, and then K_i.
+  void reverse_step(std::size_t step, double t, double t_next) {
+    const std::size_t stages = tableau().stages;
+    const double h = t_next - t;
+    Scalar* const seed = states_.data() + stages * width_;
+    for (std::size_t i = stages; i-- > 0;) {
+      const auto b = static_cast<Scalar>(h * weight(tableau().b(), i));
+      std::fill_n(seed, width_, 0);
+      add_scaled(seed, b, costate(), width_);
+      for (std::size_t j = i + 1; j < stages; ++j) {
+        if (const double a = weight(tableau().a[j], i); a != 0) {
+          add_scaled(seed, static_cast<Scalar>(h * a), states_.data() + j * width_, width_);
+        }
+      }
+      bundle_.pull_back(stage_time(tableau().c[i], t, t_next), forward_.tape(step * stages + i), seed, b,
+                        states_.data() + i * width_, gradient());
+    }
+    for (std::size_t i = 0; i < stages; ++i) {
+      add_scaled(costate(), 1, states_.data() + i * width_, width_);
+    }
+    reversed_ += {.steps = 1, .evaluations = stages};
+  }
+
+  std::optional<Trouble> integrate(std::size_t piece) {
+    const Span& span = course_.span;
+    const double knot = course_.knot(piece);
+    bundle_.enter(piece, 0);
+    for (double t = course_.knot(piece + 1);;) {
+      for (; pending_ > 0 && course_.observations[pending_ - 1] == t; --pending_) {
+        bundle_.pull_back_observation(pending_ - 1, read(t), costate());
+      }
+      if (t == knot) {
+        return std::nullopt;
+      }
+      if (t == span.end) {
+        stepper_.start(*this, -t, {settings_.rtol, {}, {-span.end, -span.start}, extent(t, 1), true, course_.floor});
+      }
+      stepper_.jump_to(-t);
+      t = pending_ > 0 ? span.later(course_.observations[pending_ - 1], knot) : knot;
+      while (stepper_.time() != -t) {
+        if (const auto trouble = step(piece, t)) {
+          return trouble;
+        }
+      }
+    }
+  }
+
+  std::optional<Trouble> step(std::size_t piece, double stop) {
+    const double t = -stepper_.time();
+    if (forward_.solves_backwards()) {
+      if (const auto trouble = forward_.time() == t ? forward_.step_back(piece) : std::nullopt) {
+        return trouble;
+      }
+      stop = course_.span.later(stop, forward_.time());
+    }
+    auto trouble = stepper_.advance(*this, -stop, extent(t, 3), std::abs(t - course_.span.start), nullptr);
+    if (trouble) {
+      trouble->time = t;
+    } else {
+      bundle_.arrive_back(-stepper_.time(), costate(), step_of(forward_.solution(), place_));
+    }
+    return trouble;
+  }
+
+  // How far back `count` forward steps reach, since what they resolved must not be stepped over.
+  double extent(double t, std::size_t count) {
+    const double longest = settings_.max_step(course_.span);
+    if (forward_.solves_backwards()) {
+      return longest;
+    }
+    const auto& pieces = forward_.solution().pieces();
+    place_ = forward_.solution().walk(t, place_, 0, pieces.size() - 1);
+    const std::size_t back = pieces[place_].begin == t ? count : count - 1;
+    return std::min(longest, std::abs(t - pieces[place_ - std::min(back, place_)].begin));
+  }
+
+  const Scalar* read(Instant t) {
+    const DenseOutput<Scalar>& solution = forward_.solution();
+    place_ = forward_.solves_backwards() ? 0 : solution.walk(t, place_, 0, solution.pieces().size() - 1);
+    solution.evaluate(place_, t, states_.data());
+    return states_.data();
+  }
+
+  void slope(Instant s, const Scalar* w, Scalar* out, bool /*with_integrals*/) override {
+    bundle_.adjoint_slope(-s, read(-s), w, out);
+  }
+
+  bool slopes(const StageRun<Scalar>& run) override {
+    if (!bundle_.fuses(run)) {
+      return false;
+    }
+    StageRun<Scalar> in_time = run;
+    in_time.t = -run.t;
+    in_time.t_next = -run.t_next;
+    const DenseOutput<Scalar>& solution = forward_.solution();
+    place_ = read_stages(in_time, solution, place_, 0, solution.pieces().size() - 1, states_.data());
+    bundle_.adjoint_slopes(in_time, states_.data());
+    return true;
+  }
+
+  void rounding_error(double s, const Scalar* w, const Scalar* /*rate*/, const Scalar* errors, Scalar fraction,
+                      Scalar* noise) override {
+    const Scalar* const x = read(-s);
+    Scalar* const x_errors = states_.data() + width_;
+    std::transform(x, x + width_, x_errors, [&](Scalar value) { return fraction * std::abs(value); });
+    std::fill_n(noise, width_ + bundle_.gradient_size(), 0);
+    bundle_.adjoint_noise(-s, x, x_errors, w, errors, noise);
+  }
+
+  DifferentiableBundle<Scalar>& bundle_;
+  const Course& course_;
+  const Settings<Scalar>& settings_;
+  BundlePass<Scalar>& forward_;
+  BundleStepper<Scalar> stepper_;
+  std::size_t width_ = 0;
+  std::size_t pending_ = 0;  // observations
+  std::size_t place_ = 0;    // in the solution
+  Buffer<Scalar> states_;    // of each stage
+  Work reversed_;
+};
+
+}  // namespace costate::detail

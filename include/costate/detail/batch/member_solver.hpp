@@ -1,0 +1,55 @@
+// Solves one member of a batch after another with one Solver.
+#pragma once
+
+#include <Eigen/Core>
+#include <cstddef>
+
+#include "costate/batch.hpp"
+#include "costate/solver.hpp"
+
+namespace costate::detail {
+
+// With the initial state of the first member, if the problem has none.
+template <Precision Scalar>
+Definition completed(const Batch<Scalar>& batch) {
+  if (batch.size() == 0) {
+    misuse("the batch has no members; call add()");
+  }
+  Definition problem = batch.definition();
+  if (!problem.initial.callable && problem.initial.values.empty()) {
+    for (std::size_t k = 0; k < batch.size(); ++k) {
+      if (batch.variation(k).initial_state.empty()) {
+        misuse("neither the problem nor member #", k, " has an initial state; call initial_state() on one of them");
+      }
+    }
+    problem.initial.values = batch.variation(0).initial_state;
+  }
+  return problem;
+}
+
+template <Precision Scalar>
+class MemberSolver {
+ public:
+  // `problem` must outlive this object, and so must each member.
+  MemberSolver(const Definition& problem, const Options& options)
+      : problem_(problem), solver_(Access::make<Solver<Scalar>>(problem, options)) {}
+
+  Solver<Scalar>& of(const Variation& member) {
+    if (&member != member_) {
+      solver_.vary(problem_, member, *member_);
+      member_ = &member;
+    }
+    return solver_;
+  }
+
+  // Pivots that are kept would make the last bits depend on what was solved before.
+  void forget_pivots() { solver_.parts().model.forget_pivots(); }
+
+ private:
+  const Definition& problem_;
+  Solver<Scalar> solver_;
+  Variation none_;
+  const Variation* member_ = &none_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,120 @@
+// The arguments of a kernel. A call names all that the kernel reads and writes, and nothing lasts to the next call:
+//
+//   kernel(inputs, {{Slot::seed, w}}, {state_cotangent, parameter_cotangent});
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <stdexcept>
+
+#include "costate/detail/graph/graph.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class AlignedMatrices;
+
+// A point at which a callable is evaluated. What the callable does not read may be null.
+template <Precision Scalar>
+struct Inputs {
+  const Scalar* parameters = nullptr;
+  const Scalar* constants = nullptr;
+  AlignedMatrices<Scalar>* matrices = nullptr;  // copies of those among the parameters, which are faster to multiply
+  double time = not_a_number;
+  const Scalar* state = nullptr;
+  const Scalar* rate = nullptr;
+  const Scalar* data = nullptr;
+  const Scalar* regions = nullptr;
+  const Scalar* box_noise = nullptr;
+
+  // The same inputs at another point of a solution.
+  [[nodiscard]] Inputs at(double t, const Scalar* x, const Scalar* xdot = nullptr) const {
+    return {parameters, constants, matrices, t, x, xdot, data, regions, box_noise};
+  }
+
+  [[nodiscard]] Inputs with_data(const Scalar* row) const {
+    return {parameters, constants, matrices, time, state, rate, row, regions, box_noise};
+  }
+
+  [[nodiscard]] Inputs with_regions(const Scalar* frozen) const {
+    return {parameters, constants, matrices, time, state, rate, data, frozen, box_noise};
+  }
+
+  // Null for the time, which is a number, and for the slots that are no part of a point.
+  [[nodiscard]] const Scalar* vector(Slot slot) const {
+    const std::array<const Scalar*, index_of(Slot::box_noise) + 1> vectors{state, parameters, nullptr, constants, data,
+                                                                           rate,  nullptr,    regions, box_noise};
+    return index_of(slot) < vectors.size() ? vectors[index_of(slot)] : nullptr;
+  }
+
+  [[nodiscard]] Scalar value(Slot slot, std::size_t index) const {
+    return slot == Slot::time ? static_cast<Scalar>(time) : vector(slot)[index];
+  }
+};
+
+// A further vector that a derived graph reads, such as a seed.
+template <Precision Scalar>
+struct SlotValues {
+  Slot slot;
+  const Scalar* values;
+};
+
+template <Precision Scalar>
+using FurtherInputs = std::initializer_list<SlotValues<Scalar>>;
+
+// Where to write each output of the graph. They must not overlap the inputs.
+template <Precision Scalar>
+using Outputs = std::array<Scalar*, 3>;
+
+// The code of a kernel reaches memory through a table of pointers: the slots, then the outputs, then its workspace.
+inline constexpr std::uint32_t first_output_base = slot_count;
+inline constexpr std::uint32_t output_count = 4;
+inline constexpr std::uint32_t workspace_base = first_output_base + output_count;
+
+// That table, for one call.
+template <Precision Scalar>
+class Frame {
+ public:
+  Frame() : bases_{} {}
+
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): clearing the table would cost more than a small kernel
+  [[gnu::always_inline]] Frame(const Inputs<Scalar>& inputs, FurtherInputs<Scalar> further,
+                               const Outputs<Scalar>& outputs)
+      : time_(static_cast<Scalar>(inputs.time)), copies_(inputs.matrices) {
+    bind(Slot::state, inputs.state);
+    bind(Slot::parameters, inputs.parameters);
+    bind(Slot::time, &time_);
+    bind(Slot::constants, inputs.constants);
+    bind(Slot::data, inputs.data);
+    bind(Slot::rate, inputs.rate);
+    bind(Slot::regions, inputs.regions);
+    bind(Slot::box_noise, inputs.box_noise);
+#pragma GCC unroll 8
+    for (const SlotValues<Scalar>& input : further) {
+      bind(input.slot, input.values);
+    }
+    bind_output(0, outputs[0]);
+    bind_output(1, outputs[1]);
+    bind_output(2, outputs[2]);
+  }
+
+  void bind(Slot slot, const Scalar* values) { bases_[index_of(slot)] = const_cast<Scalar*>(values); }
+  void bind_output(std::size_t k, Scalar* values) { bases_[first_output_base + k] = values; }
+  void bind_workspace(Scalar* values) { bases_[workspace_base] = values; }
+
+  [[nodiscard]] const Scalar* input(Slot slot) const { return bases_[index_of(slot)]; }
+  [[nodiscard]] Scalar* output(std::size_t k) const { return bases_[first_output_base + k]; }
+  [[nodiscard]] Scalar* const* bases() const { return bases_.data(); }
+
+  void offer(AlignedMatrices<Scalar>* copies) { copies_ = copies; }
+  [[nodiscard]] AlignedMatrices<Scalar>* copies() const { return copies_; }
+
+ private:
+  std::array<Scalar*, workspace_base + 1> bases_;
+  Scalar time_ = 0;
+  AlignedMatrices<Scalar>* copies_ = nullptr;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,147 @@
+// A graph without calls, ready to run on many points at once: as AVX2 or AVX-512 code, whichever the processor has, or
+// on an interpreter that loops over the points.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "costate/backend.hpp"
+#include "costate/detail/compile/interleave.hpp"
+#include "costate/detail/compile/vector_math.hpp"
+#include "costate/detail/compile/x86/native_code.hpp"
+#include "costate/detail/derive/last_bits.hpp"
+
+namespace costate::detail {
+
+// The number of lanes is a multiple of this.
+template <Precision Scalar>
+inline constexpr std::size_t fewest_lanes = 32 / sizeof(Scalar);
+
+template <Precision Scalar>
+class LaneKernel {
+ public:
+  LaneKernel(const Graph& graph, [[maybe_unused]] Backend backend, Lanes lanes)
+      : lanes_(lanes), program_(schedule(graph)) {
+#ifdef COSTATE_HAS_XBYAK
+    compile(graph, backend);
+#endif
+  }
+
+  [[nodiscard]] bool is_native() const { return entry_ != nullptr; }
+
+  [[gnu::always_inline]] void operator()(const Inputs<Scalar>& inputs, FurtherInputs<Scalar> further,
+                                         const Outputs<Scalar>& outputs) {
+    Frame<Scalar> frame(inputs, further, outputs);
+    (*this)(frame);
+  }
+
+  [[gnu::always_inline]] void operator()(const Inputs<Scalar>& inputs, const Outputs<Scalar>& outputs) {
+    (*this)(inputs, {}, outputs);
+  }
+
+  // The outputs must not overlap the inputs.
+#ifdef __clang__
+  [[clang::no_sanitize("function")]]
+#endif
+  void
+  operator()(Frame<Scalar>& frame) {
+    if (entry_ != nullptr) [[likely]] {
+      frame.bind_workspace(registers_.data());
+      frame.bind_output(output_count - 1, angles_.data());
+      entry_(frame.bases());
+    }
+    if (entry_ == nullptr || (!angles_.empty() && has_large_angle())) {
+      interpret(frame);
+    }
+  }
+
+ private:
+  using Entry = void (*)(Scalar* const* bases);
+
+  static VectorMath math() { return VectorMath(std::same_as<Scalar, float>); }
+
+  [[nodiscard]] bool has_large_angle() const {
+    return *std::max_element(angles_.begin(), angles_.end()) > math().largest_angle();
+  }
+
+  static void spread(const Buffer<double>& values, std::size_t width, Buffer<Scalar>& workspace) {
+    for (const double value : values) {
+      workspace.resize(workspace.size() + width, static_cast<Scalar>(value));
+    }
+  }
+
+  [[gnu::noinline]] void interpret(Frame<Scalar>& frame) {
+    const std::size_t count = lanes_.count;
+    if (workspace_.empty()) {
+      spread(program_.workspace, count, workspace_);
+      broadcasts_.resize(3 * count);
+    }
+    frame.bind_workspace(workspace_.data());
+    const auto address = [&](Place place) {
+      return frame.bases()[place.base] + place.index * (place.base == workspace_base ? count : lanes_.stride);
+    };
+    for (const Instruction& instruction : program_.instructions) {
+      const auto at = [&](std::size_t k) -> const Scalar* {
+        const Place place = instruction.in[k];
+        return lanes_.shares(place)
+                   ? std::fill_n(broadcasts_.data() + k * count, count, frame.bases()[place.base][place.index]) - count
+                   : address(place);
+      };
+      const Scalar* const a = at(0);
+      const Scalar* const b = at(1);
+      const Scalar* const c = at(2);
+      Scalar* const out = address(instruction.out);
+      for (std::size_t i = 0; i < count; i += pack_size) {
+        if (instruction.op == Op::multiply) {
+          (load(a + i) * load(b + i)).store(out + i);
+        } else if (instruction.op == Op::add || instruction.op == Op::subtract) {
+          (instruction.op == Op::add ? load(a + i) + load(b + i) : load(a + i) - load(b + i)).store(out + i);
+        } else {
+          for (std::size_t k = i; k < i + pack_size; ++k) {
+            out[k] = apply(instruction.op, a[k], b[k], c[k]);
+          }
+        }
+      }
+    }
+  }
+
+#ifdef COSTATE_HAS_XBYAK
+  static void apply_in_place(Op op, Scalar* a, const Scalar* b, std::uint32_t count) noexcept {
+    for (std::uint32_t k = 0; k < count; ++k) {
+      a[k] = apply<Scalar>(op, a[k], b[k], 0);
+    }
+  }
+
+  void compile(const Graph& graph, Backend backend) {
+    const InstructionSet available = InstructionSet::of(backend);
+    if (!available.avx2) {
+      return;
+    }
+    const Graph expanded = math().expand(bar_fusion(graph));
+    Program program = schedule(expanded, Arithmetics::fastest);
+    interleave(program);
+    const std::size_t bytes = available.avx512 && lanes_.count * sizeof(Scalar) % 64 == 0 ? 64 : 32;
+    code_ = NativeCode::of(program, {sizeof(Scalar), bytes, available.avx512}, lanes_,
+                           {reinterpret_cast<std::uintptr_t>(&apply_in_place), 0});
+    if (code_) {
+      entry_ = code_->getCode<Entry>();
+      spread(program.workspace, bytes / sizeof(Scalar), registers_);
+      angles_.resize(expanded.outputs.size() == output_count ? lanes_.count : 0);
+    }
+  }
+
+  std::unique_ptr<NativeCode> code_;
+#endif
+
+  Entry entry_ = nullptr;
+  Lanes lanes_;
+  Buffer<Scalar> registers_;  // the workspace of the machine code
+  Buffer<Scalar> angles_;     // the largest in each lane; see vector_math.hpp
+  Program program_;           // for the interpreter
+  Buffer<Scalar> workspace_;
+  Buffer<Scalar> broadcasts_;
+};
+
+}  // namespace costate::detail

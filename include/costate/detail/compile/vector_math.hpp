@@ -1,0 +1,157 @@
+// exp, expm1, log, log1p, sin, cos and tanh as arithmetic without branches, for SIMD lanes. The argument is reduced,
+//
+//   x = k ln 2 + r,    x = 2^k (1 + s) / (1 - s),    x = k pi/2 + r,
+//
+// with the constant split into parts whose products with k are subtracted one by one, each by a fused multiply-add.
+// Taylor's series then gives the function of the small rest (Muller, Elementary Functions, chapter 11).
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <initializer_list>
+#include <numbers>
+
+#include "costate/detail/compile/program.hpp"
+#include "costate/detail/derive/replay.hpp"
+
+namespace costate::detail {
+
+class VectorMath {
+ public:
+  explicit VectorMath(bool single)
+      : single_(single), whole_(single ? 0x1p23 : 0x1p52), bias_(single ? 127 : 1023), top_(single ? 89 : 710) {}
+
+  // Beyond this angle the reduction loses digits.
+  [[nodiscard]] double largest_angle() const { return single_ ? 1e5 : 1e12; }
+
+  // Functions that feed a switch stay with the C library. If there are sines or cosines, the last of all possible
+  // outputs becomes the largest of their angles.
+  [[nodiscard]] Graph expand(const Graph& graph) const {
+    Replay replay(graph);
+    Real angle;
+    const std::vector<bool> exact = feeds_switch(graph);
+    replay.run([&](NodeId id, const Real& copy) {
+      const Op op = exact[id] ? Op::copy : graph.nodes[id].op;
+      if (op == Op::sin || op == Op::cos) {
+        angle = max(angle, abs(replay.operand(id, 0)));
+      }
+      return is_library_function(op) ? apply(op, replay.operand(id, 0), copy) : copy;
+    });
+    replay.copy_outputs();
+    for (std::size_t k = graph.outputs.size(); !is_zero(angle) && k < output_count; ++k) {
+      replay.output(k + 1 < output_count ? Reals() : Reals{angle});
+    }
+    return simplify(replay.graph());
+  }
+
+ private:
+  [[nodiscard]] Real apply(Op op, const Real& x, const Real& otherwise) const {
+    switch (op) {
+      case Op::exp:
+        return exp(x);
+      case Op::expm1:
+        return 2 * half_expm1(clamp(x, -40, top_));
+      case Op::tanh: {
+        const Real half = half_expm1(clamp(x + x, -40, 40));
+        return half / (half + 1);
+      }
+      case Op::log:
+        return log(x);
+      case Op::log1p: {
+        const Real sum = 1 + x;
+        return log(sum) + where(sum > 0 && sum < infinity, (x - (sum - 1)) / sum, 0);
+      }
+      case Op::sin:
+      case Op::cos:
+        return sine(x, op == Op::cos ? 1 : 0);
+      default:
+        return otherwise;
+    }
+  }
+
+  // Adding this rounds to a whole number, and leaves that in the last bits.
+  [[nodiscard]] double rounder() const { return 1.5 * whole_; }
+  [[nodiscard]] Real nearest(const Real& x) const { return (x + rounder()) - rounder(); }
+  [[nodiscard]] Real power_of_two(const Real& k) const {
+    return Recorder::record(Op::shift_up, k + (rounder() + bias_));
+  }
+
+  // x - k c, where c is the sum of `parts`.
+  [[nodiscard]] Real reduce(Real x, const Real& k, std::initializer_list<double> parts) const {
+    double rest = 0;
+    for (const double part : parts) {
+      const double rounded = single_ ? static_cast<float>(rest + part) : part;
+      rest = (rest - rounded) + part;
+      x -= k * rounded;
+    }
+    return x;
+  }
+  [[nodiscard]] Real reduce_by_ln2(const Real& x, const Real& k) const {
+    return reduce(x, k, {std::numbers::ln2, 2.3190468138462996e-17});
+  }
+
+  // The sum of coefficient(i) z^i over i < count, its even and odd terms apart so that they overlap.
+  template <std::invocable<int> Coefficient>
+  static Real series(const Real& z, int count, Coefficient coefficient) {
+    const auto half = [&](int first) {
+      Real sum;
+      for (int i = first + (count - 1 - first) / 2 * 2; i >= first; i -= 2) {
+        sum = coefficient(i) + sum * (z * z);
+      }
+      return sum;
+    };
+    const Real even = half(0);
+    return even + z * half(1);
+  }
+
+  [[nodiscard]] Real expm1_of_rest(const Real& r) const {
+    return r + (r * r) * series(r, single_ ? 6 : 12, [](int i) { return 1 / std::tgamma(i + 3); });
+  }
+
+  // In two factors, since 2^k alone may be out of range.
+  [[nodiscard]] Real exp(const Real& argument) const {
+    const Real x = clamp(argument, single_ ? -104 : -746, top_);
+    const Real k = nearest(x * std::numbers::log2e);
+    const Real half = nearest(k * 0.5);
+    return ((1 + expm1_of_rest(reduce_by_ln2(x, k))) * power_of_two(half)) * power_of_two(k - half);
+  }
+
+  [[nodiscard]] Real half_expm1(const Real& x) const {
+    const Real k = nearest(x * std::numbers::log2e);
+    const Real scale = Recorder::record(Op::shift_up, k + (rounder() + bias_ - 1));
+    return (scale - 0.5) + scale * expm1_of_rest(reduce_by_ln2(x, k));
+  }
+
+  [[nodiscard]] Real log(const Real& x) const {
+    // Moved away from both ends of the range, where the exponent could not be negated.
+    const int shift = single_ ? 32 : 64;
+    const Real moved = x * where(x < 1, std::ldexp(1, shift), std::ldexp(1, -shift));
+    const Real exponent = Recorder::record(Op::shift_down, moved * std::numbers::sqrt2, whole_) - (whole_ + bias_);
+    const Real f = moved * power_of_two(-exponent) - 1;
+    const Real s = f / (2 + f);
+    const Real rest = f - s * (f - (s * s) * series(s * s, single_ ? 5 : 10, [](int i) { return 2.0 / (2 * i + 3); }));
+    const Real value = reduce_by_ln2(rest, where(x < 1, shift, -shift) - exponent);
+    return where(x > 0 && x < infinity, value, where(x == 0, -infinity, where(x < 0, not_a_number, x)));
+  }
+
+  // sin(x + quarters pi/2)
+  [[nodiscard]] Real sine(const Real& x, int quarters) const {
+    const Real k = nearest(x * (2 / std::numbers::pi));
+    const Real r = reduce(x, k, {std::numbers::pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33});
+    const auto alternating = [&](int first_power) {
+      return series(r * r, single_ ? 5 : 8,
+                    [=](int i) { return (i % 2 == 0 ? -1 : 1) / std::tgamma(first_power + 2 * i + 1); });
+    };
+    const Real halves = nearest((k + quarters) * 0.5 - 0.25);
+    const Real value =
+        where(Condition(k + quarters - 2 * halves), 1 + (r * r) * alternating(2), r + (r * r * r) * alternating(3));
+    return value * (1 - 2 * (halves - 2 * nearest(halves * 0.5 - 0.25)));
+  }
+
+  bool single_;
+  double whole_;  // the least number whose last bit counts 1
+  double bias_;   // of the exponent
+  double top_;    // of the arguments of exp, beyond which it overflows
+};
+
+}  // namespace costate::detail

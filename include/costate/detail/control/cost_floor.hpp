@@ -1,0 +1,66 @@
+// A size for a cost whose minimum is zero, as when a target can be reached. There the value, the slopes and the costate
+// are all mere errors, and nothing can be relative to them. The floor is
+//
+//   min_z |cost(z + e size(z)) - cost(z)| / e,    e = 1e-3,
+//
+// over each state, control and parameter z and a free final time, in the running and in the terminal cost. It takes the
+// least, so that a heavy penalty does not hide the other terms, but no less than 1e-6 of the largest, whose rounding
+// Ipopt would feel.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+
+#include "costate/detail/control/control_solution.hpp"
+#include "costate/detail/control/extent.hpp"
+#include "costate/detail/control/hamiltonian.hpp"
+
+namespace costate::detail {
+
+// The candidate needs no costate.
+inline double cost_floor(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Candidate& candidate) {
+  constexpr double e = 1e-3;
+  constexpr Index last = 10;  // of the samples in time
+  const Index n = problem.n;
+  const Index m = problem.controls;
+  const Index size = n + m + problem.parameters + 1;
+  const auto time = [&](Index k, double end) { return std::lerp(problem.start, end, static_cast<double>(k) / last); };
+  MatrixXd points(size, last + 1);  // of z = (x, u, p, T)
+  Extent extent(size);
+  for (Index k = 0; k <= last; ++k) {
+    const double t = time(k, candidate.final_time);
+    points.col(k) = stack(candidate.state(t), candidate.control(t), candidate.parameters, candidate.final_time);
+    extent.add(points.col(k));
+  }
+  VectorXd sizes = extent.motions().cwiseMax(1e-4 * extent.magnitudes());
+  sizes.segment(n, m) = extent.magnitudes().segment(n, m);
+  sizes[size - 1] = candidate.final_time - problem.start;
+  const Bounds<VectorXd> of_u = problem.control_bounds();
+  const Bounds<VectorXd> of_p = problem.parameter_bounds();
+  const Bounds<VectorXd> bounds{stack(VectorXd::Constant(n, -infinity), of_u.lower, of_p.lower, problem.earliest_end),
+                                stack(VectorXd::Constant(n, infinity), of_u.upper, of_p.upper, problem.latest_end)};
+
+  // The shares of sample k in the running and in the terminal cost.
+  const auto costs = [&](const VectorXd& z, Index k) -> Eigen::Array2d {
+    const Hamiltonian::Point at{z.head(n), z.segment(n, m), VectorXd::Zero(n), z.segment(n + m, problem.parameters),
+                                time(k, z[size - 1])};
+    return {hamiltonian(at).cost * (z[size - 1] - problem.start) / (last + 1),
+            k == last ? hamiltonian.at_end(at.x, at.p, at.t)(0, 0) : 0};
+  };
+  Eigen::Array2Xd changes = Eigen::Array2Xd::Zero(2, size);
+  for (Index k = 0; k <= last; ++k) {
+    const VectorXd z = bounds.project(points.col(k));
+    const Eigen::Array2d here = costs(z, k);
+    for (Index i = 0; i < size; ++i) {
+      const Eigen::Array2d change = (costs(bounds.moved(z, e * sizes[i] * VectorXd::Unit(size, i)), k) - here).abs();
+      changes.col(i) += change.isFinite().select(change, 0);
+    }
+  }
+  // A change within the rounding of the largest is that of a z which is absent from the cost, or is itself rounding.
+  const double largest = changes.maxCoeff();
+  const double least = (changes > epsilon<double> * largest).select(changes, largest).minCoeff();
+  return std::max(least, 1e-6 * largest) / e;
+}
+
+}  // namespace costate::detail

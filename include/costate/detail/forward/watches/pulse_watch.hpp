@@ -1,0 +1,162 @@
+// Shortens a step that may have passed over a smooth pulse; autodiff/pulses.hpp has the rule.
+//
+// Most models are far from breaking it, and should not pay for bounds at every step. So the rule is proved at once for
+// every step that stays in a box of times and states and does not move too far. Only a step outside that box is bounded
+// by itself. The box saves work but decides nothing, so a checkpoint need not keep it.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/derive/pulses.hpp"
+#include "costate/detail/forward/watches/stretch.hpp"
+#include "costate/detail/integrate/flip_locator.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class PulseWatch final : private Motion {
+ public:
+  // The parameters, constants and regions come from `frame`. Of `lanes` trajectories, the first `distinct` are watched.
+  explicit PulseWatch(const Frame<Scalar>& frame, std::size_t lanes = 1, std::size_t distinct = 1)
+      : frame_(frame), lanes_(lanes), distinct_(distinct) {}
+
+  // To be called whenever the model, its mode or p has changed.
+  void enter(Pulses& pulses) {
+    pulses_ = pulses.empty() ? nullptr : &pulses;
+    has_box_ = false;
+    cut_from_ = not_a_number;
+    variables_.clear();
+    for (const Node& node : pulses.graph().nodes) {
+      if (node.op == Op::input && (node.slot() == Slot::state || node.slot() == Slot::time)) {
+        places_.resize(std::max(places_.size(), key(node.slot(), node.index()) + 1));
+        places_[key(node.slot(), node.index())] = static_cast<std::uint32_t>(variables_.size());
+        variables_.push_back({.slot = node.slot(), .index = node.index()});
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_active() const { return pulses_ != nullptr; }
+
+  // If the last piece of `solution` is too long a step, drops it, moves `stop` to where it may end, and returns true.
+  bool shorten(DenseOutput<Scalar>& solution, double& stop) {
+    if (!is_active()) {
+      return false;
+    }
+    const Span step{solution.pieces().back().begin, solution.pieces().back().end};
+    if (std::exchange(cut_from_, not_a_number) == step.start) {
+      solution.mark_pulse();
+    }
+    if (is_in_box(solution, step) || grow_box()) {
+      return false;
+    }
+    // The integrator needs a few neighbouring times for a step.
+    const double shortest = 4 * time_resolution(solution.span(), step.start);
+    double share = 1;
+    while (share * step.length() > 2 * shortest && is_too_long(solution, step, share)) {
+      share /= 2;
+    }
+    if (share == 1) {
+      return false;
+    }
+    // A few rounds of bisection bring the step near the pulse, and are cheaper than the further steps that they save.
+    double gap = share;
+    for (int round = 0; round < 4; ++round) {
+      gap /= 2;
+      share += is_too_long(solution, step, share + gap) ? 0 : gap;
+    }
+    stop = step.node(std::min(share, 0.9), 1);
+    cut_from_ = step.start;
+    solution.drop_last();
+    return true;
+  }
+
+ private:
+  struct Variable {
+    Slot slot = Slot::time;
+    std::size_t index = 0;
+    Range range{};  // in the latest step, over all lanes
+    Range slope{};
+    Range box{};
+    Range slopes_in_box{};
+  };
+
+  static std::size_t key(Slot slot, std::size_t index) { return slot == Slot::time ? 0 : index + 1; }
+
+  bool is_too_long(const DenseOutput<Scalar>& solution, const Span& step, double share) {
+    bool too_long = false;
+    for (std::size_t lane = 0; lane < distinct_ && !too_long; ++lane) {
+      too_long = pulses_->may_hide_in(Stretch(frame_, solution, {step.start, step.node(share, 1)}, {lane, lanes_}));
+    }
+    return too_long;
+  }
+
+  // The bounds here are quick, and hold those that a Stretch gives for the whole step.
+  bool is_in_box(const DenseOutput<Scalar>& solution, const Span& step) {
+    const Scalar* const coefficients = solution.start_of(solution.pieces().size() - 1);
+    const std::size_t degree = solution.pieces().back().degree;
+    const std::size_t width = padded(solution.size());
+    bool inside = has_box_;
+    for (Variable& variable : variables_) {
+      const bool is_time = variable.slot == Slot::time;
+      Range range = is_time ? Range::between(step.start, step.end) : Range(infinity, -infinity);
+      Range slope = is_time ? step.end - step.start : 0;
+      for (std::size_t lane = 0; !is_time && lane < distinct_; ++lane) {
+        const Scalar* const r = coefficients + variable.index * lanes_ + lane;
+        const double curvature = largest_curvature(r, degree, width);
+        const double change = r[width];
+        const bool may_turn = curvature / 2 > std::abs(change);
+        range = hull(range, r[0] + Range::between(0, change) + Range::around_zero(may_turn ? curvature / 4 : 0));
+        slope = hull(slope, change + Range::around_zero(curvature / 2));
+      }
+      variable.range = range;
+      variable.slope = slope;
+      inside = inside && variable.box.contains(range) && variable.slopes_in_box.contains(slope);
+    }
+    return inside;
+  }
+
+  // Takes in the latest step with room for a few more, and returns whether the rule holds there. If not, the next box
+  // starts afresh.
+  bool grow_box() {
+    for (Variable& variable : variables_) {
+      if (!has_box_ || !variable.box.contains(variable.range)) {
+        const Range both = has_box_ ? hull(variable.box, variable.range) : variable.range;
+        const double margin = std::max(4 * variable.slope.largest_magnitude(), both.width() / 2);
+        // Many formulas change their nature at zero, which most states never reach.
+        const auto [low, high] = variable.range;
+        const Range room(std::max(low - margin, low >= 0 ? low / 4 : -infinity),
+                         std::min(high + margin, high <= 0 ? high / 4 : infinity));
+        variable.box = hull(both, room);
+      }
+      variable.slopes_in_box = hull(has_box_ ? variable.slopes_in_box : 0, 1.5 * variable.slope);
+    }
+    has_box_ = !pulses_->may_hide_in_any(*this);
+    return has_box_;
+  }
+
+  // Over the box.
+  [[nodiscard]] Enclosure of(Slot slot, std::size_t index, Sampling /*sampling*/) const override {
+    if (slot == Slot::state || slot == Slot::time) {
+      const Variable& variable = variables_[places_[key(slot, index)]];
+      return Enclosure::anywhere(variable.box, variable.slopes_in_box);
+    }
+    const Scalar* const values = frame_.input(slot) + index * lanes_;
+    const auto [least, largest] = std::minmax_element(values, values + distinct_);
+    return Enclosure::anywhere({*least, *largest}, 0);
+  }
+
+  const Frame<Scalar>& frame_;
+  std::size_t lanes_;
+  std::size_t distinct_;
+  Pulses* pulses_ = nullptr;
+  std::vector<Variable> variables_;
+  Indices places_;  // in variables_, of t and then of each state
+  bool has_box_ = false;
+  double cut_from_ = not_a_number;  // the start of the step that has just been dropped
+};
+
+}  // namespace costate::detail

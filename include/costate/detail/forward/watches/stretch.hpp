@@ -1,0 +1,84 @@
+// The inputs of a graph over a part of one step: the time, the state along the dense output, and all that is fixed.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+
+#include "costate/detail/compile/program.hpp"
+#include "costate/detail/graph/enclosure.hpp"
+#include "costate/detail/integrate/dense_output.hpp"
+
+namespace costate::detail {
+
+// In a bundle, entry i of one trajectory is at i * count + index.
+struct Lane {
+  std::size_t index = 0;
+  std::size_t count = 1;
+};
+
+// A bound on the second derivative in s of a piece whose coefficients r are `width` apart. That of s^2 (1 - s) reaches
+// 4, and that of every other term at most 2.
+template <Precision Scalar>
+double largest_curvature(const Scalar* r, std::size_t degree, std::size_t width) {
+  double curvature = degree >= 3 ? 2 * std::abs(r[3 * width]) : 0;
+  for (std::size_t j = 2; j <= degree; ++j) {
+    curvature += 2 * std::abs(r[j * width]);
+  }
+  return curvature;
+}
+
+template <Precision Scalar>
+class Stretch final : public Motion {
+ public:
+  // The state comes from the last piece of `solution`, and the fixed inputs from `frame`.
+  Stretch(const Frame<Scalar>& frame, const DenseOutput<Scalar>& solution, const Span& times, Lane lane = {})
+      : frame_(frame), solution_(solution), times_(times), lane_(lane) {}
+
+  [[nodiscard]] Enclosure of(Slot slot, std::size_t index, Sampling sampling) const override {
+    const std::size_t entry = index * lane_.count + lane_.index;
+    if (slot == Slot::state) {
+      return of_state(entry, static_cast<std::size_t>(sampling));
+    }
+    if (slot != Slot::time) {
+      return Enclosure::fixed(frame_.input(slot)[entry]);
+    }
+    Enclosure t{.value = Range::between(times_.start, times_.end), .slope = times_.end - times_.start};
+    for (std::size_t k = 0; k < t.samples.size(); ++k) {
+      t.samples[k] = time_of(k);
+    }
+    t.size = t.value.largest_magnitude();
+    return t;
+  }
+
+ private:
+  [[nodiscard]] double time_of(std::size_t sample) const { return times_.node(Enclosure::places[sample], 1); }
+
+  // The slope differs from that of the chord by at most half the largest second derivative.
+  [[nodiscard]] Enclosure of_state(std::size_t entry, std::size_t samples) const {
+    const auto& piece = solution_.pieces().back();
+    const Scalar* const r = solution_.start_of(solution_.pieces().size() - 1) + entry;
+    const std::size_t width = padded(solution_.size());
+    const double begin = (times_.start - piece.begin) * piece.inverse_length;
+    const double share = (times_.end - times_.start) * piece.inverse_length;
+    Enclosure x{.value = Range::everything()};
+    for (std::size_t k = 0; k < samples; ++k) {
+      const double s = begin + Enclosure::places[k] * share;
+      x.samples[k] = r[piece.degree * width];
+      for (std::size_t j = piece.degree; j > 0; --j) {
+        x.samples[k] = r[(j - 1) * width] + (j % 2 == 1 ? s : 1 - s) * x.samples[k];
+      }
+    }
+    const double curvature = largest_curvature(r, piece.degree, width);
+    x.slope = x.last() - x.first() + Range::around_zero(curvature * share * share / 2);
+    x.size = std::abs(r[0]) + std::abs(x.last()) + curvature * (begin + share);
+    x.narrow_value();
+    return x;
+  }
+
+  const Frame<Scalar>& frame_;
+  const DenseOutput<Scalar>& solution_;
+  Span times_;
+  Lane lane_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <numeric>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/base/vectors.hpp"
+#include "costate/detail/linear/matrix_vector.hpp"
+
+namespace costate {
+
+class Real;
+
+namespace detail {
+
+using Reals = std::vector<Real>;
+
+// What a call node computes: a function of a few vectors that brings its own derivative. A rule is immutable, so
+// graphs and threads share it.
+class Rule : public std::enable_shared_from_this<Rule> {
+ public:
+  static constexpr std::size_t max_arguments = 3;
+
+  Rule(Indices argument_sizes, std::size_t result_size)
+      : argument_sizes_(std::move(argument_sizes)), result_size_(result_size) {}
+  virtual ~Rule() = default;
+
+  [[nodiscard]] const Indices& argument_sizes() const { return argument_sizes_; }
+  [[nodiscard]] std::size_t result_size() const { return result_size_; }
+
+  // For messages.
+  [[nodiscard]] virtual const char* name() const = 0;
+
+  virtual void evaluate(const double* const* arguments, double* results) const = 0;
+
+  // By default in double precision, through `scratch`, which the caller keeps between calls.
+  virtual void evaluate(const float* const* arguments, float* results, Buffer<double>& scratch) const {
+    scratch.resize(std::accumulate(argument_sizes_.begin(), argument_sizes_.end(), result_size_));
+    std::array<const double*, max_arguments> wide{};
+    double* next = scratch.data();
+    for (std::size_t i = 0; i < argument_sizes_.size(); ++i) {
+      wide[i] = next;
+      next = std::copy_n(arguments[i], argument_sizes_[i], next);
+    }
+    evaluate(wide.data(), next);
+    std::transform(next, next + result_size_, results, [](double value) { return static_cast<float>(value); });
+  }
+
+  // A faster way, through copies that last for a solve. Returns whether there was one.
+  virtual bool evaluate_aligned(const double* const* /*arguments*/, double* /*results*/,
+                                AlignedMatrices<double>& /*copies*/) const {
+    return false;
+  }
+  virtual bool evaluate_aligned(const float* const* /*arguments*/, float* /*results*/,
+                                AlignedMatrices<float>& /*copies*/) const {
+    return false;
+  }
+
+  // Records the cotangent of argument `which`, given that of the results.
+  [[nodiscard]] virtual Reals pull_back(std::size_t which, std::span<const Reals> arguments,
+                                        const Reals& cotangent) const = 0;
+
+  // Records the tangent of the results, given that of argument `which`. By default from the partial derivatives.
+  [[nodiscard]] virtual Reals push_forward(std::size_t which, std::span<const Reals> arguments,
+                                           const Reals& tangent) const;
+
+  // Records the derivatives of one result with respect to the entries of argument `which`. By default from pull_back.
+  using Visit = std::function<void(std::size_t entry, const Real& partial)>;
+  virtual void for_each_partial(std::size_t which, std::span<const Reals> arguments, std::size_t result,
+                                const Visit& visit) const;
+
+  // True if each result is a sum of products of entries, one from each argument.
+  [[nodiscard]] virtual bool is_product() const { return false; }
+
+  // True for a step function of one number, which has no derivative but may jump.
+  [[nodiscard]] virtual bool is_switch() const { return false; }
+
+  // True for a function of the user's, which can only be sampled.
+  [[nodiscard]] virtual bool is_black_box() const { return false; }
+
+  // Of a black box: the width of its narrowest feature in its first argument, or 0 if that is not known.
+  [[nodiscard]] virtual double finest_feature() const { return 0; }
+
+  // True if the results are u v', by columns, for the arguments u and v.
+  [[nodiscard]] virtual bool is_outer_product() const { return false; }
+
+  [[nodiscard]] virtual bool same_as(const Rule& other) const { return this == &other; }
+
+ private:
+  Indices argument_sizes_;
+  std::size_t result_size_;
+};
+
+}  // namespace detail
+}  // namespace costate

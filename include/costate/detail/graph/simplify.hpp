@@ -1,0 +1,180 @@
+// Simplification of a graph: dead nodes go, equal nodes are shared (value numbering), constants are folded, and signs
+// move outwards so that a - b and b - a are one node. No rewrite changes the rounding of a finite result.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/graph/graph.hpp"
+
+namespace costate::detail {
+
+class Simplifier {
+ public:
+  Graph run(const Graph& source) && {
+    const std::vector<bool> live = feeds_output(source);
+    terms_.resize(source.size());
+    // Each node gives at most itself and its negative.
+    known_.assign(std::bit_ceil(2 * static_cast<std::size_t>(std::count(live.begin(), live.end(), true)) + 8), vacant);
+    for (NodeId id = 0; id < source.size(); ++id) {
+      const Node& node = source.nodes[id];
+      if (!live[id] || node.op == Op::result) {
+        continue;
+      }
+      if (node.op == Op::call) {
+        copy_call(source.call_of(id), id);
+      } else if (operand_count(node.op) == 0) {
+        terms_[id] = {share(node), false};
+      } else {
+        terms_[id] = rewrite(node);
+      }
+    }
+    for (const NodeIds& output : source.outputs) {
+      graph_.outputs.push_back(plain(output));
+    }
+    return std::move(graph_);
+  }
+
+ private:
+  static constexpr NodeId vacant = ~NodeId{0};
+
+  // A node of the new graph, or its negative.
+  struct Term {
+    NodeId id = 0;
+    bool negative = false;
+
+    Term operator-() const { return {id, !negative}; }
+  };
+
+  // Finds or adds a node, through an open-addressed table that never fills.
+  NodeId share(const Node& node) {
+    const std::uint64_t mixed =
+        ((std::uint64_t{node.in[0]} << 32U | node.in[1]) ^ (std::uint64_t{node.in[2]} << 20U)) * 0x9E3779B97F4A7C15 +
+        static_cast<std::uint64_t>(node.op) * 0xD1B54A32D192ED03;
+    for (std::size_t place = mixed >> 32U;; ++place) {
+      NodeId& entry = known_[place & (known_.size() - 1)];
+      if (entry == vacant) {
+        entry = graph_.append(node);
+      }
+      if (graph_.nodes[entry] == node) {
+        return entry;
+      }
+    }
+  }
+
+  Term constant(double value) { return {share(Node::constant(value)), false}; }
+
+  [[nodiscard]] std::optional<double> value(Term term) const {
+    const Node& node = graph_.nodes[term.id];
+    if (node.op != Op::constant) {
+      return std::nullopt;
+    }
+    return term.negative ? -node.value() : node.value();
+  }
+
+  NodeId plain(Term term) {
+    if (!term.negative) {
+      return term.id;
+    }
+    const Node node = graph_.nodes[term.id];
+    if (node.op == Op::constant) {
+      return constant(-node.value()).id;
+    }
+    return share(node.op == Op::subtract ? Node{Op::subtract, {node.in[1], node.in[0], 0}}
+                                         : Node{Op::negate, {term.id, 0, 0}});
+  }
+
+  NodeIds plain(const NodeIds& ids) {
+    NodeIds result;
+    result.reserve(ids.size());
+    for (const NodeId id : ids) {
+      result.push_back(plain(terms_[id]));
+    }
+    return result;
+  }
+
+  void copy_call(const Call& call, NodeId id) {
+    Call copy{call.rule, {}};
+    for (const NodeIds& argument : call.arguments) {
+      copy.arguments.push_back(plain(argument));
+    }
+    const NodeId first = graph_.append(std::move(copy));
+    for (NodeId k = 0; k < call.rule->result_size(); ++k) {
+      terms_[id + 1 + k] = {first + k, false};
+    }
+  }
+
+  Term sum(Term a, Term b) {
+    if (value(a) == 0.0 || value(b) == 0.0) {
+      return value(a) == 0.0 ? b : a;
+    }
+    if (b.id < a.id) {
+      std::swap(a, b);
+    }
+    return {share({a.negative == b.negative ? Op::add : Op::subtract, {a.id, b.id, 0}}), a.negative};
+  }
+
+  Term product(Op op, Term a, Term b) {
+    if (op != Op::divide && (value(a).has_value() || (!value(b).has_value() && b.id < a.id))) {
+      std::swap(a, b);
+    }
+    if (value(b) == 1.0 || value(b) == -1.0) {
+      return value(b) == 1.0 ? a : -a;
+    }
+    if (op != Op::divide && value(b) == 0.0) {
+      return constant(0);
+    }
+    const bool needs_no_mask = op == Op::masked_multiply && std::isfinite(value(b).value_or(infinity));
+    return {share({needs_no_mask ? Op::multiply : op, {a.id, b.id, 0}}), a.negative != b.negative};
+  }
+
+  Term rewrite(const Node& node) {
+    const std::size_t count = operand_count(node.op);
+    const Term a = terms_[node.in[0]];
+    const Term b = count > 1 ? terms_[node.in[1]] : a;
+    const Term c = count > 2 ? terms_[node.in[2]] : a;
+    const auto first = value(a);
+    if (const auto second = value(b), third = value(c); first && second && third) {
+      return constant(apply(node.op, *first, *second, *third));
+    }
+    if (node.op == Op::select && first) {
+      return *first != 0 ? b : c;
+    }
+    switch (node.op) {
+      case Op::negate:
+        return -a;
+      case Op::abs:
+        return {share({Op::abs, {a.id, 0, 0}}), false};
+      case Op::add:
+        return sum(a, b);
+      case Op::subtract:
+        return sum(a, -b);
+      case Op::multiply:
+      case Op::masked_multiply:
+      case Op::divide:
+        return product(node.op, a, b);
+      default:
+        return {share({node.op, {plain(a), count > 1 ? plain(b) : 0, count > 2 ? plain(c) : 0}}), false};
+    }
+  }
+
+  Graph graph_;
+  std::vector<Term> terms_;
+  NodeIds known_;
+};
+
+inline Graph simplify(const Graph& graph) { return Simplifier().run(graph); }
+
+// The part of a graph that computes the given outputs.
+inline Graph extract(Graph graph, std::vector<NodeIds> outputs) {
+  graph.outputs = std::move(outputs);
+  return simplify(graph);
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,311 @@
+// A solution as a piecewise polynomial in time; see tableau.hpp for the form of each piece.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/base/messages.hpp"
+#include "costate/detail/base/pack.hpp"
+#include "costate/detail/integrate/instant.hpp"
+
+namespace costate {
+namespace detail {
+
+struct Span {
+  double start = 0;
+  double end = 0;
+
+  bool operator==(const Span&) const = default;
+
+  [[nodiscard]] double length() const { return std::abs(end - start); }
+  [[nodiscard]] bool before(double a, double b) const { return end < start ? b < a : a < b; }
+  [[nodiscard]] double earlier(double a, double b) const { return before(b, a) ? b : a; }
+  [[nodiscard]] double later(double a, double b) const { return before(a, b) ? b : a; }
+  [[nodiscard]] double clamp(double t) const { return earlier(later(t, start), end); }
+
+  // The end of the first k of `parts` equal parts.
+  [[nodiscard]] double node(double k, double parts) const {
+    return k >= parts ? end : start + (end - start) * k / parts;
+  }
+
+  // A time that misses the span only by rounding, as 3 * 0.1 does 0.3, counts as its end.
+  template <Precision Scalar>
+  [[nodiscard]] bool contains(double t) const {
+    const double rounding = 4 * epsilon<double> * std::abs(t) + 4 * epsilon<Scalar> * length();
+    return std::isfinite(t) && std::abs(t - clamp(t)) <= rounding;
+  }
+};
+
+// Writes r_0 to r_3 from the values and the slopes at both ends.
+template <Precision Scalar>
+void hermite_coefficients(const Scalar* y, const Scalar* y_next, const Scalar* slope, const Scalar* next_slope,
+                          Scalar h, std::size_t width, Scalar* r) {
+  for_each_pack<Scalar>(width, [=]<class P>(P, std::size_t i) {
+    const P change = P::load(y_next + i) - P::load(y + i);
+    const P bend = h * P::load(slope + i) - change;
+    P::load(y + i).store(r + i);
+    change.store(r + width + i);
+    bend.store(r + 2 * width + i);
+    (change - bend - h * P::load(next_slope + i)).store(r + 3 * width + i);
+  });
+}
+
+// The polynomial with the coefficients r at the fraction s of its step.
+template <Precision Scalar, std::convertible_to<std::size_t> Degree>
+[[gnu::always_inline]] inline void evaluate_piece(const Scalar* r, Degree degree, std::size_t width, Scalar s,
+                                                  Scalar* y) {
+  for_each_pack<Scalar>(width, [=]<class P>(P value, std::size_t i) {
+    value = P::load(r + degree * width + i);
+#pragma GCC unroll 7
+    for (std::size_t k = degree; k > 0; --k) {
+      value = P::load(r + (k - 1) * width + i) + (k % 2 == 1 ? s : 1 - s) * value;
+    }
+    value.store(y + i);
+  });
+}
+
+template <Precision Scalar>
+class DenseOutput {
+ public:
+  struct Piece {
+    double begin;
+    double end;
+    double inverse_length;  // zero for a single point
+    std::size_t offset;
+    std::size_t degree;
+    bool implicit;             // the method that made it
+    bool is_at_pulse = false;  // it was cut short for one, which later passes must not step over
+  };
+
+  DenseOutput() = default;
+  DenseOutput(const DenseOutput& other)
+      : span_(other.span_),
+        size_(other.size_),
+        pieces_(other.pieces_),
+        coefficients_(other.coefficients_.data(), other.coefficients_.data() + other.used()) {}
+  DenseOutput(DenseOutput&&) noexcept = default;
+  DenseOutput& operator=(DenseOutput other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~DenseOutput() = default;
+
+  void swap(DenseOutput& other) noexcept {
+    std::swap(span_, other.span_);
+    std::swap(size_, other.size_);
+    pieces_.swap(other.pieces_);
+    coefficients_.swap(other.coefficients_);
+  }
+
+  // Keeps its memory, which does not grow past `bytes` unless it must.
+  void start(Span span, std::size_t size, std::size_t bytes) {
+    span_ = span;
+    size_ = size;
+    room_ = bytes / sizeof(Scalar);
+    clear();
+  }
+
+  void clear() { pieces_.clear(); }
+  void end_at(double t) { span_.end = t; }
+
+  [[nodiscard]] std::size_t bytes_of_piece(std::size_t degree) const {
+    return (degree + 1) * padded(size_) * sizeof(Scalar) + sizeof(Piece);
+  }
+
+  [[nodiscard]] const Span& span() const { return span_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  [[nodiscard]] std::size_t bytes() const { return used() * sizeof(Scalar) + pieces_.size() * sizeof(Piece); }
+
+  // Returns where to write the coefficients.
+  Scalar* append(double begin, double end, std::size_t degree, bool implicit) {
+    const std::size_t offset = used();
+    pieces_.push_back({begin, end, begin == end ? 0 : 1 / (end - begin), offset, degree, implicit});
+    if (used() > coefficients_.size()) {
+      grow();
+    }
+    return coefficients_.data() + offset;
+  }
+
+  // With `reversed`, the same curve from its end to its beginning.
+  void append_copy(const DenseOutput& other, std::size_t index, bool reversed) {
+    const Piece& piece = other.pieces_[index];
+    const std::size_t width = padded(size_);
+    Scalar* const r =
+        append(reversed ? piece.end : piece.begin, reversed ? piece.begin : piece.end, piece.degree, piece.implicit);
+    pieces_.back().is_at_pulse = piece.is_at_pulse;
+    std::copy_n(other.start_of(index), (piece.degree + 1) * width, r);
+    for (std::size_t k = 1; reversed && k <= piece.degree; k += 2) {
+      for (std::size_t i = k * width; i < (k + 1) * width; ++i) {
+        r[i - width] += r[i];
+        r[i] = -r[i];
+      }
+    }
+  }
+
+  void append_point(double t, const Scalar* y) { std::copy_n(y, padded(size_), append(t, t, 0, false)); }
+  void drop_last() { pieces_.pop_back(); }
+  void mark_pulse() { pieces_.back().is_at_pulse = true; }
+
+  // The exact value at the beginning of a piece.
+  [[nodiscard]] const Scalar* start_of(std::size_t piece) const { return coefficients_.data() + pieces_[piece].offset; }
+
+  // The last of the pieces from `first` to `last` that begins at or before t, searching from `near`.
+  [[nodiscard, gnu::always_inline]] std::size_t walk(double t, std::size_t near, std::size_t first,
+                                                     std::size_t last) const {
+    if (const double s = (t - pieces_[near].begin) * pieces_[near].inverse_length; s > 0 && s < 0.999) [[likely]] {
+      return near;
+    }
+    return walk_far(t, near, first, last);
+  }
+
+  [[nodiscard]] std::size_t find(double t) const {
+    const auto after = std::partition_point(pieces_.begin() + 1, pieces_.end(),
+                                            [&](const Piece& piece) { return !span_.before(t, piece.begin); });
+    return static_cast<std::size_t>(after - pieces_.begin()) - 1;
+  }
+
+  // Writes whole packs.
+  [[gnu::noinline]] void evaluate(std::size_t index, Instant t, Scalar* y) const {
+    const Piece& piece = pieces_[index];
+    const auto s = static_cast<Scalar>(t.since(piece.begin) * piece.inverse_length);
+    const Scalar* const r = coefficients_.data() + piece.offset;
+    if (piece.degree == common_degree) {
+      evaluate_piece(r, std::integral_constant<std::size_t, common_degree>(), padded(size_), s, y);
+    } else {
+      evaluate_piece(r, piece.degree, padded(size_), s, y);
+    }
+  }
+
+  // Writes the states at `count` times, one after another, searching the pieces from `first` to `last` from `near` on.
+  // Returns the last piece used. The coefficients of a piece are loaded once for all its times.
+  [[gnu::noinline]] std::size_t evaluate(const Instant* times, std::size_t count, std::size_t near, std::size_t first,
+                                         std::size_t last, Scalar* y) const {
+    const std::size_t width = padded(size_);
+    std::array<Scalar, 16> s{};
+    for (std::size_t done = 0, run = 0; done < count; done += run, y += run * width) {
+      near = walk(times[done], near, first, last);
+      const Piece& piece = pieces_[near];
+      for (run = 0; done + run < count && run < s.size(); ++run) {
+        s[run] = static_cast<Scalar>(times[done + run].since(piece.begin) * piece.inverse_length);
+        if (run > 0 && !(s[run] > 0 && s[run] < 1 && piece.degree == common_degree)) {
+          break;
+        }
+      }
+      if (piece.degree != common_degree) {
+        evaluate(near, times[done], y);
+        continue;
+      }
+      for_each_pack<Scalar>(width, [&, r = start_of(near)]<class P>(P value, std::size_t i) {
+        std::array<P, common_degree + 1> coefficients;
+#pragma GCC unroll 8
+        for (std::size_t k = 0; k <= common_degree; ++k) {
+          coefficients[k] = P::load(r + k * width + i);
+        }
+        for (std::size_t j = 0; j < run; ++j) {
+          const P share = s[j];
+          value = coefficients[common_degree];
+#pragma GCC unroll 7
+          for (std::size_t k = common_degree; k > 0; --k) {
+            value = coefficients[k - 1] + (k % 2 == 1 ? share : Scalar{1} - share) * value;
+          }
+          value.store(y + j * width + i);
+        }
+      });
+    }
+    return near;
+  }
+
+  void evaluate_rate(std::size_t index, Instant t, Scalar* rate) const {
+    const Piece& piece = pieces_[index];
+    const auto s = static_cast<Scalar>(t.since(piece.begin) * piece.inverse_length);
+    const std::size_t width = padded(size_);
+    for (std::size_t i = 0; i < width; i += pack_size) {
+      Pack<Scalar> value;
+      Pack<Scalar> slope;
+      for (std::size_t k = piece.degree; k > 0; --k) {
+        value += load(coefficients_.data() + piece.offset + k * width + i);
+        slope = k % 2 == 1 ? s * slope + value : (1 - s) * slope - value;
+        value = (k % 2 == 1 ? s : 1 - s) * value;
+      }
+      (static_cast<Scalar>(piece.inverse_length) * slope).store(rate + i);
+    }
+  }
+
+ private:
+  // That of the default stepper, for which the loop is unrolled.
+  static constexpr std::size_t common_degree = 7;
+
+  [[nodiscard, gnu::noinline]] std::size_t walk_far(double t, std::size_t near, std::size_t first,
+                                                    std::size_t last) const {
+    while (near > first && span_.before(t, pieces_[near].begin)) {
+      --near;
+    }
+    while (near < last && !span_.before(t, pieces_[near + 1].begin)) {
+      ++near;
+    }
+    return near;
+  }
+
+  [[nodiscard]] std::size_t used() const {
+    return pieces_.empty() ? 0 : pieces_.back().offset + (pieces_.back().degree + 1) * padded(size_);
+  }
+
+  void grow() {
+    const std::size_t doubled = 2 * used();
+    // The last move to a larger block comes early, while the old one is small.
+    if (used() <= room_ && 2 * doubled > room_) {
+      coefficients_.reserve(room_);
+    }
+    coefficients_.resize(used() <= room_ ? std::min(doubled, room_) : doubled);
+  }
+
+  Span span_;
+  std::size_t size_ = 0;
+  std::size_t room_ = 0;
+  std::vector<Piece> pieces_;
+  Buffer<Scalar> coefficients_;
+};
+
+}  // namespace detail
+
+// A vector as a function of time over the span of a solve.
+template <Precision Scalar = double>
+class Trajectory {
+ public:
+  Trajectory() = default;
+  // Unless `whole`, the pieces cover only a part of their span.
+  explicit Trajectory(const detail::DenseOutput<Scalar>& pieces, bool whole = true) : pieces_(pieces), whole_(whole) {}
+
+  Eigen::VectorX<Scalar> operator()(double t) const {
+    if (pieces_.pieces().empty()) {
+      detail::misuse("this result holds no trajectory; set Options::keep_trajectory to get state(t) and costate(t)");
+    }
+    const detail::Span& span = pieces_.span();
+    if (!span.contains<Scalar>(t)) {
+      detail::misuse("the time ", t, " is outside the span from ", span.start, " to ", span.end);
+    }
+    if (const detail::Span kept{pieces_.pieces()[0].begin, pieces_.pieces().back().end};
+        !whole_ && !kept.contains<Scalar>(t)) {
+      detail::fail(ErrorKind::limit, "the solution did not fit in memory and is kept only from t = ", kept.start,
+                   " to ", kept.end, ", not at ", t,
+                   "; raise Options::memory, or read it at given times with least_squares");
+    }
+    detail::Buffer<Scalar> y(detail::padded(pieces_.size()));
+    pieces_.evaluate(pieces_.find(span.clamp(t)), span.clamp(t), y.data());
+    return detail::to_eigen(y.data(), pieces_.size());
+  }
+
+ private:
+  detail::DenseOutput<Scalar> pieces_;
+  bool whole_ = true;
+};
+
+}  // namespace costate

@@ -1,0 +1,213 @@
+// The size of a step's error against the tolerance: the root mean square of  error_i / scale_i,  with
+//
+//   scale_i = atol_i + rtol * magnitude_i + noise_i,
+//
+// taken over the states and over the integrals, whichever is larger. A state's magnitude is its size at the ends of the
+// step, so control is relative and does not depend on units. An integral's is the largest that it has been. The noise
+// is what rounding does to the estimate, which no step size can remove. With two estimates e and E, of high and low
+// order, the size is  |e|^2 / sqrt(|e|^2 + 0.01 |E|^2)  (Hairer, Norsett and Wanner I, section II.10). With lanes it is
+// that of the worst trajectory.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <span>
+#include <utility>
+
+#include "costate/detail/base/snapshot.hpp"
+#include "costate/detail/integrate/system.hpp"
+
+namespace costate::detail {
+
+// Relative control never holds below this fraction of the largest state.
+inline constexpr double least_resolved = 1e-100;
+
+// The least absolute tolerance.
+template <Precision Scalar>
+inline constexpr Scalar underflow = 16 * std::numeric_limits<Scalar>::min();
+
+template <Precision Scalar>
+struct Trial {
+  const Scalar* y;
+  const Scalar* y_next;
+  const Scalar* error;
+  const Scalar* coarse_error;  // zero if there is only one estimate
+};
+
+template <Precision Scalar>
+class ErrorNorm {
+ public:
+  // `atol` is for the states, and may be empty. No entry counts as smaller than `floor` times the largest.
+  void start(Shape shape, double rtol, std::span<const double> atol, double floor, const Scalar* y, bool linear) {
+    const bool is_grid = shape.states > 64 * shape.lanes;
+    floor_ = floor;
+    sizes_.assign(shape.lanes, 0);
+    shape_ = shape;
+    share_ = 1 / static_cast<Scalar>(shape.lanes);
+    // On a grid, following a derivative that decays for hundreds of e-foldings would cost more than all the rest.
+    keeps_peak_ = linear && is_grid && shape.lanes == 1;
+    peak_ = 0;
+    resolve_down_to(0);
+    // A front that spreads over a grid always has entries that are just being born, and all in the same units.
+    unborn_ = static_cast<Scalar>(std::max(floor, is_grid ? 1e-12 : 1e-30));
+    rtol_ = static_cast<Scalar>(rtol);
+    noise_.assign(shape.width(), 0);
+    has_noise_ = false;
+    memory_.assign(shape.width(), 0);
+    atol_.assign(shape.width(), underflow<Scalar>);
+    for (std::size_t i = 0; i < shape.state_width(); ++i) {
+      atol_[i] += i < atol.size() ? static_cast<Scalar>(atol[i]) : 0;
+      memory_[i] = y[i] == 0 ? 0 : std::numeric_limits<Scalar>::max();
+    }
+  }
+
+  // NaN if the step is not finite.
+  double operator()(const Trial<Scalar>& trial) {
+    if (shape_.lanes > 1) {
+      return std::sqrt(worst_of_lanes(trial));
+    }
+    const double states = squared_size<true>(trial, 0, padded(shape_.states), shape_.states);
+    const double integrals = squared_size<false>(trial, shape_.state_width(), shape_.width(), shape_.integrals);
+    return std::sqrt(integrals > states || std::isnan(integrals) ? integrals : states);
+  }
+
+  // In the latest step.
+  [[nodiscard]] std::size_t worst_lane() const {
+    const std::size_t lane = first_not_finite(sizes_.data(), sizes_.size());
+    return lane < sizes_.size()
+               ? lane
+               : static_cast<std::size_t>(std::max_element(sizes_.begin(), sizes_.end()) - sizes_.begin());
+  }
+
+  // Writes 1 / scale for the states and the multipliers.
+  void weigh(const Scalar* y, const Scalar* y_next, Scalar* weights) const {
+    const std::size_t middle = padded(shape_.states);
+    for (const auto& [first, last] : {std::pair{std::size_t{0}, middle}, std::pair{middle, shape_.state_width()}}) {
+      const Scalar top = std::max(largest(y_next, first, last), first == 0 ? peak_ : 0);
+      for (std::size_t i = first; i < last; i += pack_size) {
+        (Scalar{1} / scale<true>(y, y_next, i, Pack<Scalar>(top))).store(weights + i);
+      }
+    }
+  }
+
+  // Counts this noise until further notice, unless it makes no difference. A `cap` that is not zero limits it to that
+  // fraction of each entry.
+  void allow_for_noise(const Scalar* y, const Scalar* noise, double cap) {
+    has_noise_ = false;
+    for (std::size_t i = 0; i < shape_.width(); ++i) {
+      noise_[i] = cap == 0 ? noise[i] : std::min(noise[i], static_cast<Scalar>(cap) * std::abs(y[i]));
+      has_noise_ = has_noise_ || noise_[i] > rtol_ * std::abs(y[i]) / 4;
+    }
+  }
+
+  void resolve_down_to(double fraction) {
+    negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? 1e-16 : least_resolved}));
+  }
+
+  [[nodiscard]] bool has_noise() const { return has_noise_; }
+  [[nodiscard]] const Buffer<Scalar>& noise() const { return noise_; }
+  void forget_noise() { has_noise_ = false; }
+
+  void save_or_restore(Snapshot& snapshot) { snapshot(peak_, negligible_, memory_, noise_, has_noise_); }
+
+ private:
+  static Scalar largest(const Scalar* y, std::size_t first, std::size_t last) {
+    Pack<Scalar> top;
+    for (std::size_t i = first; i < last; i += pack_size) {
+      top = larger(top, magnitude(load(y + i)));
+    }
+    return top.largest();
+  }
+
+  template <bool OfStates, class P>
+  [[gnu::always_inline]] P scale(const Scalar* y, const Scalar* y_next, std::size_t i, const P& top) const {
+    const P now = larger(magnitude(P::load(y + i)), magnitude(P::load(y_next + i)));
+    const P memory = P::load(memory_.data() + i);
+    const P least = OfStates ? larger(negligible_ * top, unborn_ * top - memory) : larger(memory, unborn_ * top);
+    const P plain = P::load(atol_.data() + i) + rtol_ * larger(now, least);
+    return has_noise_ ? plain + P::load(noise_.data() + i) : plain;
+  }
+
+  // The sums of the squares of both estimates over the packs from `first` on, `stride` apart.
+  template <bool OfStates, class P>
+  [[gnu::always_inline]] std::pair<P, P> sum_squares(const Trial<Scalar> trial, std::size_t first, std::size_t last,
+                                                     std::size_t stride, const P& top) {
+    P fine;
+    P coarse;
+    for (std::size_t i = first; i < last; i += stride) {
+      const P inverse = Scalar{1} / scale<OfStates>(trial.y, trial.y_next, i, top);
+      const P ratio = P::load(trial.error + i) * inverse;
+      const P coarse_ratio = P::load(trial.coarse_error + i) * inverse;
+      fine += ratio * ratio + Scalar{0} * P::load(trial.y_next + i);
+      coarse += coarse_ratio * coarse_ratio;
+      larger(P::load(memory_.data() + i), magnitude(P::load(trial.y + i))).store(memory_.data() + i);
+    }
+    return {fine, coarse};
+  }
+
+  template <bool OfStates>
+  double squared_size(const Trial<Scalar>& trial, std::size_t first, std::size_t last, std::size_t count) {
+    if (count == 0) {
+      return 0;
+    }
+    peak_ = OfStates && keeps_peak_ ? std::max(peak_, largest(trial.y, first, last)) : peak_;
+    const Scalar top = std::max(largest(trial.y_next, first, last), OfStates ? peak_ : 0);
+    const auto [fine, coarse] = sum_squares<OfStates>(trial, first, last, pack_size, Pack<Scalar>(top));
+    const double e = fine.sum();
+    const double tempered = e + 0.01 * coarse.sum();
+    if (std::isinf(tempered)) {
+      return infinity;
+    }
+    return tempered == 0 ? 0 : e * (e / (tempered * static_cast<double>(count)));
+  }
+
+  // Of the lanes of one pack. NaN where the estimate overflows.
+  template <bool OfStates, class P>
+  [[gnu::always_inline]] P squared_sizes(const Trial<Scalar>& trial, std::size_t first, std::size_t count) {
+    P top;
+    for (std::size_t i = first; i < first + count; i += shape_.lanes) {
+      top = larger(top, magnitude(P::load(trial.y_next + i)));
+    }
+    const auto [fine, coarse] = sum_squares<OfStates>(trial, first, first + count, shape_.lanes, top);
+    const P tempered = fine + static_cast<Scalar>(0.01) * coarse;
+    return fine * (fine / (static_cast<Scalar>(count) * share_ * tempered + underflow<Scalar>));
+  }
+
+  [[gnu::noinline]] Scalar worst_of_lanes(const Trial<Scalar>& trial) {
+    return shape_.lanes % WidePack<Scalar>::size == 0 ? worst_of<WidePack<Scalar>>(trial)
+                                                      : worst_of<Pack<Scalar>>(trial);
+  }
+
+  template <class P>
+  Scalar worst_of(const Trial<Scalar>& trial) {
+    P worst;
+    P poison;
+    for (std::size_t first = 0; first < shape_.lanes; first += P::size) {
+      const P states = squared_sizes<true, P>(trial, first, shape_.states);
+      const P integrals =
+          shape_.integrals == 0 ? P() : squared_sizes<false, P>(trial, shape_.state_width() + first, shape_.integrals);
+      (states + integrals).store(sizes_.data() + first);
+      worst = larger(worst, larger(states, integrals));
+      poison += Scalar{0} * (states + integrals);
+    }
+    return worst.largest() + poison.sum();
+  }
+
+  Shape shape_;
+  Scalar share_ = 1;  // of one lane in the entries
+  Scalar rtol_ = 0;
+  double floor_ = 0;
+  Buffer<Scalar> sizes_;  // of the error in each lane
+  bool keeps_peak_ = false;
+  Scalar peak_ = 0;        // stands in for the largest state
+  Scalar negligible_ = 0;  // relative control holds down to this fraction of the largest state
+  Scalar unborn_ = 0;      // the same for an entry that has yet to grow from zero
+  Buffer<Scalar> atol_;
+  Buffer<Scalar> memory_;  // the largest that each entry has been
+  Buffer<Scalar> noise_;
+  bool has_noise_ = false;
+};
+
+}  // namespace costate::detail

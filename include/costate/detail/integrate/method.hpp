@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "costate/detail/base/snapshot.hpp"
+#include "costate/detail/integrate/system.hpp"
+#include "costate/work.hpp"
+
+namespace costate::detail {
+
+// The length is signed, and is the difference of the times unless it is too short to change them.
+struct Interval {
+  double begin = 0;
+  double end = 0;
+  double length = 0;
+};
+
+// One step of some method. The calls after step() refer to that step.
+template <Precision Scalar>
+class Method {
+ public:
+  virtual ~Method() = default;
+
+  virtual void reshape(Shape shape) = 0;
+
+  // The next step does not start where the last one ended.
+  virtual void restart() = 0;
+
+  // The next step starts where the last one ended.
+  virtual void carry_on() = 0;
+
+  // Between steps: all that the next one depends on. Restoring follows reshape().
+  virtual void save_or_restore(Snapshot& snapshot) = 0;
+
+  // False if the stage equations could not be solved. `y` and `y_next` must stay as they are until the next step.
+  virtual bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) = 0;
+
+  // With `dense`, the estimate also covers the inside of the step.
+  virtual void estimate_error(System<Scalar>& system, bool dense, Scalar* error, Scalar* coarse_error) = 0;
+
+  // The estimate is O(h^this).
+  [[nodiscard]] virtual int error_exponent() const = 0;
+
+  // Writes r_0 to r_degree for the states, and returns whether they are finite; see tableau.hpp.
+  virtual bool interpolate(System<Scalar>& system, Scalar* r) = 0;
+  [[nodiscard]] virtual std::size_t degree() const = 0;
+
+  // The step changes the integrals by its length times the sum of these.
+  [[nodiscard]] virtual std::span<const WeightedSlope<Scalar>> quadrature() const = 0;
+
+  // Writes how much of the error estimate may be rounding, given a relative tolerance. `noise` starts as zero.
+  virtual void measure_noise(System<Scalar>& system, double rtol, Scalar* noise) = 0;
+
+  // y' at the start of the step.
+  [[nodiscard]] virtual const Scalar* rate() const = 0;
+
+  // The first entry for which the system gave NaN or infinity.
+  [[nodiscard]] virtual std::optional<std::size_t> not_finite_entry() const = 0;
+};
+
+// An explicit method that takes as many stages as the length of a step needs to be stable.
+template <Precision Scalar>
+class StabilizedMethod : public Method<Scalar> {
+ public:
+  // See StepControl. The model is not called outside the times from `low` to `high`.
+  virtual void start(double rtol, bool linear, double low, double high) = 0;
+
+  [[nodiscard]] virtual double longest_step() const = 0;
+
+  // Of the latest step.
+  [[nodiscard]] virtual std::size_t stages() const = 0;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,28 @@
+// What reading and writing share: the limit on size, and the cause of a failure.
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <string>
+#include <system_error>
+
+#include "costate/detail/base/messages.hpp"
+
+namespace costate::detail::io {
+
+struct SizeLimit {
+  std::size_t mebibytes = 128;
+  const char* content = "table";
+  const char* remedy = "Split it, or keep fewer columns";
+};
+
+inline void check_size(std::size_t bytes, const std::string& source, const SizeLimit& limit = {}) {
+  if (bytes > limit.mebibytes << 20) {
+    misuse(source, ": the ", limit.content, " is larger than the limit of ", limit.mebibytes, " MiB. ", limit.remedy);
+  }
+}
+
+// Streams keep no cause of their own.
+inline std::error_code last_error() { return {errno != 0 ? errno : EIO, std::generic_category()}; }
+
+}  // namespace costate::detail::io

@@ -1,0 +1,150 @@
+// A Training as text; docs/networks.md gives the format. Every number comes back with the same bits.
+#pragma once
+
+#include <algorithm>
+#include <boost/crc.hpp>
+#include <charconv>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/base/vectors.hpp"
+#include "costate/detail/io/number.hpp"
+#include "costate/detail/io/read_text.hpp"
+#include "costate/detail/io/training.hpp"
+#include "costate/detail/io/write_text.hpp"
+
+namespace costate {
+namespace detail::io {
+
+inline constexpr int training_version = 1;
+inline constexpr SizeLimit training_limit{2048, "training state", "Keep only the parameters"};
+inline constexpr std::string_view no_optimizer = "none";
+
+// Without the checksum.
+inline std::string format_training(const Training& training) {
+  std::string content = text("costate training ", training_version, "\noptimizer ",
+                             training.optimizer.empty() ? no_optimizer : training.optimizer, "\nconverged ",
+                             training.converged ? 1 : 0, "\n");
+  const auto append = [&](const char* name, std::span<const double> numbers) {
+    content += text(name, " ", numbers.size(), "\n");
+    for (const double number : numbers) {
+      append_number(content, number);
+      content += '\n';
+    }
+  };
+  append("parameters", {training.parameters.data(), static_cast<std::size_t>(training.parameters.size())});
+  append("losses", training.losses);
+  append("optimizer_state", training.optimizer_state);
+  return content;
+}
+
+inline std::uint32_t checksum(std::string_view content) {
+  boost::crc_32_type crc;
+  crc.process_bytes(content.data(), content.size());
+  return crc.checksum();
+}
+
+class TrainingReader {
+ public:
+  TrainingReader(std::string_view content, std::string source) : rest_(content), source_(std::move(source)) {}
+
+  Training read() && {
+    if (rest_.empty() || word() != "costate" || word() != "training") {
+      misuse(source_, ": this is not a training state. Name a file that save_training wrote");
+    }
+    if (const int version = number<int>(); version != training_version) {
+      misuse(source_, ": the format has version ", version, ", and this costate reads version ", training_version,
+             ". Use the costate that saved it, or a later one");
+    }
+    Training training;
+    expect("optimizer");
+    const std::string_view optimizer = word();
+    training.optimizer = optimizer == no_optimizer ? "" : optimizer;
+    expect("converged");
+    training.converged = number<int>() != 0;
+    const std::vector<double> parameters = numbers("parameters");
+    training.parameters = to_eigen(parameters.data(), parameters.size());
+    training.losses = numbers("losses");
+    training.optimizer_state = numbers("optimizer_state");
+    expect("checksum");
+    if (number<std::uint32_t>() != checksum(format_training(training))) {
+      refuse("its numbers do not match its checksum");
+    }
+    if (rest_.find_first_not_of(blanks) != std::string_view::npos) {
+      refuse("there is more after its checksum");
+    }
+    return training;
+  }
+
+ private:
+  static constexpr std::string_view blanks = " \t\r\n";
+
+  [[noreturn]] void refuse(std::string_view cause) const {
+    misuse(source_, ": the training state is damaged or was edited: ", cause, ". Use another copy");
+  }
+
+  std::string_view word() {
+    const std::size_t first = rest_.find_first_not_of(blanks);
+    if (first == std::string_view::npos) {
+      refuse("it ends too early");
+    }
+    const std::size_t last = std::min(rest_.find_first_of(blanks, first), rest_.size());
+    return std::exchange(rest_, rest_.substr(last)).substr(first, last - first);
+  }
+
+  void expect(std::string_view name) {
+    if (word() != name) {
+      refuse(text("the line \"", name, "\" is not where it should be"));
+    }
+  }
+
+  template <Arithmetic T>
+  T number() {
+    const std::string_view digits = word();
+    T value{};
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    if (error != std::errc() || end != digits.data() + digits.size()) {
+      refuse("it has text where a number should be");
+    }
+    return value;
+  }
+
+  std::vector<double> numbers(std::string_view name) {
+    expect(name);
+    std::vector<double> values;
+    for (auto count = number<std::size_t>(); count > 0; --count) {
+      values.push_back(number<double>());
+    }
+    return values;
+  }
+
+  std::string_view rest_;
+  std::string source_;
+};
+
+}  // namespace detail::io
+
+// The state is on the disk when this returns. Of an existing file only the content changes; see write_text.hpp.
+inline void save_training(const std::filesystem::path& file, const Training& training) {
+  if (training.optimizer.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != std::string::npos) {
+    detail::misuse(file.string(), ": the name of the optimizer is not one that train() gives");
+  }
+  std::string content = detail::io::format_training(training);
+  content += detail::text("checksum ", detail::io::checksum(content), "\n");
+  detail::io::check_size(content.size(), file.string(), detail::io::training_limit);
+  detail::io::write_text(file, content);
+}
+
+inline Training load_training(const std::filesystem::path& file) {
+  const std::string content = detail::io::read_text(file, detail::io::training_limit);
+  return detail::io::TrainingReader(content, file.string()).read();
+}
+
+}  // namespace costate

@@ -1,0 +1,167 @@
+// Products of a matrix and a vector, for a copy of the matrix whose columns are aligned for whole registers. In a
+// matrix as it lies among the parameters nearly every load straddles two cache lines, which takes three times as long.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "costate/detail/base/pack.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+inline constexpr std::size_t line_size = 64 / sizeof(Scalar);
+
+template <Precision Scalar>
+constexpr std::size_t padded_row(std::size_t size) {
+  return (size + line_size<Scalar> - 1) / line_size<Scalar> * line_size<Scalar>;
+}
+
+// The last line of a column overlaps the one before, so that no vector is read or written past its end. The layout is
+// the same for registers of any width.
+template <Precision Scalar>
+class AlignedMatrix {
+  using Wide = Pack<Scalar, register_bytes / sizeof(Scalar)>;
+
+ public:
+  // Of the rows and of the columns.
+  static constexpr std::size_t fewest = line_size<Scalar>;
+
+  // From a matrix stored by columns.
+  void assign(const Scalar* a, std::size_t rows, std::size_t columns) {
+    rows_ = rows;
+    columns_ = columns;
+    height_ = padded_row<Scalar>(rows);
+    entries_.resize(height_ * columns);
+    for (std::size_t j = 0; j < columns; ++j) {
+      for (std::size_t i = 0; i < height_; i += Wide::size) {
+        Wide::load(a + j * rows + row_at(i)).store(&entries_[j * height_ + i]);
+      }
+    }
+    for (std::size_t k = 0; k < is_new_.size(); ++k) {
+      is_new_[k] = k < height_ - rows ? 0 : 1;
+    }
+  }
+
+  // y = A x
+  void multiply(const Scalar* x, Scalar* y) const {
+    std::size_t first = 0;
+    multiply_rows<7>(x, y, first);
+    multiply_rows<4>(x, y, first);
+    multiply_rows<2>(x, y, first);
+    multiply_rows<1>(x, y, first);
+  }
+
+  // y = A' x. A second copy would push the first out of the cache.
+  void multiply_transposed(const Scalar* x, Scalar* y) const {
+    const std::size_t height = height_;
+    const std::size_t last = height - line_size<Scalar>;
+    std::array<Wide, line_size<Scalar> / Wide::size> last_of_x;
+    for (std::size_t k = 0; k < last_of_x.size(); ++k) {
+      last_of_x[k] = Wide::load(&is_new_[k * Wide::size]) * Wide::load(x + row_at(last + k * Wide::size));
+    }
+    for (std::size_t j = 0; j < columns_; j += Wide::size) {
+      const std::size_t column = std::min(j, columns_ - Wide::size);
+      const Scalar* const block = &entries_[column * height];
+      std::array<Wide, Wide::size> sums;
+      for (std::size_t i = 0; i < height; i += Wide::size) {
+        const Wide factor = i < last ? Wide::load(x + i) : last_of_x[i / Wide::size % last_of_x.size()];
+#pragma GCC unroll 16
+        for (std::size_t k = 0; k < Wide::size; ++k) {
+          sums[k] += Wide::load(block + k * height + i) * factor;
+        }
+      }
+      // Each sum of two joins the end of the queue, until one holds the totals.
+      std::array<Wide, Wide::size - 1> joined;
+#pragma GCC unroll 16
+      for (std::size_t k = 0; k < joined.size(); ++k) {
+        const Wide* const pair = 2 * k < Wide::size ? &sums[2 * k] : &joined[2 * k - Wide::size];
+        joined[k] = pair_sums(pair[0], pair[1]);
+      }
+      joined.back().store(y + column);
+    }
+  }
+
+ private:
+  [[nodiscard]] std::size_t row_at(std::size_t place) const {
+    return place + line_size<Scalar> < height_ ? place : place - (height_ - rows_);
+  }
+
+  // `Count` registers at a time, so that their additions overlap.
+  template <std::size_t Count>
+  [[gnu::always_inline]] void multiply_rows(const Scalar* x, Scalar* y, std::size_t& first) const {
+    for (; first + Count * Wide::size <= height_; first += Count * Wide::size) {
+      std::array<Wide, Count> sums;
+      for (std::size_t j = 0; j < columns_; ++j) {
+#pragma GCC unroll 7
+        for (std::size_t k = 0; k < Count; ++k) {
+          sums[k] += Wide::load(&entries_[j * height_ + first + k * Wide::size]) * x[j];
+        }
+      }
+#pragma GCC unroll 7
+      for (std::size_t k = 0; k < Count; ++k) {
+        sums[k].store(y + row_at(first + k * Wide::size));
+      }
+    }
+  }
+
+  std::size_t rows_ = 0;
+  std::size_t columns_ = 0;
+  std::size_t height_ = 0;
+  Buffer<Scalar> entries_;
+  std::array<Scalar, line_size<Scalar>> is_new_{};  // in the last line
+};
+
+// The matrices that a solve's kernels read from p, each copied once.
+template <Precision Scalar>
+class AlignedMatrices {
+ public:
+  // To be called when p has changed.
+  void reset(const Scalar* p, std::size_t size) {
+    p_ = p;
+    end_ = p + size;
+    used_ = 0;
+  }
+
+  // Null if `a`, which is stored by columns, is no part of p.
+  AlignedMatrix<Scalar>* find(const Scalar* a, std::size_t rows, std::size_t columns) {
+    if (std::less<>()(a, p_) || !std::less<>()(a, end_)) {
+      return nullptr;
+    }
+    for (std::size_t k = 0; k < used_; ++k) {
+      if (copies_[k].source == a && copies_[k].rows == rows && copies_[k].columns == columns) {
+        return &copies_[k].matrix;
+      }
+    }
+    if (used_ == most_copies) {
+      return nullptr;
+    }
+    copies_.resize(std::max(copies_.size(), used_ + 1));
+    Copy& copy = copies_[used_++];
+    copy.source = a;
+    copy.rows = rows;
+    copy.columns = columns;
+    copy.matrix.assign(a, rows, columns);
+    return &copy.matrix;
+  }
+
+ private:
+  static constexpr std::size_t most_copies = 16;
+
+  struct Copy {
+    const Scalar* source = nullptr;
+    std::size_t rows = 0;
+    std::size_t columns = 0;
+    AlignedMatrix<Scalar> matrix{};
+  };
+
+  const Scalar* p_ = nullptr;
+  const Scalar* end_ = nullptr;
+  std::vector<Copy> copies_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,406 @@
+// Consistent points of an implicit system h(x, xdot, p, t) = 0, and their derivatives. With A = dh/dxdot, B = dh/dx and
+// the null vectors N of A, the algebraic part of x is found together with xdot from
+//
+//   h(x + N z, xdot) = 0,    whose Jacobian is K = [A in the pivot columns, B N in the free ones].
+//
+// K is regular exactly if the index is at most 1 (Brenan, Campbell and Petzold, Numerical Solution of Initial-Value
+// Problems in Differential-Algebraic Equations, chapters 2 and 5). A change of x and p moves z by
+// -K^-1 (B dx + h_p dp).
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "costate/detail/linear/newton.hpp"
+#include "costate/detail/linear/null_space.hpp"
+#include "costate/detail/model/compiled_model.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class Consistency final : private Equations<Scalar> {
+ public:
+  explicit Consistency(Model<Scalar>& model)
+      : model_(model),
+        n_(model.states()),
+        given_(n_),
+        x_(n_),
+        rate_(n_),
+        u_(n_),
+        v_(n_),
+        row_(n_),
+        state_bar_(n_),
+        parameter_bar_(model.definition().parameters) {}
+
+  // Starts a new solve.
+  void forget() {
+    mode_ = {};
+    free_.clear();
+    ambiguous_at_.reset();
+    loses_rank_ = false;
+  }
+
+  [[nodiscard]] bool has_algebraic_part() const { return algebraic_ > 0; }
+  [[nodiscard]] bool rate_part_varies() const { return jacobian_->rate_part_varies; }
+
+  // Corrects x and finds the rate, for which `rate` holds a guess.
+  void make_consistent(const Mode<Scalar>& mode, double t, Scalar* x, Scalar* rate) {
+    enter(mode, t);
+    factorizations_ = {};  // old pivots would make a repeated pass round differently
+    std::copy_n(x, n_, given_.begin());
+    NewtonOutcome outcome = search(rate, 0);
+    for (int attempt = 1; outcome != NewtonOutcome::converged && attempt <= 2; ++attempt) {
+      // A rate of zero is often singular, as for xdot^3.
+      outcome = search(rate, attempt == 1 ? 1 : -1);
+    }
+    if (outcome != NewtonOutcome::converged) {
+      report(outcome);
+    }
+    if (!free_.empty() && free_ != null_space().free()) {
+      fail(ErrorKind::singular, "a branch of implicit_dynamics changes which variables are algebraic at t = ", t,
+           "; keep the same equations algebraic on both sides, with a small mass if need be");
+    }
+    free_ = null_space().free();
+    std::copy(x_.begin(), x_.end(), x);
+    std::copy(rate_.begin(), rate_.end(), rate);
+    if (has_algebraic_part() && jacobian_->rate_part_varies && !ambiguous_at_ && is_ambiguous(x)) {
+      ambiguous_at_ = t;
+    }
+  }
+
+  void require_differentiable() const {
+    if (ambiguous_at_) {
+      fail(ErrorKind::not_differentiable, "the state at t = ", *ambiguous_at_,
+           " is not consistent, and the direction in which it is corrected changes with x or p; give a consistent "
+           "start, with initial_condition for example");
+    }
+  }
+
+  // Prepares the calls below, at a consistent point.
+  void linearize_at(const Mode<Scalar>& mode, double t, const Scalar* x, const Scalar* rate) {
+    const bool same = mode.path == mode_.path && !jacobian_->rate_part_varies;
+    enter(mode, t);
+    std::copy_n(x, n_, x_.begin());
+    std::copy_n(rate, n_, rate_.begin());
+    evaluate_jacobian();
+    if (!same) {
+      null_space().analyze(jacobian_->by_rate.data());
+    }
+    assemble();
+  }
+
+  // Takes the algebraic part out of a cotangent of x, and adds what it is worth to `gradient`. Returns the same for t.
+  Scalar pull_back(Scalar* costate, Scalar* gradient, bool with_time) {
+    static constexpr Scalar no_cost = 0;
+    std::fill(v_.begin(), v_.end(), 0);
+    null_space().add_product(costate, v_.data(), true);
+    factored(true).solve(v_.data());
+    Scalar time_bar = 0;
+    move();
+    model_.frame().bind(Slot::seed, v_.data());
+    model_.frame().bind(Slot::second_seed, &no_cost);
+    model_.run(mode_.path->pullback(with_time ? Derivative::state_parameters_time : Derivative::state_parameters),
+               state_bar_.data(), parameter_bar_.data(), &time_bar);
+    add_scaled(costate, -1, state_bar_.data(), n_);
+    // What rounding has left of the algebraic part would look like a jump to the integrator.
+    std::fill(v_.begin(), v_.end(), 0);
+    null_space().add_product(costate, v_.data(), true);
+    add_scaled(costate, -1, v_.data(), n_);
+    for (std::size_t i = 0; i < mode_.path->parameters().size(); ++i) {
+      gradient[mode_.path->parameters()[i]] -= parameter_bar_[i];
+    }
+    return -time_bar;
+  }
+
+  // Sets the algebraic part of dx/dp_k, for each k; the columns are `stride` apart. The time moves by `delay` for each
+  // k, unless that is null.
+  void push_forward(Scalar* columns, std::size_t stride, const Scalar* delay = nullptr) {
+    Lu<Scalar>& lu = factored(false);
+    Scalar cost = 0;
+    std::fill(u_.begin(), u_.end(), 0);
+    std::fill(parameter_bar_.begin(), parameter_bar_.end(), 0);
+    move();
+    model_.frame().bind(Slot::rate_tangent, u_.data());
+    model_.frame().bind(Slot::second_seed, parameter_bar_.data());
+    for (std::size_t k = 0; k < parameter_bar_.size(); ++k) {
+      parameter_bar_[k] = 1;
+      model_.frame().bind(Slot::seed, columns + k * stride);
+      model_.frame().bind(Slot::time_tangent, delay == nullptr ? nullptr : delay + k);
+      model_.run(
+          mode_.path->tangent(delay == nullptr ? Tangent::of_state_parameters : Tangent::of_state_parameters_time),
+          v_.data(), &cost);
+      parameter_bar_[k] = 0;
+      lu.solve(v_.data());
+      std::transform(v_.begin(), v_.end(), v_.begin(), std::negate<>());
+      null_space().add_product(v_.data(), columns + k * stride, false);
+    }
+  }
+
+ private:
+  NullSpace<Scalar>& null_space() { return *null_space_; }
+
+  void enter(const Mode<Scalar>& mode, double t) {
+    if (mode.path != mode_.path) {
+      jacobian_ = &model_.jacobian(mode);
+      null_space_.emplace(jacobian_->pattern, jacobian_->has_rate, model_.algebra().sparse_pivots());
+    }
+    mode_ = mode;
+    t_ = t;
+  }
+
+  void move() {
+    model_.move_to(t_, x_.data());
+    model_.frame().bind(Slot::rate, rate_.data());
+    model_.frame().bind(Slot::regions, mode_.regions);
+  }
+
+  void evaluate_jacobian() {
+    move();
+    jacobian_->evaluate(model_.frame());
+  }
+
+  // Numbers between 0.5 and 1 without a pattern.
+  static Scalar generic(std::size_t i) { return static_cast<Scalar>(generic_weight(i)); }
+
+  void disturb(Buffer<Scalar>& values) const {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      values[i] += generic(i) / 64 * (values[i] == 0 ? 1 : values[i]);
+    }
+  }
+
+  std::size_t analyze() {
+    evaluate_jacobian();
+    return null_space().analyze(jacobian_->by_rate.data());
+  }
+
+  // The dimension of the null space at a point nearby that is in no way special.
+  std::size_t generic_dimension() {
+    const double t = t_;
+    t_ += (t == 0 ? 1 : t) / 61;
+    x_ = given_;
+    disturb(x_);
+    disturb(rate_);
+    const std::size_t dimension = analyze();
+    t_ = t;
+    return all_finite(jacobian_->by_rate.data(), jacobian_->by_rate.size()) ? dimension : n_;
+  }
+
+  // From the guess `rate`, moved by `offset` times something generic.
+  NewtonOutcome search(const Scalar* rate, Scalar offset) {
+    const auto begin = [&] {
+      x_ = given_;
+      for (std::size_t i = 0; i < n_; ++i) {
+        rate_[i] = rate[i] + offset * generic(i);
+      }
+      algebraic_ = analyze();
+    };
+    begin();
+    if (has_algebraic_part() && jacobian_->rate_part_varies) {
+      const std::size_t elsewhere = generic_dimension();
+      begin();
+      loses_rank_ = elsewhere < algebraic_;
+      if (loses_rank_) {
+        return NewtonOutcome::singular;
+      }
+    }
+    for (std::size_t j = 0; j < n_; ++j) {
+      u_[j] = null_space().free()[j] ? given_[j] : rate_[j];
+    }
+    const NewtonOutcome outcome = newton_.solve(*this, u_.data(), n_);
+    unpack(u_.data());
+    return outcome;
+  }
+
+  // The unknown of a free column is that entry of x, and of the others that entry of the rate.
+  void unpack(const Scalar* u) {
+    x_ = given_;
+    for (std::size_t j = 0; j < n_; ++j) {
+      const bool free = null_space().free()[j];
+      rate_[j] = free ? 0 : u[j];
+      v_[j] = free ? u[j] - given_[j] : 0;
+    }
+    null_space().add_product(v_.data(), x_.data(), false);
+    for (std::size_t j = 0; j < n_; ++j) {
+      x_[j] = null_space().free()[j] ? u[j] : x_[j];  // without the rounding of the guess
+    }
+    move();
+  }
+
+  void residual(const Scalar* u, Scalar* g) override {
+    Scalar cost = 0;
+    unpack(u);
+    model_.run(mode_.path->value(), g, &cost);
+  }
+
+  void rounding_error(const Scalar* u, Scalar* noise) override {
+    unpack(u);
+    // An entry that moves with the free ones has their rounding too.
+    for (std::size_t i = 0; i < n_; ++i) {
+      row_[i] = std::abs(x_[i]);
+      for (std::size_t k = 0; k < null_space().block_of(i).free.size(); ++k) {
+        row_[i] += std::abs(static_cast<Scalar>(null_space().entry(i, k)) * u[null_space().block_of(i).free[k]]);
+      }
+    }
+    model_.estimate_rounding(*mode_.path, row_.data(), noise);
+  }
+
+  bool linearize(const Scalar* u) override {
+    unpack(u);
+    evaluate_jacobian();
+    assemble();
+    return lu(false).factor(values_.data());
+  }
+
+  void solve(Scalar* b) override { lu(false).solve(b); }
+
+  // K
+  void assemble() {
+    const Pattern& source = jacobian_->pattern;
+    Pattern pattern;
+    Indices seen(n_, source.size());
+    values_.clear();
+    for (std::uint32_t i = 0; i < n_; ++i) {
+      const auto add = [&](std::uint32_t j, double value) {
+        if (std::exchange(seen[j], i) != i) {
+          pattern.columns.push_back(j);
+          row_[j] = 0;
+        }
+        row_[j] += static_cast<Scalar>(value);
+      };
+      for (std::uint32_t e = source.starts[i]; e < source.starts[i + 1]; ++e) {
+        const std::uint32_t c = source.columns[e];
+        if (jacobian_->has_rate[e] && !null_space().free()[c]) {
+          add(c, jacobian_->by_rate[e]);
+        }
+        const auto& block = null_space().block_of(c);
+        for (std::size_t k = 0; k < block.free.size(); ++k) {
+          if (null_space().entry(c, k) != 0) {
+            add(block.free[k], jacobian_->by_state[e] * null_space().entry(c, k));
+          }
+        }
+      }
+      pattern.end_row();
+      for (const std::uint32_t j : pattern.row(i)) {
+        values_.push_back(row_[j]);
+      }
+    }
+    if (pattern.starts != pattern_.starts || pattern.columns != pattern_.columns) {
+      pattern_ = std::move(pattern);
+      factorizations_ = {};
+    }
+  }
+
+  Lu<Scalar>& lu(bool transposed) {
+    std::optional<Lu<Scalar>>& factors = factorizations_[transposed ? 1 : 0];
+    return factors ? *factors : factors.emplace(pattern_, transposed, model_.algebra().pivot_search(pattern_));
+  }
+
+  Lu<Scalar>& factored(bool transposed) {
+    if (!lu(transposed).factor(values_.data())) {
+      fail(ErrorKind::singular, "the algebraic equations of implicit_dynamics are singular at t = ", t_,
+           ", so the solution has no derivative there; end the span earlier, or change p");
+    }
+    return lu(transposed);
+  }
+
+  // Whether x was moved from the given state along null vectors that would be different for another x or p.
+  bool is_ambiguous(const Scalar* x) {
+    Buffer<Scalar> p(model_.frame().input(Slot::parameters),
+                     model_.frame().input(Slot::parameters) + parameter_bar_.size());
+    disturb(p);
+    disturb(x_);
+    move();
+    Frame<Scalar> nearby = model_.frame();
+    nearby.bind(Slot::parameters, p.data());
+    jacobian_->evaluate(nearby);
+    const Pattern& pattern = jacobian_->pattern;
+    for (std::size_t i = 0; i < n_; ++i) {
+      double change = 0;
+      double terms = 0;
+      for (std::uint32_t e = pattern.starts[i]; e < pattern.starts[i + 1]; ++e) {
+        const std::size_t j = pattern.columns[e];
+        change += jacobian_->by_rate[e] * (x[j] - given_[j]);
+        terms += std::abs(jacobian_->by_rate[e]) * (std::abs(x[j]) + std::abs(given_[j]));
+      }
+      if (std::abs(change) > 1e-3 * std::sqrt(epsilon<Scalar>) * terms) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  [[noreturn]] void report(NewtonOutcome outcome) {
+    if (loses_rank_) {
+      fail(ErrorKind::singular,
+           "singular start: the derivative of implicit_dynamics with respect to xdot loses rank at t = ", t_,
+           ", where it leaves xdot[",
+           std::find(null_space().free().begin(), null_space().free().end(), true) - null_space().free().begin(),
+           "] undetermined; start a little away from that point");
+    }
+    if (outcome == NewtonOutcome::not_finite) {
+      residual(u_.data(), row_.data());
+      model_.fail_not_finite(
+          text("implicit_dynamics gives NaN or infinity in h[", first_not_finite(row_.data(), n_), "]"),
+          model_.culprit_in_value(*mode_.path));
+    }
+    if (outcome == NewtonOutcome::stalled) {
+      fail(ErrorKind::no_convergence, free_.empty() ? "inconsistent start" : "after a switch or an event",
+           ": Newton's method found no xdot and algebraic variables with h[", newton_.worst_equation(*this, u_.data()),
+           "] = 0 at t = ", t_, "; check that equation and the initial state, or give a closer guess");
+    }
+    const std::optional<std::size_t> row = dependent_row();
+    const std::string equation = row ? text("equation h[", *row, "]") : "an equation";
+    disturb(given_);
+    disturb(u_);
+    if (linearize(u_.data())) {
+      fail(ErrorKind::singular, "singular start: at t = ", t_, " ", equation,
+           " of implicit_dynamics determines neither a derivative nor an algebraic variable, though it does nearby; "
+           "give another initial state");
+    }
+    fail(ErrorKind::singular, "implicit_dynamics has an index above 1 at t = ", t_, ": ", equation,
+         " determines neither a derivative nor an algebraic variable; differentiate the constraint until an algebraic "
+         "variable appears in it");
+  }
+
+  std::optional<std::size_t> dependent_row() {
+    for (std::size_t i = 0; i < n_; ++i) {
+      if (pattern_.row(i).empty()) {
+        return i;
+      }
+    }
+    return lu(false).dependent_row();
+  }
+
+  Model<Scalar>& model_;
+  std::size_t n_;
+  Mode<Scalar> mode_;
+  double t_ = 0;
+  SparseJacobian<Scalar>* jacobian_ = nullptr;
+  std::optional<NullSpace<Scalar>> null_space_;
+
+  std::size_t algebraic_ = 0;
+  std::vector<bool> free_;  // at the start of the solve
+  bool loses_rank_ = false;
+  std::optional<double> ambiguous_at_;
+  Pattern pattern_;
+  Buffer<Scalar> values_;
+  std::array<std::optional<Lu<Scalar>>, 2> factorizations_;
+  Newton<Scalar> newton_;
+  Buffer<Scalar> given_;
+  Buffer<Scalar> x_;
+  Buffer<Scalar> rate_;
+  Buffer<Scalar> u_;
+  Buffer<Scalar> v_;
+  Buffer<Scalar> row_;
+  Buffer<Scalar> state_bar_;
+  Buffer<Scalar> parameter_bar_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,168 @@
+// Callables as a cache of traced paths. A path is valid where its guards come out as recorded. Once in each solve it
+// is also recorded again and compared, because a callable may have captured something that has changed since.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/model/functions/path.hpp"
+#include "costate/detail/trace/callable.hpp"
+
+namespace costate::detail {
+
+// Each callable gives one output. The sizes are those of the slots that they read.
+struct Signature {
+  std::vector<Callable> outputs{};
+  std::size_t states = 0;
+  std::size_t data = 0;
+  Form form = Form::point;
+  bool all_kinks = false;
+  std::size_t parameters = 0;
+  std::vector<Constants> constants{};
+
+  [[nodiscard]] std::array<std::size_t, argument_count> sizes() const {
+    std::size_t values = 0;
+    for (const Constants& block : constants) {
+      values += block.initial_values().size();
+    }
+    return {states, parameters, 1, values, data, form == Form::implicit_flow ? states : 0};
+  }
+
+  // Runs the callables at the inputs of `frame`.
+  template <Precision Scalar>
+  void trace(Recorder& recorder, const Frame<Scalar>& frame) const {
+    Arguments arguments;
+    const auto counts = sizes();
+    for (std::size_t k = 0; k < argument_count; ++k) {
+      const auto slot = static_cast<Slot>(k);
+      arguments[slot] = recorder.inputs(slot, frame.input(slot), counts[k]);
+    }
+    recorder.provide_constants([&](const void* key, std::size_t index) {
+      return arguments[Slot::constants][offset_of(key, constants) + index];
+    });
+    for (const Callable& callable : outputs) {
+      recorder.rename(callable.name);
+      recorder.output(callable.run(arguments));
+    }
+  }
+};
+
+template <Precision Scalar>
+class TracedFunction {
+ public:
+  static constexpr std::size_t kept_paths = 256;  // from one solve to the next
+  static constexpr std::size_t max_paths = 4096;  // in one solve
+
+  TracedFunction(Signature signature, Backend backend) : signature_(std::move(signature)), backend_(backend) {}
+
+  [[nodiscard]] const std::string& name() const { return signature_.outputs[0].name; }
+  [[nodiscard]] std::size_t compilations() const { return compilations_; }
+
+  // Starts a new solve. Paths handed out before are no longer valid.
+  void expire() {
+    if (entries_.size() > kept_paths) {
+      entries_.clear();
+    }
+    for (Entry& entry : entries_) {
+      entry.checked = false;
+    }
+    latest_ = 0;
+  }
+
+  void forget_pivots() {
+    for (Entry& entry : entries_) {
+      entry.path->forget_pivots();
+    }
+  }
+
+  // The path that the inputs of `frame` take. Binds Slot::regions to their regions, until the next call.
+  Path<Scalar>& select(Frame<Scalar>& frame) {
+    prefix_.clear();
+    if (entries_.empty() || !entries_[latest_].checked) {
+      find(frame);
+    }
+    while (!entries_[latest_].path->switches().empty() || !entries_[latest_].outcomes.empty()) {
+      if (follows(entries_[latest_], frame)) {
+        break;
+      }
+      find(frame);
+    }
+    frame.bind(Slot::regions, regions_.data());
+    return *entries_[latest_].path;
+  }
+
+ private:
+  struct Entry {
+    Graph recorded;
+    std::vector<bool> outcomes;
+    std::unique_ptr<Path<Scalar>> path;
+    bool checked = true;
+  };
+
+  // If not, leaves in `prefix_` the outcomes up to the first that differs. Those already there are settled, so that
+  // the search ends even if two paths round one comparison differently.
+  bool follows(Entry& entry, Frame<Scalar>& frame) {
+    regions_.resize(entry.path->switches().size());
+    guards_.resize(entry.outcomes.size());
+    frame.bind_output(0, regions_.data());
+    frame.bind_output(1, guards_.data());
+    entry.path->probe()(frame);
+    for (std::size_t k = prefix_.size(); k < guards_.size(); ++k) {
+      prefix_.push_back(guards_[k] != 0);
+      if (prefix_[k] != entry.outcomes[k]) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // Makes `latest_` a checked path that starts with `prefix_`.
+  void find(const Frame<Scalar>& frame) {
+    for (latest_ = 0; latest_ < entries_.size();) {
+      Entry& entry = entries_[latest_];
+      if (entry.outcomes.size() < prefix_.size() ||
+          !std::equal(prefix_.begin(), prefix_.end(), entry.outcomes.begin())) {
+        ++latest_;
+      } else if (entry.checked || (record(frame, entry.outcomes) == entry.outcomes && scratch_ == entry.recorded)) {
+        entry.checked = true;
+        return;
+      } else {
+        entry = std::move(entries_.back());
+        entries_.pop_back();
+      }
+    }
+    if (entries_.size() == max_paths) {
+      fail(ErrorKind::limit, name(), " took more than ", max_paths,
+           " different paths in one solve; write its branches with where(), min() or max(), which add no paths");
+    }
+    std::vector<bool> outcomes = record(frame, prefix_);
+    auto path =
+        std::make_unique<Path<Scalar>>(scratch_, signature_.states, signature_.form, signature_.all_kinks, backend_);
+    entries_.push_back({scratch_, std::move(outcomes), std::move(path)});
+    ++compilations_;
+  }
+
+  std::vector<bool> record(const Frame<Scalar>& frame, const std::vector<bool>& forced) {
+    Recorder recorder(scratch_, name(), forced);
+    signature_.trace(recorder, frame);
+    scratch_.outputs.push_back(recorder.guards());
+    return recorder.outcomes();
+  }
+
+  Signature signature_;
+  Backend backend_;
+  std::vector<Entry> entries_;
+  std::size_t latest_ = 0;
+  std::size_t compilations_ = 0;
+  Graph scratch_;
+  std::vector<bool> prefix_;
+  Buffer<Scalar> regions_;
+  Buffer<Scalar> guards_;
+};
+
+}  // namespace costate::detail

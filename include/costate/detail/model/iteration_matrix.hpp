@@ -1,0 +1,261 @@
+// The matrices of an implicit step:  shift * A + B,  with A = dh/dxdot and B = dh/dx,  or for the adjoint
+// shift * A' - B'.  Explicit dynamics have h = xdot - rhs.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "costate/detail/linear/krylov.hpp"
+#include "costate/detail/model/compiled_model.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class IterationMatrix final : private ShiftedOperator<Scalar> {
+ public:
+  IterationMatrix(Model<Scalar>& model, Unknown unknown)
+      : model_(model), n_(model.states()), unknown_(unknown), adjoint_(unknown == Unknown::cotangent) {}
+
+  // LinearSolver::automatic until the first use.
+  [[nodiscard]] LinearSolver solver() const { return solver_; }
+
+  // In evaluations of the model.
+  [[nodiscard]] double factor_cost() const { return lu_ == nullptr ? 0 : 3 + 4 * operations() / evaluation_cost(); }
+  [[nodiscard]] double solve_cost() const {
+    if (lu_ == nullptr) {
+      return iterative_ ? 3 * iterative_->products() : 0;
+    }
+    return 4 * static_cast<double>(lu_->entries()) / evaluation_cost();
+  }
+
+  // At the point that the model is at.
+  void linearize(const Mode<Scalar>& mode) {
+    mode_ = mode;
+    t_ = model_.time();
+    const Frame<Scalar>& frame = model_.frame();
+    if (frame.input(Slot::state) != x_.data()) {
+      x_.assign(frame.input(Slot::state), frame.input(Slot::state) + n_);
+      rate_.assign(frame.input(Slot::rate), frame.input(Slot::rate) + (model_.is_implicit() ? n_ : 0));
+    }
+    scratch_.resize(n_);
+    factored_ = false;
+    fastest_rate_ = infinity;
+    jacobian_ = choose_jacobian();
+    if (jacobian_ == nullptr) {
+      solver_ = LinearSolver::krylov;
+      lu_ = nullptr;
+      if (!iterative_) {
+        iterative_ = std::make_unique<Krylov<Scalar>>(n_);
+      }
+      if (model_.algebra().requested() == LinearSolver::automatic && mode.path->jacobian() != nullptr) {
+        evaluate(*mode.path->jacobian());
+      }
+      return;
+    }
+    solver_ = model_.algebra().direct_solver(jacobian_->pattern);
+    lu_ = &jacobian_->lu(unknown_, model_.algebra().pivot_search(jacobian_->pattern));
+    if (unknown_ == Unknown::state) {
+      remember_first_pivots();
+    }
+    evaluate(*jacobian_);
+  }
+
+  // Starts a forward pass, or the same one again.
+  void begin_pass(bool again) {
+    mode_ = {};
+    lu_ = nullptr;
+    factored_ = false;
+    again ? restore_first_pivots(0) : used_.clear();
+  }
+
+  // `mode` is the one that the pass is in. Factors from an earlier one are never used again, but their pivots are.
+  void save_or_restore(Snapshot& snapshot, const Mode<Scalar>& mode) {
+    std::size_t count = used_.size();
+    snapshot(mode_.path, lu_, t_, x_, rate_, shifts_, factored_, count);
+    for (std::size_t k = 0; k < count; ++k) {
+      used_[k]->save_or_restore(snapshot);
+    }
+    restore_first_pivots(count);
+    if (snapshot.restoring() && mode_.path == mode.path) {
+      const bool factored = factored_;
+      mode_ = mode;
+      return_to_point();
+      linearize(mode);
+      factored_ = factored;
+      if (factored && lu_ != nullptr) {
+        lu_->refactor(jacobian_->by_rate.data(), jacobian_->by_state.data(), shifts_);
+      }
+    }
+  }
+
+  // The costate of implicit dynamics is the difference of two corrections, each of the size of rounding.
+  [[nodiscard]] double resolution() const {
+    const double direct =
+        adjoint_ && model_.is_implicit() ? 1e3 * epsilon<Scalar> * epsilon<Scalar> / model_.settings().rtol : 0;
+    return lu_ == nullptr ? iterative_resolution<Scalar>() : direct;
+  }
+
+  [[nodiscard]] double fastest_rate() const { return fastest_rate_; }
+
+  bool factor(const Shifts<Scalar>& shifts) {
+    shifts_ = shifts;
+    factored_ = true;
+    return lu_ == nullptr || lu_->factor(jacobian_->by_rate.data(), jacobian_->by_state.data(), shifts);
+  }
+
+  [[nodiscard]] const Shifts<Scalar>& shifts() const { return shifts_; }
+
+  bool solve(Scalar* b, std::size_t count, std::size_t stride, const Scalar* weights) {
+    if (lu_ == nullptr) {
+      return iterative_->solve(*this, shifts_, b, count, stride, weights);
+    }
+    lu_->solve(b, count, stride);
+    return true;
+  }
+
+  // out -= A' v
+  void subtract_transposed_mass(const Scalar* v, Scalar* out) {
+    second_scratch_.resize(n_);
+    pull_back(v, second_scratch_.data(), scratch_.data());
+    add_scaled(out, 1, scratch_.data(), n_);
+  }
+
+ private:
+  // Also bounds the eigenvalues, by Gershgorin's theorem.
+  void evaluate(SparseJacobian<Scalar>& jacobian) {
+    jacobian.evaluate(model_.frame());
+    // An infinite slope, as of a square root at zero, would only stop an iteration that can do without it.
+    Scalar largest_row = 0;
+    for (std::size_t i = 0, e = 0; i < n_; ++i) {
+      Scalar row = 0;
+      for (; e < jacobian.pattern.starts[i + 1]; ++e) {
+        Scalar& value = jacobian.by_state[e];
+        value = std::isfinite(value) ? value : 0;
+        value = adjoint_ ? -value : value;
+        row += std::abs(value);
+      }
+      largest_row = std::max(largest_row, row);
+    }
+    fastest_rate_ = largest_row;
+  }
+
+  [[nodiscard]] double evaluation_cost() const { return 100 + static_cast<double>(mode_.path->size() + 8 * n_); }
+
+  [[nodiscard]] double operations() const {
+    return factored_ ? lu_->operations() : std::fmin(jacobian_->expected_operations, 1e9);
+  }
+
+  // Pivots last from one solve to the next, and a pass that is repeated must round alike.
+  void remember_first_pivots() {
+    if (std::find(used_.begin(), used_.end(), lu_) == used_.end()) {
+      used_.push_back(lu_);
+      first_pivots_.resize(std::max(first_pivots_.size(), used_.size()));
+      first_pivots_[used_.size() - 1].begin_saving();
+      lu_->save_or_restore(first_pivots_[used_.size() - 1]);
+    }
+  }
+
+  void restore_first_pivots(std::size_t from) {
+    for (std::size_t k = from; k < used_.size(); ++k) {
+      first_pivots_[k].begin_restoring();
+      used_[k]->save_or_restore(first_pivots_[k]);
+    }
+  }
+
+  // Null where the solver is to be matrix-free.
+  SparseJacobian<Scalar>* choose_jacobian() {
+    const LinearAlgebra& algebra = model_.algebra();
+    if (algebra.requested() == LinearSolver::krylov) {
+      return nullptr;
+    }
+    // Without a preconditioner, iterating is hopeless for algebraic equations.
+    const bool may_iterate = algebra.may_iterate() && !model_.is_implicit();
+    SparseJacobian<Scalar>* const jacobian = may_iterate ? mode_.path->jacobian() : &model_.jacobian(mode_);
+    if (jacobian != nullptr && std::isnan(jacobian->expected_operations)) {
+      jacobian->expected_operations = algebra.expected_operations(jacobian->pattern);
+    }
+    return jacobian == nullptr || (may_iterate && std::isinf(jacobian->expected_operations)) ? nullptr : jacobian;
+  }
+
+  void return_to_point() {
+    model_.move_to(t_, x_.data());
+    model_.frame().bind(Slot::rate, rate_.data());
+    model_.frame().bind(Slot::regions, mode_.regions);
+  }
+
+  // Writes -B' v and -A' v of the function as the user gave it.
+  void pull_back(const Scalar* v, Scalar* by_state, Scalar* by_rate) {
+    static constexpr Scalar no_cost = 0;
+    return_to_point();
+    model_.frame().bind(Slot::seed, v);
+    model_.frame().bind(Slot::second_seed, &no_cost);
+    model_.run(mode_.path->pullback(Derivative::adjoint_state), by_state, by_rate);
+  }
+
+  void apply(const Scalar* a, const Scalar* b, Scalar* out) override {
+    if (adjoint_) {
+      pull_back(b, out, scratch_.data());
+    } else {
+      Scalar cost = 0;
+      return_to_point();
+      model_.frame().bind(Slot::seed, b);
+      model_.frame().bind(Slot::rate_tangent, a);
+      model_.run(mode_.path->tangent(Tangent::of_state), out, &cost);
+    }
+    if (!model_.is_implicit()) {
+      std::transform(a, a + n_, out, out, std::minus<>());
+    } else if (adjoint_) {
+      second_scratch_.resize(n_);
+      pull_back(a, second_scratch_.data(), scratch_.data());
+      add_scaled(out, -1, scratch_.data(), n_);
+    }
+  }
+
+  void precondition(double shift, Scalar* v) override {
+    const Preconditioner& preconditioner = model_.settings().options.preconditioner;
+    if (!preconditioner) {
+      std::transform(v, v + n_, v, [factor = static_cast<Scalar>(1 / shift)](Scalar value) { return factor * value; });
+      return;
+    }
+    const Scalar* const p = model_.frame().input(Slot::parameters);
+    const std::size_t m = model_.definition().parameters;
+    wide_.resize(2 * n_ + m);
+    std::copy_n(p, m, std::copy_n(x_.data(), n_, std::copy_n(v, n_, wide_.data())));
+    const auto n = static_cast<Eigen::Index>(n_);
+    Eigen::Map<Eigen::VectorXd> vector(wide_.data(), n);
+    preconditioner({t_,
+                    {wide_.data() + n_, n},
+                    {wide_.data() + 2 * n_, static_cast<Eigen::Index>(m)},
+                    adjoint_ ? -shift : shift,
+                    adjoint_},
+                   vector);
+    std::transform(wide_.data(), wide_.data() + n_, v, [](double value) { return static_cast<Scalar>(value); });
+  }
+
+  Model<Scalar>& model_;
+  std::size_t n_;
+  Unknown unknown_;
+  bool adjoint_;
+  std::vector<Lu<Scalar>*> used_;       // in this pass
+  std::vector<Snapshot> first_pivots_;  // of each of them
+  bool factored_ = false;
+  LinearSolver solver_ = LinearSolver::automatic;
+  Mode<Scalar> mode_;
+  double t_ = 0;
+  double fastest_rate_ = infinity;
+  Buffer<Scalar> x_;
+  Buffer<Scalar> rate_;
+  Shifts<Scalar> shifts_;
+  SparseJacobian<Scalar>* jacobian_ = nullptr;
+  Lu<Scalar>* lu_ = nullptr;
+  std::unique_ptr<Krylov<Scalar>> iterative_;
+  Buffer<Scalar> scratch_;
+  Buffer<Scalar> second_scratch_;
+  Buffer<double> wide_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "costate/detail/integrate/dense_output.hpp"
+#include "costate/values.hpp"
+
+namespace costate::detail {
+
+// One of the times of a cost or of an event.
+struct Sample {
+  double time;
+  std::size_t source;
+  Eigen::Index row;
+};
+
+// Times this close to an event count as its own, so that rounding does not decide their order.
+template <Precision Scalar>
+double slack(const Span& span, double t) {
+  return 4 * epsilon<double> * std::abs(t) + std::max(1e-12, 16 * epsilon<Scalar>) * std::abs(t - span.start);
+}
+
+enum class Timed { observations, events };
+
+// Times in the order in which a solve meets them.
+class Timetable {
+ public:
+  void clear() {
+    given_.clear();
+    span_.reset();
+  }
+
+  void add(const Values& times, std::size_t source) {
+    for (std::size_t row = 0; row < times.size(); ++row) {
+      given_.emplace_hint(given_.end(), times[row], Sample{times[row], source, static_cast<Eigen::Index>(row)});
+    }
+  }
+
+  // Events after the end cannot matter, and are left out.
+  template <Precision Scalar>
+  void fit_to(const Span& span, Timed what = Timed::observations) {
+    if (span_ == span) {
+      return;
+    }
+    span_.reset();
+    samples_.clear();
+    for (const auto& [time, sample] : given_) {
+      if (span.contains<Scalar>(time)) {
+        samples_.push_back({span.clamp(time), sample.source, sample.row});
+      } else if (what == Timed::observations || span.before(time, span.start)) {
+        misuse("the ", what == Timed::events ? "event" : "observation", " time ", time, " is outside the span from ",
+               span.start, " to ", span.end);
+      }
+    }
+    span_ = span;
+    if (span.end < span.start) {
+      std::reverse(samples_.begin(), samples_.end());
+    }
+  }
+
+  [[nodiscard]] std::span<const Sample> samples() const { return samples_; }
+
+ private:
+  std::multimap<double, Sample> given_;
+  std::optional<Span> span_;  // that the samples fit
+  std::vector<Sample> samples_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,217 @@
+// The loss of a network over a data set, and its gradient; see architecture.hpp. The samples are cut into tiles and the
+// tiles into chunks by their number alone, so no bit depends on the number of threads.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cstddef>
+#include <list>
+#include <mutex>
+#include <numeric>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "costate/batch.hpp"
+#include "costate/detail/base/masked_traps.hpp"
+#include "costate/detail/base/threads.hpp"
+#include "costate/detail/neural/tile.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class NetworkSolver {
+ public:
+  using Samples = const std::span<const std::size_t>*;  // null for all
+
+  NetworkSolver(const Network& dynamics, const Architecture& architecture, const Options& options)
+      : blueprint_(dynamics, architecture, options), packed_(blueprint_.packed_size) {}
+
+  NetworkSolver(const NetworkSolver&) = delete;
+  NetworkSolver& operator=(const NetworkSolver&) = delete;
+  ~NetworkSolver();
+
+  [[nodiscard]] const Blueprint<Scalar>& blueprint() const { return blueprint_; }
+
+  // Of the latest call.
+  [[nodiscard]] std::size_t tile_size() const { return tile_size_; }
+
+  Eigen::MatrixXd predict(const Values& p, const Eigen::MatrixXd& inputs, const Values& times) {
+    const MaskedTraps traps;
+    prepare(p, inputs, times, nullptr);
+    Eigen::MatrixXd predictions(inputs.rows(), blueprint_.outputs() * std::ssize(timetable_.samples()));
+    run({packed_.data(), inputs, timetable_.samples(), nullptr, &predictions}, nullptr, false, nullptr);
+    return predictions;
+  }
+
+  // `visits` receives those of each block, unless it is null.
+  BatchGradient evaluate(const Values& p, const Dataset& data, Samples samples, bool with_gradient,
+                         std::vector<BlockVisits<Scalar>>* visits = nullptr) {
+    const MaskedTraps traps;
+    require_targets(data);
+    prepare(p, data.inputs, data.times, samples);
+    const double weight = 1 / static_cast<double>(rows_.size());
+    BatchGradient result{.gradient = Eigen::VectorXd::Zero(static_cast<Eigen::Index>(with_gradient ? p.size() : 0)),
+                         .values = Eigen::VectorXd::Zero(std::ssize(rows_))};
+    result.stats =
+        run({packed_.data(), data.inputs, timetable_.samples(), &data}, result.values.data(), with_gradient, visits);
+    result.value = weight * std::accumulate(result.values.data(), result.values.data() + rows_.size(), 0.0) +
+                   blueprint_.regularize(p.begin(), with_gradient ? result.gradient.data() : nullptr);
+    for (const Block<Scalar>& block : blueprint_.blocks) {
+      if (with_gradient) {
+        block.packing->unpack(gradient_.data() + block.gradient, weight, result.gradient.data() + block.parameters);
+      }
+    }
+    if (!std::isfinite(result.value) || !all_finite(result.gradient.data(), with_gradient ? p.size() : 0)) {
+      fail(ErrorKind::not_finite,
+           "the loss of the network or its gradient overflows; scale the data and the weights down");
+    }
+    return result;
+  }
+
+  void require_targets(const Dataset& data) const {
+    const Eigen::Index columns = SampleLoss(blueprint_.architecture.loss, blueprint_.outputs()).columns();
+    const auto times = std::max<Eigen::Index>(static_cast<Eigen::Index>(data.times.size()), 1);
+    if (data.inputs.rows() == 0 || data.targets.rows() != data.inputs.rows() ||
+        data.targets.cols() != columns * times) {
+      misuse("the targets are ", data.targets.rows(), " x ", data.targets.cols(), ", expected a row for each of the ",
+             data.inputs.rows(), " samples, at least one, and ", columns * times, " columns: ",
+             blueprint_.architecture.loss == Loss::cross_entropy ? "the number of the class" : "the outputs",
+             " at each time");
+    }
+  }
+
+  static void require_some_target(const Dataset& data) {
+    if (std::all_of(data.targets.data(), data.targets.data() + data.targets.size(),
+                    [](double y) { return std::isnan(y); })) {
+      misuse("every target is NaN, which marks a missing one; expected at least one number");
+    }
+  }
+
+ private:
+  static constexpr std::size_t most_in_tile = 16;
+  static constexpr std::size_t most_chunks = 32;
+
+  struct Chunk {
+    Buffer<Scalar> gradient;
+    std::vector<BlockVisits<Scalar>> visits;
+    BatchStats stats;
+    bool is_done = false;
+  };
+
+  void prepare(const Values& p, const Eigen::MatrixXd& inputs, const Values& times, Samples samples) {
+    require_size(p, blueprint_.parameters, "p");
+    require_finite<Scalar>(p, "p");
+    if (inputs.cols() != blueprint_.inputs()) {
+      misuse("the inputs are ", inputs.rows(), " x ", inputs.cols(), ", expected a row for each sample and ",
+             blueprint_.inputs(), " columns");
+    }
+    require_members(samples, static_cast<std::size_t>(inputs.rows()));
+    require_finite(times, "the times");
+    const double depth = blueprint_.architecture.depth;
+    timetable_.clear();
+    timetable_.add(times.empty() ? Values(depth) : times, 0);
+    timetable_.fit_to<Scalar>({0, depth});
+    if (samples == nullptr) {
+      rows_.resize(static_cast<std::size_t>(inputs.rows()));
+      std::iota(rows_.begin(), rows_.end(), 0U);
+    } else {
+      rows_.assign(samples->data(), samples->data() + samples->size());
+    }
+    for (const Block<Scalar>& block : blueprint_.blocks) {
+      block.packing->pack(p.begin() + block.parameters, packed_.data() + block.packed);
+    }
+  }
+
+  Tile<Scalar>& tile_of(std::size_t thread) {
+    std::list<Tile<Scalar>>& known = tiles_[thread];
+    const auto found =
+        std::find_if(known.begin(), known.end(), [&](const auto& tile) { return tile.size() == tile_size_; });
+    return found != known.end() ? *found : known.emplace_back(blueprint_, tile_size_);
+  }
+
+  // Leaves the sum of the gradients in gradient_.
+  BatchStats run(const Request<Scalar>& request, double* losses, bool with_gradient,
+                 std::vector<BlockVisits<Scalar>>* visits) {
+    const std::size_t tiles = (rows_.size() + most_in_tile - 1) / most_in_tile;
+    const std::size_t chunks = std::min(tiles, most_chunks);
+    const std::size_t threads = std::min(chunks, thread_count(blueprint_.settings.options.threads));
+    // The products work on four rows at a time.
+    tile_size_ = tiles > 1 ? padded((rows_.size() + tiles - 1) / tiles) : rows_.size();
+    tiles_.resize(std::max(tiles_.size(), threads));
+    chunks_.clear();
+    chunks_.resize(chunks);
+    summed_ = 0;
+    in_parallel(chunks, threads, [&](std::size_t thread, std::size_t k) {
+      Chunk& chunk = chunks_[k];
+      chunk.gradient = spare_gradient();
+      chunk.gradient.assign(with_gradient ? blueprint_.gradient_size : 0, 0);
+      chunk.visits.assign(visits == nullptr ? 0 : blueprint_.blocks.size(), {});
+      for (std::size_t tile = k * tiles / chunks; tile < (k + 1) * tiles / chunks; ++tile) {
+        const std::size_t first = tile * tile_size_;
+        chunk.stats += tile_of(thread).run(request, {&rows_[first], std::min(tile_size_, rows_.size() - first)},
+                                           losses == nullptr ? nullptr : losses + first,
+                                           with_gradient ? chunk.gradient.data() : nullptr,
+                                           visits == nullptr ? nullptr : chunk.visits.data());
+      }
+      add_in_order(chunk);
+    });
+    BatchStats stats;
+    for (Chunk& chunk : chunks_) {
+      stats += chunk.stats;
+      gather(std::exchange(chunk.visits, {}), visits);
+    }
+    return stats;
+  }
+
+  Buffer<Scalar> spare_gradient() {
+    const std::lock_guard lock(mutex_);
+    Buffer<Scalar> buffer;
+    if (!spare_gradients_.empty()) {
+      buffer.swap(spare_gradients_.back());
+      spare_gradients_.pop_back();
+    }
+    return buffer;
+  }
+
+  // A gradient is added as soon as those before it are, so that few are held at once.
+  void add_in_order(Chunk& finished) {
+    const std::lock_guard lock(mutex_);
+    finished.is_done = true;
+    for (; summed_ < chunks_.size() && chunks_[summed_].is_done; ++summed_) {
+      Buffer<Scalar>& own = chunks_[summed_].gradient;
+      if (summed_ == 0) {
+        gradient_.swap(own);
+      } else {
+        add_scaled(gradient_.data(), 1, own.data(), own.size());
+      }
+      spare_gradients_.push_back(std::move(own));
+    }
+  }
+
+  static void gather(const std::vector<BlockVisits<Scalar>>& own, std::vector<BlockVisits<Scalar>>* all) {
+    for (std::size_t k = 0; k < 2 * own.size(); ++k) {
+      all->resize(own.size());
+      const Visits<Scalar>& visits = own[k / 2][k % 2];
+      append((*all)[k / 2][k % 2].inputs, visits.inputs);
+      append((*all)[k / 2][k % 2].seeds, visits.seeds);
+    }
+  }
+
+  Blueprint<Scalar> blueprint_;
+  Buffer<Scalar> packed_;
+  Timetable timetable_;
+  std::vector<std::size_t> rows_;
+  std::size_t tile_size_ = 0;
+  std::vector<std::list<Tile<Scalar>>> tiles_;  // of each thread, one of each size
+  std::vector<Chunk> chunks_;
+  std::mutex mutex_;        // for what follows
+  std::size_t summed_ = 0;  // of the chunks
+  Buffer<Scalar> gradient_;
+  std::vector<Buffer<Scalar>> spare_gradients_;
+};
+
+template <Precision Scalar>
+NetworkSolver<Scalar>::~NetworkSolver() = default;
+
+}  // namespace costate::detail

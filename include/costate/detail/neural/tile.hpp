@@ -1,0 +1,266 @@
+// A few samples taken through a network together: few enough that their activations stay in the cache.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "costate/batch_results.hpp"
+#include "costate/detail/batch/bundle_adjoint.hpp"
+#include "costate/detail/model/timetable.hpp"
+#include "costate/detail/neural/implicit_field.hpp"
+#include "costate/detail/neural/loss.hpp"
+
+namespace costate::detail {
+
+// What is asked of every tile. The results that are not wanted are null.
+template <Precision Scalar>
+struct Request {
+  const Scalar* packed;
+  const Eigen::MatrixXd& inputs;
+  std::span<const Sample> times;
+  const Dataset* data = nullptr;
+  Eigen::MatrixXd* predictions = nullptr;
+};
+
+template <Precision Scalar>
+class Tile final : private DifferentiableBundle<Scalar> {
+ public:
+  Tile(const Blueprint<Scalar>& blueprint, std::size_t size)
+      : blueprint_(blueprint),
+        size_(size),
+        field_(make_field(blueprint, size)),
+        loss_(blueprint.architecture.loss, blueprint.outputs()),
+        input_(layers_of(blueprint.input())),
+        output_(layers_of(blueprint.output())),
+        inputs_(size * padded_row<Scalar>(static_cast<std::size_t>(blueprint.inputs()))),
+        input_tape_(inputs_.size()),
+        x_(field_->width()),
+        y_(size * padded_row<Scalar>(static_cast<std::size_t>(blueprint.outputs()))),
+        tape_(field_->tape_size()),
+        course_{.span = {0, blueprint.architecture.depth},
+                .pieces = blueprint.pieces,
+                .shape = {x_.size()},
+                .tape = tape_.size()},
+        forward_(*this, course_, blueprint.settings),
+        adjoint_(*this, course_, blueprint.settings, forward_) {
+    const Buffer<double>& atol = blueprint.settings.atol;
+    for (std::size_t first = 0; first < x_.size(); first += x_.size() / size) {
+      course_.atol.resize(first);
+      append(course_.atol, atol);
+    }
+  }
+
+  [[nodiscard]] std::size_t size() const { return size_; }
+
+  // For up to size() rows of the request. Adds to the loss of each and to the packed gradient, and lists the visits of
+  // the reverse pass; each may be null.
+  BatchStats run(const Request<Scalar>& request, std::span<const std::size_t> rows, double* losses, Scalar* gradient,
+                 BlockVisits<Scalar>* visits) {
+    request_ = &request;
+    rows_ = rows;
+    losses_ = losses;
+    gradient_ = gradient;
+    visits_ = visits;
+    course_.observations.clear();
+    for (const Sample& time : request.times) {
+      course_.observations.push_back(time.time);
+    }
+    field_->begin(request.packed, visits);
+    load_inputs();
+    const Scalar* const x0 = input_ ? x_.data() : inputs_.data();
+    course_.floor = blueprint_.settings.adaptive ? error_floor(x0) : 1;
+    const bool backwards = blueprint_.settings.options.method == GradientMethod::backward_solve;
+    const Retain retain = backwards ? Retain::anchors : Retain::solution;
+    check(forward_.run(x0, gradient == nullptr ? Retain::nothing : retain));
+    BatchStats stats{.together = rows.size(), .bytes = forward_.bytes()};
+    if (gradient != nullptr) {
+      check(adjoint_.run());
+      stats.reverse = adjoint_.work();
+      if (input_) {
+        pull_back_affine(*input_, *blueprint_.input(), input_tape_.data(), adjoint_.initial_costate(), nullptr);
+      }
+    }
+    stats.forward = forward_.work();
+    stats.bytes = std::max(stats.bytes, forward_.bytes());
+    return stats;
+  }
+
+ private:
+  static std::unique_ptr<Field<Scalar>> make_field(const Blueprint<Scalar>& blueprint, std::size_t size) {
+    if (blueprint.implicit) {
+      return std::make_unique<ImplicitField<Scalar>>(blueprint, size);
+    }
+    return blueprint.is_hamiltonian() ? std::make_unique<VerletField<Scalar>>(blueprint, size)
+                                      : std::make_unique<Field<Scalar>>(blueprint, size);
+  }
+
+  [[nodiscard]] std::optional<Layers<Scalar>> layers_of(const Block<Scalar>* block) const {
+    if (block == nullptr) {
+      return std::nullopt;
+    }
+    return Layers<Scalar>(block->packing->stacks()[0], size_, blueprint_.settings.options.backend);
+  }
+
+  // Spare rows repeat the samples, and have no loss.
+  void load_inputs() {
+    const Eigen::MatrixXd& given = request_->inputs;
+    for (std::size_t k = 0; k < size_; ++k) {
+      const auto row = static_cast<Eigen::Index>(rows_[k % rows_.size()]);
+      Scalar* const own = inputs_.data() + k * (inputs_.size() / size_);
+      for (Eigen::Index j = 0; j < given.cols(); ++j) {
+        if (!(std::abs(given(row, j)) <= std::numeric_limits<Scalar>::max())) {
+          misuse("inputs(", row, ", ", j, ") is ", given(row, j), ", expected a finite number");
+        }
+        own[j] = static_cast<Scalar>(given(row, j));
+      }
+    }
+    if (input_) {
+      input_->evaluate(request_->packed + blueprint_.input()->packed, inputs_.data(), x_.data(), input_tape_.data());
+    }
+  }
+
+  // No unit has a meaning of its own, so each is measured against the largest of the tile, but not against one that is
+  // far beyond the smallest sample. The size of a sample is how far it is from zero, or is about to go.
+  double error_floor(const Scalar* x0) {
+    constexpr double allowed_ratio = 16;
+    first_slope_.resize(x_.size());
+    field_->enter(0, 0);
+    field_->slope(0, x0, first_slope_.data(), tape_.data());
+    const std::size_t row = x_.size() / size_;
+    double smallest = infinity;
+    double largest = 0;
+    for (std::size_t first = 0; first < x_.size(); first += row) {
+      double size = 0;
+      for (std::size_t i = first; i < first + row; ++i) {
+        size = std::max<double>({size, std::abs(x0[i]), course_.span.length() * std::abs(first_slope_[i])});
+      }
+      smallest = size > 0 ? std::min(smallest, size) : smallest;
+      largest = std::max(largest, size);
+    }
+    return std::fmin(1, allowed_ratio * smallest / largest);
+  }
+
+  void check(const std::optional<Trouble>& trouble) const {
+    if (!trouble) {
+      return;
+    }
+    const double t = trouble->time;
+    const Options& options = blueprint_.settings.options;
+    switch (trouble->kind) {
+      case ErrorKind::limit:
+        fail(trouble->kind, "the activations of the network need more than Options::memory; raise it",
+             options.steps > 0 ? ", or take fewer steps" : ", or use GradientMethod::backward_solve");
+      case ErrorKind::not_reproducible:
+        fail(trouble->kind, "backward_solve does not recover the state of the network before t = ", t,
+             "; leave out the method, or tighten rtol");
+      case ErrorKind::too_many_steps:
+        fail(trouble->kind, "the network took more than ", options.max_steps, " steps and reached t = ", t,
+             "; loosen rtol, raise the regularization, or take fixed steps");
+      default:
+        fail(trouble->kind, "the network's state or its derivative grows out of range at t = ", t,
+             "; scale the inputs and the weights down, or take more steps");
+    }
+  }
+
+  // Returns the output, with a padded row for each sample. The input of the last layer goes on the tape.
+  const Scalar* output_at(const Scalar* x) {
+    if (!output_) {
+      return x;
+    }
+    output_->evaluate(request_->packed + blueprint_.output()->packed, x, y_.data(), tape_.data());
+    return y_.data();
+  }
+
+  void pull_back_affine(Layers<Scalar>& layers, const Block<Scalar>& block, const Scalar* tape, const Scalar* seed,
+                        Scalar* input_bar) {
+    layers.pull_back(request_->packed + block.packed, tape, seed, input_bar, gradient_ + block.gradient);
+    if (visits_ != nullptr) {
+      visits_[&block - blueprint_.blocks.data()][0].add(layers, tape, seed);
+    }
+  }
+
+  void enter(std::size_t piece, double step) override { field_->enter(piece, step); }
+
+  void slope(double t, const Scalar* x, Scalar* dydt, Scalar* tape) override {
+    field_->slope(t, x, dydt, tape == nullptr ? tape_.data() : tape);
+  }
+
+  void observe(std::size_t observation, const Scalar* x) override {
+    const Scalar* y = output_at(x);
+    const Eigen::Index time = request_->times[observation].row;
+    const Eigen::Index outputs = blueprint_.outputs();
+    for (std::size_t k = 0; k < rows_.size(); ++k, y += y_.size() / size_) {
+      const auto row = static_cast<Eigen::Index>(rows_[k]);
+      if (!all_finite(y, static_cast<std::size_t>(outputs))) {
+        check(Trouble{ErrorKind::not_finite, course_.observations[observation], 0});
+      }
+      if (losses_ != nullptr) {
+        losses_[k] += loss_(y, *request_->data, row, time, static_cast<Scalar*>(nullptr));
+      }
+      for (Eigen::Index j = 0; request_->predictions != nullptr && j < outputs; ++j) {
+        (*request_->predictions)(row, time* outputs + j) = y[j];
+      }
+    }
+  }
+
+  [[nodiscard]] std::size_t gradient_size() const override { return field_->gradient_size(); }
+
+  void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar /*weight*/, Scalar* state_bar,
+                 Scalar* gradient) override {
+    field_->pull_back(t, tape, seed, state_bar, gradient);
+  }
+
+  void adjoint_slope(double t, const Scalar* x, const Scalar* w, Scalar* out) override {
+    field_->slope(t, x, out, tape_.data());
+    std::fill_n(out + x_.size(), gradient_size(), 0);
+    field_->pull_back(t, tape_.data(), w, out, out + x_.size());
+  }
+
+  void pull_back_observation(std::size_t observation, const Scalar* x, Scalar* costate) override {
+    const Scalar* const y = output_at(x);
+    y_bar_.assign(y_.size(), 0);
+    for (std::size_t k = 0; k < rows_.size(); ++k) {
+      const std::size_t first = k * (y_.size() / size_);
+      loss_(y + first, *request_->data, static_cast<Eigen::Index>(rows_[k]), request_->times[observation].row,
+            y_bar_.data() + first);
+    }
+    if (output_) {
+      pull_back_affine(*output_, *blueprint_.output(), tape_.data(), y_bar_.data(), x_.data());
+    }
+    add_scaled(costate, 1, output_ ? x_.data() : y_bar_.data(), x_.size());
+  }
+
+  void collect(std::size_t piece, const Scalar* gradient) override {
+    add_scaled(gradient_ + blueprint_.blocks[blueprint_.first_knot + piece].gradient, 1, gradient, gradient_size());
+  }
+
+  const Blueprint<Scalar>& blueprint_;
+  std::size_t size_;
+  std::unique_ptr<Field<Scalar>> field_;
+  SampleLoss loss_;
+  std::optional<Layers<Scalar>> input_;
+  std::optional<Layers<Scalar>> output_;
+  Buffer<Scalar> inputs_;
+  Buffer<Scalar> input_tape_;
+  Buffer<Scalar> x_;
+  Buffer<Scalar> first_slope_;
+  Buffer<Scalar> y_;
+  Buffer<Scalar> y_bar_;
+  Buffer<Scalar> tape_;  // of an evaluation that is not kept
+  Course course_;
+  BundlePass<Scalar> forward_;
+  BundleAdjoint<Scalar> adjoint_;
+
+  const Request<Scalar>* request_ = nullptr;
+  std::span<const std::size_t> rows_;
+  double* losses_ = nullptr;
+  Scalar* gradient_ = nullptr;
+  BlockVisits<Scalar>* visits_ = nullptr;
+};
+
+}  // namespace costate::detail

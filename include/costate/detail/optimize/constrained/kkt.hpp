@@ -1,0 +1,274 @@
+// The Karush-Kuhn-Tucker conditions at any point (Nocedal and Wright, Numerical Optimization, sections 12.3 and 12.5).
+//
+// Each parameter is measured by its size and each constraint by the length of its gradient, so that a violation is a
+// distance. Slopes and curvatures are held against those of the parameters that they involve, so that one stiff
+// parameter does not hide the others. The multipliers are those that make the gradient of L least. A point is a strict
+// minimum if those of its inequalities push outwards and L curves upwards on the critical cone: the directions that
+// stay on the equalities and on the inequalities with a multiplier, and do not leave the others.
+#pragma once
+
+#include <Eigen/QR>
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/base/masked_traps.hpp"
+#include "costate/detail/optimize/bounds.hpp"
+#include "costate/detail/optimize/constrained/constrained_solver.hpp"
+#include "costate/detail/optimize/constrained/critical_cone.hpp"
+#include "costate/detail/optimize/constrained/kkt_report.hpp"
+
+namespace costate {
+namespace detail {
+
+template <Precision Scalar>
+class KktCheck {
+  using Point = typename ConstrainedSolver<Scalar>::Point;
+  using Square = typename ConstrainedSolver<Scalar>::Square;
+
+ public:
+  KktCheck(ConstrainedSolver<Scalar>& solver, const Point& p, const Bounds<Point>& bounds, const Point& scale,
+           double tolerance)
+      : solver_(solver),
+        p_(p),
+        size_(p.cwiseAbs().cwiseMax(scale)),
+        tolerance_(std::max(tolerance, 1e3 * epsilon<Scalar>)) {
+    const auto at = solver.linearize(p);
+    gradient_ = at.gradient.cwiseProduct(size_);
+    report_.constraints = at.constraints;
+    for (int k = 0; k < solver.size(); ++k) {
+      examine(k, at.constraints[k], at.jacobian.row(k).transpose(), solver.limits().lower[k], solver.limits().upper[k]);
+    }
+    for (int i = 0; i < p.size(); ++i) {
+      examine(static_cast<int>(solver.size()) + i, p[i], Point::Unit(p.size(), i), bounds.lower[i], bounds.upper[i]);
+    }
+  }
+
+  // Call it once.
+  KktReport run() {
+    fit_multipliers();
+    const Square hessian = size_.asDiagonal() * solver_.hessian(p_, 1, report_.multipliers) * size_.asDiagonal();
+    const double whole = std::max(gradient_.norm(), hessian.norm());
+    magnitudes_ = Point::NullaryExpr(p_.size(), [&](Eigen::Index i) {
+      // The factor lets a flat minimum such as that of p^4 be reached.
+      const double own = std::max(std::abs(gradient_[i]), 1e3 * hessian.col(i).cwiseAbs().sum());
+      return whole > 0 ? std::clamp(own, 1e-8 * whole, whole) : 1;
+    });
+    Point margins = spread_magnitudes();
+    // A limit that is near, but is neither reached nor pushes, is not active.
+    const auto is_idle = [&](const Active& active) {
+      const double curvature = std::abs(active.normal.dot(hessian * active.normal));
+      return active.side != 0 && active.distance > tolerance_ * tolerance_ &&
+             std::abs(active.force) <= std::min(tolerance_ * active.magnitude / 2, curvature * active.distance / 10);
+    };
+    if (std::erase_if(active_, is_idle) > 0) {
+      fit_multipliers();
+      margins = spread_magnitudes();
+    }
+    report_.stationarity = residual().cwiseQuotient(margins).cwiseAbs().maxCoeff();
+    for (const Active& active : active_) {
+      if (active.side != 0 && whole > 0) {
+        report_.complementarity = std::max(report_.complementarity, std::abs(active.force) * active.distance / whole);
+      }
+    }
+    report_.feasible = report_.feasibility <= tolerance_;
+    if (report_.feasible && report_.stationarity <= tolerance_ && report_.complementarity <= tolerance_) {
+      classify(hessian);
+    }
+    return std::move(report_);
+  }
+
+  // After run(), the direction of the critical cone along which sign * L curves least, up to its sign. Its length is 1
+  // in the sizes of the parameters. It is zero if there is none.
+  [[nodiscard]] Point softest_direction(double sign) const {
+    const Eigen::VectorXd& direction = sign > 0 ? plain_.least_direction : plain_.greatest_direction;
+    return direction.size() > 0 ? Point(size_.cwiseProduct(direction)) : Point::Zero(p_.size());
+  }
+
+ private:
+  struct Active {
+    int index;      // constraints first, then bounds
+    double side;    // 1 at an upper limit, -1 at a lower one, 0 for an equality
+    double length;  // of its gradient
+    double distance;
+    Point normal;
+    double force = 0;      // its multiplier times that length
+    double magnitude = 0;  // against which that force is small or large
+  };
+
+  // A limit counts as reached from farther than the tolerance, since an optimiser approaches one that has no multiplier
+  // only as the square root of its own.
+  [[nodiscard]] double nearness() const { return std::pow(tolerance_, 2.0 / 3); }
+
+  void examine(int index, double value, const Point& gradient, double lower, double upper) {
+    const Point scaled = gradient.cwiseProduct(size_);
+    const double length = scaled.norm();
+    const auto distance = [&](double gap) { return gap == 0 ? 0 : gap / length; };
+    report_.feasibility = std::max(report_.feasibility, distance(std::max({lower - value, value - upper, 0.0})));
+    const double side = upper - value < value - lower ? 1 : -1;
+    const double gap = distance(side > 0 ? upper - value : value - lower);
+    if (lower == upper || gap <= nearness()) {
+      active_.push_back({index, lower == upper ? 0 : side, length, std::abs(gap), scaled.normalized()});
+    }
+  }
+
+  void fit_multipliers() {
+    const Square normals = normals_where([](const Active&) { return true; }, Point::Ones(p_.size()));
+    report_.independent = p_.size() - null_basis(normals).cols() == normals.rows();
+    fit_forces(0);
+    for (const double sense : {1.0, -1.0}) {
+      // Dependent gradients have many multipliers, and the shortest need not have the signs of an optimum.
+      if (!report_.independent && !pushes(1) && !pushes(-1)) {
+        const std::vector<Active> shortest = active_;
+        const double least = residual().norm();
+        fit_forces(sense);
+        active_ = residual().norm() <= least + tolerance_ * gradient_.norm() ? active_ : shortest;
+      }
+    }
+    write_multipliers();
+  }
+
+  // An error in the gradient reaches the forces, and through them the residual. Returns the magnitudes for the latter.
+  Point spread_magnitudes() {
+    if (active_.empty()) {
+      return magnitudes_;
+    }
+    const Square columns = normals_where([](const Active&) { return true; }, Point::Ones(p_.size())).transpose();
+    Eigen::CompleteOrthogonalDecomposition<Square> factors;
+    const Square inverse =
+        factors.setThreshold(1e-6).compute(columns).solve(Square(Square::Identity(p_.size(), p_.size())));
+    for (Eigen::Index k = 0; k < inverse.rows(); ++k) {
+      active_[static_cast<std::size_t>(k)].magnitude = inverse.row(k).cwiseAbs().dot(magnitudes_);
+    }
+    return magnitudes_.cwiseMax(Square(Square(columns * inverse).cwiseAbs()) * magnitudes_);
+  }
+
+  // Each points out of its limit, and has length 1 where the parameters are measured in `units`.
+  template <std::predicate<const Active&> Wanted>
+  [[nodiscard]] Square normals_where(Wanted wanted, const Point& units) const {
+    Square rows(std::ranges::count_if(active_, wanted), p_.size());
+    Eigen::Index row = 0;
+    for (const Active& active : active_) {
+      if (wanted(active)) {
+        rows.row(row++) = (active.side < 0 ? -1 : 1) * Point(active.normal.cwiseProduct(units)).normalized();
+      }
+    }
+    return rows;
+  }
+
+  // Unless `sense` is 0, an inequality that pushes against it is let go, the worst first.
+  void fit_forces(double sense) {
+    Square columns(p_.size(), std::ssize(active_));
+    for (Eigen::Index k = 0; k < columns.cols(); ++k) {
+      columns.col(k) = active_[static_cast<std::size_t>(k)].normal;
+    }
+    for (bool again = columns.cols() > 0; again;) {
+      Eigen::CompleteOrthogonalDecomposition<Square> factors;
+      const Point forces = factors.setThreshold(1e-6).compute(columns).solve(-gradient_);
+      for (Eigen::Index k = 0; k < forces.size(); ++k) {
+        active_[static_cast<std::size_t>(k)].force = columns.col(k).isZero(0) ? 0 : forces[k];
+      }
+      const auto push = [&](const Active& active) { return sense * active.side * active.force; };
+      const auto worst = std::ranges::min_element(active_, {}, push);
+      again = push(*worst) < 0;
+      columns.col(worst - active_.begin()).setZero();
+    }
+  }
+
+  [[nodiscard]] Point residual() const {
+    Point sum = gradient_;
+    for (const Active& active : active_) {
+      sum += active.force * active.normal;
+    }
+    return sum;
+  }
+
+  [[nodiscard]] bool is_weak(const Active& active) const {
+    return active.side != 0 && std::abs(active.force) <= nearness() * active.magnitude;
+  }
+
+  // Whether the inequalities all push as at a minimum, for the sense 1, or as at a maximum.
+  [[nodiscard]] bool pushes(double sense) const {
+    return std::ranges::all_of(active_, [&](const Active& active) {
+      return sense * active.side * active.force >= -tolerance_ * active.magnitude;
+    });
+  }
+
+  void write_multipliers() {
+    const auto count = static_cast<int>(solver_.size());
+    report_.active.clear();
+    report_.active_bounds.clear();
+    report_.multipliers = Point::Zero(count);
+    report_.bound_multipliers = Point::Zero(p_.size());
+    for (const Active& active : active_) {
+      const bool bound = active.index >= count;
+      const int index = active.index - (bound ? count : 0);
+      (bound ? report_.bound_multipliers : report_.multipliers)[index] =
+          active.force == 0 ? 0 : active.force / active.length;
+      (bound ? report_.active_bounds : report_.active).push_back(index);
+    }
+  }
+
+  [[nodiscard]] CurvatureRange curvature(const Square& hessian, const Point& units) const {
+    return curvature_on_cone(Square(units.asDiagonal() * hessian * units.asDiagonal()),
+                             normals_where([&](const Active& active) { return !is_weak(active); }, units),
+                             normals_where([&](const Active& active) { return is_weak(active); }, units));
+  }
+
+  void classify(const Square& hessian) {
+    plain_ = curvature(hessian, Point::Ones(p_.size()));
+    if (plain_.least <= plain_.greatest) {
+      report_.least_curvature = plain_.least;
+      report_.greatest_curvature = plain_.greatest;
+    }
+    const CurvatureRange range = curvature(hessian, magnitudes_.cwiseSqrt().cwiseInverse());
+    const double flat = tolerance_;
+    const bool goes_down = !pushes(1) || (range.attained && range.least < -flat);
+    const bool goes_up = !pushes(-1) || (range.attained && range.greatest > flat);
+    report_.may_be_minimum = !goes_down;
+    report_.may_be_maximum = !goes_up;
+    if (pushes(1) && range.least > flat) {
+      report_.kind = Extremum::minimum;
+    } else if (pushes(-1) && range.greatest < -flat) {
+      report_.kind = Extremum::maximum;
+    } else {
+      // The necessary conditions, whose failure makes a saddle, hold only for independent gradients.
+      report_.kind = report_.independent && goes_down && goes_up ? Extremum::saddle : Extremum::undecided;
+    }
+  }
+
+  ConstrainedSolver<Scalar>& solver_;
+  Point p_;
+  Point size_;
+  double tolerance_;
+  Point gradient_;
+  Point magnitudes_;  // of the slope and the curvature in each parameter
+  std::vector<Active> active_;
+  CurvatureRange plain_;  // in the sizes of the parameters
+  KktReport report_;
+};
+
+}  // namespace detail
+
+template <Precision Scalar>
+KktReport check_kkt(const ConstrainedProblem<Scalar>& problem, const Values& p, const KktOptions& options = {}) {
+  const detail::MaskedTraps traps;
+  using Point = typename ObjectiveSolver<Scalar>::Point;
+  const auto size = static_cast<std::size_t>(problem.objective().parameters());
+  detail::require_size(p, size, "p");
+  const Point scale = detail::to_eigen(detail::broadcast(options.scale, size, 1, "scale").data(), size);
+  if (!(options.tolerance > 0 && scale.allFinite() && scale.minCoeff() > 0)) {
+    detail::misuse("the tolerance is ", options.tolerance, " and the least scale ", scale.minCoeff(),
+                   ", expected positive numbers");
+  }
+  detail::ConstrainedSolver<Scalar> solver(problem, options.solver);
+  return detail::KktCheck<Scalar>(solver, detail::to_eigen(p.begin(), size),
+                                  detail::read_bounds<Point>(options.lower, options.upper, size), scale,
+                                  options.tolerance)
+      .run();
+}
+
+}  // namespace costate

@@ -1,0 +1,133 @@
+// The variables z that a search moves:  p = unit * z,  or  p = unit * exp(z)  on a log scale. A fixed parameter has
+// equal bounds.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "costate/detail/optimize/bounds.hpp"
+#include "costate/detail/optimize/minimize_options.hpp"
+
+namespace costate::detail {
+
+// How a parameter on a linear scale is measured: as given, or by its start if that is far from 1.
+enum class Units { as_given, of_start };
+
+template <DoubleVector Point>
+class Coordinates {
+ public:
+  Coordinates(const Values& start, std::size_t size, const MinimizeOptions& options, Units units)
+      : names_(options.names), of_p_(read_bounds<Point>(options.lower, options.upper, size)) {
+    require_size(start, size, "p");
+    require_finite(start, "p");
+    if (!names_.empty() && names_.size() != size) {
+      misuse("names has ", names_.size(), " entries, expected ", size);
+    }
+    while (names_.size() < size) {
+      names_.push_back(text("p[", names_.size(), "]"));
+    }
+    const std::vector<bool> fixed = options.fixed.among(names_, "fixed");
+    is_log_ = options.log_scale.among(names_, "log_scale");
+    start_ = of_p_.project(to_eigen(start.begin(), size));
+    unit_ = Point::Ones(start_.size());
+    for (Eigen::Index i = 0; i < start_.size(); ++i) {
+      if (fixed[static_cast<std::size_t>(i)]) {
+        of_p_.lower[i] = of_p_.upper[i] = start_[i] = start.begin()[i];
+      }
+      choose_unit(i, units);
+    }
+    of_z_ = {to_z(of_p_.lower), to_z(of_p_.upper)};
+  }
+
+  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+  [[nodiscard]] const Bounds<Point>& bounds() const { return of_z_; }
+  [[nodiscard]] const Bounds<Point>& bounds_of_p() const { return of_p_; }
+  [[nodiscard]] const Point& start_of_p() const { return start_; }
+  [[nodiscard]] bool is_log(Eigen::Index i) const { return is_log_[static_cast<std::size_t>(i)]; }
+  [[nodiscard]] bool is_fixed(Eigen::Index i) const { return of_p_.lower[i] == of_p_.upper[i]; }
+
+  // Whether p has a z.
+  [[nodiscard]] bool admits(const Point& p) const { return to_z(p).allFinite(); }
+
+  // How far one step may move each z. A leap on a log scale lands where F is flat.
+  [[nodiscard]] Point reach() const {
+    return Point::NullaryExpr(start_.size(), [&](Eigen::Index i) { return is_log(i) ? std::log(100.0) : infinity; });
+  }
+
+  [[nodiscard]] Point to_z(const Point& p) const {
+    return Point::NullaryExpr(p.size(), [&](Eigen::Index i) {
+      return is_log(i) ? std::log(std::max(p[i], 0.0) / unit_[i]) : p[i] / unit_[i];
+    });
+  }
+
+  // Exactly on a bound where z is.
+  [[nodiscard]] Point to_p(const Point& z) const {
+    return Point::NullaryExpr(z.size(), [&](Eigen::Index i) {
+      if (z[i] <= of_z_.lower[i] || z[i] >= of_z_.upper[i]) {
+        return z[i] <= of_z_.lower[i] ? of_p_.lower[i] : of_p_.upper[i];
+      }
+      return std::clamp(unit_[i] * (is_log(i) ? std::exp(z[i]) : z[i]), of_p_.lower[i], of_p_.upper[i]);
+    });
+  }
+
+  // dp/dz
+  [[nodiscard]] Point slopes(const Point& p) const {
+    return Point::NullaryExpr(p.size(), [&](Eigen::Index i) { return is_log(i) ? p[i] : unit_[i]; });
+  }
+
+  // The change of each z that changes its parameter by about its own value.
+  [[nodiscard]] Point magnitudes(const Point& z) const {
+    return Point::NullaryExpr(z.size(), [&](Eigen::Index i) { return is_log(i) ? 1 : std::abs(z[i]); });
+  }
+
+  // A change of each z that counts as large. It is positive, also at zero and for a fixed parameter.
+  [[nodiscard]] Point sizes(const Point& z) const {
+    const Point widths = of_z_.upper - of_z_.lower;
+    return (widths.array() > 0).select(magnitudes(z).cwiseMax(1).cwiseMin(widths), 1);
+  }
+
+  // Uniform between the bounds. Where there is none, up to ten times as far from zero as the start, or as near.
+  [[nodiscard]] Point random_z(std::mt19937_64& random) const {
+    Point z = to_z(start_);
+    for (Eigen::Index i = 0; i < z.size(); ++i) {
+      const double u = random_fraction(random);
+      const double lower = of_z_.lower[i];
+      const double upper = of_z_.upper[i];
+      if (std::isfinite(upper - lower)) {
+        z[i] = lower + u * (upper - lower);
+      } else if (is_log(i) || z[i] == 0) {
+        z[i] += (2 * u - 1) * (is_log(i) ? std::log(10.0) : 1);
+      } else {
+        z[i] *= std::pow(10, 2 * u - 1);
+      }
+    }
+    return of_z_.mirror(z);
+  }
+
+ private:
+  void choose_unit(Eigen::Index i, Units units) {
+    is_log_[static_cast<std::size_t>(i)] = is_log(i) && !is_fixed(i);
+    if (is_log(i) && start_[i] <= 0) {
+      misuse(names_[static_cast<std::size_t>(i)], " starts at ", start_[i],
+             ", expected a positive number on a log scale");
+    }
+    if (is_log(i)) {
+      unit_[i] = start_[i];
+    } else if (units == Units::of_start && start_[i] != 0 && std::abs(std::ilogb(start_[i])) > 6) {
+      unit_[i] = std::exp2(std::ilogb(start_[i]));  // a power of two, which rounds nothing
+    }
+  }
+
+  std::vector<std::string> names_;
+  std::vector<bool> is_log_;
+  Bounds<Point> of_p_;
+  Bounds<Point> of_z_;
+  Point start_;
+  Point unit_;
+};
+
+}  // namespace costate::detail

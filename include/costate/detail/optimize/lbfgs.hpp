@@ -1,0 +1,167 @@
+// Limited-memory BFGS with bounds. The direction is -H g on the variables that are free to move, with H built from the
+// last pairs (s, y) of steps and changes of gradient by the two-loop recursion (Nocedal and Wright, Numerical
+// Optimization, algorithm 7.4). The step is projected onto the bounds and meets the weak Wolfe conditions.
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <deque>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/base/vectors.hpp"
+#include "costate/detail/optimize/descent.hpp"
+
+namespace costate::detail {
+
+template <DoubleVector Point>
+class Lbfgs {
+ public:
+  using Objective = Evaluate<Point>;
+
+  // `noise` is the relative error of the objective.
+  Lbfgs(Objective objective, Iterate<Point> start, Bounds<Point> bounds, double noise)
+      : objective_(std::move(objective)), bounds_(std::move(bounds)), now_(std::move(start)), noise_(noise) {
+    restart();
+  }
+
+  [[nodiscard]] const Iterate<Point>& best() const { return now_; }
+
+  // All that a search which starts at best() needs to go on as this one would.
+  [[nodiscard]] std::vector<double> save() const {
+    std::vector<double> numbers{static_cast<double>(idle_steps_), value_at_restart_};
+    numbers.insert(numbers.end(), scale_.begin(), scale_.end());
+    for (const Pair& pair : pairs_) {
+      numbers.insert(numbers.end(), pair.s.begin(), pair.s.end());
+      numbers.insert(numbers.end(), pair.y.begin(), pair.y.end());
+    }
+    return numbers;
+  }
+
+  // False if save() cannot have given these.
+  bool restore(const std::vector<double>& numbers) {
+    const Eigen::Index m = now_.p.size();
+    if (std::ssize(numbers) < 2 + m || (std::ssize(numbers) - 2 - m) % (2 * m) != 0) {
+      return false;
+    }
+    idle_steps_ = static_cast<int>(std::fmin(std::abs(numbers[0]), 3));
+    value_at_restart_ = numbers[1];
+    scale_ = Point::Map(numbers.data() + 2, m);
+    for (const double* next = numbers.data() + 2 + m; next != numbers.data() + numbers.size(); next += 2 * m) {
+      pairs_.push_back({Point::Map(next, m), Point::Map(next + m, m)});
+    }
+    return true;
+  }
+
+  // A model of the curvature can be poor enough to stall, so only a fresh start that gains nothing either is the end.
+  StepOutcome step() {
+    const Point free = bounds_.free_variables(now_.p, now_.gradient);
+    const Point direction = -inverse_hessian_times(now_.gradient.cwiseProduct(free), free);
+    std::optional<Iterate<Point>> next = search(direction);
+    idle_steps_ = next && now_.value - next->value > noise_ * std::abs(now_.value) ? 0 : idle_steps_ + 1;
+    if (next) {
+      pairs_.push_back({next->p - now_.p, next->gradient - now_.gradient});
+      now_ = std::move(*next);
+      scale_ = scale_.cwiseMax(now_.p.cwiseAbs());
+    }
+    if (pairs_.size() > memory) {
+      pairs_.pop_front();
+    }
+    if (next && idle_steps_ < 3) {
+      return StepOutcome::moved;
+    }
+    if (value_at_restart_ - now_.value > least_real_gain(now_.value, noise_)) {
+      restart();
+      return StepOutcome::moved;
+    }
+    return blocked_ ? StepOutcome::stuck : StepOutcome::converged;
+  }
+
+ private:
+  static constexpr std::size_t memory = 20;
+
+  struct Pair {
+    Point s;
+    Point y;
+  };
+
+  // A variable near zero takes its scale from the distance over which it would double F, up to 1.
+  void restart() {
+    pairs_.clear();
+    idle_steps_ = 0;
+    value_at_restart_ = now_.value;
+    scale_ = now_.p.binaryExpr(now_.gradient, [&](double p, double slope) {
+      return std::max(std::abs(p), now_.value == 0 ? 1 : std::min(std::abs(now_.value / slope), 1.0));
+    });
+  }
+
+  [[nodiscard]] Point inverse_hessian_times(Point q, const Point& free) const {
+    std::vector<std::pair<Pair, double>> used;
+    for (auto pair = pairs_.rbegin(); pair != pairs_.rend(); ++pair) {
+      Pair part{pair->s.cwiseProduct(free), pair->y.cwiseProduct(free)};
+      if (part.s.dot(part.y) > 0) {
+        const double alpha = part.s.dot(q) / part.s.dot(part.y);
+        q -= alpha * part.y;
+        used.emplace_back(std::move(part), alpha);
+      }
+    }
+    if (used.empty()) {
+      const double length = q.cwiseProduct(scale_).stableNorm();
+      q *= length > 0 ? 0.1 / length : 0;
+    } else {
+      const Pair& newest = used.front().first;
+      q *= newest.s.dot(newest.y) / newest.y.cwiseProduct(scale_).squaredNorm();
+    }
+    q.array() *= scale_.array().square();
+    for (auto entry = used.rbegin(); entry != used.rend(); ++entry) {
+      const auto& [pair, alpha] = *entry;
+      q += (alpha - pair.y.dot(q) / pair.s.dot(pair.y)) * pair.s;
+    }
+    return q;
+  }
+
+  // Bisection between a length that is too short and one that is too long, or at which the objective fails.
+  std::optional<Iterate<Point>> search(const Point& direction) {
+    std::optional<Iterate<Point>> found;
+    double short_length = 0;
+    double long_length = infinity;
+    double length = 1;
+    blocked_ = false;
+    for (int trial = 0; trial < 40; ++trial) {
+      const Point p = bounds_.project(now_.p + length * direction);
+      if (p == (found ? found->p : now_.p) ||
+          (!found && -now_.gradient.dot(direction) * length <= 1e-3 * noise_ * std::abs(now_.value))) {
+        break;
+      }
+      std::optional<Iterate<Point>> next = objective_(p);
+      const double expected = now_.gradient.dot(p - now_.p);
+      blocked_ = !next;
+      if (next && expected < 0 && next->value <= now_.value + 1e-4 * expected) {
+        short_length = length;
+        found = std::move(next);
+        if (found->gradient.dot(p - now_.p) >= 0.9 * expected) {
+          break;
+        }
+      } else {
+        long_length = length;
+      }
+      length = std::isinf(long_length) ? 4 * length : short_length + 0.3 * (long_length - short_length);
+    }
+    return found;
+  }
+
+  Objective objective_;
+  Bounds<Point> bounds_;
+  Iterate<Point> now_;
+  double noise_;
+  Point scale_;  // of each variable
+  double value_at_restart_ = 0;
+  std::deque<Pair> pairs_;
+  int idle_steps_ = 0;
+  bool blocked_ = false;  // even the shortest step of the last search made the objective fail
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,149 @@
+// Levenberg-Marquardt with bounds. For F = r' r / 2 with the Jacobian J, the step of the free variables solves
+//
+//   (J' J + lambda D^2) d = -J' r.
+//
+// D follows the norms of the columns of J, so units do not matter. A variable that would pass a bound is put on it, and
+// the others are solved for again. lambda follows the ratio of the actual to the predicted gain (Madsen, Nielsen and
+// Tingleff, Methods for Non-Linear Least Squares Problems, algorithm 3.16).
+#pragma once
+
+#include <Eigen/Cholesky>
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <utility>
+
+#include "costate/detail/base/vectors.hpp"
+#include "costate/detail/optimize/descent.hpp"
+
+namespace costate::detail {
+
+template <DoubleVector Point>
+class LevenbergMarquardt {
+ public:
+  // Each gives nothing where it cannot be computed.
+  using Value = std::function<std::optional<double>(const Point&)>;
+  using Model = Evaluate<Point>;
+
+  // No step is longer than `reach`. `noise` is the relative error of the objective.
+  LevenbergMarquardt(Value value, Model model, Iterate<Point> start, Bounds<Point> bounds, Point reach, double noise)
+      : value_(std::move(value)),
+        model_(std::move(model)),
+        bounds_(std::move(bounds)),
+        reach_(std::move(reach)),
+        now_(std::move(start)),
+        noise_(noise),
+        scale_(Point::Zero(now_.p.size())) {}
+
+  [[nodiscard]] const Iterate<Point>& best() const { return now_; }
+
+  StepOutcome step() {
+    // A column that has just become small is remembered, or its variable would leap.
+    scale_ = (scale_ / 10).cwiseMax(now_.curvature.diagonal().cwiseSqrt());
+    const double least_gain = noise_ * now_.value;
+    const double most_gain = predicted_gain(propose(least_damping));
+    if (most_gain >= 0 && most_gain <= least_gain) {
+      return StepOutcome::converged;
+    }
+    const double damping = damping_;
+    if (damp_until_better(least_gain)) {
+      return StepOutcome::moved;
+    }
+    const bool blocked = blocked_;
+    if (!(most_gain <= 1e3 * least_gain) && escape(damping, 1e3 * least_gain)) {
+      return StepOutcome::moved;
+    }
+    return blocked ? StepOutcome::stuck : StepOutcome::converged;
+  }
+
+ private:
+  static constexpr double first_damping = 0.1;
+  static constexpr double least_damping = 1e-14;
+
+  bool damp_until_better(double least_gain) {
+    blocked_ = false;
+    for (double growth = 2; damping_ < 1e30; damping_ *= std::exchange(growth, 2 * growth)) {
+      const Point p = propose(damping_);
+      if (const double gain = predicted_gain(p); p == now_.p || (gain >= 0 && gain <= least_gain)) {
+        break;
+      }
+      if (try_move(p, least_gain)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  // For a search that has stalled although the model promises more.
+  bool escape(double damping, double least_gain) {
+    // Along a narrow valley a damped step may gain less than the noise, and a bolder one more.
+    for (damping_ = damping / 100; damping_ >= least_damping; damping_ /= 100) {
+      if (try_move(propose(damping_), least_gain)) {
+        return true;
+      }
+    }
+    // A column that is nearly zero makes its variable leap, and the damping that stops this stops all others too.
+    scale_ = scale_.cwiseMax(std::sqrt(2 * now_.value) * now_.p.cwiseAbs().cwiseMax(1).cwiseInverse());
+    damping_ = first_damping;
+    return damp_until_better(least_gain);
+  }
+
+  [[nodiscard]] double predicted_gain(const Point& p) const {
+    const Point d = p - now_.p;
+    return -d.dot(now_.gradient + now_.curvature * d / 2);
+  }
+
+  [[nodiscard]] Point propose(double damping) const {
+    Point inverse_scale =
+        bounds_.free_variables(now_.p, now_.gradient).binaryExpr(scale_, [](double free, double scale) {
+          return scale > 0 ? free / scale : 0;
+        });
+    Point p = now_.p;
+    for (;;) {
+      SquareFor<Point> matrix = inverse_scale.asDiagonal() * now_.curvature * inverse_scale.asDiagonal();
+      matrix.diagonal().array() += damping;
+      const Point slope = inverse_scale.cwiseProduct(now_.gradient + now_.curvature * (p - now_.p));
+      const Point target = p - inverse_scale.cwiseProduct(matrix.ldlt().solve(slope));
+      Point inside = bounds_.project(target.cwiseMax(now_.p - reach_).cwiseMin(now_.p + reach_));
+      if (inside == target || !target.allFinite()) {
+        return target.allFinite() ? inside : now_.p;
+      }
+      for (Eigen::Index i = 0; i < p.size(); ++i) {
+        if (inside[i] != target[i]) {
+          p[i] = inside[i];
+          inverse_scale[i] = 0;
+        }
+      }
+    }
+  }
+
+  bool try_move(const Point& p, double least_gain) {
+    const double predicted = predicted_gain(p);
+    if (!(predicted > 0)) {
+      return false;
+    }
+    const std::optional<double> value = value_(p);
+    const double gain = value ? now_.value - *value : 0;
+    const bool good = gain > std::max(least_gain, 1e-4 * predicted);
+    std::optional<Iterate<Point>> next = good ? model_(p) : std::nullopt;
+    blocked_ = !value || (good && !next);
+    if (next) {
+      now_ = std::move(*next);
+      damping_ = std::max(least_damping, damping_ * std::max(0.1, 1 - std::pow(2 * gain / predicted - 1, 3)));
+    }
+    return next.has_value();
+  }
+
+  Value value_;
+  Model model_;
+  Bounds<Point> bounds_;
+  Point reach_;
+  Iterate<Point> now_;
+  double noise_;
+  Point scale_;  // D
+  double damping_ = first_damping;
+  bool blocked_ = false;  // the objective failed at the last trial
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,135 @@
+// Runs a local search from each start, reports its progress, and keeps the results.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/base/threads.hpp"
+#include "costate/detail/optimize/coordinates.hpp"
+#include "costate/detail/optimize/minimum.hpp"
+
+namespace costate::detail {
+
+template <DoubleVector Point>
+class MultiStart {
+ public:
+  // `sign` is -1 to look for the largest value.
+  MultiStart(const Coordinates<Point>& coordinates, const MinimizeOptions& options, double sign = 1)
+      : coordinates_(coordinates), options_(options), sign_(sign), line_(options.progress) {
+    if (options.starts < 1 || options.max_iterations < 0) {
+      misuse("starts is ", options.starts, " and max_iterations is ", options.max_iterations,
+             ", expected positive numbers");
+    }
+  }
+
+  // For the local search to call after each step.
+  bool should_stop(int iteration, double value, const Point& z) {
+    const std::lock_guard lock(mutex_);
+    best_ = std::min(best_, sign_ * value);
+    line_.update([&] {
+      return text(options_.starts == 1
+                      ? ""
+                      : text("start ", start_ + 1, " of ", options_.starts, ", best F = ", sign_ * best_, ", "),
+                  "iteration ", iteration, ", F = ", value);
+    });
+    if (options_.stop_if) {
+      stopped_ = options_.stop_if({start_, iteration, value, coordinates_.to_p(z)});
+    }
+    return stopped_;
+  }
+
+  // Calls search(thread, z). A start at which the solve fails is passed over. If all are, the first failure is thrown.
+  template <Precision Scalar, std::invocable<std::size_t, const Point&> Search>
+  void run(Search search, std::size_t threads, Minimum<Scalar>& result) {
+    std::mt19937_64 random(options_.seed);
+    std::exception_ptr failure;
+    std::multimap<std::pair<bool, double>, LocalMinimum<Scalar>> ranked;  // ties stay in order
+    const auto starts = static_cast<std::size_t>(options_.starts);
+    for (std::size_t first = 0; first < starts && !stopped_;) {
+      std::vector<Point> points(std::min<std::size_t>(threads == 1 ? 1 : 4096, starts - first));
+      for (std::size_t k = 0; k < points.size(); ++k) {
+        points[k] = first + k == 0 ? coordinates_.to_z(coordinates_.start_of_p()) : coordinates_.random_z(random);
+      }
+      std::vector<std::optional<LocalMinimum<Scalar>>> ends(points.size());
+      in_parallel(points.size(), threads, [&](std::size_t thread, std::size_t k) {
+        announce(static_cast<int>(first + k));
+        std::exception_ptr own = failure_of([&] { ends[k] = search(thread, points[k]); });
+        if (first + k == 0) {
+          failure = std::move(own);
+        }
+      });
+      for (std::optional<LocalMinimum<Scalar>>& end : ends) {
+        if (end) {
+          const std::pair<bool, double> rank(!end->feasible, sign_ * end->value);
+          ranked.emplace(rank, std::move(*end));
+        }
+      }
+      first += points.size();
+    }
+    if (ranked.empty()) {
+      std::rethrow_exception(failure);
+    }
+    for (auto& entry : ranked) {
+      result.starts.push_back(std::move(entry.second));
+    }
+  }
+
+  [[nodiscard]] bool has_stopped() const { return stopped_; }
+
+  template <Precision Scalar>
+  void report_best(Minimum<Scalar>& result) const {
+    static_cast<LocalMinimum<Scalar>&>(result) = result.starts[0];
+    if (stopped_ && result.stop != Stop::requested) {
+      result.stop = Stop::requested;
+      result.reason += text("; stop_if ended the search at start ", start_ + 1, " of ", options_.starts);
+    }
+    result.names = coordinates_.names();
+    const Bounds<Point>& bounds = coordinates_.bounds_of_p();
+    for (int i = 0; i < result.parameters.size(); ++i) {
+      const Scalar p = result.parameters[i];
+      if (p == static_cast<Scalar>(bounds.lower[i]) || p == static_cast<Scalar>(bounds.upper[i])) {
+        (coordinates_.is_fixed(i) ? result.fixed : result.at_bound).push_back(i);
+      }
+    }
+  }
+
+ private:
+  void announce(int start) {
+    const std::lock_guard lock(mutex_);
+    start_ = start;
+  }
+
+  // Null if the trial succeeds.
+  template <std::invocable Trial>
+  static std::exception_ptr failure_of(Trial trial) {
+    std::exception_ptr failure;
+    succeeds([&] {
+      try {
+        trial();
+      } catch (...) {
+        failure = std::current_exception();
+        throw;
+      }
+    });
+    return failure;
+  }
+
+  const Coordinates<Point>& coordinates_;
+  const MinimizeOptions& options_;
+  double sign_;
+  std::mutex mutex_;
+  ProgressLine line_;
+  int start_ = 0;  // the latest
+  double best_ = infinity;
+  bool stopped_ = false;
+};
+
+}  // namespace costate::detail

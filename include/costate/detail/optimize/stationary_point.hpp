@@ -1,0 +1,53 @@
+// A point at which a search has stopped, with the scales against which the tests for a saddle measure steps and gains.
+#pragma once
+
+#include <Eigen/Core>
+#include <cmath>
+#include <cstdint>
+#include <random>
+#include <utility>
+
+#include "costate/detail/optimize/coordinates.hpp"
+#include "costate/detail/optimize/descent.hpp"
+
+namespace costate::detail {
+
+// Random signs, and magnitudes between 1/2 and 1. No symmetry of a model maps this vector onto itself, and no entry is
+// small. It is the same in every call, so that results can be repeated.
+template <DoubleVector Point>
+Point generic_vector(Eigen::Index size) {
+  std::mt19937_64 random(static_cast<std::uint64_t>(size));
+  Point vector(size);
+  for (double& entry : vector) {
+    const double share = random_fraction(random);
+    entry = share < 0.5 ? share - 1 : share;
+  }
+  return vector;
+}
+
+template <DoubleVector Point>
+struct StationaryPoint {
+  // `point` is in z, and its curvature may be empty. `rtol` is the relative error of a solve, and `noise` that of F.
+  StationaryPoint(Iterate<Point> point, const Coordinates<Point>& coordinates, double rtol, double noise_of_value)
+      : at(std::move(point)),
+        bounds(coordinates.bounds()),
+        magnitudes(coordinates.magnitudes(at.p)),
+        sizes(coordinates.sizes(at.p)),
+        noise(noise_of_value) {
+    if (at.curvature.size() > 0) {
+      response = at.curvature.diagonal().cwiseAbs().dot(magnitudes.cwiseAbs2());
+    }
+    // Where predictions nearly cancel the data, the errors of the solve weigh more than their share of F.
+    least_gain = least_real_gain(at.value, noise) + 3 * rtol * std::sqrt(std::abs(at.value) * response);
+  }
+
+  Iterate<Point> at;
+  Bounds<Point> bounds;
+  Point magnitudes;
+  Point sizes;
+  double noise;
+  double response = 0;  // about how much F would change if every parameter were doubled; 0 if that is not known
+  double least_gain;    // a smaller change of F may be noise
+};
+
+}  // namespace costate::detail

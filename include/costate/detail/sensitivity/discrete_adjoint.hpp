@@ -1,0 +1,70 @@
+// The discrete adjoint: the exact derivative of each step that computed F. An explicit step is reversed stage by stage.
+// The stages of a Radau step lie on its dense output, so its derivative is one step on the adjoint equations with the
+// method that adjoint_of() gives.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "costate/detail/sensitivity/continuous_adjoint.hpp"
+#include "costate/detail/sensitivity/reversed_runge_kutta.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class DiscreteAdjoint final : public Sweep<Scalar> {
+ public:
+  // `watch` is told of each step.
+  DiscreteAdjoint(Parts<Scalar>& parts, CostateWatch<Scalar>& watch)
+      : parts_(parts), history_(parts.history), watch_(watch) {
+    const Methods& methods = parts.settings.methods;
+    if (methods.explicit_method) {
+      explicit_ = std::make_unique<ReversedRungeKutta<Scalar>>(parts);
+    }
+    if (methods.implicit_method) {
+      const Methods reversed{nullptr, std::make_shared<const CollocationTableau>(adjoint_of(*methods.implicit_method))};
+      implicit_ = std::make_unique<ContinuousAdjoint<Scalar>>(parts, reversed, false, nullptr);
+    }
+  }
+
+  void start(Scalar weight) override {
+    piece_ = history_.arcs().back().last_piece;
+    if (explicit_) {
+      explicit_->start(weight);
+    }
+    if (implicit_) {
+      implicit_->start(weight);
+    }
+  }
+
+  void run(std::size_t arc, double from, double to, Cotangents<Scalar>& bars) override {
+    piece_ = std::min(piece_, history_.arcs()[arc].last_piece);
+    for (double t = from; history_.span().before(to, t);) {
+      parts_.visit(arc, t);
+      const double end = std::exchange(t, history_.time(--piece_));
+      if (history_.window().pieces()[history_.place(piece_)].implicit) {
+        implicit_->run(arc, end, t, bars);
+      } else {
+        explicit_->run(piece_, bars);
+      }
+      watch_.add_step(arc, t, bars.state.data());
+    }
+  }
+
+  [[nodiscard]] Work work() const override {
+    Work sum = explicit_ ? explicit_->work() : Work();
+    return sum += implicit_ ? implicit_->work() : Work();
+  }
+
+ private:
+  Parts<Scalar>& parts_;
+  const History<Scalar>& history_;
+  CostateWatch<Scalar>& watch_;
+  std::unique_ptr<ReversedRungeKutta<Scalar>> explicit_;
+  std::unique_ptr<ContinuousAdjoint<Scalar>> implicit_;
+  std::size_t piece_ = 0;
+};
+
+}  // namespace costate::detail

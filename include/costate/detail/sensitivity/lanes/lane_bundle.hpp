@@ -1,0 +1,150 @@
+// A problem in SIMD lanes, as far as the forward pass needs it.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <optional>
+
+#include "costate/detail/model/fused_stages.hpp"
+#include "costate/detail/sensitivity/lanes/bundle_pass.hpp"
+#include "costate/detail/sensitivity/lanes/lane_cancellation.hpp"
+#include "costate/detail/sensitivity/lanes/lane_model.hpp"
+#include "costate/detail/sensitivity/trust/conditioning.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar, std::derived_from<Bundle<Scalar>> Interface>
+class LaneBundle : public Interface {
+ public:
+  [[nodiscard]] std::size_t lanes() const { return course_.shape.lanes; }
+
+  // Once for each call of the user's: whether the callables, as they are now, suit lanes.
+  bool refresh() {
+    const bool suits = model_.refresh();
+    fused_.enter(course_.shape.states / lanes(), model_.flow().graph().size(),
+                 suits && value(model_.flow()).is_native());
+    return suits;
+  }
+
+ protected:
+  // The keys of a function's kernels, beyond those of its fused stages.
+  enum : std::size_t { of_value = 1 << 16, of_value_rounding, of_pullback, of_pullback_rounding, of_cancellation };
+
+  // With `tangents`, the states and the cost are each followed by theirs. The arguments must outlive this object.
+  LaneBundle(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes, bool tangents)
+      : model_(problem, settings, lanes, tangents),
+        values_((tangents ? 2 : 1) * lanes),
+        x0_(problem.states * values_.size()),
+        costs_(values_.size()),
+        cancellation_(model_, lanes, of_cancellation),
+        course_{.span = {problem.start.time, problem.end.time},
+                .shape = {x0_.size(), problem.running_costs.empty() ? 0 : values_.size(), 0, lanes},
+                .tape = x0_.size()},
+        forward_(*this, course_, settings),
+        pulses_(model_.frame(), lanes, tangents ? 1 : lanes) {
+    for (const double tolerance : settings.atol) {
+      course_.atol.resize(course_.atol.size() + lanes, tolerance);
+    }
+  }
+
+  static LaneKernel<Scalar>& value(LaneFunction<Scalar>& function) {
+    return function.kernel(of_value, [&]() -> const Graph& { return function.graph(); });
+  }
+
+  LaneModel<Scalar>& model() { return model_; }
+  Course& course() { return course_; }
+  BundlePass<Scalar>& forward() { return forward_; }
+  FusedStages<Scalar>& fused() { return fused_; }
+  LaneCancellation<Scalar>& cancellation() { return cancellation_; }
+  Buffer<Scalar>& x0() { return x0_; }
+
+  // F in each lane, after run().
+  [[nodiscard]] const Buffer<Scalar>& values() const { return values_; }
+
+  void compute_x0() { model_.run(value(*model_.initial()), course_.span.start, x0_.data(), x0_.data()); }
+
+  // With `inspects`, it also looks for formulas that cancel.
+  std::optional<Trouble> run_forward(Retain retain, bool inspects) {
+    inspects_ = inspects;
+    steps_ = 0;
+    cancellation_.start(x0_.data(), x0_.size());
+    if (inspects && model_.initial() != nullptr && model_.initial()->may_cancel()) {
+      cancellation_.inspect(*model_.initial(), course_.span.start, x0_.data());
+    }
+    std::fill(values_.begin(), values_.end(), 0);
+    const std::optional<Trouble> trouble = forward_.run(x0_.data(), retain);
+    add_scaled(values_.data(), 1, forward_.integrals(), course_.shape.integrals);
+    return trouble;
+  }
+
+  // At the first step, at the last, and at some between.
+  virtual void sample(double /*t*/, const Scalar* /*x*/) {}
+
+  void arrive(double t, const Scalar* x) final {
+    const std::size_t step = steps_++;
+    const bool is_last = t == course_.span.end;
+    if (inspects_ && (step % sampling_in_lanes == 0 || is_last)) {
+      cancellation_.add_state(x);
+      sample(t, x);
+    }
+    if (inspects_ && (step % steps_between_inspections == 0 || is_last) && model_.flow().may_cancel()) {
+      cancellation_.inspect(model_.flow(), t, x);
+    }
+  }
+
+  // Whether the size of the state is measured at this observation. It then stands for sampling_in_lanes of them.
+  [[nodiscard]] bool is_sampled(std::size_t observation) const {
+    return (course_.observations.size() - 1 - observation) % sampling_in_lanes == 0;
+  }
+
+  void observe(std::size_t observation, const Scalar* x) override {
+    LaneFunction<Scalar>& cost = model_.cost(observation);
+    model_.run(value(cost), course_.observations[observation], x, costs_.data());
+    add_scaled(values_.data(), 1, costs_.data(), costs_.size());
+    if (inspects_ && cost.may_cancel()) {
+      cancellation_.inspect(cost, course_.observations[observation], x);
+    }
+  }
+
+ private:
+  void run_flow(LaneKernel<Scalar>& kernel, double t, const Scalar* x, Scalar* out) {
+    model_.run(kernel, t, x, out, course_.shape.integrals == 0 ? costs_.data() : out + x0_.size());
+  }
+
+  void slope(double t, const Scalar* x, Scalar* dydt, Scalar* tape) final {
+    std::copy_n(x, tape == nullptr ? 0 : x0_.size(), tape);
+    run_flow(value(model_.flow()), t, x, dydt);
+  }
+
+  [[nodiscard]] bool fuses(const StageRun<Scalar>& run) const final { return fused_.applies(run); }
+
+  void slopes(const StageRun<Scalar>& run) final {
+    fused_(model_.flow(), run, model_.frame(), Slot::state, [&]() -> const Graph& { return model_.flow().graph(); });
+  }
+
+  void rounding_error(double t, const Scalar* x, const Scalar* errors, Scalar* noise) final {
+    model_.frame().bind(Slot::state_error, errors);
+    run_flow(model_.flow().kernel(of_value_rounding, [&] { return estimate_rounding<Scalar>(model_.flow().graph()); }),
+             t, x, noise);
+  }
+
+  PulseWatch<Scalar>* watch_pulses() final {
+    pulses_.enter(model_.flow().pulses());
+    return pulses_.is_active() ? &pulses_ : nullptr;
+  }
+
+  LaneModel<Scalar> model_;
+  Buffer<Scalar> values_;
+  Buffer<Scalar> x0_;
+  Buffer<Scalar> costs_;
+  LaneCancellation<Scalar> cancellation_;
+  bool inspects_ = false;
+  std::size_t steps_ = 0;
+  FusedStages<Scalar> fused_;
+  Course course_;
+  BundlePass<Scalar> forward_;
+  PulseWatch<Scalar> pulses_;  // with tangents, every lane has the same state
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,150 @@
+// Callables as kernels for SIMD lanes. All lanes run the same instructions and no flip is located, so the callables
+// must not branch, and a flow must not switch on the state or the time.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstddef>
+#include <list>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/compile/lane_kernel.hpp"
+#include "costate/detail/derive/cancellation.hpp"
+#include "costate/detail/model/functions/traced_function.hpp"
+
+namespace costate::detail {
+
+// Beyond this many operations the code and its data outgrow the caches, and lanes gain nothing.
+inline constexpr std::size_t largest_lane_graph = 20'000;
+
+// Empty if the graph is too large, or calls anything but matrix products.
+inline Graph without_calls(const Graph& graph) {
+  std::size_t size = graph.size();
+  for (const Call& call : graph.calls) {
+    const std::size_t terms = std::max(call.arguments[0].size(), call.arguments.back().size());
+    size += call.rule->is_product() ? 2 * terms : largest_lane_graph;
+  }
+  if (size > largest_lane_graph) {
+    return {};
+  }
+  Replay replay(graph);
+  std::vector<Reals> arguments;
+  replay.run([&](NodeId id, const Real& copy) {
+    const Node& node = graph.nodes[id];
+    if (node.op == Op::call) {
+      arguments = replay.arguments(id);
+    }
+    Real sum;
+    if (node.op == Op::result) {
+      graph.call_of(id).rule->for_each_partial(
+          1, arguments, id - node.in[0] - 1,
+          [&](std::size_t i, const Real& factor) { sum += factor * arguments[1][i]; });
+    }
+    return node.op == Op::result ? sum : copy;
+  });
+  replay.copy_outputs();
+  return simplify(replay.graph());
+}
+
+// Whether a switch could flip within a solve, or hide a derivative.
+inline bool needs_watching(const Graph& graph, Form form) {
+  const std::vector<SlotSet> slots = dependence(graph);
+  bool found = false;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const SlotSet watched = (form == Form::point ? 0 : set_of(Slot::state, Slot::time)) |
+                            (graph.nodes[id].op == Op::equal ? set_of(Slot::state, Slot::parameters) : 0);
+    if (graph.is_switch(id)) {
+      graph.for_each_operand(id, [&](NodeId operand) { found = found || (slots[operand] & watched) != 0; });
+    }
+  }
+  return found;
+}
+
+template <Precision Scalar>
+class LaneFunction {
+ public:
+  // With `tangents` the graph is that of with_tangents().
+  LaneFunction(Signature signature, Backend backend, Lanes lanes, bool tangents)
+      : signature_(std::move(signature)), backend_(backend), lanes_(lanes), tangents_(tangents) {}
+
+  // Traces the callables again, at one point, and returns whether they suit lanes.
+  bool refresh(const Frame<Scalar>& point) {
+    try {
+      Recorder recorder(scratch_, signature_.outputs[0].name);
+      recorder.skip_values();
+      signature_.trace(recorder, point);
+      if (!recorder.guards().empty()) {
+        return false;
+      }
+    } catch (...) {
+      return false;  // A solve without lanes will report it, if it gets there.
+    }
+    if (!(scratch_ == recorded_)) {
+      recorded_ = scratch_;
+      ++compilations_;
+      kernels_.clear();
+      graph_ = share_reciprocals(without_calls(simplify(recorded_)));
+      const Graph exposed = signature_.form == Form::point ? graph_ : expose_kinks(graph_, signature_.all_kinks);
+      suits_ =
+          !graph_.outputs.empty() && graph_.size() <= largest_lane_graph && !needs_watching(exposed, signature_.form);
+      if (suits_ && signature_.form != Form::point) {
+        pulses_.emplace(graph_);
+      }
+      may_cancel_ = !variable_divisors(graph_).empty();
+      is_affine_ = is_affine_in_state(graph_);
+      states_read_ = used_inputs(graph_, Slot::state);
+      if (suits_ && tangents_) {
+        graph_ = with_tangents(graph_, signature_.states, products());
+      }
+    }
+    return suits_;
+  }
+
+  [[nodiscard]] std::size_t compilations() const { return compilations_; }
+  [[nodiscard]] const Graph& graph() const { return graph_; }
+
+  // Of a flow that suits lanes.
+  Pulses& pulses() { return *pulses_; }
+
+  // These three describe the graph without its tangents.
+  [[nodiscard]] bool is_affine() const { return is_affine_; }
+  [[nodiscard]] bool may_cancel() const { return may_cancel_; }
+  [[nodiscard]] const Indices& states_read() const { return states_read_; }
+
+  // Masked only where that is likely to be needed. A lane in which plain products give NaN is solved again by itself.
+  [[nodiscard]] Products products() const {
+    const auto selects = [](const Node& node) { return node.op == Op::select || node.op == Op::pow; };
+    return std::any_of(graph_.nodes.begin(), graph_.nodes.end(), selects) ? Products::masked : Products::plain;
+  }
+
+  // A kernel that the caller derives from the graph, kept under `key`.
+  template <std::invocable Build>
+  LaneKernel<Scalar>& kernel(std::size_t key, Build build) {
+    for (auto& [known, kernel] : kernels_) {
+      if (known == key) {
+        return kernel;
+      }
+    }
+    return kernels_.emplace_back(key, LaneKernel<Scalar>(build(), backend_, lanes_)).second;
+  }
+
+ private:
+  Signature signature_;
+  Backend backend_;
+  Lanes lanes_;
+  bool tangents_;
+  Graph scratch_;
+  Graph recorded_;
+  Graph graph_;
+  std::optional<Pulses> pulses_;
+  bool suits_ = false;
+  bool may_cancel_ = false;
+  bool is_affine_ = false;
+  Indices states_read_;
+  std::size_t compilations_ = 0;
+  std::list<std::pair<std::size_t, LaneKernel<Scalar>>> kernels_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,224 @@
+// The second-order adjoint. For a direction v, the problem is extended by s = (dx/dp) v, whose equations and costs are
+// the tangents of the original ones:
+//
+//   s' = rhs_x s + rhs_p v,    F_v = integral of (f_x s + f_p v) dt + Phi_x s + Phi_p v + ... = v' dF/dp.
+//
+// The gradient of F_v is the Hessian times v. The costate of s is then w, and that of x is the second-order costate
+// (Ozyurt and Barton, Cheap second order directional derivatives of stiff ODE embedded functionals, SIAM Journal on
+// Scientific Computing 26, 2005).
+#pragma once
+
+#include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <limits>
+#include <string_view>
+#include <utility>
+
+#include "costate/detail/derive/forward_mode.hpp"
+#include "costate/detail/sensitivity/switch_jump.hpp"
+
+namespace costate::detail {
+
+[[noreturn]] inline void refuse_hessian(std::string_view what) {
+  unsupported("hessian and hessian_product do not support ", what, "; take differences of gradients instead");
+}
+
+// The tangent problem lacks the terms of a jump that moves with p. `parts` holds a solution of the original one.
+// Returns whether a switch moves.
+template <Precision Scalar>
+bool refuse_moving_jumps(Parts<Scalar>& parts) {
+  bool moves = false;
+  const History<Scalar>& history = parts.history;
+  SwitchJump<Scalar> jump(parts);
+  parts.rewind(false);
+  for (std::size_t arc = 1; arc < history.arcs().size(); ++arc) {
+    const double t = history.extent(arc).start;
+    parts.visit(arc - 1, history.extent(arc - 1).end);
+    if (history.firing(arc).moves) {
+      refuse_hessian(text("an event whose time depends on p, as at t = ", t));
+    }
+    moves = moves || jump.moves(arc);
+    if (jump.measure(arc)) {
+      refuse_hessian(text("a switch that moves with p and makes the model jump, as ",
+                          history.mode(arc - 1).path->describe_switch(history.flipped(arc)[0]), " does at t = ", t));
+    }
+  }
+  return moves;
+}
+
+template <Precision Scalar>  // a template, so that only programs that use it compile it
+class TangentProblem {
+ public:
+  explicit TangentProblem(const Definition& original)
+      : n_(original.states), direction_(Buffer<double>(original.parameters)) {
+    refuse_unsupported(original);
+    definition_ = {.states = 2 * n_,
+                   .parameters = original.parameters,
+                   .dynamics = with_tangent(original.dynamics),
+                   .implicit = original.implicit,
+                   .initial = {padded_with(original.initial.values, 0), with_tangent(original.initial.callable)},
+                   .start = original.start,
+                   .end = original.end,
+                   .constants = original.constants,
+                   .large_systems = original.large_systems};
+    definition_.constants.push_back(direction_);
+    for (const Callable& cost : original.running_costs) {
+      definition_.running_costs.push_back(tangent(cost));
+    }
+    add_terminal_cost(original);
+    for (const ObservationCost& cost : original.observation_costs) {
+      definition_.observation_costs.push_back(
+          cost.least_squares
+              ? tangent_of_squares(cost)
+              : ObservationCost{.callable = tangent(cost.callable), .times = cost.times, .data = cost.data});
+    }
+    for (EventRule event : original.events) {
+      event.jump = with_tangent(event.jump);
+      definition_.events.push_back(std::move(event));
+    }
+  }
+
+  // Its last constants are v.
+  [[nodiscard]] const Definition& definition() const { return definition_; }
+
+  [[nodiscard]] Options options_for(Options options) const {
+    if (!options.atol.empty()) {
+      options.atol = padded_with(broadcast(options.atol, n_, 0, "atol"), std::numeric_limits<double>::min());
+    }
+    if (options.preconditioner) {
+      options.preconditioner = [given = options.preconditioner](const Linearization& at,
+                                                                Eigen::Map<Eigen::VectorXd>& v) {
+        const Eigen::Index n = v.size() / 2;
+        for (const Eigen::Index first : {Eigen::Index{0}, n}) {
+          Eigen::Map<Eigen::VectorXd> half(v.data() + first, n);
+          given({at.t, {at.x.data(), n}, at.p, at.shift, at.transposed}, half);
+        }
+      };
+    }
+    options.keep_trajectory = false;
+    return options;
+  }
+
+ private:
+  // The arguments of an original callable, and their tangents.
+  struct Point {
+    Point(const Arguments& extended, const Constants& direction) : values(extended) {
+      for (const Slot slot : {Slot::state, Slot::rate}) {
+        values[slot].resize(extended[slot].size() / 2);
+        dots[slot].assign(extended[slot].data() + values[slot].size(), extended[slot].data() + extended[slot].size());
+      }
+      for (Eigen::Index k = 0; k < direction.size(); ++k) {
+        dots[Slot::parameters].push_back(direction[k]);
+      }
+    }
+
+    // Of numbers that were computed from the arguments.
+    [[nodiscard]] Reals tangents_of(const Reals& results) const {
+      const auto [graph, reals] = Recorder::active().so_far(results);
+      Reals all(graph.size());
+      for (const Slot slot : {Slot::state, Slot::parameters, Slot::time, Slot::rate}) {
+        for (std::size_t i = 0; i < dots[slot].size(); ++i) {
+          all[Recorder::node(values[slot][i])] = dots[slot][i];
+        }
+      }
+      record_tangents(graph, feeds_output(graph), reals, products_for(graph), all);
+      return gather(all, graph.outputs[0]);
+    }
+
+    Arguments values;
+    Arguments dots;
+  };
+
+  static void refuse_unsupported(const Definition& original) {
+    const bool guarded = std::any_of(original.events.begin(), original.events.end(),
+                                     [](const EventRule& event) { return static_cast<bool>(event.guard); });
+    if (guarded) {
+      refuse_hessian("event or stop_when");
+    }
+    if (original.start.callable) {
+      refuse_hessian("a start of the span that depends on p");
+    }
+    if (original.end.callable && original.implicit) {
+      refuse_hessian("implicit_dynamics with an end of the span that depends on p");
+    }
+  }
+
+  [[nodiscard]] static Values padded_with(const Values& values, double filler) {
+    Buffer<double> extended(values.begin(), values.end());
+    extended.resize(2 * values.size(), filler);
+    return extended;
+  }
+
+  [[nodiscard]] Callable with_tangent(const Callable& original) const {
+    if (!original) {
+      return {};
+    }
+    return {original.name, [run = original.run, direction = direction_](const Arguments& arguments) {
+              const Point point(arguments, direction);
+              Reals results = run(point.values);
+              const Reals dots = point.tangents_of(results);
+              append(results, dots);
+              return results;
+            }};
+  }
+
+  [[nodiscard]] Callable tangent(const Callable& original) const {
+    return {original.name, [run = original.run, direction = direction_](const Arguments& arguments) {
+              const Point point(arguments, direction);
+              return point.tangents_of(run(point.values));
+            }};
+  }
+
+  // An end that moves by dT adds  (Phi_x rhs + Phi_t + f) dT.
+  void add_terminal_cost(const Definition& original) {
+    const auto cost = [terminal = sum_of(original.terminal_costs, "").run,
+                       running = sum_of(original.running_costs, "").run, dynamics = original.dynamics.run,
+                       end = original.end.callable.run, direction = direction_](const Arguments& arguments) {
+      Point point(arguments, direction);
+      Real sum;
+      if (end) {
+        const Real delay = point.tangents_of(end(point.values))[0];
+        const Reals rate = dynamics(point.values);
+        for (std::size_t i = 0; i < rate.size(); ++i) {
+          point.dots[Slot::state][i] += rate[i] * delay;
+        }
+        point.dots[Slot::time] = {delay};
+        sum = running(point.values)[0] * delay;
+      }
+      return Reals{sum + point.tangents_of(terminal(point.values))[0]};
+    };
+    definition_.terminal_costs.push_back({"terminal_cost", cost});
+  }
+
+  // Each row of its data holds the measurements and then 1 / sigma^2, which is 0 where one is missing.
+  [[nodiscard]] ObservationCost tangent_of_squares(const ObservationCost& cost) const {
+    const Eigen::Index columns = cost.data.cols();
+    DataTable data(cost.data.rows(), 2 * columns);
+    for (Eigen::Index i = 0; i < data.rows(); ++i) {
+      for (Eigen::Index j = 0; j < columns; ++j) {
+        const bool missing = std::isnan(cost.data(i, j));
+        data(i, j) = missing ? 0 : cost.data(i, j);
+        data(i, columns + j) = missing ? 0 : std::pow(cost.sigma_of(i, j), -2);
+      }
+    }
+    const auto squares = [predict = cost.callable.run](const Arguments& arguments) {
+      const Reals y = predict(arguments);
+      const Reals& row = arguments[Slot::data];
+      Real sum;
+      for (std::size_t j = 0; j < y.size(); ++j) {
+        const Real& weight = row[y.size() + j];
+        sum += where(weight > 0, weight * (y[j] - row[j]) * (y[j] - row[j]) / 2, 0);
+      }
+      return Reals{sum};
+    };
+    return {.callable = tangent({cost.callable.name, squares}), .times = cost.times, .data = std::move(data)};
+  }
+
+  std::size_t n_;
+  Constants direction_;
+  Definition definition_;
+};
+
+}  // namespace costate::detail

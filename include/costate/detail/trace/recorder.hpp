@@ -1,0 +1,279 @@
+// The recording scalar, and the recorder that turns arithmetic on it into a graph.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "costate/detail/base/messages.hpp"
+#include "costate/detail/base/vectors.hpp"
+#include "costate/detail/graph/graph.hpp"
+
+namespace costate {
+
+namespace detail {
+class Recorder;
+}
+
+// The scalar with which every callable of a problem is called. It never converts to a plain number, since that would
+// lose its derivative. All-zero bytes are the constant 0, which Eigen relies on.
+class Real {
+ public:
+  constexpr Real() = default;
+
+  template <Arithmetic T>
+  constexpr Real(T value) : value_(static_cast<double>(value)) {}
+
+ private:
+  friend class detail::Recorder;
+
+  constexpr Real(double value, detail::NodeId node, std::uint32_t trace) : value_(value), node_(node), trace_(trace) {}
+
+  double value_ = 0;
+  detail::NodeId node_ = 0;
+  std::uint32_t trace_ = 0;  // 0 for a constant
+};
+
+namespace detail {
+
+// While it lives, operations on Real in this thread are appended to its graph.
+class Recorder {
+ public:
+  static constexpr NodeId max_nodes = NodeId{1} << 26;
+  static constexpr std::size_t max_branches = std::size_t{1} << 20;
+
+  // Finds entry `index` of the block of constants that `key` identifies.
+  using ConstantLookup = std::function<Real(const void* key, std::size_t index)>;
+
+  // The first branches take the `forced` outcomes, the rest follow the values.
+  explicit Recorder(Graph& graph, std::string_view name = "the model", std::vector<bool> forced = {})
+      : graph_(graph), name_(name), outcomes_(std::move(forced)), outer_(std::exchange(thread().active, this)) {
+    thread().traces = thread().traces % (unset_trace - 1) + 1;
+    trace_ = thread().traces;
+    graph.nodes.clear();
+    graph.calls.clear();
+    graph.outputs.clear();
+  }
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder() { thread().active = outer_; }
+
+  static Recorder& active() {
+    if (thread().active == nullptr) {
+      misuse("a costate::Real or a constant of a problem was used outside the problem's callables");
+    }
+    return *thread().active;
+  }
+
+  // What is being traced, for messages.
+  static std::string_view subject() { return thread().active == nullptr ? "the model" : thread().active->name_; }
+  void rename(std::string_view name) { name_ = name; }
+
+  static bool is_constant(const Real& x) { return x.trace_ == 0; }
+  static bool is_constant(const Real& x, double value) { return x.trace_ == 0 && x.value_ == value; }
+  static bool is_same(const Real& a, const Real& b) {
+    return a.trace_ != 0 && a.trace_ == b.trace_ && a.node_ == b.node_;
+  }
+  static double value(const Real& x) { return x.value_; }
+
+  // What an output holds until the callable sets it.
+  static Real unset() { return {not_a_number, 0, unset_trace}; }
+  static bool is_unset(const Real& x) { return x.trace_ == unset_trace; }
+
+  Real input(Slot slot, std::size_t index, double value = not_a_number) {
+    return {value, append(Node::input(slot, index)), trace_};
+  }
+
+  template <Precision Scalar>
+  Reals inputs(Slot slot, const Scalar* values, std::size_t size) {
+    const NodeId first = graph_.size();
+    graph_.nodes.resize(first + size);
+    Reals reals(size);
+    for (NodeId i = 0; i < size; ++i) {
+      graph_.nodes[first + i] = Node::input(slot, i);
+      reals[i] = {values[i], first + i, trace_};
+    }
+    return reals;
+  }
+
+  [[gnu::noinline]] static Real record(Op op, const Real& a, const Real& b = {}, const Real& c = {}) {
+    const double value = apply(op, a.value_, b.value_, c.value_);
+    if ((a.trace_ | b.trace_ | c.trace_) == 0) {
+      return value;
+    }
+    Recorder& self = active();
+    if (op == Op::multiply || (op == Op::pow && is_constant(b, 2))) {
+      // These squares are smooth at zero, though what is squared is not.
+      const Node base = a.trace_ == self.trace_ ? self.graph_.nodes[a.node_] : Node();
+      if ((base.op == Op::sqrt || base.op == Op::abs) &&
+          (op == Op::pow || (b.trace_ == a.trace_ && self.graph_.nodes[b.node_] == base))) {
+        return {value, base.op == Op::sqrt ? base.in[0] : self.append({Op::multiply, {base.in[0], base.in[0], 0}}),
+                self.trace_};
+      }
+    }
+    const std::size_t count = operand_count(op);
+    const Node node{op, {self.id(a), count > 1 ? self.id(b) : 0, count > 2 ? self.id(c) : 0}};
+    return {value, self.append(node), self.trace_};
+  }
+
+  // Outside a trace the arguments must be constants, and so are the results.
+  static Reals call(const std::shared_ptr<const Rule>& rule, std::span<const Reals> arguments) {
+    Recorder* const self = thread().active;
+    const bool with_values = self == nullptr || self->with_values_;
+    const Buffer<double> values =
+        with_values ? evaluate(*rule, arguments) : Buffer<double>(rule->result_size(), not_a_number);
+    Reals results(values.begin(), values.end());
+    if (self != nullptr) {
+      Call call{rule, {}};
+      for (const Reals& argument : arguments) {
+        call.arguments.push_back(self->ids(argument));
+      }
+      NodeId next = self->graph_.append(std::move(call));
+      for (Real& result : results) {
+        result = {result.value_, next++, self->trace_};
+      }
+    }
+    return results;
+  }
+
+  // Transformations of a graph have no point at which to evaluate it.
+  void skip_values() { with_values_ = false; }
+
+  // Records that the path depends on `condition`, and says which way to go.
+  bool branch(const Real& condition) {
+    if (guards_.size() == max_branches) {
+      fail(ErrorKind::limit, name_, " takes more than ", max_branches,
+           " branches in one call; look for a loop that never ends, or use where() in place of if");
+    }
+    guards_.push_back(id(condition));
+    if (outcomes_.size() < guards_.size()) {
+      outcomes_.push_back(condition.value_ != 0);
+    }
+    return outcomes_[guards_.size() - 1];
+  }
+
+  [[nodiscard]] const NodeIds& guards() const { return guards_; }
+  [[nodiscard]] std::vector<bool> outcomes() const {
+    std::vector<bool> taken = outcomes_;
+    taken.resize(guards_.size());
+    return taken;
+  }
+
+  // All that has been recorded, with `values` as its only output, and a Real for each node. These have no values.
+  std::pair<Graph, Reals> so_far(std::span<const Real> values) {
+    NodeIds output = ids(values);
+    Reals reals(graph_.size());
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      reals[id] = graph_.nodes[id].op == Op::constant ? graph_.nodes[id].value() : Real(not_a_number, id, trace_);
+    }
+    return {Graph{graph_.nodes, graph_.calls, {std::move(output)}}, std::move(reals)};
+  }
+
+  static NodeId node(const Real& x) { return x.node_; }
+
+  void output(std::span<const Real> values) { graph_.outputs.push_back(ids(values)); }
+
+  void provide_constants(ConstantLookup lookup) { lookup_ = std::move(lookup); }
+  [[nodiscard]] Real constant(const void* key, std::size_t index) const { return lookup_(key, index); }
+
+ private:
+  static constexpr std::uint32_t unset_trace = 0xFFFFFFFF;
+
+  struct Thread {
+    Recorder* active = nullptr;
+    std::uint32_t traces = 0;
+  };
+
+  // Visible across shared libraries, so that a model compiled in one can be traced from another.
+  [[gnu::visibility("default")]] static Thread& thread() {
+    thread_local Thread state;
+    return state;
+  }
+
+  static Buffer<double> evaluate(const Rule& rule, std::span<const Reals> arguments) {
+    std::array<Buffer<double>, Rule::max_arguments> values;
+    std::array<const double*, Rule::max_arguments> pointers{};
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      values[k].resize(arguments[k].size());
+      std::transform(arguments[k].begin(), arguments[k].end(), values[k].begin(), value);
+      pointers[k] = values[k].data();
+    }
+    Buffer<double> results(rule.result_size());
+    rule.evaluate(pointers.data(), results.data());
+    return results;
+  }
+
+  NodeId append(const Node& node) {
+    if (graph_.size() >= max_nodes) {
+      fail(ErrorKind::limit, name_, " takes more than ", max_nodes,
+           " operations in one call; write sums of products as matrix products, or split the model");
+    }
+    return graph_.append(node);
+  }
+
+  NodeId id(const Real& x) { return x.trace_ == trace_ ? x.node_ : adopt(x); }
+
+  NodeId adopt(const Real& x) {
+    if (is_unset(x)) {
+      misuse(name_, " reads an output before setting it; call setZero() on the output before adding to it");
+    }
+    if (!is_constant(x)) {
+      misuse(name_, " uses a costate::Real kept from an earlier call; compute it again in each call");
+    }
+    return append(Node::constant(x.value_));
+  }
+
+  NodeIds ids(std::span<const Real> values) {
+    NodeIds result(values.size());
+    std::transform(values.begin(), values.end(), result.begin(), [&](const Real& x) { return id(x); });
+    return result;
+  }
+
+  Graph& graph_;
+  std::string_view name_;
+  std::vector<bool> outcomes_;
+  Recorder* outer_;
+  std::uint32_t trace_ = 0;
+  bool with_values_ = true;
+  NodeIds guards_;
+  ConstantLookup lookup_;
+};
+
+inline bool is_zero(const Real& x) { return Recorder::is_constant(x, 0); }
+
+inline void Rule::for_each_partial(std::size_t which, std::span<const Reals> arguments, std::size_t result,
+                                   const Visit& visit) const {
+  Reals unit(result_size());
+  unit[result] = 1;
+  const Reals row = pull_back(which, arguments, unit);
+  for (std::size_t i = 0; i < row.size(); ++i) {
+    visit(i, row[i]);
+  }
+}
+
+inline Reals Rule::push_forward(std::size_t which, std::span<const Reals> arguments, const Reals& tangent) const {
+  Reals results(result_size());
+  for (std::size_t k = 0; k < results.size(); ++k) {
+    for_each_partial(which, arguments, k, [&](std::size_t i, const Real& partial) {
+      results[k] = Recorder::record(Op::add, results[k], Recorder::record(Op::masked_multiply, tangent[i], partial));
+    });
+  }
+  return results;
+}
+
+// A call of one or two arguments.
+inline Reals call(const std::shared_ptr<const Rule>& rule, Reals argument) {
+  return Recorder::call(rule, std::array{std::move(argument)});
+}
+
+inline Reals call(const std::shared_ptr<const Rule>& rule, Reals first, Reals second) {
+  return Recorder::call(rule, std::array{std::move(first), std::move(second)});
+}
+
+}  // namespace detail
+}  // namespace costate
