@@ -23,7 +23,7 @@ namespace costate::detail {
 template <Precision Scalar>
 class DifferentiableBundle : public Bundle<Scalar> {
  public:
-  // Of the part of the gradient that one piece adds to; whole packs.
+  // Of the part of the gradient that one segment adds to; whole packs.
   [[nodiscard]] virtual std::size_t gradient_size() const = 0;
 
   // For the evaluation that left `tape`: writes W, and adds G to `gradient`. `weight` multiplies the running cost.
@@ -45,7 +45,7 @@ class DifferentiableBundle : public Bundle<Scalar> {
   // Adds to the costate.
   virtual void pull_back_observation(std::size_t observation, const Scalar* x, Scalar* costate) = 0;
 
-  virtual void collect(std::size_t piece, const Scalar* gradient) = 0;
+  virtual void collect(std::size_t segment, const Scalar* gradient) = 0;
 };
 
 template <Precision Scalar>
@@ -68,11 +68,11 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
       return std::nullopt;
     }
     place_ = forward_.solution().pieces().size() - 1;
-    for (std::size_t piece = course_.pieces; piece-- > 0;) {
-      if (const auto trouble = integrate(piece)) {
+    for (std::size_t segment = course_.segments; segment-- > 0;) {
+      if (const auto trouble = integrate(segment)) {
         return trouble;
       }
-      collect(piece);
+      collect(segment);
     }
     return std::nullopt;
   }
@@ -86,8 +86,8 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
   Scalar* costate() { return stepper_.y(); }
   Scalar* gradient() { return stepper_.y() + width_; }
 
-  void collect(std::size_t piece) {
-    bundle_.collect(piece, gradient());
+  void collect(std::size_t segment) {
+    bundle_.collect(segment, gradient());
     std::fill_n(gradient(), bundle_.gradient_size(), 0);
   }
 
@@ -98,12 +98,12 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
         bundle_.pull_back_observation(pending_ - 1, forward_.solution().start_of(k), costate());
       }
       if (k > 0) {
-        bundle_.enter(nodes[k].piece, nodes[k].time - nodes[k - 1].time);
+        bundle_.enter(nodes[k].segment, nodes[k].time - nodes[k - 1].time);
         reverse_step(k - 1, nodes[k - 1].time, nodes[k].time);
         bundle_.arrive_back(nodes[k - 1].time, costate(), step_of(forward_.solution(), k - 1));
       }
-      if (k == 0 || (k > 1 && nodes[k - 1].piece != nodes[k].piece)) {
-        collect(nodes[k].piece);
+      if (k == 0 || (k > 1 && nodes[k - 1].segment != nodes[k].segment)) {
+        collect(nodes[k].segment);
       }
     }
   }
@@ -131,11 +131,11 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     reversed_ += {.steps = 1, .evaluations = stages};
   }
 
-  std::optional<Trouble> integrate(std::size_t piece) {
+  std::optional<Trouble> integrate(std::size_t segment) {
     const Span& span = course_.span;
-    const double knot = course_.knot(piece);
-    bundle_.enter(piece, 0);
-    for (double t = course_.knot(piece + 1);;) {
+    const double knot = course_.knot(segment);
+    bundle_.enter(segment, 0);
+    for (double t = course_.knot(segment + 1);;) {
       for (; pending_ > 0 && course_.observations[pending_ - 1] == t; --pending_) {
         bundle_.pull_back_observation(pending_ - 1, read(t), costate());
       }
@@ -148,17 +148,17 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
       stepper_.jump_to(-t);
       t = pending_ > 0 ? span.later(course_.observations[pending_ - 1], knot) : knot;
       while (stepper_.time() != -t) {
-        if (const auto trouble = step(piece, t)) {
+        if (const auto trouble = step(segment, t)) {
           return trouble;
         }
       }
     }
   }
 
-  std::optional<Trouble> step(std::size_t piece, double stop) {
+  std::optional<Trouble> step(std::size_t segment, double stop) {
     const double t = -stepper_.time();
     if (forward_.solves_backwards()) {
-      if (const auto trouble = forward_.time() == t ? forward_.step_back(piece) : std::nullopt) {
+      if (const auto trouble = forward_.time() == t ? forward_.step_back(segment) : std::nullopt) {
         return trouble;
       }
       stop = course_.span.later(stop, forward_.time());

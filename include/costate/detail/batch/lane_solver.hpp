@@ -255,7 +255,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     }
   }
 
-  void collect(std::size_t /*piece*/, const Scalar* gradient) override {
+  void collect(std::size_t /*segment*/, const Scalar* gradient) override {
     add_scaled(gradient_.data(), 1, gradient, gradient_.size());
   }
 

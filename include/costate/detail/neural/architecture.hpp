@@ -68,7 +68,7 @@ class Blueprint {
       : architecture(given),
         settings(options, static_cast<std::size_t>(dynamics.inputs()), false, {}),
         flow(dynamics),
-        pieces(count_pieces()) {
+        segments(count_segments()) {
     validate();
     if (given.inputs > 0) {
       add(input_.emplace(Network(given.inputs, {{dynamics.inputs()}})));
@@ -88,8 +88,8 @@ class Blueprint {
 
   [[nodiscard]] bool is_linear() const { return architecture.weights == WeightProfile::piecewise_linear; }
   [[nodiscard]] bool is_hamiltonian() const { return flow.stacks().size() == 2; }
-  [[nodiscard]] std::size_t knots() const { return pieces + (is_linear() ? 1 : 0); }
-  [[nodiscard]] double piece_length() const { return architecture.depth / static_cast<double>(pieces); }
+  [[nodiscard]] std::size_t knots() const { return segments + (is_linear() ? 1 : 0); }
+  [[nodiscard]] double segment_length() const { return architecture.depth / static_cast<double>(segments); }
   [[nodiscard]] const Block<Scalar>* input() const { return input_ ? blocks.data() : nullptr; }
   [[nodiscard]] const Block<Scalar>* output() const { return output_ ? &blocks.back() : nullptr; }
   [[nodiscard]] Eigen::Index states() const { return flow.network().inputs(); }
@@ -98,11 +98,11 @@ class Blueprint {
 
   // Returns the running cost, and adds its gradient unless that is null.
   double regularize(const double* p, double* gradient) const {
-    const double weight = architecture.regularization * piece_length();
+    const double weight = architecture.regularization * segment_length();
     const std::size_t size = flow.parameters();
     const std::size_t first = blocks[first_knot].parameters;
     double cost = 0;
-    for (std::size_t i = first; weight > 0 && i < first + pieces * size; ++i) {
+    for (std::size_t i = first; weight > 0 && i < first + segments * size; ++i) {
       const std::size_t next = is_linear() ? i + size : i;
       const double a = p[i];
       const double b = p[next];
@@ -118,7 +118,7 @@ class Blueprint {
   Architecture architecture;
   Settings<Scalar> settings;
   Packing<Scalar> flow;
-  std::size_t pieces;
+  std::size_t segments;
   bool implicit = false;
   std::vector<Block<Scalar>> blocks;  // in the order of p
   std::size_t first_knot = 0;
@@ -127,7 +127,7 @@ class Blueprint {
   std::size_t gradient_size = 0;
 
  private:
-  [[nodiscard]] std::size_t count_pieces() const {
+  [[nodiscard]] std::size_t count_segments() const {
     if (architecture.weights == WeightProfile::constant) {
       if (architecture.pieces != 0 && architecture.pieces != 1) {
         misuse("pieces is ", architecture.pieces,

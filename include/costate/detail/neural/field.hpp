@@ -45,13 +45,13 @@ class Field {
     visits_ = visits;
   }
 
-  void enter(std::size_t piece, double step) {
-    piece_ = piece;
+  void enter(std::size_t segment, double step) {
+    segment_ = segment;
     step_ = step;
     share_ = not_a_number;
   }
 
-  // Of theta on one piece.
+  // Of theta on one segment.
   [[nodiscard]] std::size_t gradient_size() const {
     return blueprint_.flow.gradient_size() * (blueprint_.is_linear() ? 2 : 1);
   }
@@ -85,17 +85,17 @@ class Field {
       add_scaled(gradient + size, static_cast<Scalar>(share_), blend_bar_.data(), size);
     }
     if (visits_ != nullptr && gradient != nullptr) {
-      visits_[blueprint_.first_knot + piece_][stack].add(stacks_[stack], tape, seed);
+      visits_[blueprint_.first_knot + segment_][stack].add(stacks_[stack], tape, seed);
     }
   }
 
  private:
   const Scalar* weights_at(double t) {
-    const Scalar* const first = packed_ + blueprint_.blocks[blueprint_.first_knot + piece_].packed;
+    const Scalar* const first = packed_ + blueprint_.blocks[blueprint_.first_knot + segment_].packed;
     if (!blueprint_.is_linear()) {
       return first;
     }
-    if (const double share = t / blueprint_.piece_length() - static_cast<double>(piece_); share != share_) {
+    if (const double share = t / blueprint_.segment_length() - static_cast<double>(segment_); share != share_) {
       share_ = share;
       const std::size_t size = blend_.size();
       for_each_pack<Scalar>(size, [=, s = static_cast<Scalar>(share), out = blend_.data()]<class P>(P, std::size_t i) {
@@ -109,7 +109,7 @@ class Field {
   std::vector<Layers<Scalar>> stacks_;
   const Scalar* packed_ = nullptr;
   BlockVisits<Scalar>* visits_ = nullptr;
-  std::size_t piece_ = 0;
+  std::size_t segment_ = 0;
   double step_ = 0;
   double share_ = not_a_number;  // of the later knot in the blend
   Buffer<Scalar> blend_;

@@ -1,5 +1,5 @@
-// Training by successive approximations; see control/sweeps.hpp. The control is theta on each piece, and the input and
-// output layers are one more piece each.
+// Training by successive approximations; see control/sweeps.hpp. The control is theta on each segment, and the input
+// and output layers are one more segment each.
 #pragma once
 
 #include <Eigen/Core>
@@ -67,7 +67,7 @@ class NetworkSweeps {
 
  private:
   // A rough minimum of H serves as well as an exact one.
-  static constexpr int iterations_on_each_piece = 10;
+  static constexpr int iterations_on_each_segment = 10;
 
   struct Sweep : Iterate<Point> {
     std::vector<BlockVisits<Scalar>> visits{};
@@ -105,11 +105,12 @@ class NetworkSweeps {
       const Point present = Point::Map(now.p.data() + block.parameters, size);
       MeanFieldHamiltonian<Scalar>& hamiltonian = hamiltonian_of(thread, *block.packing);
       hamiltonian.enter(now.visits[k], present, static_cast<double>(data_.inputs.rows()),
-                        in_flow ? blueprint_.piece_length() : 1, in_flow ? blueprint_.architecture.regularization : 0);
+                        in_flow ? blueprint_.segment_length() : 1,
+                        in_flow ? blueprint_.architecture.regularization : 0);
       const auto augmented = [&](const Point& theta) { return hamiltonian(theta, sweeps_.penalty()); };
       const std::optional<Iterate<Point>> start = augmented(present);
       Point::Map(p.data() + block.parameters, size) =
-          start ? sweeps_.update(augmented, *start, Bounds<Point>::none(size), iterations_on_each_piece,
+          start ? sweeps_.update(augmented, *start, Bounds<Point>::none(size), iterations_on_each_segment,
                                  8 * epsilon<Scalar>)
                 : present;
     });

@@ -43,7 +43,7 @@ class Tile final : private DifferentiableBundle<Scalar> {
         y_(size * padded_row<Scalar>(static_cast<std::size_t>(blueprint.outputs()))),
         tape_(field_->tape_size()),
         course_{.span = {0, blueprint.architecture.depth},
-                .pieces = blueprint.pieces,
+                .segments = blueprint.segments,
                 .shape = {x_.size()},
                 .tape = tape_.size()},
         forward_(*this, course_, blueprint.settings),
@@ -184,7 +184,7 @@ class Tile final : private DifferentiableBundle<Scalar> {
     }
   }
 
-  void enter(std::size_t piece, double step) override { field_->enter(piece, step); }
+  void enter(std::size_t segment, double step) override { field_->enter(segment, step); }
 
   void slope(double t, const Scalar* x, Scalar* dydt, Scalar* tape) override {
     field_->slope(t, x, dydt, tape == nullptr ? tape_.data() : tape);
@@ -235,8 +235,8 @@ class Tile final : private DifferentiableBundle<Scalar> {
     add_scaled(costate, 1, output_ ? x_.data() : y_bar_.data(), x_.size());
   }
 
-  void collect(std::size_t piece, const Scalar* gradient) override {
-    add_scaled(gradient_ + blueprint_.blocks[blueprint_.first_knot + piece].gradient, 1, gradient, gradient_size());
+  void collect(std::size_t segment, const Scalar* gradient) override {
+    add_scaled(gradient_ + blueprint_.blocks[blueprint_.first_knot + segment].gradient, 1, gradient, gradient_size());
   }
 
   const Blueprint<Scalar>& blueprint_;

@@ -1,5 +1,5 @@
 // A bundle is several smooth trajectories that share their steps, as one vector: the SIMD lanes of a batch, or the
-// samples in a network. Nothing switches or jumps along it, apart from the model changing between equal pieces of the
+// samples in a network. Nothing switches or jumps along it, apart from the model changing between equal segments of the
 // span.
 #pragma once
 
@@ -16,14 +16,14 @@ namespace costate::detail {
 struct Course {
   Span span{};
   Buffer<double> observations{};  // in the order of the span
-  std::size_t pieces = 1;
+  std::size_t segments = 1;
   Shape shape{};          // the integrals are the running costs
   std::size_t tape = 0;   // numbers that an evaluation leaves for its derivative
   Buffer<double> atol{};  // of each state, or empty
   double floor = 0;       // see StepControl
 
   [[nodiscard]] double knot(std::size_t k) const {
-    return span.node(static_cast<double>(k), static_cast<double>(pieces));
+    return span.node(static_cast<double>(k), static_cast<double>(segments));
   }
 };
 
@@ -32,8 +32,8 @@ class Bundle {
  public:
   virtual ~Bundle() = default;
 
-  // What follows lies in this piece, and with fixed steps in a step of this length.
-  virtual void enter(std::size_t /*piece*/, double /*step*/) {}
+  // What follows lies in this segment, and with fixed steps in a step of this length.
+  virtual void enter(std::size_t /*segment*/, double /*step*/) {}
 
   // `tape` is null where no derivative will be asked for.
   virtual void slope(double t, const Scalar* x, Scalar* dydt, Scalar* tape) = 0;

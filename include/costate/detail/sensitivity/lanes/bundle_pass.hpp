@@ -22,7 +22,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
  public:
   struct Node {
     double time;
-    std::size_t piece;     // of the step that ends here
+    std::size_t segment;   // of the step that ends here
     std::size_t observed;  // so far
   };
 
@@ -66,15 +66,15 @@ class BundlePass final : private ExplicitSystem<Scalar> {
   [[nodiscard]] double time() const { return stepper_.time(); }
 
   // Replaces the solution by the step before it. The flow must bring the state back to each anchor, within rtol^0.6.
-  [[nodiscard]] std::optional<Trouble> step_back(std::size_t piece) {
+  [[nodiscard]] std::optional<Trouble> step_back(std::size_t segment) {
     const Span& span = course_.span;
-    if (time() == course_.knot(piece + 1)) {
+    if (time() == course_.knot(segment + 1)) {
       stepper_.start(*this, time(), control({span.end, span.start}, std::abs(stepper_.step_length())));
     }
     solution_.clear();
     const double anchor = anchors_.pieces().back().begin;
     const Trouble lost{ErrorKind::not_reproducible, time(), 0};
-    if (stepper_.advance(*this, span.later(anchor, course_.knot(piece)), settings_.max_step(span), 0, &solution_)) {
+    if (stepper_.advance(*this, span.later(anchor, course_.knot(segment)), settings_.max_step(span), 0, &solution_)) {
       return lost;
     }
     if (time() != anchor) {
@@ -124,10 +124,10 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     const double longest = settings_.max_step(course_.span);
     PulseWatch<Scalar>* const pulses = bundle_.watch_pulses();
     observe_last_step();
-    for (std::size_t piece = 0; piece < course_.pieces; ++piece) {
-      bundle_.enter(piece, 0);
+    for (std::size_t segment = 0; segment < course_.segments; ++segment) {
+      bundle_.enter(segment, 0);
       stepper_.jump_to(time());
-      for (const double stop = course_.knot(piece + 1); time() != stop;) {
+      for (const double stop = course_.knot(segment + 1); time() != stop;) {
         leave_anchor();
         if (retain_ != Retain::solution) {
           solution_.clear();
@@ -162,13 +162,13 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     if (retain_ == Retain::solution && !make_room()) {
       return Trouble{ErrorKind::limit, time(), 0};
     }
-    std::size_t piece = 0;
+    std::size_t segment = 0;
     for (double node = 0;;) {
       for (; is_due(time() + slack); ++observed_) {
         bundle_.observe(observed_, stepper_.y());
       }
       if (retain_ == Retain::solution) {
-        nodes_.push_back({time(), piece, observed_});
+        nodes_.push_back({time(), segment, observed_});
         solution_.append_point(time(), stepper_.y());
       }
       if (!span.before(time() + slack, span.end)) {
@@ -177,12 +177,12 @@ class BundlePass final : private ExplicitSystem<Scalar> {
       while (!span.before(time() + slack, span.node(node, steps))) {
         ++node;
       }
-      while (!span.before(time() + slack, course_.knot(piece + 1))) {
-        ++piece;
+      while (!span.before(time() + slack, course_.knot(segment + 1))) {
+        ++segment;
       }
-      double stop = span.earlier(span.node(node, steps), course_.knot(piece + 1));
+      double stop = span.earlier(span.node(node, steps), course_.knot(segment + 1));
       stop = is_due(stop) ? course_.observations[observed_] : stop;
-      bundle_.enter(piece, stop - time());
+      bundle_.enter(segment, stop - time());
       stepper_.jump_to(time());
       if (const auto trouble = stepper_.advance(*this, stop, infinity, 0, nullptr)) {
         return trouble;
@@ -192,7 +192,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
   }
 
   bool make_room() {
-    const auto cuts = static_cast<double>(course_.observations.size() + course_.pieces);
+    const auto cuts = static_cast<double>(course_.observations.size() + course_.segments);
     const double steps = static_cast<double>(settings_.options.steps) + cuts;
     const double numbers = steps * static_cast<double>(settings_.methods.explicit_method->stages * course_.tape);
     if ((numbers + steps * static_cast<double>(x_.size())) * sizeof(Scalar) > static_cast<double>(settings_.memory())) {
