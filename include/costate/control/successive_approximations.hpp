@@ -235,7 +235,7 @@ class SuccessiveApproximations {
   GridSolver solver_;
   Bounds<VectorXd> bounds_;
   PointFunction augmented_;
-  Sweeps sweeps_;
+  SweepRule sweeps_;
   double goal_ = 0;  // for the slope
 };
 

@@ -120,7 +120,7 @@ class NetworkSweeps {
   NetworkSolver<Scalar>& solver_;
   const Blueprint<Scalar>& blueprint_;
   const Dataset& data_;
-  Sweeps sweeps_;
+  SweepRule sweeps_;
   std::vector<std::list<std::pair<const Packing<Scalar>*, MeanFieldHamiltonian<Scalar>>>>
       hamiltonians_;  // of each thread
 };

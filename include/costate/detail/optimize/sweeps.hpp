@@ -6,7 +6,7 @@
 //   gradient   u <- u - H_u / rho
 //
 // (Li, Chen, Tai and E, Maximum principle based algorithms for deep learning, JMLR 18, 2018). The last two raise rho
-// until the cost falls. The first has no such guard, and may diverge.
+// until the cost falls. The first has no such safeguard, and may diverge.
 #pragma once
 
 #include <Eigen/Core>
@@ -16,12 +16,9 @@
 
 #include "costate/detail/base/messages.hpp"
 #include "costate/detail/optimize/lbfgs.hpp"
+#include "costate/sweep_kind.hpp"
 
-namespace costate {
-
-enum class SweepKind { basic, extended, gradient };
-
-namespace detail {
+namespace costate::detail {
 
 // The cost under a control, and its gradient with respect to all values of that control.
 template <class T>
@@ -30,40 +27,58 @@ concept CostOfControl = requires(const T& now) {
   { now.slope_towards(now) } -> std::convertible_to<double>;
 };
 
-struct Sweeps {
+// Changes the control on one interval, decides whether a whole sweep is accepted, and adapts rho.
+struct SweepRule {
+  // The basic sweep accepts a rise of the cost. It counts as diverging after this many rises in a row.
+  static constexpr int most_rises = 10;
+  // A relative rise below this is not counted, because a cost that has settled still varies in its last digits.
+  static constexpr double least_rise = 1e-9;
+  // A rejected sweep multiplies rho by the first factor, which shortens the next one. An accepted sweep divides rho by
+  // the second, which is smaller, so that most sweeps are accepted.
+  static constexpr double rho_growth = 3;
+  static constexpr double rho_decay = 1.3;
+  // After this many rejections rho has grown by 14 orders of magnitude, and the sweep hardly changes the control.
+  static constexpr int most_attempts = 30;
+  // A sweep must gain this share of the fall that the gradient predicts. A far smaller fall means an overshoot, after
+  // which the sweeps would merely alternate between two controls.
+  static constexpr double sufficient_fall = 0.1;
+
   SweepKind kind;
   double rho;
-  int rises = 0;  // of the cost, in a row
+  int rises = 0;  // how many sweeps in a row have raised the cost
 
   [[nodiscard]] double penalty() const { return kind == SweepKind::basic ? 0 : rho; }
 
-  // The control on one interval. `hamiltonian` is the augmented mean of H.
+  // Returns the new control on one interval. `hamiltonian` is the mean of H with its penalty, and `relative_error` is
+  // the accuracy of its values.
   template <DoubleVector Point>
   [[nodiscard]] Point update(const typename Lbfgs<Point>::Objective& hamiltonian, const Iterate<Point>& present,
-                             const Bounds<Point>& bounds, int iterations, double noise) const {
+                             const Bounds<Point>& bounds, int iterations, double relative_error) const {
     if (kind == SweepKind::gradient) {
       return bounds.project(present.p - present.gradient / rho);
     }
-    Lbfgs<Point> search(hamiltonian, present, bounds, noise);
-    for (int iteration = 0; iteration < iterations && search.step() == StepOutcome::moved;) {
-      ++iteration;
+    Lbfgs<Point> search(hamiltonian, present, bounds, relative_error);
+    for (int iteration = 0; iteration < iterations; ++iteration) {
+      if (search.step() != StepOutcome::moved) {
+        break;
+      }
     }
     return search.best().p;
   }
 
-  // `sweep` updates every interval and solves again. Nothing if the cost no longer falls.
+  // Calls `sweep`, which updates every interval and solves again, until its result is accepted. Returns nothing if the
+  // cost no longer falls.
   template <CostOfControl Cost, std::invocable Sweep>
   std::optional<Cost> improve(const Cost& now, Sweep sweep) {
-    for (int attempt = 0; attempt < 30; ++attempt, rho *= 3) {
+    for (int attempt = 0; attempt < most_attempts; ++attempt, rho *= rho_growth) {
       std::optional<Cost> next;
       succeeds([&] { next = sweep(); });
       if (kind == SweepKind::basic) {
-        rises = next && next->value <= now.value + 1e-9 * std::abs(now.value) ? 0 : rises + 1;
-        return rises < 10 ? next : std::nullopt;
+        rises = next && next->value <= now.value + least_rise * std::abs(now.value) ? 0 : rises + 1;
+        return rises < most_rises ? next : std::nullopt;
       }
-      // A fall far below that predicted means an overshoot, after which the sweeps would merely alternate.
-      if (next && next->value - now.value < 0.1 * now.slope_towards(*next)) {
-        rho /= 1.3;
+      if (next && next->value - now.value < sufficient_fall * now.slope_towards(*next)) {
+        rho /= rho_decay;
         return next;
       }
     }
@@ -71,5 +86,4 @@ struct Sweeps {
   }
 };
 
-}  // namespace detail
-}  // namespace costate
+}  // namespace costate::detail
