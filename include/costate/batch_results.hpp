@@ -7,7 +7,9 @@
 #include <initializer_list>
 #include <ostream>
 #include <span>
+#include <string>
 
+#include "costate/error.hpp"
 #include "costate/results.hpp"
 
 namespace costate {
@@ -59,6 +61,16 @@ struct Gradients {
   Eigen::VectorXd values{};
   Eigen::MatrixXd gradients{};
   BatchStats stats{};
+};
+
+// The numerical failure of one member of a batch, or of one row of parameters.
+class MemberError : public Error {
+ public:
+  MemberError(ErrorKind kind, const std::string& message, std::size_t member) : Error(kind, message), member_(member) {}
+  [[nodiscard]] std::size_t member() const { return member_; }
+
+ private:
+  std::size_t member_;
 };
 
 }  // namespace costate

@@ -32,8 +32,8 @@ class BatchSolver {
 
  public:
   explicit BatchSolver(const Batch<Scalar>& batch, const Options& options = {}) {
-    detail::Dispatcher<Scalar>::together(batch.ranks(), [&] {
-      batch.definition().require_cost();
+    detail::Dispatcher<Scalar>::together(detail::Access::inside(batch).ranks.get(), [&] {
+      detail::Access::inside(batch).problem->require_cost();
       dispatcher_ = std::make_unique<detail::Dispatcher<Scalar>>(batch, options);
       return batch.size();
     });
@@ -42,7 +42,8 @@ class BatchSolver {
   // For gradients() alone.
   template <int N, int M>
   explicit BatchSolver(const Problem<N, M, Scalar>& problem, const Options& options = {})
-      : BatchSolver(detail::batch_of_one<Scalar>(detail::Access::inside(problem)), options) {}
+      : BatchSolver(detail::Access::make<Batch<Scalar>>(detail::batch_of_one(detail::Access::inside(problem))),
+                    options) {}
 
   BatchSolver(const BatchSolver& other) : BatchSolver(other.batch(), other.options()) {}
   BatchSolver(BatchSolver&&) noexcept = default;
@@ -124,10 +125,10 @@ class BatchSolver {
     const auto write = [&](Solver<Scalar>& solver, std::size_t member, const Values& own, double* out) {
       const Residuals<Scalar> all = solver.residuals(own, jacobian);
       Eigen::Index first = 0;
-      for (const detail::ObservationCost& cost : batch().observation_costs(member)) {
+      for (const detail::ObservationCost& cost : detail::Access::inside(batch()).observation_costs(member)) {
         const Point r = all.values.segment(first, cost.count_residuals()).template cast<Number>();
         const Square slopes = all.jacobian.middleRows(first, r.size()).template cast<Number>();
-        double* const sums = out + (batch().knows_sigma(cost) ? half : 0);
+        double* const sums = out + (detail::Access::inside(batch()).knows_sigma(cost) ? half : 0);
         sums[0] += r.squaredNorm() / 2;
         Point::Map(sums + 1, size) += Point(slopes.transpose() * r);
         Square::Map(sums + 1 + size, size, size) += Square(slopes.transpose() * slopes);
@@ -148,7 +149,7 @@ class BatchSolver {
  private:
   using Members = const std::span<const std::size_t>*;  // null for all
 
-  [[nodiscard]] std::size_t m() const { return batch().definition().parameters; }
+  [[nodiscard]] std::size_t m() const { return detail::Access::inside(batch()).problem->parameters; }
 
   static Stats write_gradient(Solver<Scalar>& solver, std::size_t /*member*/, const Values& p, double* out) {
     Gradient<Scalar> result = solver.gradient(p);

@@ -18,6 +18,7 @@ namespace detail {
 template <Precision Scalar>
 class Minimizer {
   using Point = typename ObjectiveSolver<Scalar>::Point;
+  using Working = typename Point::Scalar;
 
  public:
   Minimizer(const Objective<Scalar>& objective, const Values& start, const MinimizeOptions& options)
@@ -52,7 +53,7 @@ class Minimizer {
   void explore() {
     // stop_if and the ranks of a batch must see the starts in order.
     const bool in_order = options_.stop_if || std::ranges::any_of(objective_.terms(), [](const auto& term) {
-                            return term.batch.ranks() != nullptr;
+                            return detail::Access::inside(term.batch).ranks != nullptr;
                           });
     Options loose = options_.solver;
     loose.rtol = loose.steps == 0 ? std::max(loose.rtol, 1e-6) : loose.rtol;
@@ -73,8 +74,8 @@ class Minimizer {
 
   const Objective<Scalar>& objective_;
   const MinimizeOptions& options_;
-  Coordinates<Point> coordinates_;
-  MultiStart<Point> starts_;
+  Coordinates<Working> coordinates_;
+  MultiStart<Working> starts_;
   Search search_;
   Minimum<Scalar> result_;
 };

@@ -16,6 +16,7 @@
 #include <string>
 
 #include "costate/costate.hpp"
+#include "costate/detail/batch/ranks.hpp"
 
 namespace costate {
 namespace detail {
@@ -78,7 +79,7 @@ class MpiRanks final : public Ranks {
 // collective, and the communicator must outlive it.
 template <Precision Scalar>
 void shard(Batch<Scalar>& batch, MPI_Comm communicator) {
-  batch.share(std::make_shared<const detail::MpiRanks>(communicator));
+  detail::Access::inside(batch).ranks = std::make_shared<const detail::MpiRanks>(communicator);
 }
 
 }  // namespace costate

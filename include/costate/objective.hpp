@@ -36,7 +36,8 @@ class Objective {
     add(problem);
   }
 
-  Objective(const Batch<Scalar>& batch) : Objective(static_cast<Eigen::Index>(batch.definition().parameters)) {
+  Objective(const Batch<Scalar>& batch)
+      : Objective(static_cast<Eigen::Index>(detail::Access::inside(batch).problem->parameters)) {
     add(batch);
   }
 
@@ -44,12 +45,12 @@ class Objective {
   template <int N, int M>
   void add(const Problem<N, M, Scalar>& problem, const std::vector<int>& places = {}) {
     detail::Access::inside(problem).require_complete();
-    add(detail::batch_of_one<Scalar>(detail::Access::inside(problem)), places);
+    add(detail::Access::make<Batch<Scalar>>(detail::batch_of_one(detail::Access::inside(problem))), places);
   }
 
   // Experiments on one problem.
   void add(const Batch<Scalar>& batch, const std::vector<int>& places = {}) {
-    const detail::Definition& definition = batch.definition();
+    const detail::Definition& definition = *detail::Access::inside(batch).problem;
     const auto count = places.empty() ? static_cast<std::size_t>(parameters_) : places.size();
     if (definition.parameters != count) {
       detail::misuse("the experiment has ", definition.parameters, " parameters, expected ", count,
@@ -68,7 +69,7 @@ class Objective {
 
   // A term in p alone.
   template <ModelPart Fn>
-    requires(!requires(const Fn& fn) { fn.definition(); })
+    requires(!std::derived_from<Fn, Batch<Scalar>>)
   void add(Fn fn) {
     constexpr bool valid = detail::ReturnsScalar<Fn, P>;
     static_assert(valid, "costate: a term in p alone takes (const auto& p) and returns a scalar");
@@ -130,7 +131,7 @@ class Objective {
   void add_in_p(const detail::Definition& definition) {
     detail::Indices places(definition.parameters);
     std::iota(places.begin(), places.end(), 0U);
-    terms_.push_back({detail::batch_of_one<Scalar>(definition, {}), std::move(places), false});
+    terms_.push_back({detail::Access::make<Batch<Scalar>>(detail::batch_of_one(definition)), std::move(places), false});
   }
 
   Eigen::Index parameters_;

@@ -40,7 +40,7 @@ class ValueFunction {
   template <int N, int U, int M>
   ValueFunction(const ControlProblem<N, U, M>& problem, const HjbOptions& options)
       : problem_(std::make_shared<const detail::ControlDefinition>(detail::Access::inside(problem))),
-        box_(detail::read_bounds<VectorXd>(options.lower, options.upper, static_cast<std::size_t>(problem_->n), "x")),
+        box_(detail::read_bounds<double>(options.lower, options.upper, static_cast<std::size_t>(problem_->n), "x")),
         bounds_(problem_->control_bounds()),
         nodes_(options.nodes),
         h_((problem_->end - problem_->start) / static_cast<double>(options.steps)),
@@ -280,8 +280,8 @@ class ValueFunction {
   }
 
   std::shared_ptr<const detail::ControlDefinition> problem_;
-  detail::Bounds<VectorXd> box_;
-  detail::Bounds<VectorXd> bounds_;
+  detail::Bounds<double> box_;
+  detail::Bounds<double> bounds_;
   Eigen::Index nodes_;
   double h_;
   detail::PointFunction model_;

@@ -153,7 +153,7 @@ class Shooting {
 
   // A control at one bound throughout is held there if H is not convex in it.
   bool read_arc(double from, double to) {
-    const Bounds<VectorXd> bounds = problem_.control_bounds();
+    const Bounds<double> bounds = problem_.control_bounds();
     const VectorXd middle = guess_.control((from + to) / 2);
     const VectorXd nearest = (middle.array() - bounds.lower.array() < bounds.upper.array() - middle.array())
                                  .select(bounds.lower, bounds.upper);

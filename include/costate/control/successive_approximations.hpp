@@ -223,7 +223,7 @@ class SuccessiveApproximations {
       for (const VectorXd& point : points) {
         sum += augmented_(u, point) / static_cast<double>(points.size());
       }
-      return sum.allFinite() ? std::optional(Iterate<VectorXd>{u, sum[0], sum.tail(u.size())}) : std::nullopt;
+      return sum.allFinite() ? std::optional(Iterate<double>{u, sum[0], sum.tail(u.size())}) : std::nullopt;
     };
     // The exact slope replaces that of the quadrature, so that the sweeps settle where the gradient is zero.
     correction = now.gradient.row(k).transpose() / step() - mean(present).value().gradient;
@@ -233,7 +233,7 @@ class SuccessiveApproximations {
   const ControlDefinition& problem_;
   const SweepOptions& options_;
   GridSolver solver_;
-  Bounds<VectorXd> bounds_;
+  Bounds<double> bounds_;
   PointFunction augmented_;
   SweepRule sweeps_;
   double goal_ = 0;  // for the slope

@@ -16,6 +16,7 @@
 #include "costate/detail/base/threads.hpp"
 #include "costate/detail/batch/lane_solver.hpp"
 #include "costate/detail/batch/member_solver.hpp"
+#include "costate/detail/batch/ranks.hpp"
 
 namespace costate::detail {
 
@@ -39,7 +40,7 @@ class Dispatcher {
  public:
   Dispatcher(const Batch<Scalar>& batch, const Options& options)
       : batch_(batch),
-        problem_(completed(batch)),
+        problem_(Access::inside(batch).complete_problem()),
         settings_(options, problem_),
         threads_(thread_count(options.threads)) {}
 
@@ -66,7 +67,7 @@ class Dispatcher {
   // `validate` is called first, and may throw.
   BatchStats run(const Task<Scalar>& task, const std::function<void()>& validate) {
     const MaskedTraps traps;
-    const Ranks* const ranks = batch_.ranks();
+    const Ranks* const ranks = Access::inside(batch_).ranks.get();
     // In rounds, so that many members with long results need little memory.
     const std::size_t round = std::max<std::size_t>((1U << 22U) / task.width / most_lanes, 1) * most_lanes;
     std::size_t first = 0;
@@ -141,12 +142,12 @@ class Dispatcher {
 
   // The results of other ranks stay zero.
   void solve_round(const Task<Scalar>& task, std::size_t first, std::size_t count) {
-    const Ranks* const ranks = batch_.ranks();
+    const Ranks* const ranks = Access::inside(batch_).ranks.get();
     results_.assign(count * task.width, 0);
     jobs_.clear();
     for (std::size_t k = 0; k < count; ++k) {
       if (ranks == nullptr || k / lanes_ % ranks->size() == ranks->rank()) {
-        jobs_.push_back({&batch_.variation(task.member(first + k)),
+        jobs_.push_back({&Access::inside(batch_).variation(task.member(first + k)),
                          task.p.data() + (task.p_for_each ? (first + k) * problem_.parameters : 0),
                          results_.data() + k * task.width});
       }

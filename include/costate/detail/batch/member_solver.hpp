@@ -9,24 +9,6 @@
 
 namespace costate::detail {
 
-// With the initial state of the first member, if the problem has none.
-template <Precision Scalar>
-Definition completed(const Batch<Scalar>& batch) {
-  if (batch.size() == 0) {
-    misuse("the batch has no members; call add()");
-  }
-  Definition problem = batch.definition();
-  if (!problem.initial.callable && problem.initial.values.empty()) {
-    for (std::size_t k = 0; k < batch.size(); ++k) {
-      if (batch.variation(k).initial_state.empty()) {
-        misuse("neither the problem nor member #", k, " has an initial state; call initial_state() on one of them");
-      }
-    }
-    problem.initial.values = batch.variation(0).initial_state;
-  }
-  return problem;
-}
-
 template <Precision Scalar>
 class MemberSolver {
  public:

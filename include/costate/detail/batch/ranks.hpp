@@ -11,21 +11,10 @@
 #include <stdexcept>
 #include <string>
 
+#include "costate/batch_results.hpp"
 #include "costate/detail/base/messages.hpp"
 
-namespace costate {
-
-// The numerical failure of one member of a batch, or of one row of parameters.
-class MemberError : public Error {
- public:
-  MemberError(ErrorKind kind, const std::string& message, std::size_t member) : Error(kind, message), member_(member) {}
-  [[nodiscard]] std::size_t member() const { return member_; }
-
- private:
-  std::size_t member_;
-};
-
-namespace detail {
+namespace costate::detail {
 
 // Every call but rank() and size() is collective.
 class Ranks {
@@ -106,5 +95,4 @@ class Ranks {
   }
 };
 
-}  // namespace detail
-}  // namespace costate
+}  // namespace costate::detail

@@ -54,7 +54,7 @@ class CanonicalSystem {
     for (std::size_t i = 0; i < 2 * n; ++i) {
       h[i] = all[Slot::rate][i] + (i < n ? -h[i] : h[i]);
     }
-    const Bounds<VectorXd> bounds = problem_.control_bounds();
+    const Bounds<double> bounds = problem_.control_bounds();
     for (std::size_t j = 0; j < u.size(); ++j) {
       Real excess = h[2 * n + j] / curvature.data()[j];
       if (given[u.size() + j] > 0) {

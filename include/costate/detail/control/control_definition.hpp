@@ -58,16 +58,16 @@ struct ControlDefinition {
   [[nodiscard]] bool has_free_end() const { return earliest_end < latest_end; }
   [[nodiscard]] Index terminal_count() const { return static_cast<Index>(is_equality.size()); }
 
-  [[nodiscard]] Bounds<VectorXd> control_bounds() const {
-    return read_bounds<VectorXd>(lower, upper, static_cast<std::size_t>(controls), "u");
+  [[nodiscard]] Bounds<double> control_bounds() const {
+    return read_bounds<double>(lower, upper, static_cast<std::size_t>(controls), "u");
   }
-  [[nodiscard]] Bounds<VectorXd> parameter_bounds() const {
-    return read_bounds<VectorXd>(parameter_lower, parameter_upper, static_cast<std::size_t>(parameters), "p");
+  [[nodiscard]] Bounds<double> parameter_bounds() const {
+    return read_bounds<double>(parameter_lower, parameter_upper, static_cast<std::size_t>(parameters), "p");
   }
 
   // The middle of its bounds, or as near to zero as they allow, unless a guess was given.
   [[nodiscard]] VectorXd first_control(double t) const {
-    const Bounds<VectorXd> bounds = control_bounds();
+    const Bounds<double> bounds = control_bounds();
     const VectorXd middle = (bounds.lower + bounds.upper) / 2;
     const VectorXd u = control_guess ? control_guess(t) : VectorXd(middle.array().isFinite().select(middle, 0));
     require_size(u, static_cast<std::size_t>(controls), "the guess for the control");

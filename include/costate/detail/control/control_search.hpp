@@ -31,7 +31,7 @@ class ControlSearch {
   };
 
   // `sizes` are those of the controls in use.
-  ControlSearch(Bounds<VectorXd> bounds, const VectorXd& sizes)
+  ControlSearch(Bounds<double> bounds, const VectorXd& sizes)
       : bounds_(std::move(bounds)),
         widths_(bounds_.upper - bounds_.lower),
         centres_{sizes.cwiseMin(widths_), widths_.cwiseMin(1)} {}
@@ -135,7 +135,7 @@ class ControlSearch {
     }
   }
 
-  Bounds<VectorXd> bounds_;
+  Bounds<double> bounds_;
   VectorXd widths_;
   // Of the distances. The sizes of the controls in use say little about the others if they are nearly zero, so every
   // second call takes 1 instead.

@@ -10,7 +10,7 @@
 
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/control/control_definition.hpp"
-#include "costate/detail/optimize/minimum.hpp"
+#include "costate/minimum.hpp"
 
 namespace costate {
 

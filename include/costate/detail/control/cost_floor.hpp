@@ -36,10 +36,10 @@ inline double cost_floor(const ControlDefinition& problem, Hamiltonian& hamilton
   VectorXd sizes = extent.motions().cwiseMax(1e-4 * extent.magnitudes());
   sizes.segment(n, m) = extent.magnitudes().segment(n, m);
   sizes[size - 1] = candidate.final_time - problem.start;
-  const Bounds<VectorXd> of_u = problem.control_bounds();
-  const Bounds<VectorXd> of_p = problem.parameter_bounds();
-  const Bounds<VectorXd> bounds{stack(VectorXd::Constant(n, -infinity), of_u.lower, of_p.lower, problem.earliest_end),
-                                stack(VectorXd::Constant(n, infinity), of_u.upper, of_p.upper, problem.latest_end)};
+  const Bounds<double> of_u = problem.control_bounds();
+  const Bounds<double> of_p = problem.parameter_bounds();
+  const Bounds<double> bounds{stack(VectorXd::Constant(n, -infinity), of_u.lower, of_p.lower, problem.earliest_end),
+                              stack(VectorXd::Constant(n, infinity), of_u.upper, of_p.upper, problem.latest_end)};
 
   // The shares of sample k in the running and in the terminal cost.
   const auto costs = [&](const VectorXd& z, Index k) -> Eigen::Array2d {

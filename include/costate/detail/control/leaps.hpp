@@ -51,7 +51,7 @@ class Leaps {
 
   Leaps() = default;
 
-  Leaps(Hamiltonian& hamiltonian, const Bounds<VectorXd>& bounds, const std::vector<ControlCell>& cells,
+  Leaps(Hamiltonian& hamiltonian, const Bounds<double>& bounds, const std::vector<ControlCell>& cells,
         const HamiltonianSizes& sizes) {
     ControlSearch search(bounds, sizes.u);
     std::vector<MeanH> means;

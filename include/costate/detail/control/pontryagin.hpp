@@ -314,7 +314,7 @@ class PontryaginCheck {
   const ControlDefinition& problem_;
   Hamiltonian& hamiltonian_;
   const Candidate& candidate_;
-  Bounds<VectorXd> bounds_;
+  Bounds<double> bounds_;
   std::vector<Cell> cells_;
   VectorXd x_scale_;
   VectorXd u_scale_;

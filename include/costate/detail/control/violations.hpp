@@ -55,7 +55,7 @@ inline std::optional<Index> broken_at_start(const ControlDefinition& problem, Ha
     return hamiltonian({hamiltonian.initial_state(p), u, VectorXd::Zero(problem.n), p, problem.start});
   };
   // By unequal shares, so that the moves do not cancel.
-  const auto moved = [](const VectorXd& values, const Bounds<VectorXd>& bounds) {
+  const auto moved = [](const VectorXd& values, const Bounds<double>& bounds) {
     return bounds.moved(values, VectorXd::NullaryExpr(values.size(), [&](Index i) {
                           return (1 + std::abs(values[i])) / static_cast<double>(7 + i);
                         }));

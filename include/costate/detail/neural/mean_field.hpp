@@ -49,7 +49,7 @@ class MeanFieldHamiltonian {
   }
 
   // Its value leaves out a constant.
-  std::optional<Iterate<Eigen::VectorXd>> operator()(const Eigen::VectorXd& theta, double rho) {
+  std::optional<Iterate<double>> operator()(const Eigen::VectorXd& theta, double rho) {
     packing_.pack(theta.data(), packed_.data());
     gradient_.assign(packing_.gradient_size(), 0);
     double sum = 0;
@@ -58,8 +58,7 @@ class MeanFieldHamiltonian {
         sum += add_tile(part, k, rho);
       }
     }
-    Iterate<Eigen::VectorXd> at{theta, weight_ * sum + regularization_ / 2 * theta.squaredNorm(),
-                                regularization_ * theta};
+    Iterate<double> at{theta, weight_ * sum + regularization_ / 2 * theta.squaredNorm(), regularization_ * theta};
     packing_.unpack(gradient_.data(), weight_, at.gradient.data());
     return std::isfinite(at.value) && at.gradient.allFinite() ? std::optional(at) : std::nullopt;
   }

@@ -69,7 +69,7 @@ class NetworkSweeps {
   // A rough minimum of H serves as well as an exact one.
   static constexpr int iterations_on_each_segment = 10;
 
-  struct Sweep : Iterate<Point> {
+  struct Sweep : Iterate<double> {
     std::vector<BlockVisits<Scalar>> visits{};
 
     [[nodiscard]] double slope_towards(const Sweep& next) const { return this->gradient.dot(next.p - this->p); }
@@ -108,9 +108,9 @@ class NetworkSweeps {
                         in_flow ? blueprint_.segment_length() : 1,
                         in_flow ? blueprint_.architecture.regularization : 0);
       const auto augmented = [&](const Point& theta) { return hamiltonian(theta, sweeps_.penalty()); };
-      const std::optional<Iterate<Point>> start = augmented(present);
+      const std::optional<Iterate<double>> start = augmented(present);
       Point::Map(p.data() + block.parameters, size) =
-          start ? sweeps_.update(augmented, *start, Bounds<Point>::none(size), iterations_on_each_segment,
+          start ? sweeps_.update(augmented, *start, Bounds<double>::none(size), iterations_on_each_segment,
                                  8 * epsilon<Scalar>)
                 : present;
     });

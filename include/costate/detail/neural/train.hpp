@@ -45,7 +45,7 @@ Training train(BatchSolver<Scalar>& solver, const TrainOptions& options = {}, Tr
   if (from.parameters.size() == 0) {
     detail::misuse("a batch has no parameters to start from; call train(solver, options, {.parameters = p0})");
   }
-  detail::require_size(from.parameters, solver.batch().definition().parameters, "p");
+  detail::require_size(from.parameters, detail::Access::inside(solver.batch()).problem->parameters, "p");
   const auto loss = [&](const Point& p, std::span<const std::size_t> members) {
     const BatchGradient result = solver.gradient(p, members);
     const double count = solver.batch().reduction() == Reduction::sum ? static_cast<double>(members.size()) : 1;

@@ -44,7 +44,7 @@ struct TrainOptions {
 namespace detail {
 
 // A template, so that only programs that train compile it.
-template <DoubleVector Point>
+template <std::same_as<Eigen::VectorXd> Point>
 class Trainer {
  public:
   // The loss over some of the samples, and its gradient.
@@ -175,16 +175,16 @@ class Trainer {
   Training run_lbfgs() {
     const auto evaluate = [&](const Point& p) {
       BatchGradient result = loss_(p, order_);
-      return Iterate<Point>{p, result.value, std::move(result.gradient)};
+      return Iterate<double>{p, result.value, std::move(result.gradient)};
     };
     const auto try_evaluate = [&](const Point& p) {
-      std::optional<Iterate<Point>> at;
+      std::optional<Iterate<double>> at;
       succeeds([&] { at = evaluate(p); });
       return at;
     };
-    const Iterate<Point> start = evaluate(now_.parameters);
+    const Iterate<double> start = evaluate(now_.parameters);
     notice(start.value);
-    Lbfgs<Point> search(try_evaluate, start, Bounds<Point>::none(now_.parameters.size()), noise_);
+    Lbfgs<double> search(try_evaluate, start, Bounds<double>::none(now_.parameters.size()), noise_);
     require_state(now_.optimizer_state.empty() || search.restore(now_.optimizer_state));
     return repeat([&] {
       const StepOutcome outcome = search.step();

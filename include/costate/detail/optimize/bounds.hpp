@@ -15,42 +15,43 @@
 
 namespace costate::detail {
 
-template <class T>
-concept DoubleVector = std::same_as<T, Eigen::VectorXd>;
-
 // Uniform in [0, 1). Unlike the distributions of the standard library, it is the same with every compiler.
 inline double random_fraction(std::mt19937_64& random) { return std::ldexp(static_cast<double>(random() >> 11), -53); }
 
-template <DoubleVector Point>
+template <Precision Working>
 struct Bounds {
-  Point lower;
-  Point upper;
+  using VectorX = Eigen::VectorX<Working>;
 
-  static Bounds none(Eigen::Index size) { return {Point::Constant(size, -infinity), Point::Constant(size, infinity)}; }
+  VectorX lower;
+  VectorX upper;
 
-  [[nodiscard]] Point project(const Point& p) const { return p.cwiseMax(lower).cwiseMin(upper); }
+  static Bounds none(Eigen::Index size) {
+    return {VectorX::Constant(size, -infinity), VectorX::Constant(size, infinity)};
+  }
+
+  [[nodiscard]] VectorX project(const VectorX& p) const { return p.cwiseMax(lower).cwiseMin(upper); }
 
   // An entry beyond a bound is reflected in it, so that points do not pile up on the bound.
-  [[nodiscard]] Point mirror(const Point& p) const {
+  [[nodiscard]] VectorX mirror(const VectorX& p) const {
     return project((p.array() < lower.array()).select(2 * lower - p, p.cwiseMin(2 * upper - p)));
   }
 
   // Each entry by its distance towards its farther bound, and not beyond it, where a model may be undefined.
-  [[nodiscard]] Point moved(const Point& p, const Point& distances) const {
+  [[nodiscard]] VectorX moved(const VectorX& p, const VectorX& distances) const {
     return project(p + ((upper - p).array() >= (p - lower).array()).select(distances, -distances));
   }
 
   // 0 for a variable that the gradient presses against its bound, else 1.
-  [[nodiscard]] Point free_variables(const Point& p, const Point& gradient) const {
-    return Point::NullaryExpr(
+  [[nodiscard]] VectorX free_variables(const VectorX& p, const VectorX& gradient) const {
+    return VectorX::NullaryExpr(
         p.size(), [&](Eigen::Index i) { return p[i] == (gradient[i] > 0 ? lower[i] : upper[i]) ? 0.0 : 1.0; });
   }
 };
 
-template <DoubleVector Point>
-Bounds<Point> read_bounds(const Values& lower, const Values& upper, std::size_t size, const char* name = "p") {
-  Bounds<Point> bounds{to_eigen(broadcast(lower, size, -infinity, "lower").data(), size),
-                       to_eigen(broadcast(upper, size, infinity, "upper").data(), size)};
+template <Precision Working>
+Bounds<Working> read_bounds(const Values& lower, const Values& upper, std::size_t size, const char* name = "p") {
+  Bounds<Working> bounds{to_eigen(broadcast(lower, size, -infinity, "lower").data(), size),
+                         to_eigen(broadcast(upper, size, infinity, "upper").data(), size)};
   for (Eigen::Index i = 0; i < bounds.lower.size(); ++i) {
     if (!(bounds.lower[i] <= bounds.upper[i] && bounds.lower[i] < infinity && bounds.upper[i] > -infinity)) {
       misuse("the bounds of ", name, "[", i, "] are ", bounds.lower[i], " and ", bounds.upper[i],

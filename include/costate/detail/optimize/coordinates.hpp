@@ -10,18 +10,20 @@
 #include <vector>
 
 #include "costate/detail/optimize/bounds.hpp"
-#include "costate/detail/optimize/minimize_options.hpp"
+#include "costate/minimize_options.hpp"
 
 namespace costate::detail {
 
 // How a parameter on a linear scale is measured: as given, or by its start if that is far from 1.
 enum class Units { as_given, of_start };
 
-template <DoubleVector Point>
+template <Precision Working>
 class Coordinates {
+  using VectorX = Eigen::VectorX<Working>;
+
  public:
   Coordinates(const Values& start, std::size_t size, const MinimizeOptions& options, Units units)
-      : names_(options.names), of_p_(read_bounds<Point>(options.lower, options.upper, size)) {
+      : names_(options.names), of_p_(read_bounds<Working>(options.lower, options.upper, size)) {
     require_size(start, size, "p");
     require_finite(start, "p");
     if (!names_.empty() && names_.size() != size) {
@@ -33,7 +35,7 @@ class Coordinates {
     const std::vector<bool> fixed = options.fixed.among(names_, "fixed");
     is_log_ = options.log_scale.among(names_, "log_scale");
     start_ = of_p_.project(to_eigen(start.begin(), size));
-    unit_ = Point::Ones(start_.size());
+    unit_ = VectorX::Ones(start_.size());
     for (Eigen::Index i = 0; i < start_.size(); ++i) {
       if (fixed[static_cast<std::size_t>(i)]) {
         of_p_.lower[i] = of_p_.upper[i] = start_[i] = start.begin()[i];
@@ -44,29 +46,29 @@ class Coordinates {
   }
 
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
-  [[nodiscard]] const Bounds<Point>& bounds() const { return of_z_; }
-  [[nodiscard]] const Bounds<Point>& bounds_of_p() const { return of_p_; }
-  [[nodiscard]] const Point& start_of_p() const { return start_; }
+  [[nodiscard]] const Bounds<Working>& bounds() const { return of_z_; }
+  [[nodiscard]] const Bounds<Working>& bounds_of_p() const { return of_p_; }
+  [[nodiscard]] const VectorX& start_of_p() const { return start_; }
   [[nodiscard]] bool is_log(Eigen::Index i) const { return is_log_[static_cast<std::size_t>(i)]; }
   [[nodiscard]] bool is_fixed(Eigen::Index i) const { return of_p_.lower[i] == of_p_.upper[i]; }
 
   // Whether p has a z.
-  [[nodiscard]] bool admits(const Point& p) const { return to_z(p).allFinite(); }
+  [[nodiscard]] bool admits(const VectorX& p) const { return to_z(p).allFinite(); }
 
   // How far one step may move each z. A leap on a log scale lands where F is flat.
-  [[nodiscard]] Point reach() const {
-    return Point::NullaryExpr(start_.size(), [&](Eigen::Index i) { return is_log(i) ? std::log(100.0) : infinity; });
+  [[nodiscard]] VectorX reach() const {
+    return VectorX::NullaryExpr(start_.size(), [&](Eigen::Index i) { return is_log(i) ? std::log(100.0) : infinity; });
   }
 
-  [[nodiscard]] Point to_z(const Point& p) const {
-    return Point::NullaryExpr(p.size(), [&](Eigen::Index i) {
+  [[nodiscard]] VectorX to_z(const VectorX& p) const {
+    return VectorX::NullaryExpr(p.size(), [&](Eigen::Index i) {
       return is_log(i) ? std::log(std::max(p[i], 0.0) / unit_[i]) : p[i] / unit_[i];
     });
   }
 
   // Exactly on a bound where z is.
-  [[nodiscard]] Point to_p(const Point& z) const {
-    return Point::NullaryExpr(z.size(), [&](Eigen::Index i) {
+  [[nodiscard]] VectorX to_p(const VectorX& z) const {
+    return VectorX::NullaryExpr(z.size(), [&](Eigen::Index i) {
       if (z[i] <= of_z_.lower[i] || z[i] >= of_z_.upper[i]) {
         return z[i] <= of_z_.lower[i] ? of_p_.lower[i] : of_p_.upper[i];
       }
@@ -75,24 +77,24 @@ class Coordinates {
   }
 
   // dp/dz
-  [[nodiscard]] Point slopes(const Point& p) const {
-    return Point::NullaryExpr(p.size(), [&](Eigen::Index i) { return is_log(i) ? p[i] : unit_[i]; });
+  [[nodiscard]] VectorX slopes(const VectorX& p) const {
+    return VectorX::NullaryExpr(p.size(), [&](Eigen::Index i) { return is_log(i) ? p[i] : unit_[i]; });
   }
 
   // The change of each z that changes its parameter by about its own value.
-  [[nodiscard]] Point magnitudes(const Point& z) const {
-    return Point::NullaryExpr(z.size(), [&](Eigen::Index i) { return is_log(i) ? 1 : std::abs(z[i]); });
+  [[nodiscard]] VectorX magnitudes(const VectorX& z) const {
+    return VectorX::NullaryExpr(z.size(), [&](Eigen::Index i) { return is_log(i) ? 1 : std::abs(z[i]); });
   }
 
   // A change of each z that counts as large. It is positive, also at zero and for a fixed parameter.
-  [[nodiscard]] Point sizes(const Point& z) const {
-    const Point widths = of_z_.upper - of_z_.lower;
+  [[nodiscard]] VectorX sizes(const VectorX& z) const {
+    const VectorX widths = of_z_.upper - of_z_.lower;
     return (widths.array() > 0).select(magnitudes(z).cwiseMax(1).cwiseMin(widths), 1);
   }
 
   // Uniform between the bounds. Where there is none, up to ten times as far from zero as the start, or as near.
-  [[nodiscard]] Point random_z(std::mt19937_64& random) const {
-    Point z = to_z(start_);
+  [[nodiscard]] VectorX random_z(std::mt19937_64& random) const {
+    VectorX z = to_z(start_);
     for (Eigen::Index i = 0; i < z.size(); ++i) {
       const double u = random_fraction(random);
       const double lower = of_z_.lower[i];
@@ -124,10 +126,10 @@ class Coordinates {
 
   std::vector<std::string> names_;
   std::vector<bool> is_log_;
-  Bounds<Point> of_p_;
-  Bounds<Point> of_z_;
-  Point start_;
-  Point unit_;
+  Bounds<Working> of_p_;
+  Bounds<Working> of_z_;
+  VectorX start_;
+  VectorX unit_;
 };
 
 }  // namespace costate::detail

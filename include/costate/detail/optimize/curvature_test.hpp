@@ -20,11 +20,11 @@ namespace costate::detail {
 
 // A search that starts at a generic point ends at a saddle with probability zero. It does end there if a symmetry of
 // the model holds it on a ridge. Then, as a rule, a variable has no slope or has not moved, or two have moved alike.
-template <DoubleVector Point>
-bool shows_symmetry(const Point& start, const StationaryPoint<Point>& end) {
+template <Precision Working>
+bool shows_symmetry(const Eigen::VectorX<Working>& start, const StationaryPoint<Working>& end) {
   constexpr double alike = 1e-10;  // allows for rounding, and seldom holds by chance among thousands of variables
-  const Iterate<Point>& at = end.at;
-  const Point free = end.bounds.free_variables(at.p, at.gradient);
+  const Iterate<Working>& at = end.at;
+  const Eigen::VectorX<Working> free = end.bounds.free_variables(at.p, at.gradient);
   Buffer<double> moves{0};
   for (Eigen::Index i = 0; i < start.size(); ++i) {
     if (end.bounds.lower[i] < end.bounds.upper[i] && (free[i] > 0 || at.gradient[i] == 0)) {
@@ -36,10 +36,13 @@ bool shows_symmetry(const Point& start, const StationaryPoint<Point>& end) {
          moves.end();
 }
 
-template <DoubleVector Point>
+template <Precision Working>
 class CurvatureTest {
+  using VectorX = Eigen::VectorX<Working>;
+  using MatrixX = Eigen::MatrixX<Working>;
+
  public:
-  CurvatureTest(const StationaryPoint<Point>& point, Evaluate<Point> evaluate)
+  CurvatureTest(const StationaryPoint<Working>& point, Evaluate<Working> evaluate)
       : point_(point), evaluate_(std::move(evaluate)), step_share_(std::max(least_step_share, 1e4 * point.noise)) {
     scale_ = std::max(std::abs(point.at.value), point.noise * point.response / step_share_);
     scale_ = scale_ > 0 ? scale_ : 1;
@@ -48,19 +51,20 @@ class CurvatureTest {
 
   // A direction along which F may fall, whose largest entry is the size of its variable. Nothing if F curves upwards
   // in all directions that no bound closes. `evaluations` is the cost of the search that ended here.
-  std::optional<Point> run(bool after_symmetry, int evaluations) && {
+  std::optional<VectorX> run(bool after_symmetry, int evaluations) && {
     const int most_products = std::max(after_symmetry ? products_after_symmetry : usual_products, evaluations / 10);
     const double settled = after_symmetry || !is_regular_ ? strict_residual : usual_residual;
     // The vectors of the method are in the variables in which M is the identity.
-    Point residual = generic_vector<Point>(free_.size()).cwiseProduct(free_);
-    Point conjugate = residual;
-    std::optional<Point> unproven;
+    VectorX residual = generic_vector<Working>(free_.size()).cwiseProduct(free_);
+    VectorX conjugate = residual;
+    std::optional<VectorX> unproven;
     for (int products = 0; residual.norm() > settled; ++products) {
       if (products == most_products && !after_symmetry) {
         break;
       }
-      const Point direction = units_.cwiseProduct(is_dense_ ? Point(factors_.matrixU().solve(conjugate)) : conjugate);
-      const std::optional<Point> product =
+      const VectorX direction =
+          units_.cwiseProduct(is_dense_ ? VectorX(factors_.matrixU().solve(conjugate)) : conjugate);
+      const std::optional<VectorX> product =
           products < most_products ? hessian_times(direction, conjugate.norm()) : std::nullopt;
       const double curvature = product ? direction.dot(*product) : 0;
       stiffness_ = curvature / conjugate.squaredNorm();
@@ -68,8 +72,8 @@ class CurvatureTest {
         return direction / relative_length(direction);
       }
       const double before = residual.squaredNorm();
-      const Point scaled = units_.cwiseProduct(*product);
-      residual -= before / curvature * (is_dense_ ? Point(factors_.matrixL().solve(scaled)) : scaled);
+      const VectorX scaled = units_.cwiseProduct(*product);
+      residual -= before / curvature * (is_dense_ ? VectorX(factors_.matrixL().solve(scaled)) : scaled);
       // Within the noise of F, one side of p^3 passes for a parabola, so N must confirm the upward curvature.
       // Where N is not regular, the first difference is very short, and does not settle the matter alone.
       const bool is_alone = products == 0 && !is_regular_ && residual.norm() <= settled;
@@ -104,59 +108,59 @@ class CurvatureTest {
   // Where N is not regular, a first step that is too short does less harm than one that is too long.
   static constexpr double unknown_stiffness = 1e4;
 
-  [[nodiscard]] double relative_length(const Point& step) const {
+  [[nodiscard]] double relative_length(const VectorX& step) const {
     return step.cwiseQuotient(point_.sizes).cwiseAbs().maxCoeff();
   }
 
   void form_preconditioner() {
-    const Iterate<Point>& at = point_.at;
+    const Iterate<Working>& at = point_.at;
     const bool has_matrix = at.curvature.size() > 0;
-    const Point floor = floor_share * scale_ * point_.sizes.cwiseAbs2().cwiseInverse();
+    const VectorX floor = floor_share * scale_ * point_.sizes.cwiseAbs2().cwiseInverse();
     diagonal_ = floor;
     if (has_matrix) {
       diagonal_ += at.curvature.diagonal().cwiseAbs();
     }
     // A bound holds its variable only if the slope against it outweighs the curvature over one step.
-    const Point unpressed = point_.bounds.free_variables(at.p, at.gradient);
-    free_ = Point::NullaryExpr(at.p.size(), [&](Eigen::Index i) {
+    const VectorX unpressed = point_.bounds.free_variables(at.p, at.gradient);
+    free_ = VectorX::NullaryExpr(at.p.size(), [&](Eigen::Index i) {
       const bool is_weak = at.gradient[i] * at.gradient[i] <= step_share_ * scale_ * diagonal_[i];
       return point_.bounds.lower[i] < point_.bounds.upper[i] && (unpressed[i] > 0 || is_weak) ? 1.0 : 0.0;
     });
     units_ = free_.cwiseQuotient(diagonal_.cwiseSqrt());
     if (has_matrix) {
-      SquareFor<Point> matrix = units_.asDiagonal() * at.curvature * units_.asDiagonal();
+      MatrixX matrix = units_.asDiagonal() * at.curvature * units_.asDiagonal();
       matrix.diagonal().setOnes();
       // If N is not positive definite, its diagonal serves alone.
       is_dense_ = factors_.compute(matrix).info() == Eigen::Success;
     }
     if (is_dense_) {
       // N is regular if it makes up most of each pivot of M.
-      const Point pivots = factors_.matrixLLT().diagonal().cwiseAbs2().cwiseProduct(diagonal_);
+      const VectorX pivots = factors_.matrixLLT().diagonal().cwiseAbs2().cwiseProduct(diagonal_);
       is_regular_ = (pivots.array() >= regular_pivot * floor.cwiseProduct(free_).array()).all();
     }
     stiffness_ = is_regular_ ? 1 : unknown_stiffness;
   }
 
   // `length` is that of the direction in the norm of M. Nothing where the solve fails or F is no parabola.
-  std::optional<Point> hessian_times(const Point& direction, double length) {
-    const Iterate<Point>& at = point_.at;
+  std::optional<VectorX> hessian_times(const VectorX& direction, double length) {
+    const Iterate<Working>& at = point_.at;
     const double rounding = point_.noise * diagonal_.cwiseProduct(free_).dot(point_.magnitudes.cwiseAbs2());
     const double factor = std::min(std::sqrt(std::max(step_share_ * scale_ / stiffness_, rounding)) / length,
                                    longest_step / relative_length(direction));
-    const Point step = factor * direction;
+    const VectorX step = factor * direction;
     // A variable without slope may be at a point of inflection, which curves upwards if it is seen from one side only.
-    const Point centred = (at.gradient.array() == 0).select(point_.bounds.project(at.p - step / 2), at.p);
+    const VectorX centred = (at.gradient.array() == 0).select(point_.bounds.project(at.p - step / 2), at.p);
     // A variable that the step would carry past a bound comes from the other side instead.
-    const Point end = centred + step;
+    const VectorX end = centred + step;
     const auto is_inside = (end.array() == point_.bounds.project(end).array()).eval();
-    const Point start = is_inside.select(centred, at.p - step);
-    const std::optional<Iterate<Point>> to = evaluate_(is_inside.select(end, at.p));
-    const std::optional<Iterate<Point>> from =
-        start == at.p ? std::optional<Iterate<Point>>({at.p, at.value, at.gradient}) : evaluate_(start);
+    const VectorX start = is_inside.select(centred, at.p - step);
+    const std::optional<Iterate<Working>> to = evaluate_(is_inside.select(end, at.p));
+    const std::optional<Iterate<Working>> from =
+        start == at.p ? std::optional<Iterate<Working>>({at.p, at.value, at.gradient}) : evaluate_(start);
     if (!from || !to) {
       return std::nullopt;
     }
-    const Point change = to->gradient - from->gradient;
+    const VectorX change = to->gradient - from->gradient;
     const double parabola = step.dot(change) / 2;
     const double actual = to->value - from->value - step.dot(from->gradient);
     if (std::abs(actual - parabola) > parabola_tolerance * std::abs(parabola) + point_.least_gain) {
@@ -165,15 +169,15 @@ class CurvatureTest {
     return change / factor;
   }
 
-  const StationaryPoint<Point>& point_;
-  Evaluate<Point> evaluate_;
+  const StationaryPoint<Working>& point_;
+  Evaluate<Working> evaluate_;
   double step_share_;
   double scale_ = 1;      // of F
   double stiffness_ = 1;  // d' H d / d' M d of the last direction
-  Point diagonal_;        // of M
-  Point free_;            // 1 for each variable that takes part, else 0
-  Point units_;           // these scale M to a unit diagonal
-  Eigen::LLT<SquareFor<Point>> factors_;
+  VectorX diagonal_;      // of M
+  VectorX free_;          // 1 for each variable that takes part, else 0
+  VectorX units_;         // these scale M to a unit diagonal
+  Eigen::LLT<MatrixX> factors_;
   bool is_dense_ = false;
   bool is_regular_ = false;
 };

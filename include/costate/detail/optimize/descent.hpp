@@ -10,20 +10,17 @@
 
 namespace costate::detail {
 
-template <DoubleVector Point>
-using SquareFor = Eigen::MatrixX<typename Point::Scalar>;
-
-template <DoubleVector Point>
+template <Precision Working>
 struct Iterate {
-  Point p;
+  Eigen::VectorX<Working> p;
   double value = 0;
-  Point gradient;
-  SquareFor<Point> curvature{};  // J' J, for least squares
+  Eigen::VectorX<Working> gradient;
+  Eigen::MatrixX<Working> curvature{};  // J' J, for least squares
 };
 
 // Gives nothing where the objective cannot be computed.
-template <DoubleVector Point>
-using Evaluate = std::function<std::optional<Iterate<Point>>(const Point&)>;
+template <Precision Working>
+using Evaluate = std::function<std::optional<Iterate<Working>>(const Eigen::VectorX<Working>&)>;
 
 // The least fall of F that stands well clear of its relative error, `noise`.
 inline double least_real_gain(double value, double noise) { return 1e3 * noise * std::abs(value); }

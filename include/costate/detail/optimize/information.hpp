@@ -16,6 +16,7 @@ namespace costate::detail {
 template <Precision Scalar>
 class Information {
   using Point = typename ObjectiveSolver<Scalar>::Point;
+  using Working = typename Point::Scalar;
   using Square = typename ObjectiveSolver<Scalar>::Square;
   using Sum = typename ObjectiveSolver<Scalar>::Sum;
   using Sums = typename ObjectiveSolver<Scalar>::Sums;
@@ -41,7 +42,7 @@ class Information {
       : solver_(solver), m_(objective.parameters()), has_jacobian_(m_ <= most_for_jacobian) {
     double residuals = 0;
     for (const auto& term : objective.terms()) {
-      const Term& added = terms_.emplace_back(describe(term.batch, term.is_experiment));
+      const Term& added = terms_.emplace_back(describe(Access::inside(term.batch), term.is_experiment));
       residuals += added.residuals;
       has_jacobian_ = has_jacobian_ && added.is_squares;
       has_data_ = has_data_ || (added.is_experiment && added.residuals > 0);
@@ -97,7 +98,7 @@ class Information {
     double without_sigma = 0;
   };
 
-  static Term describe(const Batch<Scalar>& batch, bool is_experiment) {
+  static Term describe(const BatchDefinition& batch, bool is_experiment) {
     Term term{is_experiment};
     double most = 0;  // residuals in one member
     for (std::size_t member = 0; member < batch.size(); ++member) {
@@ -109,7 +110,7 @@ class Information {
       }
       most = std::max(most, term.residuals - before);
     }
-    const Definition& definition = batch.definition();
+    const Definition& definition = *batch.problem;
     const double entries = static_cast<double>(definition.parameters) * (static_cast<double>(definition.states) + most);
     term.is_squares = definition.is_least_squares() && entries <= ForwardSensitivities<Scalar>::max_entries;
     return term;

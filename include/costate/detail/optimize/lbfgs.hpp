@@ -17,18 +17,20 @@
 
 namespace costate::detail {
 
-template <DoubleVector Point>
+template <Precision Working>
 class Lbfgs {
+  using VectorX = Eigen::VectorX<Working>;
+
  public:
-  using Objective = Evaluate<Point>;
+  using Objective = Evaluate<Working>;
 
   // `noise` is the relative error of the objective.
-  Lbfgs(Objective objective, Iterate<Point> start, Bounds<Point> bounds, double noise)
+  Lbfgs(Objective objective, Iterate<Working> start, Bounds<Working> bounds, double noise)
       : objective_(std::move(objective)), bounds_(std::move(bounds)), now_(std::move(start)), noise_(noise) {
     restart();
   }
 
-  [[nodiscard]] const Iterate<Point>& best() const { return now_; }
+  [[nodiscard]] const Iterate<Working>& best() const { return now_; }
 
   // All that a search which starts at best() needs to go on as this one would.
   [[nodiscard]] std::vector<double> save() const {
@@ -49,18 +51,18 @@ class Lbfgs {
     }
     idle_steps_ = static_cast<int>(std::fmin(std::abs(numbers[0]), 3));
     value_at_restart_ = numbers[1];
-    scale_ = Point::Map(numbers.data() + 2, m);
+    scale_ = VectorX::Map(numbers.data() + 2, m);
     for (const double* next = numbers.data() + 2 + m; next != numbers.data() + numbers.size(); next += 2 * m) {
-      pairs_.push_back({Point::Map(next, m), Point::Map(next + m, m)});
+      pairs_.push_back({VectorX::Map(next, m), VectorX::Map(next + m, m)});
     }
     return true;
   }
 
   // A model of the curvature can be poor enough to stall, so only a fresh start that gains nothing either is the end.
   StepOutcome step() {
-    const Point free = bounds_.free_variables(now_.p, now_.gradient);
-    const Point direction = -inverse_hessian_times(now_.gradient.cwiseProduct(free), free);
-    std::optional<Iterate<Point>> next = search(direction);
+    const VectorX free = bounds_.free_variables(now_.p, now_.gradient);
+    const VectorX direction = -inverse_hessian_times(now_.gradient.cwiseProduct(free), free);
+    std::optional<Iterate<Working>> next = search(direction);
     idle_steps_ = next && now_.value - next->value > noise_ * std::abs(now_.value) ? 0 : idle_steps_ + 1;
     if (next) {
       pairs_.push_back({next->p - now_.p, next->gradient - now_.gradient});
@@ -84,8 +86,8 @@ class Lbfgs {
   static constexpr std::size_t memory = 20;
 
   struct Pair {
-    Point s;
-    Point y;
+    VectorX s;
+    VectorX y;
   };
 
   // A variable near zero takes its scale from the distance over which it would double F, up to 1.
@@ -98,7 +100,7 @@ class Lbfgs {
     });
   }
 
-  [[nodiscard]] Point inverse_hessian_times(Point q, const Point& free) const {
+  [[nodiscard]] VectorX inverse_hessian_times(VectorX q, const VectorX& free) const {
     std::vector<std::pair<Pair, double>> used;
     for (auto pair = pairs_.rbegin(); pair != pairs_.rend(); ++pair) {
       Pair part{pair->s.cwiseProduct(free), pair->y.cwiseProduct(free)};
@@ -124,19 +126,19 @@ class Lbfgs {
   }
 
   // Bisection between a length that is too short and one that is too long, or at which the objective fails.
-  std::optional<Iterate<Point>> search(const Point& direction) {
-    std::optional<Iterate<Point>> found;
+  std::optional<Iterate<Working>> search(const VectorX& direction) {
+    std::optional<Iterate<Working>> found;
     double short_length = 0;
     double long_length = infinity;
     double length = 1;
     blocked_ = false;
     for (int trial = 0; trial < 40; ++trial) {
-      const Point p = bounds_.project(now_.p + length * direction);
+      const VectorX p = bounds_.project(now_.p + length * direction);
       if (p == (found ? found->p : now_.p) ||
           (!found && -now_.gradient.dot(direction) * length <= 1e-3 * noise_ * std::abs(now_.value))) {
         break;
       }
-      std::optional<Iterate<Point>> next = objective_(p);
+      std::optional<Iterate<Working>> next = objective_(p);
       const double expected = now_.gradient.dot(p - now_.p);
       blocked_ = !next;
       if (next && expected < 0 && next->value <= now_.value + 1e-4 * expected) {
@@ -154,10 +156,10 @@ class Lbfgs {
   }
 
   Objective objective_;
-  Bounds<Point> bounds_;
-  Iterate<Point> now_;
+  Bounds<Working> bounds_;
+  Iterate<Working> now_;
   double noise_;
-  Point scale_;  // of each variable
+  VectorX scale_;  // of each variable
   double value_at_restart_ = 0;
   std::deque<Pair> pairs_;
   int idle_steps_ = 0;

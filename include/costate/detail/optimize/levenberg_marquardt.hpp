@@ -19,24 +19,28 @@
 
 namespace costate::detail {
 
-template <DoubleVector Point>
+template <Precision Working>
 class LevenbergMarquardt {
+  using VectorX = Eigen::VectorX<Working>;
+  using MatrixX = Eigen::MatrixX<Working>;
+
  public:
   // Each gives nothing where it cannot be computed.
-  using Value = std::function<std::optional<double>(const Point&)>;
-  using Model = Evaluate<Point>;
+  using Value = std::function<std::optional<double>(const VectorX&)>;
+  using Model = Evaluate<Working>;
 
   // No step is longer than `reach`. `noise` is the relative error of the objective.
-  LevenbergMarquardt(Value value, Model model, Iterate<Point> start, Bounds<Point> bounds, Point reach, double noise)
+  LevenbergMarquardt(Value value, Model model, Iterate<Working> start, Bounds<Working> bounds, VectorX reach,
+                     double noise)
       : value_(std::move(value)),
         model_(std::move(model)),
         bounds_(std::move(bounds)),
         reach_(std::move(reach)),
         now_(std::move(start)),
         noise_(noise),
-        scale_(Point::Zero(now_.p.size())) {}
+        scale_(VectorX::Zero(now_.p.size())) {}
 
-  [[nodiscard]] const Iterate<Point>& best() const { return now_; }
+  [[nodiscard]] const Iterate<Working>& best() const { return now_; }
 
   StepOutcome step() {
     // A column that has just become small is remembered, or its variable would leap.
@@ -64,7 +68,7 @@ class LevenbergMarquardt {
   bool damp_until_better(double least_gain) {
     blocked_ = false;
     for (double growth = 2; damping_ < 1e30; damping_ *= std::exchange(growth, 2 * growth)) {
-      const Point p = propose(damping_);
+      const VectorX p = propose(damping_);
       if (const double gain = predicted_gain(p); p == now_.p || (gain >= 0 && gain <= least_gain)) {
         break;
       }
@@ -89,23 +93,23 @@ class LevenbergMarquardt {
     return damp_until_better(least_gain);
   }
 
-  [[nodiscard]] double predicted_gain(const Point& p) const {
-    const Point d = p - now_.p;
+  [[nodiscard]] double predicted_gain(const VectorX& p) const {
+    const VectorX d = p - now_.p;
     return -d.dot(now_.gradient + now_.curvature * d / 2);
   }
 
-  [[nodiscard]] Point propose(double damping) const {
-    Point inverse_scale =
+  [[nodiscard]] VectorX propose(double damping) const {
+    VectorX inverse_scale =
         bounds_.free_variables(now_.p, now_.gradient).binaryExpr(scale_, [](double free, double scale) {
           return scale > 0 ? free / scale : 0;
         });
-    Point p = now_.p;
+    VectorX p = now_.p;
     for (;;) {
-      SquareFor<Point> matrix = inverse_scale.asDiagonal() * now_.curvature * inverse_scale.asDiagonal();
+      MatrixX matrix = inverse_scale.asDiagonal() * now_.curvature * inverse_scale.asDiagonal();
       matrix.diagonal().array() += damping;
-      const Point slope = inverse_scale.cwiseProduct(now_.gradient + now_.curvature * (p - now_.p));
-      const Point target = p - inverse_scale.cwiseProduct(matrix.ldlt().solve(slope));
-      Point inside = bounds_.project(target.cwiseMax(now_.p - reach_).cwiseMin(now_.p + reach_));
+      const VectorX slope = inverse_scale.cwiseProduct(now_.gradient + now_.curvature * (p - now_.p));
+      const VectorX target = p - inverse_scale.cwiseProduct(matrix.ldlt().solve(slope));
+      VectorX inside = bounds_.project(target.cwiseMax(now_.p - reach_).cwiseMin(now_.p + reach_));
       if (inside == target || !target.allFinite()) {
         return target.allFinite() ? inside : now_.p;
       }
@@ -118,7 +122,7 @@ class LevenbergMarquardt {
     }
   }
 
-  bool try_move(const Point& p, double least_gain) {
+  bool try_move(const VectorX& p, double least_gain) {
     const double predicted = predicted_gain(p);
     if (!(predicted > 0)) {
       return false;
@@ -126,7 +130,7 @@ class LevenbergMarquardt {
     const std::optional<double> value = value_(p);
     const double gain = value ? now_.value - *value : 0;
     const bool good = gain > std::max(least_gain, 1e-4 * predicted);
-    std::optional<Iterate<Point>> next = good ? model_(p) : std::nullopt;
+    std::optional<Iterate<Working>> next = good ? model_(p) : std::nullopt;
     blocked_ = !value || (good && !next);
     if (next) {
       now_ = std::move(*next);
@@ -137,11 +141,11 @@ class LevenbergMarquardt {
 
   Value value_;
   Model model_;
-  Bounds<Point> bounds_;
-  Point reach_;
-  Iterate<Point> now_;
+  Bounds<Working> bounds_;
+  VectorX reach_;
+  Iterate<Working> now_;
   double noise_;
-  Point scale_;  // D
+  VectorX scale_;  // D
   double damping_ = first_damping;
   bool blocked_ = false;  // the objective failed at the last trial
 };

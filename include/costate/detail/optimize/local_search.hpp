@@ -22,11 +22,12 @@ namespace costate::detail {
 template <Precision Scalar>
 class LocalSearch {
   using Point = typename ObjectiveSolver<Scalar>::Point;
+  using Working = typename Point::Scalar;
 
  public:
   // `solver` replaces that of the options.
   LocalSearch(const Objective<Scalar>& objective, const MinimizeOptions& options, const Options& solver,
-              const Coordinates<Point>& coordinates, MultiStart<Point>& starts)
+              const Coordinates<Working>& coordinates, MultiStart<Working>& starts)
       : options_(options),
         coordinates_(coordinates),
         starts_(starts),
@@ -70,19 +71,19 @@ class LocalSearch {
   static constexpr double bottomless = 1e-8 * std::numeric_limits<Scalar>::lowest();
 
   // For least squares this gives the curvature too, and `information` remembers it.
-  Iterate<Point> evaluate_in_p(const Point& p, Information<Scalar>& information) {
+  Iterate<Working> evaluate_in_p(const Point& p, Information<Scalar>& information) {
     ++evaluations_;
     if (information.has_jacobian()) {
       const auto& squares = information.at(p);
       return {p, squares.value, squares.gradient, squares.matrix};
     }
-    Iterate<Point> at{p, 0, {}};
+    Iterate<Working> at{p, 0, {}};
     at.value = solver_(p, at.gradient);
     return at;
   }
 
   // The same point, with derivatives with respect to z.
-  [[nodiscard]] Iterate<Point> in_z(Iterate<Point> at, const Point& z) const {
+  [[nodiscard]] Iterate<Working> in_z(Iterate<Working> at, const Point& z) const {
     const Point slopes = coordinates_.slopes(at.p);
     at.p = z;
     at.gradient.array() *= slopes.array();
@@ -95,7 +96,7 @@ class LocalSearch {
     return at;
   }
 
-  Iterate<Point> evaluate(const Point& z) { return in_z(evaluate_in_p(coordinates_.to_p(z), information_), z); }
+  Iterate<Working> evaluate(const Point& z) { return in_z(evaluate_in_p(coordinates_.to_p(z), information_), z); }
 
   std::optional<double> try_value(const Point& p) {
     std::optional<double> value;
@@ -106,11 +107,11 @@ class LocalSearch {
 
   // A z with a lower F than the end of a search from `start`, which has taken `evaluations`.
   std::optional<Point> look_lower(const LocalMinimum<Scalar>& end, const Point& start, int evaluations) {
-    Iterate<Point> at = evaluate_in_p(end.parameters.template cast<double>(), information_);
+    Iterate<Working> at = evaluate_in_p(end.parameters.template cast<double>(), information_);
     if (information_.is_affordable()) {
       at.curvature = information_.at(at.p).matrix;
-      if (const auto lower = find_lower_point<Point>(at, coordinates_, least_real_gain(end.value, noise_),
-                                                     [&](const Point& trial) { return try_value(trial); })) {
+      if (const auto lower = find_lower_point<Working>(at, coordinates_, least_real_gain(end.value, noise_),
+                                                       [&](const Point& trial) { return try_value(trial); })) {
         return coordinates_.to_z(*lower);
       }
     }
@@ -121,7 +122,7 @@ class LocalSearch {
     return leave_saddle({in_z(std::move(at), z), coordinates_, rtol_, noise_}, start, evaluations);
   }
 
-  std::optional<Point> leave_saddle(const StationaryPoint<Point>& point, const Point& start, int evaluations) {
+  std::optional<Point> leave_saddle(const StationaryPoint<Working>& point, const Point& start, int evaluations) {
     // A sum of squares cannot fall below zero.
     if (information_.has_jacobian() && point.at.value <= point.least_gain) {
       return std::nullopt;
@@ -129,16 +130,16 @@ class LocalSearch {
     // A copy, so that the standard errors still find the matrix of the best point in the original.
     Information<Scalar> beside = information_;
     const auto gradient = [&](const Point& z) {
-      std::optional<Iterate<Point>> at;
+      std::optional<Iterate<Working>> at;
       succeeds([&] { at = in_z(evaluate_in_p(coordinates_.to_p(z), beside), z); });
       return at;
     };
     const std::optional<Point> doubtful =
-        CurvatureTest<Point>(point, gradient).run(shows_symmetry(start, point), evaluations);
+        CurvatureTest<Working>(point, gradient).run(shows_symmetry(start, point), evaluations);
     if (!doubtful) {
       return std::nullopt;
     }
-    return SaddleEscape<Point>(
+    return SaddleEscape<Working>(
                point, [&](const Point& z) { return try_value(coordinates_.to_p(z)).value_or(infinity); },
                [&](const Point& z, double target) { return search_briefly(z, target); })
         .along(*doubtful);
@@ -158,19 +159,19 @@ class LocalSearch {
   }
 
   // Calls `use` with the search that suits the objective. A failure at z itself is thrown.
-  template <std::invocable<Lbfgs<Point>> Use>
+  template <std::invocable<Lbfgs<Working>> Use>
   auto with_search_from(const Point& z, Use use) {
     const auto try_evaluate = [&](const Point& trial) {
-      std::optional<Iterate<Point>> at;
+      std::optional<Iterate<Working>> at;
       succeeds([&] { at = evaluate(trial); }, &failure_);
       return at;
     };
     if (information_.has_jacobian()) {
       const auto value = [&](const Point& trial) { return try_value(coordinates_.to_p(trial)); };
-      return use(LevenbergMarquardt<Point>(value, try_evaluate, evaluate(z), coordinates_.bounds(),
-                                           coordinates_.reach(), noise_));
+      return use(LevenbergMarquardt<Working>(value, try_evaluate, evaluate(z), coordinates_.bounds(),
+                                             coordinates_.reach(), noise_));
     }
-    return use(Lbfgs<Point>(try_evaluate, evaluate(z), coordinates_.bounds(), noise_));
+    return use(Lbfgs<Working>(try_evaluate, evaluate(z), coordinates_.bounds(), noise_));
   }
 
   LocalMinimum<Scalar> descend_from(const Point& z, int iterations) {
@@ -210,8 +211,8 @@ class LocalSearch {
   }
 
   const MinimizeOptions& options_;
-  const Coordinates<Point>& coordinates_;
-  MultiStart<Point>& starts_;
+  const Coordinates<Working>& coordinates_;
+  MultiStart<Working>& starts_;
   ObjectiveSolver<Scalar> solver_;
   Information<Scalar> information_;
   double rtol_;

@@ -14,15 +14,17 @@
 
 #include "costate/detail/base/threads.hpp"
 #include "costate/detail/optimize/coordinates.hpp"
-#include "costate/detail/optimize/minimum.hpp"
+#include "costate/minimum.hpp"
 
 namespace costate::detail {
 
-template <DoubleVector Point>
+template <Precision Working>
 class MultiStart {
+  using VectorX = Eigen::VectorX<Working>;
+
  public:
   // `sign` is -1 to look for the largest value.
-  MultiStart(const Coordinates<Point>& coordinates, const MinimizeOptions& options, double sign = 1)
+  MultiStart(const Coordinates<Working>& coordinates, const MinimizeOptions& options, double sign = 1)
       : coordinates_(coordinates), options_(options), sign_(sign), line_(options.progress) {
     if (options.starts < 1 || options.max_iterations < 0) {
       misuse("starts is ", options.starts, " and max_iterations is ", options.max_iterations,
@@ -31,7 +33,7 @@ class MultiStart {
   }
 
   // For the local search to call after each step.
-  bool should_stop(int iteration, double value, const Point& z) {
+  bool should_stop(int iteration, double value, const VectorX& z) {
     const std::lock_guard lock(mutex_);
     best_ = std::min(best_, sign_ * value);
     line_.update([&] {
@@ -47,14 +49,14 @@ class MultiStart {
   }
 
   // Calls search(thread, z). A start at which the solve fails is passed over. If all are, the first failure is thrown.
-  template <Precision Scalar, std::invocable<std::size_t, const Point&> Search>
+  template <Precision Scalar, std::invocable<std::size_t, const VectorX&> Search>
   void run(Search search, std::size_t threads, Minimum<Scalar>& result) {
     std::mt19937_64 random(options_.seed);
     std::exception_ptr failure;
     std::multimap<std::pair<bool, double>, LocalMinimum<Scalar>> ranked;  // ties stay in order
     const auto starts = static_cast<std::size_t>(options_.starts);
     for (std::size_t first = 0; first < starts && !stopped_;) {
-      std::vector<Point> points(std::min<std::size_t>(threads == 1 ? 1 : 4096, starts - first));
+      std::vector<VectorX> points(std::min<std::size_t>(threads == 1 ? 1 : 4096, starts - first));
       for (std::size_t k = 0; k < points.size(); ++k) {
         points[k] = first + k == 0 ? coordinates_.to_z(coordinates_.start_of_p()) : coordinates_.random_z(random);
       }
@@ -92,7 +94,7 @@ class MultiStart {
       result.reason += text("; stop_if ended the search at start ", start_ + 1, " of ", options_.starts);
     }
     result.names = coordinates_.names();
-    const Bounds<Point>& bounds = coordinates_.bounds_of_p();
+    const Bounds<Working>& bounds = coordinates_.bounds_of_p();
     for (int i = 0; i < result.parameters.size(); ++i) {
       const Scalar p = result.parameters[i];
       if (p == static_cast<Scalar>(bounds.lower[i]) || p == static_cast<Scalar>(bounds.upper[i])) {
@@ -122,7 +124,7 @@ class MultiStart {
     return failure;
   }
 
-  const Coordinates<Point>& coordinates_;
+  const Coordinates<Working>& coordinates_;
   const MinimizeOptions& options_;
   double sign_;
   std::mutex mutex_;

@@ -36,7 +36,7 @@ class ObjectiveSolver {
       const Options used = term.is_experiment ? options : Options{.backend = options.backend};
       parts_.push_back({BatchSolver<Scalar>(term.batch, used), term.places});
       // A batch uses the threads itself, and ranks must meet in one order.
-      threads_ = term.batch.size() > 1 || term.batch.ranks() != nullptr ? 1 : threads_;
+      threads_ = term.batch.size() > 1 || detail::Access::inside(term.batch).ranks != nullptr ? 1 : threads_;
     }
   }
 

@@ -14,25 +14,27 @@
 
 namespace costate::detail {
 
-template <DoubleVector Point>
+template <Precision Working>
 class SaddleEscape {
+  using VectorX = Eigen::VectorX<Working>;
+
  public:
   // Gives infinity where the solve fails.
-  using Value = std::function<double(const Point&)>;
+  using Value = std::function<double(const VectorX&)>;
   // Gives the point that a few steps from this one reach, if F there is below the target.
-  using ShortSearch = std::function<std::optional<Point>(const Point&, double target)>;
+  using ShortSearch = std::function<std::optional<VectorX>(const VectorX&, double target)>;
 
-  SaddleEscape(const StationaryPoint<Point>& point, Value value, ShortSearch search)
+  SaddleEscape(const StationaryPoint<Working>& point, Value value, ShortSearch search)
       : point_(point), value_(std::move(value)), search_(std::move(search)) {}
 
   // A point where F is clearly lower.
-  [[nodiscard]] std::optional<Point> along(const Point& direction) const {
+  [[nodiscard]] std::optional<VectorX> along(const VectorX& direction) const {
     const Profile forwards = probe(direction);
-    if (std::optional<Point> lower = nearest_valley(direction, forwards)) {
+    if (std::optional<VectorX> lower = nearest_valley(direction, forwards)) {
       return lower;
     }
     const Profile backwards = probe(-direction);
-    std::optional<Point> lower = nearest_valley(-direction, backwards);
+    std::optional<VectorX> lower = nearest_valley(-direction, backwards);
     lower = lower ? lower : with_one_sign_changed(direction);
     lower = lower ? lower : search_beside(direction, forwards);
     return lower ? lower : search_beside(-direction, backwards);
@@ -56,14 +58,14 @@ class SaddleEscape {
   // Where F is zero, or rises too fast for that, it starts at this length.
   static constexpr double usual_length = 1.0 / 16;
 
-  [[nodiscard]] Point moved(const Point& step) const { return point_.bounds.mirror(point_.at.p + step); }
-  [[nodiscard]] double change_at(const Point& step) const { return value_(moved(step)) - point_.at.value; }
+  [[nodiscard]] VectorX moved(const VectorX& step) const { return point_.bounds.mirror(point_.at.p + step); }
+  [[nodiscard]] double change_at(const VectorX& step) const { return value_(moved(step)) - point_.at.value; }
   [[nodiscard]] bool is_gain(double change) const { return change < -point_.least_gain; }
   [[nodiscard]] bool is_felt(double change) const { return std::abs(change) > point_.least_gain; }
 
   // Tries growing lengths, because a solve far from the point may be slow. It ends at the first gain, or else at the
   // length 1, or beyond that at the first change of F.
-  [[nodiscard]] Profile probe(const Point& direction) const {
+  [[nodiscard]] Profile probe(const VectorX& direction) const {
     Profile profile;
     bool is_coarse = true;
     for (double length = 1 / range; length <= range;) {
@@ -85,7 +87,7 @@ class SaddleEscape {
 
   // If the profile ends in a gain, goes on while F falls. A search from a point with almost no slope would begin with a
   // leap, and could pass over the nearest minimum.
-  [[nodiscard]] std::optional<Point> nearest_valley(const Point& direction, const Profile& profile) const {
+  [[nodiscard]] std::optional<VectorX> nearest_valley(const VectorX& direction, const Profile& profile) const {
     auto [length, change] = std::pair<double, double>(*profile.rbegin());
     if (!is_gain(change)) {
       return std::nullopt;
@@ -102,13 +104,13 @@ class SaddleEscape {
   }
 
   // A product such as p1 p2 p3 p4 has the same sign in opposite directions, and changes it with one of its factors.
-  [[nodiscard]] std::optional<Point> with_one_sign_changed(const Point& direction) const {
+  [[nodiscard]] std::optional<VectorX> with_one_sign_changed(const VectorX& direction) const {
     const Eigen::ArrayX<bool> is_factor =
         point_.at.gradient.array() == 0 && direction.array().abs() > least_entry * point_.sizes.array();
-    std::optional<Point> lower;
+    std::optional<VectorX> lower;
     for (Eigen::Index i = 0, tried = 0; !lower && is_factor.count() > 1 && i < direction.size(); ++i) {
       if (is_factor[i] && ++tried <= most_sign_changes) {
-        Point other = direction;
+        VectorX other = direction;
         other[i] = -other[i];
         lower = nearest_valley(other, probe(other));
       }
@@ -116,7 +118,7 @@ class SaddleEscape {
     return lower;
   }
 
-  [[nodiscard]] std::optional<Point> search_beside(const Point& direction, const Profile& profile) const {
+  [[nodiscard]] std::optional<VectorX> search_beside(const VectorX& direction, const Profile& profile) const {
     double length = 0;
     for (const auto& [distance, change] : profile) {
       if (distance > 1 || change > rise_share * std::abs(point_.at.value)) {
@@ -127,7 +129,7 @@ class SaddleEscape {
     return search_(moved((length > 0 ? length : usual_length) * direction), point_.at.value - point_.least_gain);
   }
 
-  const StationaryPoint<Point>& point_;
+  const StationaryPoint<Working>& point_;
   Value value_;
   ShortSearch search_;
 };

@@ -14,13 +14,13 @@
 namespace costate::detail {
 
 // A point where `value` is more than `least_gain` below that `at` the end of a search. Both points are in p.
-template <DoubleVector Point>
-std::optional<Point> find_lower_point(const Iterate<Point>& at, const Coordinates<Point>& coordinates,
-                                      double least_gain,
-                                      const std::function<std::optional<double>(const Point&)>& value) {
-  const auto search_along = [&](const Point& step) -> std::optional<Point> {
+template <Precision Working>
+std::optional<Eigen::VectorX<Working>> find_lower_point(
+    const Iterate<Working>& at, const Coordinates<Working>& coordinates, double least_gain,
+    const std::function<std::optional<double>(const Eigen::VectorX<Working>&)>& value) {
+  const auto search_along = [&](const Eigen::VectorX<Working>& step) -> std::optional<Eigen::VectorX<Working>> {
     for (double length = 1; length > 1e-7; length /= 10) {
-      Point p = coordinates.bounds_of_p().project(at.p + length * step);
+      Eigen::VectorX<Working> p = coordinates.bounds_of_p().project(at.p + length * step);
       if (at.gradient.dot(at.p - p) > least_gain && coordinates.admits(p) &&
           value(p).value_or(infinity) < at.value - least_gain) {
         return p;
@@ -28,21 +28,22 @@ std::optional<Point> find_lower_point(const Iterate<Point>& at, const Coordinate
     }
     return std::nullopt;
   };
-  const Point free = coordinates.bounds_of_p().free_variables(at.p, at.gradient);
-  const Point unit = Point::NullaryExpr(at.p.size(), [&](Eigen::Index i) {
+  const Eigen::VectorX<Working> free = coordinates.bounds_of_p().free_variables(at.p, at.gradient);
+  const Eigen::VectorX<Working> unit = Eigen::VectorX<Working>::NullaryExpr(at.p.size(), [&](Eigen::Index i) {
     const double root = std::sqrt(std::abs(at.curvature(i, i)));
     return root > 0 ? free[i] / root : 0;
   });
-  const Eigen::SelfAdjointEigenSolver<SquareFor<Point>> modes(
-      SquareFor<Point>(unit.asDiagonal() * at.curvature * unit.asDiagonal()));
-  const Point slopes = modes.eigenvectors().transpose() * Point(unit.cwiseProduct(at.gradient));
-  const Point lengths = slopes.cwiseQuotient(modes.eigenvalues().cwiseAbs().cwiseMax(1e-15));
-  std::optional<Point> lower = search_along(-unit.cwiseProduct(modes.eigenvectors() * lengths));
+  const Eigen::SelfAdjointEigenSolver<Eigen::MatrixX<Working>> modes(
+      Eigen::MatrixX<Working>(unit.asDiagonal() * at.curvature * unit.asDiagonal()));
+  const Eigen::VectorX<Working> slopes =
+      modes.eigenvectors().transpose() * Eigen::VectorX<Working>(unit.cwiseProduct(at.gradient));
+  const Eigen::VectorX<Working> lengths = slopes.cwiseQuotient(modes.eigenvalues().cwiseAbs().cwiseMax(1e-15));
+  std::optional<Eigen::VectorX<Working>> lower = search_along(-unit.cwiseProduct(modes.eigenvectors() * lengths));
   for (Eigen::Index i = 0; !lower && i < at.p.size(); ++i) {
     // Without any curvature, the step is that over which the slope would use up F.
     const double step =
         unit[i] > 0 ? at.gradient[i] * unit[i] * unit[i] : free[i] * std::abs(at.value) / at.gradient[i];
-    lower = search_along(-step * Point::Unit(at.p.size(), i));
+    lower = search_along(-step * Eigen::VectorX<Working>::Unit(at.p.size(), i));
   }
   return lower;
 }

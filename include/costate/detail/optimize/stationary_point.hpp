@@ -14,10 +14,10 @@ namespace costate::detail {
 
 // Random signs, and magnitudes between 1/2 and 1. No symmetry of a model maps this vector onto itself, and no entry is
 // small. It is the same in every call, so that results can be repeated.
-template <DoubleVector Point>
-Point generic_vector(Eigen::Index size) {
+template <Precision Working>
+Eigen::VectorX<Working> generic_vector(Eigen::Index size) {
   std::mt19937_64 random(static_cast<std::uint64_t>(size));
-  Point vector(size);
+  Eigen::VectorX<Working> vector(size);
   for (double& entry : vector) {
     const double share = random_fraction(random);
     entry = share < 0.5 ? share - 1 : share;
@@ -25,10 +25,12 @@ Point generic_vector(Eigen::Index size) {
   return vector;
 }
 
-template <DoubleVector Point>
+template <Precision Working>
 struct StationaryPoint {
+  using VectorX = Eigen::VectorX<Working>;
+
   // `point` is in z, and its curvature may be empty. `rtol` is the relative error of a solve, and `noise` that of F.
-  StationaryPoint(Iterate<Point> point, const Coordinates<Point>& coordinates, double rtol, double noise_of_value)
+  StationaryPoint(Iterate<Working> point, const Coordinates<Working>& coordinates, double rtol, double noise_of_value)
       : at(std::move(point)),
         bounds(coordinates.bounds()),
         magnitudes(coordinates.magnitudes(at.p)),
@@ -41,10 +43,10 @@ struct StationaryPoint {
     least_gain = least_real_gain(at.value, noise) + 3 * rtol * std::sqrt(std::abs(at.value) * response);
   }
 
-  Iterate<Point> at;
-  Bounds<Point> bounds;
-  Point magnitudes;
-  Point sizes;
+  Iterate<Working> at;
+  Bounds<Working> bounds;
+  VectorX magnitudes;
+  VectorX sizes;
   double noise;
   double response = 0;  // about how much F would change if every parameter were doubled; 0 if that is not known
   double least_gain;    // a smaller change of F may be noise

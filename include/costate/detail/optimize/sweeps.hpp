@@ -51,13 +51,12 @@ struct SweepRule {
 
   // Returns the new control on one interval. `hamiltonian` is the mean of H with its penalty, and `relative_error` is
   // the accuracy of its values.
-  template <DoubleVector Point>
-  [[nodiscard]] Point update(const typename Lbfgs<Point>::Objective& hamiltonian, const Iterate<Point>& present,
-                             const Bounds<Point>& bounds, int iterations, double relative_error) const {
+  [[nodiscard]] Eigen::VectorXd update(const Evaluate<double>& hamiltonian, const Iterate<double>& present,
+                                       const Bounds<double>& bounds, int iterations, double relative_error) const {
     if (kind == SweepKind::gradient) {
       return bounds.project(present.p - present.gradient / rho);
     }
-    Lbfgs<Point> search(hamiltonian, present, bounds, relative_error);
+    Lbfgs<double> search(hamiltonian, present, bounds, relative_error);
     for (int iteration = 0; iteration < iterations; ++iteration) {
       if (search.step() != StepOutcome::moved) {
         break;

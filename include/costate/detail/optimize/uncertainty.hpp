@@ -14,15 +14,16 @@
 #include <vector>
 
 #include "costate/detail/optimize/information.hpp"
-#include "costate/detail/optimize/minimize_options.hpp"
-#include "costate/detail/optimize/minimum.hpp"
 #include "costate/detail/optimize/null_basis.hpp"
+#include "costate/minimize_options.hpp"
+#include "costate/minimum.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
 class Uncertainty {
   using Point = typename ObjectiveSolver<Scalar>::Point;
+  using Working = typename Point::Scalar;
   using Square = typename ObjectiveSolver<Scalar>::Square;
 
  public:

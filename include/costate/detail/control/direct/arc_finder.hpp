@@ -15,7 +15,7 @@ namespace costate::detail {
 
 class ArcFinder {
  public:
-  ArcFinder(const ControlGrid& control, const Bounds<VectorXd>& bounds) : control_(control), bounds_(bounds) {}
+  ArcFinder(const ControlGrid& control, const Bounds<double>& bounds) : control_(control), bounds_(bounds) {}
 
   // A mesh with a phase wherever one of the controls that `may_jump` stays at a bound or stays off them.
   [[nodiscard]] Mesh find(const Eigen::ArrayX<bool>& may_jump, Index intervals) const {
@@ -96,7 +96,7 @@ class ArcFinder {
   }
 
   const ControlGrid& control_;
-  const Bounds<VectorXd>& bounds_;
+  const Bounds<double>& bounds_;
 };
 
 }  // namespace costate::detail

@@ -342,7 +342,7 @@ class DirectMethod {
 
   // How much the cost would fall, relative to its size, if the held controls of an interval left their bounds.
   [[nodiscard]] VectorXd pull_from_bounds(const Collocated& now, const Collocated::Interval& at) const {
-    const Bounds<VectorXd> bounds = problem_.control_bounds();
+    const Bounds<double> bounds = problem_.control_bounds();
     const VectorXd& held = now.mesh.phases[at.phase].held;
     const VectorXd size =
         (bounds.upper - bounds.lower).cwiseMin(2 * now.control.values.cwiseAbs().colwise().maxCoeff().transpose());

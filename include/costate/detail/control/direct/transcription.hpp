@@ -45,7 +45,7 @@ class Transcription {
         program_(new BlockProgram(tolerance / 20)) {
     measure_guess(finest);
     add_times();
-    const Bounds<VectorXd> bounds = problem.parameter_bounds();
+    const Bounds<double> bounds = problem.parameter_bounds();
     for (Index i = 0; i < problem.parameters; ++i) {
       p_.push_back(program_->add_variable(guess.parameters[i],
                                           guess.parameters[i] == 0 ? 1 : std::abs(guess.parameters[i]), bounds.lower[i],
@@ -274,7 +274,7 @@ class Transcription {
   CollocationFunctions& functions_;
   const Candidate& guess_;
   Mesh mesh_;
-  Bounds<VectorXd> bounds_ = problem_.control_bounds();
+  Bounds<double> bounds_ = problem_.control_bounds();
   Ipopt::SmartPtr<BlockProgram> program_;
   VectorXd x_size_;
   VectorXd u_size_;

@@ -35,6 +35,7 @@ namespace detail {
 template <Precision Scalar>
 class ConstrainedSearch {
   using Point = typename ConstrainedSolver<Scalar>::Point;
+  using Working = typename Point::Scalar;
   using Square = typename ConstrainedSolver<Scalar>::Square;
 
  public:
@@ -157,7 +158,7 @@ class ConstrainedSearch {
   std::optional<End> search_beside(const End& end) {
     const Point sizes = coordinates_.sizes(end.z);
     const Point softest = end.softest.cwiseQuotient(coordinates_.slopes(coordinates_.to_p(end.z)));
-    Point direction = softest + generic_share * generic_vector<Point>(sizes.size()).cwiseProduct(sizes);
+    Point direction = softest + generic_share * generic_vector<Working>(sizes.size()).cwiseProduct(sizes);
     for (const double distance : {near_distance, far_distance}) {
       for (const double side : {1.0, -1.0}) {
         std::optional<End> better;
@@ -222,10 +223,10 @@ class ConstrainedSearch {
 
   const MinimizeOptions& options_;
   double sign_;
-  Coordinates<Point> coordinates_;
+  Coordinates<Working> coordinates_;
   ConstrainedSolver<Scalar> solver_;
   Information<Scalar> information_;
-  MultiStart<Point> starts_;
+  MultiStart<Working> starts_;
   double tolerance_ = std::max(KktOptions().tolerance, 100 * options_.solver.rtol);
   ConstrainedOptimum<Scalar> result_;
 };

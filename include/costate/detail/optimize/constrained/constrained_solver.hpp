@@ -13,6 +13,7 @@ template <Precision Scalar>
 class ConstrainedSolver {
  public:
   using Point = typename ObjectiveSolver<Scalar>::Point;
+  using Working = typename Point::Scalar;
   using Square = typename ObjectiveSolver<Scalar>::Square;
 
   struct Linearized {
@@ -33,7 +34,7 @@ class ConstrainedSolver {
   }
 
   [[nodiscard]] Eigen::Index size() const { return static_cast<Eigen::Index>(constraints_.size()); }
-  [[nodiscard]] const Bounds<Point>& limits() const { return limits_; }
+  [[nodiscard]] const Bounds<Working>& limits() const { return limits_; }
   ObjectiveSolver<Scalar>& objective() { return objective_; }
 
   Linearized linearize(const Point& p) {
@@ -72,7 +73,7 @@ class ConstrainedSolver {
  private:
   ObjectiveSolver<Scalar> objective_;
   std::vector<ObjectiveSolver<Scalar>> constraints_;
-  Bounds<Point> limits_;
+  Bounds<Working> limits_;
 };
 
 }  // namespace costate::detail

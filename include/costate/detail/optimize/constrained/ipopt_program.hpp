@@ -18,12 +18,13 @@ namespace costate::detail {
 template <Precision Scalar>
 class IpoptProgram final : public GuardedProgram {
   using Point = typename ConstrainedSolver<Scalar>::Point;
+  using Working = typename Point::Scalar;
   using Square = typename ConstrainedSolver<Scalar>::Square;
   using Index = Ipopt::Index;
 
  public:
   // `sign` is -1 to maximise. A failure at `start` is thrown.
-  IpoptProgram(ConstrainedSolver<Scalar>& solver, const Coordinates<Point>& coordinates, MultiStart<Point>& starts,
+  IpoptProgram(ConstrainedSolver<Scalar>& solver, const Coordinates<Working>& coordinates, MultiStart<Working>& starts,
                const Point& start, double sign)
       : solver_(solver),
         coordinates_(coordinates),
@@ -124,7 +125,7 @@ class IpoptProgram final : public GuardedProgram {
 
   // Ipopt starts inside the bounds, and the model need not be defined on them.
   [[nodiscard]] Point off_bounds(const Point& z) const {
-    const Bounds<Point>& bounds = coordinates_.bounds();
+    const Bounds<Working>& bounds = coordinates_.bounds();
     return Point::NullaryExpr(z.size(), [&](Eigen::Index i) {
       const double push = 0.01 * std::min(std::max(1.0, std::abs(z[i])), bounds.upper[i] - bounds.lower[i]);
       return z[i] + (z[i] == bounds.lower[i] ? push : 0) - (z[i] == bounds.upper[i] ? push : 0);
@@ -206,10 +207,10 @@ class IpoptProgram final : public GuardedProgram {
   }
 
   ConstrainedSolver<Scalar>& solver_;
-  const Coordinates<Point>& coordinates_;
-  MultiStart<Point>& starts_;
+  const Coordinates<Working>& coordinates_;
+  MultiStart<Working>& starts_;
   Point iterate_;
-  Bounds<Point> limits_;
+  Bounds<Working> limits_;
   Point z_;  // where at_ was evaluated
   typename ConstrainedSolver<Scalar>::Linearized at_;
   double weight_ = 1;

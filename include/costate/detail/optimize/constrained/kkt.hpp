@@ -27,10 +27,11 @@ namespace detail {
 template <Precision Scalar>
 class KktCheck {
   using Point = typename ConstrainedSolver<Scalar>::Point;
+  using Working = typename Point::Scalar;
   using Square = typename ConstrainedSolver<Scalar>::Square;
 
  public:
-  KktCheck(ConstrainedSolver<Scalar>& solver, const Point& p, const Bounds<Point>& bounds, const Point& scale,
+  KktCheck(ConstrainedSolver<Scalar>& solver, const Point& p, const Bounds<Working>& bounds, const Point& scale,
            double tolerance)
       : solver_(solver),
         p_(p),
@@ -257,6 +258,7 @@ template <Precision Scalar>
 KktReport check_kkt(const ConstrainedProblem<Scalar>& problem, const Values& p, const KktOptions& options = {}) {
   const detail::MaskedTraps traps;
   using Point = typename ObjectiveSolver<Scalar>::Point;
+  using Working = typename Point::Scalar;
   const auto size = static_cast<std::size_t>(problem.objective().parameters());
   detail::require_size(p, size, "p");
   const Point scale = detail::to_eigen(detail::broadcast(options.scale, size, 1, "scale").data(), size);
@@ -266,7 +268,7 @@ KktReport check_kkt(const ConstrainedProblem<Scalar>& problem, const Values& p, 
   }
   detail::ConstrainedSolver<Scalar> solver(problem, options.solver);
   return detail::KktCheck<Scalar>(solver, detail::to_eigen(p.begin(), size),
-                                  detail::read_bounds<Point>(options.lower, options.upper, size), scale,
+                                  detail::read_bounds<Working>(options.lower, options.upper, size), scale,
                                   options.tolerance)
       .run();
 }
