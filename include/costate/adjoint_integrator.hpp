@@ -65,7 +65,7 @@ class AdjointIntegrator {
         .direct_gradient = detail::to_eigen(bars.parameters.data(), bars.parameters.size()),
         .stats = forward_->stats_with(engine.reverse.method(), engine.reverse.work(), engine.reverse.linear_solver())};
     if (forward_->options().keep_trajectory) {
-      solution.costate = Trajectory<Scalar>(engine.reverse.costate());
+      solution.costate = detail::Access::make<Trajectory<Scalar>>(engine.reverse.costate());
     }
     return solution;
   }

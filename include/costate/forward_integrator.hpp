@@ -59,7 +59,7 @@ class ForwardIntegrator {
   [[nodiscard]] Scalar value() const { return static_cast<Scalar>(solved().forward.value()); }
   [[nodiscard]] double final_time() const { return solved().parts.history.end_time(); }
   [[nodiscard]] Trajectory<Scalar> state() const {
-    return Trajectory<Scalar>(solved().parts.history.window(), engine_->parts.recall == nullptr);
+    return detail::Access::make<Trajectory<Scalar>>(solved().parts.history.window(), engine_->parts.recall == nullptr);
   }
   [[nodiscard]] Eigen::MatrixX<Scalar> predictions() const { return solved().parts.costs.predictions(); }
   [[nodiscard]] const Options& options() const { return engine_->parts.settings.options; }

@@ -7,6 +7,7 @@
 
 #include "costate/backend.hpp"
 #include "costate/detail/base/value_checks.hpp"
+#include "costate/detail/integrate/integrator.hpp"
 #include "costate/detail/model/definition.hpp"
 #include "costate/detail/model/linear_algebra.hpp"
 #include "costate/stepper.hpp"
@@ -70,7 +71,7 @@ struct Settings {
         adaptive(given.steps == 0),
         discrete(given.method == GradientMethod::automatic ? !adaptive
                                                            : given.method == GradientMethod::discrete_adjoint),
-        methods(given.stepper.methods()),
+        methods(Access::inside(given.stepper)),
         algebra(given.preconditioner ? LinearSolver::krylov : given.linear_solver, large) {
     if (!(given.rtol > 0 && given.rtol < 1)) {
       misuse("rtol is ", given.rtol, ", expected a positive number below 1");
@@ -158,8 +159,8 @@ struct Settings {
       } else {
         non_stiff = Stepper::dop853();
       }
-      methods = {implicit ? nullptr : non_stiff.methods().explicit_method,
-                 implicit || adaptive ? Stepper::radau().methods().implicit_method : nullptr};
+      methods = {implicit ? nullptr : Access::inside(non_stiff).explicit_method,
+                 implicit || adaptive ? Access::inside(Stepper::radau()).implicit_method : nullptr};
     }
     const Tableau* const tableau = methods.explicit_method.get();
     if (implicit && tableau != nullptr) {

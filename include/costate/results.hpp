@@ -9,6 +9,7 @@
 
 #include "costate/detail/integrate/integrator.hpp"
 #include "costate/options.hpp"
+#include "costate/trajectory.hpp"
 
 namespace costate {
 
@@ -68,7 +69,8 @@ template <Precision Scalar = double>
 class Sensitivity {
  public:
   Sensitivity() = default;
-  Sensitivity(const detail::DenseOutput<Scalar>& columns, std::size_t states) : columns_(columns), states_(states) {}
+  Sensitivity(const detail::DenseOutput<Scalar>& columns, std::size_t states)
+      : columns_(detail::Access::make<Trajectory<Scalar>>(columns)), states_(states) {}
 
   Eigen::MatrixX<Scalar> operator()(double t) const {
     if (states_ == 0) {

@@ -1,27 +1,24 @@
+// The choice of an integration method, for Options::stepper.
 #pragma once
 
-#include <boost/numeric/odeint/stepper/euler.hpp>
-#include <boost/numeric/odeint/stepper/runge_kutta4_classic.hpp>
-#include <boost/numeric/odeint/stepper/runge_kutta_dopri5.hpp>
-#include <memory>
 #include <utility>
 
-#include "costate/detail/base/masked_traps.hpp"
-#include "costate/detail/integrate/integrator.hpp"
-#include "costate/detail/integrate/methods/dop853.hpp"
-#include "costate/detail/integrate/methods/tableau_reader.hpp"
+#include "costate/concepts.hpp"
+#include "costate/detail/base/access.hpp"
+#include "costate/detail/integrate/methods.hpp"
+#include "costate/detail/integrate/methods/odeint_probe.hpp"
 
 namespace costate {
 
-// A choice of integration method.
 class Stepper {
  public:
   // Leaves the choice to the library.
   Stepper() = default;
 
-  // Any explicit Runge-Kutta stepper of Boost.Odeint, such as runge_kutta_cash_karp54<double>().
+  // Any explicit Runge-Kutta stepper of Boost.Odeint, such as runge_kutta_cash_karp54<double>(). Only its coefficients
+  // are used. Throws std::invalid_argument if they do not have the order that the stepper claims.
   template <OdeintRungeKutta Method>
-  Stepper(const Method& method) : Stepper(detail::TableauReader(method).read("odeint")) {}
+  Stepper(const Method& method) : methods_(detail::read_stepper(detail::probe_of(method))) {}
 
   // Odeint's other steppers keep a history, choose their own steps or need a special form of model. This constructor
   // is only here to say so.
@@ -35,59 +32,34 @@ class Stepper {
                   "an implicit one Stepper::radau()");
   }
 
-  static Stepper dopri5() {
-    static const Stepper stepper(
-        detail::TableauReader(boost::numeric::odeint::runge_kutta_dopri5<double>()).read("dopri5"));
-    return stepper;
-  }
+  // The explicit pairs of Dormand and Prince, of orders 5 and 8.
+  static Stepper dopri5();
+  static Stepper dop853();
 
-  static Stepper dop853() {
-    static const Stepper stepper(detail::dop853_tableau());
-    return stepper;
-  }
+  // Explicit methods of orders 1, 2 and 4. They have no error estimate, so they need Options::steps.
+  static Stepper euler();
+  static Stepper midpoint();
+  static Stepper rk4();
 
-  // These three have no error estimate, so they need Options::steps.
-  static Stepper euler() {
-    static const Stepper stepper(detail::TableauReader(boost::numeric::odeint::euler<double>()).read("euler"));
-    return stepper;
-  }
+  // Radau IIA of order 9, which is L-stable. It suits stiff and implicit problems.
+  static Stepper radau();
 
-  static Stepper midpoint() {
-    return Stepper(
-        detail::Tableau{.name = "midpoint", .order = 2, .stages = 2, .c = {0, 0.5, 1}, .a = {{}, {0.5}, {0, 1}}});
-  }
-
-  static Stepper rk4() {
-    static const Stepper stepper(
-        detail::TableauReader(boost::numeric::odeint::runge_kutta4_classic<double>()).read("rk4"));
-    return stepper;
-  }
-
-  // Radau IIA of order 9, which is L-stable: for stiff and implicit problems.
-  static Stepper radau() {
-    const detail::MaskedTraps traps;
-    static const Stepper stepper(detail::radau_tableau());
-    return stepper;
-  }
-
-  // Needs Options::steps.
-  static Stepper implicit_euler() {
-    const detail::MaskedTraps traps;
-    return Stepper(detail::implicit_euler_tableau());
-  }
-
-  // Empty if the choice is left to the library.
-  [[nodiscard]] const detail::Methods& methods() const { return methods_; }
+  // The implicit method of order 1. It needs Options::steps.
+  static Stepper implicit_euler();
 
  private:
-  explicit Stepper(detail::Tableau tableau) {
-    methods_.explicit_method = std::make_shared<const detail::Tableau>(std::move(tableau));
-  }
-  explicit Stepper(detail::CollocationTableau tableau) {
-    methods_.implicit_method = std::make_shared<const detail::CollocationTableau>(std::move(tableau));
-  }
+  friend struct detail::Access;
+
+  explicit Stepper(detail::Methods methods) : methods_(std::move(methods)) {}
+
+  // Both methods are null if the choice is left to the library.
+  [[nodiscard]] const detail::Methods& inside() const { return methods_; }
 
   detail::Methods methods_;
 };
 
 }  // namespace costate
+
+#ifndef COSTATE_COMPILED
+#include "costate/detail/integrate/stepper_definitions.hpp"
+#endif

@@ -1,8 +1,11 @@
 #include <array>
+#include <boost/numeric/odeint/stepper/euler.hpp>
 #include <boost/numeric/odeint/stepper/extrapolation_stepper.hpp>
 #include <boost/numeric/odeint/stepper/modified_midpoint.hpp>
 #include <boost/numeric/odeint/stepper/runge_kutta4.hpp>
+#include <boost/numeric/odeint/stepper/runge_kutta4_classic.hpp>
 #include <boost/numeric/odeint/stepper/runge_kutta_cash_karp54_classic.hpp>
+#include <boost/numeric/odeint/stepper/runge_kutta_dopri5.hpp>
 #include <cmath>
 #include <tuple>
 #include <vector>
@@ -176,7 +179,7 @@ TEST_CASE("with fixed steps the gradient is that of the computed value") {
   problem.running_cost([](In x, In p, Real t) { return t * p[0] * x[0]; });
   problem.observation_cost({1.234, 2.1}, [](In x, In p, Real t) { return sin(x[0]); });
   for (const Order& order : orders()) {
-    if (order.stepper.methods().implicit_method) {
+    if (costate::detail::Access::inside(order.stepper).implicit_method) {
       continue;
     }
     const auto check = costate::check_gradient(problem, {0.8, 0.1, 3}, {.stepper = order.stepper, .steps = 4});

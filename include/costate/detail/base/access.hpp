@@ -15,7 +15,7 @@ struct Access {
 
   // What the private member function inside() returns: the internal object that the public one stands for.
   template <class Public>
-  static decltype(auto) inside(Public& object) {
+  static decltype(auto) inside(Public&& object) {
     return object.inside();
   }
 };

@@ -117,7 +117,11 @@ class BackwardSolve final : public Recall {
     if (parts_.model.is_implicit()) {
       integrator_.set_rate(history_.last_rate(arc_));
     }
-    integrator_.start(parts_.flow, t, {settings.rtol, settings.atol, {span.end, span.start}});
+    integrator_.start(parts_.flow, t,
+                      {.rtol = settings.rtol,
+                       .atol = settings.atol,
+                       .span = {span.end, span.start},
+                       .is_grid = integrator_.shape().states > 64 * integrator_.shape().lanes});
   }
 
   void take_anchor() {

@@ -95,7 +95,8 @@ class Walker {
                        .atol = settings.atol,
                        .span = span_,
                        .first_step = settings.options.first_step,
-                       .may_stabilize = !settings.discrete && stops_.empty()});
+                       .may_stabilize = !settings.discrete && stops_.empty(),
+                       .is_grid = integrator_.shape().states > 64 * integrator_.shape().lanes});
   }
 
   void save_or_restore(Snapshot& snapshot) {

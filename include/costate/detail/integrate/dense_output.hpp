@@ -1,7 +1,6 @@
 // A solution as a piecewise polynomial in time; see tableau.hpp for the form of each piece.
 #pragma once
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -13,35 +12,10 @@
 
 #include "costate/detail/base/messages.hpp"
 #include "costate/detail/base/pack.hpp"
+#include "costate/detail/base/span.hpp"
 #include "costate/detail/integrate/instant.hpp"
 
-namespace costate {
-namespace detail {
-
-struct Span {
-  double start = 0;
-  double end = 0;
-
-  bool operator==(const Span&) const = default;
-
-  [[nodiscard]] double length() const { return std::abs(end - start); }
-  [[nodiscard]] bool before(double a, double b) const { return end < start ? b < a : a < b; }
-  [[nodiscard]] double earlier(double a, double b) const { return before(b, a) ? b : a; }
-  [[nodiscard]] double later(double a, double b) const { return before(a, b) ? b : a; }
-  [[nodiscard]] double clamp(double t) const { return earlier(later(t, start), end); }
-
-  // The end of the first k of `parts` equal parts.
-  [[nodiscard]] double node(double k, double parts) const {
-    return k >= parts ? end : start + (end - start) * k / parts;
-  }
-
-  // A time that misses the span only by rounding, as 3 * 0.1 does 0.3, counts as its end.
-  template <Precision Scalar>
-  [[nodiscard]] bool contains(double t) const {
-    const double rounding = 4 * epsilon<double> * std::abs(t) + 4 * epsilon<Scalar> * length();
-    return std::isfinite(t) && std::abs(t - clamp(t)) <= rounding;
-  }
-};
+namespace costate::detail {
 
 // Writes r_0 to r_3 from the values and the slopes at both ends.
 template <Precision Scalar>
@@ -274,38 +248,4 @@ class DenseOutput {
   Buffer<Scalar> coefficients_;
 };
 
-}  // namespace detail
-
-// A vector as a function of time over the span of a solve.
-template <Precision Scalar = double>
-class Trajectory {
- public:
-  Trajectory() = default;
-  // Unless `whole`, the pieces cover only a part of their span.
-  explicit Trajectory(const detail::DenseOutput<Scalar>& pieces, bool whole = true) : pieces_(pieces), whole_(whole) {}
-
-  Eigen::VectorX<Scalar> operator()(double t) const {
-    if (pieces_.pieces().empty()) {
-      detail::misuse("this result holds no trajectory; set Options::keep_trajectory to get state(t) and costate(t)");
-    }
-    const detail::Span& span = pieces_.span();
-    if (!span.contains<Scalar>(t)) {
-      detail::misuse("the time ", t, " is outside the span from ", span.start, " to ", span.end);
-    }
-    if (const detail::Span kept{pieces_.pieces()[0].begin, pieces_.pieces().back().end};
-        !whole_ && !kept.contains<Scalar>(t)) {
-      detail::fail(ErrorKind::limit, "the solution did not fit in memory and is kept only from t = ", kept.start,
-                   " to ", kept.end, ", not at ", t,
-                   "; raise Options::memory, or read it at given times with least_squares");
-    }
-    detail::Buffer<Scalar> y(detail::padded(pieces_.size()));
-    pieces_.evaluate(pieces_.find(span.clamp(t)), span.clamp(t), y.data());
-    return detail::to_eigen(y.data(), pieces_.size());
-  }
-
- private:
-  detail::DenseOutput<Scalar> pieces_;
-  bool whole_ = true;
-};
-
-}  // namespace costate
+}  // namespace costate::detail

@@ -40,8 +40,8 @@ template <Precision Scalar>
 class ErrorNorm {
  public:
   // `atol` is for the states, and may be empty. No entry counts as smaller than `floor` times the largest.
-  void start(Shape shape, double rtol, std::span<const double> atol, double floor, const Scalar* y, bool linear) {
-    const bool is_grid = shape.states > 64 * shape.lanes;
+  void start(Shape shape, double rtol, std::span<const double> atol, double floor, const Scalar* y, bool linear,
+             bool is_grid) {
     floor_ = floor;
     sizes_.assign(shape.lanes, 0);
     shape_ = shape;

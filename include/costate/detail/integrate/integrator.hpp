@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 
+#include "costate/detail/integrate/methods.hpp"
 #include "costate/detail/integrate/methods/radau.hpp"
 #include "costate/detail/integrate/methods/runge_kutta.hpp"
 #include "costate/detail/integrate/policies/noise_ledger.hpp"
@@ -17,29 +18,6 @@
 #include "costate/detail/integrate/policies/stiffness_monitor.hpp"
 
 namespace costate::detail {
-
-// With both, the integrator changes between them as stiffness comes and goes.
-struct Methods {
-  std::shared_ptr<const Tableau> explicit_method{};
-  std::shared_ptr<const CollocationTableau> implicit_method{};
-  // Only with both, and only in programs that can have large systems.
-  std::unique_ptr<StabilizedMethod<double>> (*make_stabilized)(Work& work) = nullptr;
-
-  // The highest of their dense outputs.
-  [[nodiscard]] std::size_t degree() const {
-    return std::max(explicit_method ? explicit_method->degree() : 0, implicit_method ? implicit_method->stages() : 0);
-  }
-
-  // Of those that did this work.
-  [[nodiscard]] std::string name(const Work& work) const {
-    if (!explicit_method || !implicit_method) {
-      return explicit_method ? explicit_method->name : implicit_method->name;
-    }
-    std::string name = explicit_method->name;
-    name += work.stabilized_steps == 0 ? "" : "+stabilized4";
-    return work.implicit_steps == 0 ? name : text(name, "+", implicit_method->name);
-  }
-};
 
 struct StepControl {
   double rtol = 0;
@@ -50,6 +28,7 @@ struct StepControl {
   bool linear = false;
   double floor = 0;           // of the magnitudes, as a fraction of the largest
   bool may_stabilize = true;  // such steps have no discrete adjoint
+  bool is_grid = false;
 };
 
 // Why no step could be taken.
@@ -83,6 +62,7 @@ class Integrator {
   [[nodiscard]] double proposal() const { return controller_.proposal(); }
   [[nodiscard]] Scalar* y() { return y_.data(); }
   [[nodiscard]] const Scalar* y() const { return y_.data(); }
+  [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] const Work& work() const { return work_; }
 
   [[nodiscard]] std::size_t worst_lane() const { return norm_.worst_lane(); }
@@ -131,7 +111,7 @@ class Integrator {
     }
     jump_to(t);
     last_exemption_ = infinity;
-    norm_.start(shape_, control.rtol, control.atol, control.floor, y(), control.linear);
+    norm_.start(shape_, control.rtol, control.atol, control.floor, y(), control.linear, control.is_grid);
     const bool estimate = adaptive_ && control.first_step == 0 && length_ > 0;
     controller_.start(estimate ? estimate_first_step(system) : control.first_step);
   }

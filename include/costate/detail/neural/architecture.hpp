@@ -170,7 +170,7 @@ class Blueprint {
   // An implicit or a Verlet step is run as an Euler step on the slope that it amounts to.
   void choose_steps() {
     const Options& options = settings.options;
-    const Methods& asked = options.stepper.methods();
+    const Methods& asked = Access::inside(options.stepper);
     if (is_hamiltonian() && (settings.adaptive || asked.explicit_method || asked.implicit_method)) {
       misuse("a Hamiltonian network takes Verlet steps; set Options::steps, and leave out the stepper");
     }
@@ -187,7 +187,7 @@ class Blueprint {
           "a network takes the discrete adjoint with fixed steps, and else the continuous one or backward_solve, "
           "without checkpoints; leave out the method and the checkpoints");
     }
-    settings.methods = {implicit || is_hamiltonian() ? Stepper::euler().methods().explicit_method
+    settings.methods = {implicit || is_hamiltonian() ? Access::inside(Stepper::euler()).explicit_method
                                                      : settings.methods.explicit_method};
   }
 

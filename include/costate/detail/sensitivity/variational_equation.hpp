@@ -46,8 +46,15 @@ class LinearPass : public ModelSystem<Scalar> {
   void start_integrator(double t) {
     const Span& span = parts_.span();
     const double step = integrator_.work().steps == 0 ? extent(t, 2) / 2 : integrator_.proposal();
-    integrator_.start(
-        *this, t, {rtol_, {}, backwards_ ? Span{span.end, span.start} : span, step > 0 ? step : span.length(), true});
+    integrator_.start(*this, t,
+                      {rtol_,
+                       {},
+                       backwards_ ? Span{span.end, span.start} : span,
+                       step > 0 ? step : span.length(),
+                       true,
+                       0,
+                       true,
+                       integrator_.shape().states > 64 * integrator_.shape().lanes});
   }
 
   // A step towards `to`. With `follow` it stays within one step of the solution. Returns whether there is one to

@@ -34,10 +34,11 @@ inline double sum_defect(const Weights& weights, const Weights& values, double e
   return std::abs(expected) / size;
 }
 
+template <Precision Number>
 class OrderConditions {
  public:
   OrderConditions(const Tableau& tableau, int order) {
-    trees_.push_back({.nodes = 1, .gamma = 1, .last_subtree = 0, .phi = Weights(tableau.a.size(), 1)});
+    trees_.push_back({.nodes = 1, .gamma = 1, .last_subtree = 0, .phi = Buffer<Number>(tableau.a.size(), 1)});
     for (int nodes = 2; nodes <= std::min(order, highest_checked_order); ++nodes) add_trees(tableau, nodes);
   }
 
@@ -54,9 +55,9 @@ class OrderConditions {
  private:
   struct Tree {
     int nodes = 0;
-    double gamma = 0;
+    Number gamma = 0;
     std::size_t last_subtree = 0;  // its index in trees_
-    Weights phi{};
+    Buffer<Number> phi{};
   };
 
   // Each tree is a smaller one whose root gains a subtree. Subtrees are added in the order of the list, so that every
@@ -77,7 +78,7 @@ class OrderConditions {
     tree.nodes += branch.nodes;
     tree.last_subtree = subtree;
     for (std::size_t i = 0; i < tableau.a.size(); ++i) {
-      double sum = 0;
+      Number sum = 0;
       for (std::size_t j = 0; j < tableau.a[i].size(); ++j) sum += tableau.a[i][j] * branch.phi[j];
       tree.phi[i] *= sum;
     }

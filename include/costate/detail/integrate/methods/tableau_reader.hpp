@@ -5,137 +5,38 @@
 // conditions of the order that the stepper claims.
 #pragma once
 
-#include <Eigen/Dense>
 #include <algorithm>
-#include <boost/core/typeinfo.hpp>
-#include <boost/numeric/odeint/util/is_resizeable.hpp>
-#include <boost/numeric/odeint/util/resize.hpp>
-#include <boost/numeric/odeint/util/same_size.hpp>
-// After the primary templates that it specialises. Without it, Odeint never sizes buffers of type Eigen::VectorXd.
-#include <boost/numeric/odeint/external/eigen/eigen_resize.hpp>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
-#include <functional>
+#include <memory>
 #include <string>
-#include <type_traits>
 #include <utility>
 
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/base/messages.hpp"
+#include "costate/detail/integrate/methods.hpp"
+#include "costate/detail/integrate/methods/odeint_probe.hpp"
 #include "costate/detail/integrate/methods/order_conditions.hpp"
 #include "costate/detail/integrate/methods/tableau.hpp"
 
-namespace costate {
+namespace costate::detail {
 
-// Only a one-step explicit method can take a step from a given slope. Its state type does not matter here.
-template <class T>
-concept OdeintRungeKutta =
-    requires(T method, typename T::state_type y, typename T::deriv_type slope,
-             void (*system)(const typename T::state_type&, typename T::deriv_type&, typename T::time_type)) {
-      typename T::stepper_category;
-      method.order();
-      requires requires { method.do_step_impl(system, y, slope, 0.0, y, 1.0); } ||
-                   requires { method.do_step_impl(system, y, slope, 0.0, y, slope, 1.0); };
-    };
-
-namespace detail {
-
-template <class State>
-auto& first_entry(State& state) {
-  if constexpr (Arithmetic<State>) {
-    return state;
-  } else {
-    return state[0];
-  }
-}
-
-template <class State>
-void set_entries(State& state, double value) {
-  using Entry = std::remove_reference_t<decltype(first_entry(state))>;
-  if constexpr (Arithmetic<State>) {
-    state = static_cast<Entry>(value);
-  } else {
-    if constexpr (requires { state.resize(1); }) {
-      state.resize(std::max<decltype(state.size())>(state.size(), 1));
-    }
-    std::fill_n(&state[0], state.size(), static_cast<Entry>(value));
-  }
-}
-
-// One step on a scalar problem: what is asked of the stepper, and what it did.
-struct ProbeStep {
-  double t = 0;
-  double y = 0;
-  double h = 1;
-  std::function<double(std::size_t stage, double t, double y)> slope{};
-
-  Buffer<double> times{};
-  Buffer<double> points{};
-  Weights slopes{};
-  double y_next = 0;
-  double error = 0;
-
-  double evaluate(double time, double point) {
-    times.push_back(time);
-    points.push_back(point);
-    slopes.push_back(slope(slopes.size(), time, point));
-    return slopes.back();
-  }
-};
-
-// The step is taken out of place, because extrapolation_stepper reads its input again after it has written the output.
-// Odeint's do_step hides that form when the state is a plain double, so do_step_impl is called.
-template <OdeintRungeKutta Method>
-void take_step(Method method, ProbeStep& step) {
-  using State = typename Method::state_type;
-  using Slope = typename Method::deriv_type;
-  using Time = typename Method::time_type;
-  const auto system = [&](const State& point, Slope& slope, Time time) {
-    set_entries(slope, step.evaluate(static_cast<double>(time), static_cast<double>(first_entry(point))));
-  };
-  const auto t = static_cast<Time>(step.t);
-  const auto h = static_cast<Time>(step.h);
-  State y{};
-  set_entries(y, step.y);
-  method.adjust_size(y);
-  Slope slope{};
-  system(y, slope, t);
-  State y_next = y;
-  if constexpr (!requires { method.error_order(); }) {
-    method.do_step_impl(system, y, slope, t, y_next, h);
-  } else {
-    State error = y;
-    // A method whose last stage is the first of the next step also hands back that slope.
-    if constexpr (requires { method.do_step_impl(system, y, slope, t, y_next, slope, h, error); }) {
-      Slope next_slope = slope;
-      method.do_step_impl(system, y, slope, t, y_next, next_slope, h, error);
-    } else {
-      method.do_step_impl(system, y, slope, t, y_next, h, error);
-    }
-    step.error = static_cast<double>(first_entry(error));
-  }
-  step.y_next = static_cast<double>(first_entry(y_next));
-}
-
-// A stepper without its type, so that the reading is compiled once.
+template <std::invocable<ProbeStep&> TakeStep>
 class TableauReader {
  public:
-  // `method` must outlive this object.
-  template <OdeintRungeKutta Method>
-  explicit TableauReader(const Method& method)
-      : take_step_([&method](ProbeStep& step) { take_step(method, step); }),
-        type_(boost::core::demangled_name(BOOST_CORE_TYPEID(Method))),
-        order_(method.order()) {
-    if constexpr (requires { method.error_order(); }) error_order_ = method.error_order();
-    type_.resize(std::min(type_.find('<'), type_.size()));
-  }
+  explicit TableauReader(const StepperProbe<TakeStep>& probe)
+      : take_step_(probe.take_step),
+        type_(probe.type.substr(0, probe.type.find('<'))),
+        order_(probe.order),
+        error_order_(probe.error_order) {}
 
-  [[nodiscard]] Tableau read(const char* name) const {
+  [[nodiscard]] Tableau read() const {
     const MaskedTraps traps;
     if (order_ > highest_order) {
       refuse(text("has order ", order_, ", and the limit is ", highest_order, "; choose a lower order"));
     }
-    Tableau tableau{.name = name, .source = type_, .order = order_, .error_exponent = error_order_ + 1};
+    Tableau tableau{.name = "odeint", .source = type_, .order = order_, .error_exponent = error_order_ + 1};
     const Weights b = read_stages(tableau);
     check_stages(tableau);
     check_step(tableau, b);
@@ -180,10 +81,10 @@ class TableauReader {
                     "; give it fewer, and raise Options::steps instead"));
       }
       if (j == 0) {
-        tableau.c = step.times;
+        tableau.c.assign(step.times.begin(), step.times.end());
         tableau.a.resize(step.times.size());
       }
-      if (step.times != tableau.c) refuse_kind();
+      if (!std::ranges::equal(step.times, tableau.c)) refuse_kind();
       for (std::size_t i = j + 1; i < tableau.a.size(); ++i) tableau.a[i].push_back(step.points[i]);
       tableau.error.push_back(step.error);
       b.push_back(step.y_next);
@@ -203,13 +104,15 @@ class TableauReader {
   }
 
   // A unit step from zero cannot show whether the stepper is linear in the slopes, the state and the length of a step.
+  // This step can, since none of its numbers is special.
   void check_step(const Tableau& tableau, const Weights& b) const {
     ProbeStep step{.t = 0.25, .y = 0.75, .h = 0.5, .slope = [](std::size_t /*stage*/, double t, double y) {
                      return std::cos(t + 3 * y);
                    }};
     take_step_(step);
+    const Weights slopes(step.slopes.begin(), step.slopes.end());
     const auto reaches = [&](const Weights& weights, double point) {
-      return sum_defect(weights, step.slopes, (point - step.y) / step.h) <= largest_defect;
+      return sum_defect(weights, slopes, (point - step.y) / step.h) <= largest_defect;
     };
     if (step.points.size() != b.size() || !reaches(b, step.y_next)) refuse_kind();
     for (std::size_t i = 0; i < b.size(); ++i) {
@@ -230,7 +133,7 @@ class TableauReader {
     for (std::size_t i = 0; i < b.size(); ++i) {
       require(sum_defect(tableau.a[i], ones, tableau.c[i]), "c_i = sum_j a_ij");
     }
-    const OrderConditions conditions(tableau, order_);
+    const OrderConditions<double> conditions(tableau, order_);
     for (int order = 1; order <= order_; ++order) {
       require(conditions.defect(b, order, 1), text("a condition of order ", order));
     }
@@ -240,11 +143,15 @@ class TableauReader {
     return of_step > negligible_defect ? of_step : 0;
   }
 
-  std::function<void(ProbeStep&)> take_step_;
+  TakeStep take_step_;
   std::string type_;
   int order_;
-  int error_order_ = 0;
+  int error_order_;
 };
 
-}  // namespace detail
-}  // namespace costate
+template <std::invocable<ProbeStep&> TakeStep>
+Methods read_stepper(const StepperProbe<TakeStep>& probe) {
+  return {.explicit_method = std::make_shared<const Tableau>(TableauReader<TakeStep>(probe).read())};
+}
+
+}  // namespace costate::detail

@@ -94,8 +94,12 @@ class BundlePass final : private ExplicitSystem<Scalar> {
 
  private:
   [[nodiscard]] StepControl control(const Span& span, double first_step) const {
-    return {
-        .rtol = settings_.rtol, .atol = course_.atol, .span = span, .first_step = first_step, .floor = course_.floor};
+    return {.rtol = settings_.rtol,
+            .atol = course_.atol,
+            .span = span,
+            .first_step = first_step,
+            .floor = course_.floor,
+            .is_grid = stepper_.shape().states > 64 * stepper_.shape().lanes};
   }
 
   [[nodiscard]] bool is_due(double t) const {
