@@ -1,6 +1,4 @@
 # Settings for the project's own programs. None of them reaches a user of costate::costate.
-include(cmake/join_sources.cmake)
-
 enable_testing()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)

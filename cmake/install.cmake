@@ -8,7 +8,7 @@ install(DIRECTORY include/costate TYPE INCLUDE)
 install(TARGETS costate EXPORT costate-targets)
 install(EXPORT costate-targets NAMESPACE costate:: DESTINATION "${package_dir}")
 install(
-  FILES cmake/costate-config.cmake cmake/costate-dependencies.cmake cmake/costate-ipopt.cmake
-        "${PROJECT_BINARY_DIR}/costate-config-version.cmake"
+  FILES cmake/costate-config.cmake cmake/costate-dependencies.cmake cmake/costate-compiled.cmake
+        cmake/costate-ipopt.cmake "${PROJECT_BINARY_DIR}/costate-config-version.cmake"
   DESTINATION "${package_dir}")
 install(FILES LICENSE TYPE DOC)

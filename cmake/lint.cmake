@@ -1,16 +1,32 @@
 # Lists the units for clang-tidy, which between them reach all code, and gives each a compile command.
-file(GLOB_RECURSE files CONFIGURE_DEPENDS include/*.hpp examples/*.[ch]pp tests/*.[ch]pp)
-list(FILTER files EXCLUDE REGEX "/tests/(compile_errors|benchmarks/peers)/")
-join_sources(units lint 2 ${files})
-list(JOIN units "\n" lines)
-file(WRITE "${PROJECT_BINARY_DIR}/lint_units.txt" "${lines}\n")
+# One unit holds the whole library, with its templates instantiated. Every other source is a unit of its own, and is
+# cheap: it sees the compiled form, through a precompiled header.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/include" include/*.hpp)
+list(TRANSFORM headers REPLACE "(.+)" "#include <\\1>\n")
+list(JOIN headers "" text)
+set(library "${PROJECT_BINARY_DIR}/whole_library.cpp")
+file(CONFIGURE OUTPUT "${library}" CONTENT "// NOLINTBEGIN\n${text}// NOLINTEND\n")
 
-file(GLOB singles CONFIGURE_DEPENDS tests/packaging/consumer/*.cpp tests/fuzz/*.cpp tests/adapters/*.cpp)
-add_library(lint OBJECT EXCLUDE_FROM_ALL "${PROJECT_BINARY_DIR}/lint_0.cpp" "${PROJECT_BINARY_DIR}/lint_1.cpp" ${singles})
+add_library(lint_library OBJECT EXCLUDE_FROM_ALL "${library}")
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
-target_link_libraries(lint PRIVATE test_settings costate::ipopt MPI::MPI_CXX)
-target_compile_definitions(lint PRIVATE BENCH_REFERENCE_DIR="reference" EXAMPLES_DATA_DIR="data")
-target_include_directories(lint PRIVATE examples)
-# A main inside a namespace has no implicit return.
-target_compile_options(lint PRIVATE -Wno-return-type)
+find_package(Ceres REQUIRED CONFIG)
+target_compile_definitions(lint_library PRIVATE COSTATE_COMPILED)
+target_link_libraries(lint_library PRIVATE costate::ipopt MPI::MPI_CXX Ceres::ceres)
+
+# These sources are header-only where they are built, or belong to no target of this project.
+file(GLOB others CONFIGURE_DEPENDS tests/benchmarks/*.cpp tests/fuzz/*.cpp tests/packaging/*.cpp tests/packaging/consumer/*.cpp)
+add_library(lint_others OBJECT EXCLUDE_FROM_ALL ${others})
+use_precompiled_header(lint_others program_header)
+target_link_libraries(lint_others PRIVATE costate::ipopt)
+target_include_directories(lint_others PRIVATE examples tests)
+target_compile_definitions(lint_others PRIVATE BENCH_REFERENCE_DIR="reference")
+
+add_custom_target(precompiled_headers)
+add_dependencies(precompiled_headers program_header test_header)
+
+# The longest unit comes first, so that the others run beside it.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS examples/*.cpp tests/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/(compile_errors|benchmarks/peers)/")
+list(JOIN sources "\n" lines)
+file(WRITE "${PROJECT_BINARY_DIR}/lint_units.txt" "${library}\n${lines}\n")

@@ -1,24 +1,34 @@
-set(COSTATE_TEST_FILES "*.cpp" CACHE STRING "The files of tests/ that make up unit_tests, as a list of patterns")
+# The folders of the tests mirror those of include/costate/detail/. Tests that need Ipopt, Ceres, NLopt or MPI are in
+# the subfolder adapters/ of their layer.
+set(COSTATE_TEST_FILES "*_test.cpp" CACHE STRING "The files under tests/ that make up unit_tests, as a list of patterns")
 set(COSTATE_TEST_SPEC "~[.]" CACHE STRING "The test cases to run, in the syntax of Catch2")
-set(COSTATE_TEST_OPTIMIZE "" CACHE STRING "Further flags for the code in which the tests spend their time")
-option(COSTATE_JOIN_TESTS "Compile unit_tests as a few units, which share the instantiations of Eigen" ON)
 
 find_package(Catch2 REQUIRED CONFIG)
-
 include(Catch)
 
-# Shared, and bound to its own functions, so that the linker cannot swap in a test's unoptimised copies.
-add_library(test_instances SHARED support/instances.cpp)
-target_include_directories(test_instances PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
-target_compile_options(test_instances PRIVATE ${COSTATE_TEST_OPTIMIZE} -UNDEBUG -fno-semantic-interposition)
-target_link_options(test_instances PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
-target_link_libraries(test_instances PUBLIC costate::costate)
-
 add_library(test_settings INTERFACE)
-
+target_include_directories(test_settings INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_definitions(test_settings INTERFACE TESTS_CATCH_MAJOR=${Catch2_VERSION_MAJOR}
                                                    TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-target_link_libraries(test_settings INTERFACE test_instances Catch2::Catch2WithMain)
+target_link_libraries(test_settings INTERFACE ${costate_form} Catch2::Catch2WithMain)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+  # Catch2's macros use __COUNTER__.
+  target_compile_options(test_settings INTERFACE -Wno-c2y-extensions)
+endif()
+
+if(COSTATE_USE_COMPILED)
+  # Tests of the internals instantiate some of the library's templates again, without optimisation. A linker keeps one
+  # copy of each, and would choose those. A shared library that is bound to its own functions keeps the fast ones.
+  add_library(test_library SHARED $<TARGET_OBJECTS:costate_compiled>)
+  target_link_options(test_library PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
+  target_link_libraries(test_library PUBLIC costate::compiled)
+  set_target_properties(test_library PROPERTIES LINKER_LANGUAGE CXX)
+endif()
+
+add_precompiled_header(test_header support/checks.hpp)
+target_link_libraries(test_header PUBLIC test_settings)
+# Keeps Eigen's assertions on in every build type.
+target_compile_options(test_header PUBLIC -UNDEBUG)
 
 add_custom_target(all_tests)
 
@@ -27,21 +37,23 @@ set(skip_mark "SKIPPED:")
 
 function(add_catch_executable name label)
   add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE test_settings)
+  target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:test_library> test_settings)
   add_dependencies(all_tests ${name})
   catch_discover_tests(${name} TEST_SPEC ${COSTATE_TEST_SPEC}
                        PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION ${skip_mark})
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS ${COSTATE_TEST_FILES} )
-if(COSTATE_JOIN_TESTS)
-  join_sources(sources unit_tests 7  ${sources})
-endif()
+set(sources "")
+foreach(pattern IN LISTS COSTATE_TEST_FILES)
+  file(GLOB_RECURSE matches CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" "${pattern}")
+  if(NOT matches)
+    message(FATAL_ERROR "COSTATE_TEST_FILES names ${pattern}, which matches no file under tests/.")
+  endif()
+  list(APPEND sources ${matches})
+endforeach()
+list(FILTER sources EXCLUDE REGEX "/adapters/")
 add_catch_executable(unit_tests unit ${sources})
-# Keeps Eigen's assertions on in every build type.
-target_compile_options(unit_tests PRIVATE -UNDEBUG $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
-# GCC slows down quadratically in a large unit, so there are several, and these share their headers.
-target_precompile_headers(unit_tests PRIVATE support/checks.hpp)
+use_precompiled_header(unit_tests test_header)
 
 # These need a release build, or replace functions of the C library.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS standalone/*.cpp)
@@ -49,7 +61,6 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   # The sanitizers replace malloc themselves.
   list(FILTER sources EXCLUDE REGEX "/allocat[^/]*$")
 endif()
-join_sources(sources standalone_tests 1 ${sources})
 add_catch_executable(standalone_tests standalone ${sources})
 target_compile_definitions(standalone_tests PRIVATE NDEBUG)
 
@@ -59,12 +70,11 @@ if(COSTATE_TEST_ADAPTERS)
   set(MPI_CXX_SKIP_MPICXX ON)
   find_package(MPI QUIET COMPONENTS CXX)
   if(TARGET costate::ipopt AND Ceres_FOUND AND NLopt_FOUND AND MPI_FOUND)
-    file(GLOB sources CONFIGURE_DEPENDS adapters/*.cpp)
-    join_sources(sources adapter_tests 1 ${sources})
+    file(GLOB sources CONFIGURE_DEPENDS */adapters/*_test.cpp)
     add_catch_executable(adapter_tests adapters ${sources})
+    use_precompiled_header(adapter_tests test_header)
     # Ipopt first, which is the order in which the dummy MPI of its MUMPS could hide the real one.
     target_link_libraries(adapter_tests PRIVATE costate::ipopt MPI::MPI_CXX Ceres::ceres NLopt::nlopt)
-    target_compile_options(adapter_tests PRIVATE ${COSTATE_TEST_OPTIMIZE})
     add_test(NAME mpi/two_ranks COMMAND "${MPIEXEC_EXECUTABLE}" ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:adapter_tests> [.mpi])
     # Open MPI would refuse a container's root user, and a machine with one core.
     set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1

@@ -4,6 +4,8 @@
 #include <concepts>
 #include <type_traits>
 
+#include "costate/detail/base/linkage.hpp"
+
 namespace costate {
 
 // The types in which a problem can be solved.

@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# usage: check.sh find_package|add_subdirectory|fetch_content|plain
+# usage: check.sh find_package|add_subdirectory|fetch_content|plain header_only|compiled
 # Builds and runs consumer/ outside the checkout. CMakeLists.txt sets the environment.
 set -euxo pipefail
 
 method=$1
+form=$2
 root=$(cd "$(dirname "$0")/../.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -16,18 +17,32 @@ mkdir costate
 cp -R "$root"/{CMakeLists.txt,LICENSE,cmake,examples,include,tests} costate
 
 build_consumer() {
-  "$CMAKE" -S . -B build -DMETHOD="$method" -DEXPECT_IPOPT="$HAS_IPOPT" "$@"
-  "$CMAKE" --build build --parallel 1
+  "$CMAKE" -S . -B build -DMETHOD="$method" -DFORM="$form" -DEXPECT_IPOPT="$HAS_IPOPT" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "$@"
+  # The library is optimised by default. The test then chooses -O0, which compiles sooner.
+  grep -q -- '-O2 .*costate_units/engine' build/compile_commands.json
+  "$CMAKE" build -DCMAKE_CXX_FLAGS=-O0
+  if grep -q -- '-O2 ' build/compile_commands.json; then exit 1; fi
+  "$CMAKE" --build build --parallel "$(nproc)"
+
+  if [[ $form == header_only ]]; then
+    # Nothing links the compiled form, so none of it may have been built.
+    [[ -z $(find build -path '*costate_compiled*' -name '*.o') ]]
+  elif ((HAS_IPOPT)); then
+    build/ipopt_last
+    build/control_first
+  fi
 }
 
 case $method in
   find_package)
-    "$CMAKE" -S costate -B costate/build -DCOSTATE_BUILD_EXAMPLES=OFF -DCOSTATE_BUILD_TESTS=OFF
+    # As on a machine without Catch2. Nothing is built.
+    "$CMAKE" -S costate -B costate/build -DCMAKE_DISABLE_FIND_PACKAGE_Catch2=ON
     "$CMAKE" --install costate/build --prefix "$scratch/installed"
     # The package must need neither its source nor its first location.
     rm -rf costate
-    mv installed moved
-    build_consumer -DCMAKE_PREFIX_PATH="$scratch/moved"
+    # The headers are then where the other methods have them, so that ccache knows their compilations.
+    mv installed costate
+    build_consumer -DCMAKE_PREFIX_PATH="$scratch/costate"
     ;;
   add_subdirectory)
     build_consumer

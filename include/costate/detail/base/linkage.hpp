@@ -3,6 +3,13 @@
 // supplies them by including <costate/implementation.hpp>.
 #pragma once
 
+#ifdef COSTATE_COMPILED
+#include "costate/detail/base/same_allocator.hpp"
+#else
+// Tells <costate/implementation.hpp> that it comes too late.
+#define COSTATE_HEADER_ONLY
+#endif
+
 // Marks a function that is no template, and that a public header only declares.
 #ifdef COSTATE_COMPILED
 #define COSTATE_INLINE
