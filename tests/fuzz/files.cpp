@@ -1,4 +1,5 @@
 // Any bytes are read or refused, and what is read can be written and read again.
+#include <costate/detail/io/training_file.hpp>
 #include <costate/io.hpp>
 #include <cstddef>
 #include <cstdint>

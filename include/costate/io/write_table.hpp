@@ -1,74 +1,25 @@
-// Writes comma-separated text that read_table reads back exactly.
+// Writes comma-separated text that read_table reads back exactly. See docs/tables.md.
 #pragma once
 
 #include <Eigen/Core>
-#include <cstddef>
 #include <filesystem>
-#include <ostream>
-#include <set>
+#include <iosfwd>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "costate/detail/base/messages.hpp"
-#include "costate/detail/io/number.hpp"
-#include "costate/detail/io/rows.hpp"
-#include "costate/detail/io/spelling.hpp"
-#include "costate/detail/io/write_text.hpp"
+#include "costate/detail/base/linkage.hpp"
 
 namespace costate {
-namespace detail::io {
 
-inline std::string format_header(const std::vector<std::string>& columns, const std::string& target) {
-  if (columns.empty() || columns.size() > max_columns) {
-    misuse(target, ": a table needs 1 to ", max_columns, " columns, but got ", columns.size());
-  }
-  std::string line;
-  std::set<std::string_view> seen;
-  for (std::size_t column = 0; column < columns.size(); ++column) {
-    const std::string& name = columns[column];
-    if (folded(name).empty() || name.find('\0') != std::string::npos || !seen.insert(name).second) {
-      misuse(place(target, 1, column, name),
-             "the name is blank, repeated or holds a zero byte, so it could not be read back. Choose another");
-    }
-    line += '"';
-    for (const char c : guarded(name)) line.append(c == '"' ? 2 : 1, c);
-    line += "\",";
-  }
-  line.back() = '\n';
-  return line;
-}
-
-inline std::string format_table(const std::vector<std::string>& columns, const Eigen::MatrixXd& rows,
-                                const std::string& target) {
-  std::string content = format_header(columns, target);
-  if (static_cast<std::size_t>(rows.cols()) != columns.size()) {
-    misuse(target, ": got ", columns.size(), " names for ", rows.cols(), " columns. Give one name for each column");
-  }
-  for (Eigen::Index i = 0; i < rows.rows(); ++i) {
-    for (Eigen::Index j = 0; j < rows.cols(); ++j) {
-      // NaN is spelled out, since a blank row would be skipped.
-      append_number(content, rows(i, j));
-      content += j + 1 < rows.cols() ? ',' : '\n';
-    }
-    check_size(content.size(), target);
-  }
-  return content;
-}
-
-}  // namespace detail::io
-
-// One name for each column of `rows`. Of an existing file only the content changes; see write_text.hpp.
-inline void write_table(const std::filesystem::path& file, const std::vector<std::string>& columns,
-                        const Eigen::MatrixXd& rows) {
-  detail::io::write_text(file, detail::io::format_table(columns, rows, file.string()));
-}
-
-inline void write_table(std::ostream& out, const std::vector<std::string>& columns, const Eigen::MatrixXd& rows) {
-  const std::string content = detail::io::format_table(columns, rows, "the stream");
-  if (!out.write(content.data(), static_cast<std::streamsize>(content.size())).flush()) {
-    detail::misuse("the stream: cannot write. Check that it is open and has room");
-  }
-}
+// `columns` has a name for each column of `rows`. The text is on the disk when this returns, and an existing file keeps
+// its owner, permissions and links. A failure throws std::invalid_argument.
+COSTATE_INLINE void write_table(const std::filesystem::path& file, const std::vector<std::string>& columns,
+                                const Eigen::MatrixXd& rows);
+COSTATE_INLINE void write_table(std::ostream& out, const std::vector<std::string>& columns,
+                                const Eigen::MatrixXd& rows);
 
 }  // namespace costate
+
+#ifndef COSTATE_COMPILED
+#include "costate/detail/io/write_table_definitions.hpp"
+#endif

@@ -16,7 +16,7 @@ class DecimalMarks {
   // `usual` is the mark to assume when no number settles it, or 0.
   explicit DecimalMarks(char usual) : usual_(usual) {}
 
-  // `describe` gives the place and content of the cell.
+  // Notes a number from a column that is read. `describe` returns the place and content of its cell.
   template <std::invocable Describe>
   void note(const Number& number, Describe describe) {
     if (number.mark == 0) return;
@@ -47,14 +47,16 @@ class DecimalMarks {
  private:
   struct Use {
     std::size_t count = 0;
-    std::string first;
-    bool certain = false;
-    bool elsewhere = false;
+    std::string first;       // the place and content of the first cell with this mark
+    bool certain = false;    // some number that is read shows that the mark is a decimal one
+    bool elsewhere = false;  // some number in any column shows that
   };
 
   void check_alone(const Use& use, const Use& other, char mark) const {
     if (use.count == 0 || use.certain) return;
-    if (use.elsewhere ? !other.elsewhere || mark == usual_ : !other.elsewhere && mark == usual_) return;
+    // The other columns decide if they show just one of the marks. If they show both or neither, the usual one holds.
+    const bool is_decimal = use.elsewhere == other.elsewhere ? mark == usual_ : use.elsewhere;
+    if (is_decimal) return;
     misuse(use.first, " is ambiguous, since the ", mark == ',' ? "comma" : "point",
            " may mark decimals or thousands. Set TableOptions::decimal_mark to '", mark == ',' ? "," : ".",
            "' for decimals, or to '", mark == ',' ? "." : ",", "' for thousands");

@@ -1,4 +1,4 @@
-// An open file, and the calls of POSIX that saving needs. Failures throw std::system_error.
+// An open file, and the calls of POSIX that reading and saving need. Failures throw std::system_error.
 #pragma once
 
 #include <cerrno>
@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <poll.h>
+#include <span>
 #include <string>
 #include <string_view>
 #include <sys/stat.h>
@@ -48,6 +49,15 @@ class Descriptor {
     return result;
   }
 
+  // Returns the number of bytes read, which is 0 at the end of the file.
+  [[nodiscard]] std::size_t read(std::span<char> block) const {
+    for (;;) {
+      const ssize_t count = ::read(number_, block.data(), block.size());
+      if (count >= 0) return static_cast<std::size_t>(count);
+      check_call(errno == EINTR);
+    }
+  }
+
   void write(std::string_view content) const {
     while (!content.empty()) {
       const ssize_t count = ::write(number_, content.data(), content.size());
@@ -81,7 +91,7 @@ class Descriptor {
 #ifdef __linux__
   using Attributes = std::map<std::string, std::string>;
 
-  // The extended attributes, which include the access control list. Empty if one of them cannot be read.
+  // Returns the extended attributes, which include the access control list, or nothing if one of them cannot be read.
   [[nodiscard]] std::optional<Attributes> attributes() const {
     std::string names(XATTR_LIST_MAX, '\0');
     std::string value(XATTR_SIZE_MAX, '\0');

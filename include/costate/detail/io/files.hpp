@@ -10,6 +10,7 @@
 
 namespace costate::detail::io {
 
+// A file is held in memory whole, so its size is limited. The defaults are those for a table.
 struct SizeLimit {
   std::size_t mebibytes = 128;
   const char* content = "table";
@@ -22,7 +23,7 @@ inline void check_size(std::size_t bytes, const std::string& source, const SizeL
   }
 }
 
-// Streams keep no cause of their own.
+// Returns the cause of the system call that has just failed.
 inline std::error_code last_error() { return {errno != 0 ? errno : EIO, std::generic_category()}; }
 
 }  // namespace costate::detail::io

@@ -19,6 +19,7 @@
 
 namespace costate::detail::io {
 
+// The search ends at this line, so that a large file without the names is refused quickly.
 inline constexpr std::size_t max_header_line = 10'000;
 
 class HeaderSearch {
@@ -41,24 +42,25 @@ class HeaderSearch {
     if (complete(delimited.back())) return resolve(delimited.back());
     const std::vector<Candidate> spaced = scan(at, {spaces});
     if (const Candidate* header = as_wide_as_data(spaced)) return resolve(*header);
-    // What is left is at fault, and the split that makes more sense explains it best.
+    // No row is a clear header. The fault is reported for the way of splitting that gave several cells.
     const bool was_split = delimited.back().layout.header.cells.size() > 1;
     return resolve(was_split || spaced.empty() ? delimited.back() : spaced.back());
   }
 
  private:
+  // A row that may be the header, split at one delimiter.
   struct Candidate {
     Layout layout;
     std::vector<std::pair<std::size_t, std::size_t>> matches;  // (key, column), sorted
-    std::size_t found = 0;                                     // distinct keys
+    std::size_t found = 0;                                     // how many of the names it holds
     std::size_t words = 0;                                     // cells of text, outside comments
-    bool below_text = false;
+    bool below_text = false;                                   // some row above it is not blank
 
     [[nodiscard]] std::pair<std::size_t, std::size_t> rank() const { return {found, words}; }
   };
 
-  // The rows that hold all the names, down to where the numbers begin. A title may be among them, so the header is the
-  // last. If there is none, the result is the one row that comes nearest.
+  // Returns the rows that hold all the names, down to where the numbers begin. A title may be among them, so the header
+  // is the last. If there is none, the result is the one row that comes nearest.
   [[nodiscard]] std::vector<Candidate> scan(Position at, const std::string& delimiters) const {
     std::vector<Candidate> rows;
     while (!at.rest.empty() && at.line <= max_header_line) {
@@ -73,7 +75,8 @@ class HeaderSearch {
     return rows;
   }
 
-  // Split at spaces, a sentence may hold all the names too. The header has one for each column, or none for row names.
+  // A sentence that is split at spaces may hold all the names too. The header is told from it by its width, which is
+  // that of the data, or one less if the rows have names. Returns null if no row fits.
   [[nodiscard]] const Candidate* as_wide_as_data(const std::vector<Candidate>& rows) const {
     if (rows.empty() || !complete(rows.back())) return nullptr;
     const Layout& last = rows.back().layout;
@@ -98,7 +101,8 @@ class HeaderSearch {
   // split at its decimal commas.
   static std::string delimiters_of(std::string_view content) {
     std::string_view line = content.substr(0, content.find_first_of("\r\n"));
-    if (line.size() == 7 && line.starts_with('"') && line.ends_with('"')) line = line.substr(1, 5);
+    if (line.size() == std::string_view(R"("sep=;")").size() && line.starts_with('"') && line.ends_with('"'))
+      line = line.substr(1, 5);
     const bool named = line.size() >= 5 && folded(line.substr(0, 4)) == "sep=" &&
                        std::string_view(",;\t|").find(line[4]) != std::string_view::npos;
     return named ? std::string(1, line[4]) : ";\t,";
@@ -128,7 +132,8 @@ class HeaderSearch {
     return candidate;
   }
 
-  // Moves past the longest reading of the row, so that no line is split again and again.
+  // A quote may make a row span more lines under one delimiter than under another. `at` moves past the longest reading,
+  // so that the time stays linear in the size of the file.
   Candidate best_split(Position& at, const std::string& delimiters) const {
     const auto merit = [](const Candidate& c) {
       return std::tuple(c.found, c.layout.header.flaw.empty(), c.layout.header.cells.size());
@@ -143,6 +148,7 @@ class HeaderSearch {
     return std::move(*best);
   }
 
+  // Whether the row at `at` has a value below one of the names that the candidate holds.
   static bool holds_data(const Candidate& candidate, Position at) {
     const Layout& layout = candidate.layout;
     const Row row = Splitter(delimiter_of_data(layout, at)).row_at(at);
@@ -156,6 +162,7 @@ class HeaderSearch {
     });
   }
 
+  // Takes the candidate as the header and finds the column of each name, or throws.
   [[nodiscard]] Layout resolve(const Candidate& candidate) const {
     Layout layout = candidate.layout;
     const Row& header = layout.header;
@@ -170,7 +177,7 @@ class HeaderSearch {
       }
       layout.columns.push_back(column);
     }
-    // Otherwise a name that is only a label in some last row would give an empty table.
+    // Without this check, a name that is only a label in the last row would give an empty table.
     if (candidate.below_text && header.next.rest.find_first_not_of("\r\n") == std::string_view::npos) {
       misuse(where(layout, layout.columns[0]), "no numbers follow this name. Ask for the names in the header");
     }
@@ -200,14 +207,14 @@ class HeaderSearch {
   }
 
   [[noreturn]] void refuse_missing(const std::string& name, const Layout& layout) const {
-    constexpr std::size_t most = 50;
+    constexpr std::size_t most_listed = 50;  // keeps the message readable for a very wide table
     const std::size_t count = layout.header.cells.size();
     std::string names;
-    for (std::size_t column = 0; column < std::min(count, most); ++column) {
+    for (std::size_t column = 0; column < std::min(count, most_listed); ++column) {
       names += (column == 0 ? "" : ", ") + shown(layout.name(column));
     }
     misuse(source_, ", line ", layout.header.cells[0].line, ": no column is named ", shown(name), "; found ", names,
-           count > most ? text(" and ", count - most, " more") : "",
+           count > most_listed ? text(" and ", count - most_listed, " more") : "",
            ". Ask for one of these, or put the name in the header: UTF-8 text within the first ", max_header_line,
            " lines, split by commas, semicolons, tabs or spaces. If there is no header, set TableOptions::header to "
            "false");

@@ -51,7 +51,7 @@ struct Layout {
     if (row.blank()) return width > 1 || !row.cells[0].quoted;
     // NONMEM repeats the header in a long table, and so do files that were joined.
     if (row.written == header.written && is_text(name(columns[0]))) return true;
-    // With values, what looks like a comment may be a row with a label such as #3.
+    // A row that starts with # but holds values is not skipped, since it may be data with a label such as #3.
     return row.like_comment() && !is_number(row.cells[0].content.substr(1)) &&
            std::ranges::none_of(row.cells, &Cell::is_value);
   }
@@ -67,10 +67,10 @@ struct Layout {
   char delimiter;
   bool commented;                    // the header starts with #
   std::size_t width = 0;             // without the blank names at the end
-  std::vector<std::size_t> columns;  // of each name asked for
+  std::vector<std::size_t> columns;  // the column of each name that was asked for
 };
 
-// The first line that is not blank, a comment or NONMEM's title.
+// Finds the first line that is not blank, a comment or NONMEM's title.
 inline std::optional<Position> first_data(Position at) {
   for (; !at.rest.empty(); at.skip_line()) {
     const Row row = Splitter(spaces).row_at(at);
@@ -79,8 +79,8 @@ inline std::optional<Position> first_data(Position at) {
   return std::nullopt;
 }
 
-// The first of the delimiters that splits a row of data best: into numbers alone, and into the expected number of
-// cells.
+// Returns the delimiter that splits a row of data best, or the first of equals. The best split has no flaw, gives only
+// numbers, and gives the expected number of cells, in that order of importance.
 inline char best_delimiter(Position data, std::size_t width, const std::string& delimiters) {
   return std::ranges::max(delimiters, {}, [&](char delimiter) {
     const Row row = Splitter(delimiter).row_at(data);
@@ -109,7 +109,7 @@ inline char delimiter_of_data(const Layout& layout, Position data) {
   return layout.delimiter;
 }
 
-// The names stand for all the columns in order, and a blank one is not read.
+// The names stand for all the columns in order, and a column with a blank name is not read.
 inline Layout layout_without_header(const std::vector<std::string>& names, Position start, const std::string& source) {
   Row header;
   header.next = start;

@@ -1,9 +1,8 @@
-// The number in one cell, whatever the locale.
+// Reads one cell of a table as a number, a missing value or text, in the spellings that people and their programs use.
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <cstddef>
 #include <limits>
@@ -11,6 +10,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "costate/detail/io/digits.hpp"
 #include "costate/detail/io/spelling.hpp"
 
 namespace costate::detail::io {
@@ -33,7 +33,8 @@ inline bool means_missing(std::string_view cell) {
   return std::ranges::find(spellings, folded(cell)) != spellings.end();
 }
 
-// What a spreadsheet saves for a failed formula, such as #DIV/0!, or for a number too wide for its column.
+// Whether the cell is what a spreadsheet saves for a failed formula, such as #DIV/0!, or for a number too wide for its
+// column.
 inline bool is_error_value(std::string_view cell) {
   if (cell.size() < 3 || !cell.starts_with('#') || cell.find(' ') != std::string_view::npos) return false;
   return cell.ends_with('!') || cell.ends_with('?') || cell.find_first_not_of('#') == std::string_view::npos;
@@ -41,7 +42,7 @@ inline bool is_error_value(std::string_view cell) {
 
 inline Number parse_number(std::string_view cell) {
   std::string digits(trimmed(cell));
-  // The Unicode minus, before the number and in its exponent.
+  // A Unicode minus may stand twice: before the number, and in its exponent.
   for (int sign = 0; sign < 2; ++sign) {
     if (const std::size_t at = digits.find("\xE2\x88\x92"); at != std::string::npos) digits.replace(at, 3, 1, '-');
   }
@@ -51,17 +52,17 @@ inline Number parse_number(std::string_view cell) {
   Number number;
   if (const std::size_t at = digits.find_first_of(".,"); at != std::string::npos) {
     number.mark = digits[at];
+    // As in 1,234, a separator of thousands has one to three digits before it, the first not 0, and three after it.
     number.doubtful = at >= 1 && at <= 3 && digits[0] != '0' && digits.size() == at + 4 &&
                       all_digits(std::string_view(digits).substr(at + 1));
     digits[at] = '.';
   }
-  const char* const end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, number.value);
-  if (error == std::errc::invalid_argument || stop != end || digits.starts_with('-')) {
+  const auto [magnitude, error] = read_magnitude(digits);
+  if (error == std::errc::invalid_argument) {
     return {.kind = means_missing(cell) ? Number::Kind::missing : Number::Kind::text};
   }
   number.kind = error == std::errc() ? Number::Kind::number : Number::Kind::out_of_range;
-  number.value = std::copysign(number.value, negative ? -1.0 : 1.0);
+  number.value = std::copysign(magnitude, negative ? -1.0 : 1.0);
   return number;
 }
 
@@ -78,12 +79,6 @@ inline std::string without_thousands(std::string cell, char separator) {
   for (; cell[at] == separator && end_of_digits(at + 1) == at + 4; at += 4) joined.append(cell, at + 1, 3);
   const bool has_exponent = cell.find_first_of("eE") != std::string::npos;  // 1.525e3 has no thousands
   return has_exponent ? cell : joined.append(cell, at);
-}
-
-// The shortest digits that give the same double.
-inline void append_number(std::string& content, double number) {
-  std::array<char, 32> digits{};
-  content.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr);
 }
 
 inline bool is_number(std::string_view cell) { return parse_number(cell).kind == Number::Kind::number; }

@@ -3,16 +3,18 @@
 
 #include <array>
 #include <boost/locale/encoding_utf.hpp>
+#include <concepts>
 #include <cstddef>
 #include <filesystem>
-#include <fstream>
 #include <istream>
 #include <iterator>
+#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
 #include <utility>
 
+#include "costate/detail/io/descriptor.hpp"
 #include "costate/detail/io/files.hpp"
 
 namespace costate::detail::io {
@@ -42,6 +44,7 @@ inline std::string as_utf8(std::string_view bytes) {
   return text;
 }
 
+// Returns UTF-8 without a byte-order mark. `source` names the file in messages.
 inline std::string decode(std::string bytes, const std::string& source) {
   const bool big_endian = bytes.starts_with("\xFE\xFF");
   if (big_endian || bytes.starts_with("\xFF\xFE")) {
@@ -55,30 +58,42 @@ inline std::string decode(std::string bytes, const std::string& source) {
   return as_utf8(bytes);
 }
 
-inline std::string read_text(std::istream& in, const std::string& source, const SizeLimit& limit = {}) {
-  if (!in) misuse(source, ": cannot read, since it is not open or has already failed");
+// `read` fills the start of a block and returns the number of bytes, which is 0 at the end. The size is checked on the
+// way, since a stream or a pipe does not tell it in advance.
+template <std::invocable<std::span<char>> Read>
+std::string read_blocks(Read read, const std::string& source, const SizeLimit& limit) {
+  constexpr std::size_t block_size = 8192;  // large enough that the calls cost little beside the parsing
   std::string bytes;
-  std::array<char, 4096> block{};
+  std::array<char, block_size> block{};
   try {
-    // Through the buffer, so that reaching the end does not trip a stream that is set to throw.
-    while (const std::streamsize count = in.rdbuf()->sgetn(block.data(), block.size())) {
-      check_size(bytes.size() + static_cast<std::size_t>(count), source, limit);
-      bytes.append(block.data(), static_cast<std::size_t>(count));
+    while (const std::size_t count = read(block)) {
+      check_size(bytes.size() + count, source, limit);
+      bytes.append(block.data(), count);
     }
-  } catch (const std::ios_base::failure& error) {
+  } catch (const std::system_error& error) {
     misuse(source, ": cannot read: ", error.code().message());
   }
   return decode(std::move(bytes), source);
 }
 
+// The stream's buffer is read directly, so that reaching the end does not trip a stream that is set to throw.
+inline std::string read_text(std::istream& in, const std::string& source, const SizeLimit& limit = {}) {
+  if (!in) misuse(source, ": cannot read, since it is not open or has already failed");
+  const auto read = [&](std::span<char> block) {
+    return static_cast<std::size_t>(in.rdbuf()->sgetn(block.data(), std::ssize(block)));
+  };
+  return read_blocks(read, source, limit);
+}
+
+// This uses no std::ifstream, because that of libc++ takes an error for the end of the file.
 inline std::string read_text(const std::filesystem::path& file, const SizeLimit& limit = {}) {
   std::error_code error;
   if (std::filesystem::is_directory(file, error)) misuse(file.string(), ": this is a directory. Name a file in it");
   const auto size = std::filesystem::file_size(file, error);
   if (!error) check_size(size, file.string(), limit);
-  std::ifstream in(file, std::ios::binary);
-  if (!in) misuse(file.string(), ": cannot open: ", last_error().message(), ". Check the path");
-  return read_text(in, file.string(), limit);
+  const Descriptor in(file, O_RDONLY);
+  if (!in.is_open()) misuse(file.string(), ": cannot open: ", last_error().message(), ". Check the path");
+  return read_blocks([&](std::span<char> block) { return in.read(block); }, file.string(), limit);
 }
 
 }  // namespace costate::detail::io

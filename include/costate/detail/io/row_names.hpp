@@ -21,9 +21,9 @@ inline bool has_extra_cell(const Row& row, const Layout& layout) {
   return row.cells.size() == layout.width + 1 || (row.slots == layout.width + 1 && layout.header.slots == layout.width);
 }
 
-// The first rows of data, or none if the very first has no extra cell.
+// Returns the first rows of data, or none if the very first has no extra cell.
 inline std::vector<Row> sample_longer_rows(const Layout& layout) {
-  constexpr std::size_t most_cells = 100'000;  // to bound the memory
+  constexpr std::size_t most_cells = 100'000;  // bounds the memory that the sample takes
   std::vector<Row> rows;
   std::size_t cells = 0;
   for (Position at = layout.header.next; !at.rest.empty() && cells < most_cells;) {
@@ -46,7 +46,7 @@ inline bool are_numbered(const std::vector<Row>& rows) {
   });
 }
 
-// Whether the extra cell cannot be a piece of the one before it. Commas and spaces also occur inside text, and commas
+// Whether the extra cell cannot be a part of the one before it. Commas and spaces also occur inside text, and commas
 // inside numbers.
 inline bool extra_is_whole(const Row& row, const Layout& layout) {
   if (filled_width(row) != layout.width + 1) return false;
@@ -55,6 +55,7 @@ inline bool extra_is_whole(const Row& row, const Layout& layout) {
   return layout.delimiter != spaces || extra.is_value();
 }
 
+// Throws if the rows may have names but do not prove it. docs/tables.md has these rules as a table.
 inline bool has_row_names(const Layout& layout, const std::string& source) {
   using std::ranges::all_of;
   using std::ranges::any_of;

@@ -14,6 +14,7 @@
 
 namespace costate::detail::io {
 
+// A cell takes far more memory than its delimiter, so this limit bounds what one long line can claim.
 inline constexpr std::size_t max_columns = 100'000;
 
 // As a delimiter, this stands for any run of spaces and tabs.
@@ -24,7 +25,7 @@ struct Position {
   std::string_view rest;
   std::size_t line = 1;
 
-  // A CRLF is passed whole.
+  // Moves on by `count` characters, or by one more if that would split a CRLF.
   void advance(std::size_t count) {
     if (rest.substr(count - 1).starts_with("\r\n")) ++count;
     for (std::size_t i = 0; i < count; ++i) {
@@ -41,7 +42,7 @@ struct Cell {
   std::size_t line = 0;
   bool quoted = false;
 
-  // A number, or a mark for a missing one such as NA.
+  // Whether the cell holds a number, or a mark for a missing one such as NA.
   [[nodiscard]] bool is_value() const { return !content.empty() && !is_text(content); }
 };
 
@@ -93,6 +94,7 @@ class Splitter {
   }
 
  private:
+  // Whether the cell is empty only because two spaces follow each other.
   [[nodiscard]] bool is_gap(const Cell& cell) const { return spaced_ && !cell.quoted && cell.content.empty(); }
 
   // Returns the index of the delimiter or line break after the cell, unless the cell has a flaw.
@@ -136,7 +138,7 @@ class Splitter {
   std::string stops_;
 };
 
-// Columns count from 0 here, and from 1 in the message.
+// Returns the start of a message about a cell. Columns count from 0 here, and from 1 in the message.
 inline std::string place(const std::string& source, std::size_t line, std::size_t column, std::string_view name = {}) {
   return text(source, ", line ", line, ", column ", column + 1, name.empty() ? "" : " (" + shown(name) + ")", ": ");
 }

@@ -7,7 +7,7 @@
 
 namespace costate::detail::io {
 
-// Also the no-break and narrow no-break spaces, which come with text pasted from a page.
+// Removes spaces and tabs from both ends, and also the no-break spaces that come with text pasted from a web page.
 inline std::string_view trimmed(std::string_view cell) {
   for (std::size_t before = 0; before != cell.size();) {
     before = cell.size();
@@ -19,7 +19,10 @@ inline std::string_view trimmed(std::string_view cell) {
   return cell;
 }
 
-// In lower case, with one plain space for each run of spaces and line breaks.
+inline char lower_case(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
+// Returns the form in which names are compared: in lower case, with one plain space for each run of spaces and line
+// breaks.
 inline std::string folded(std::string_view name) {
   std::string result;
   for (name = trimmed(name); !name.empty();) {
@@ -27,7 +30,7 @@ inline std::string folded(std::string_view name) {
     const char c = name.front();
     name.remove_prefix(no_break ? 2 : 1);
     if (!no_break && c != ' ' && c != '\t' && c != '\r' && c != '\n') {
-      result += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+      result += lower_case(c);
     } else if (!result.empty() && result.back() != ' ') {
       result += ' ';
     }
@@ -49,13 +52,16 @@ inline std::string_view unguarded(std::string_view name) {
   return name.starts_with('\'') && looks_like_formula(name) ? name.substr(1) : name;
 }
 
-// For a message: short, and without control characters.
+// Quotes a cell for a message, without its control characters.
 inline std::string shown(std::string_view cell) {
+  // A long cell is cut short, so that the message stays readable. A UTF-8 character that has begun may still end.
+  constexpr std::size_t most_bytes = 60;
+  constexpr std::size_t longest_character = 4;
   std::string result = "\"";
   for (const char c : cell) {
     const auto byte = static_cast<unsigned char>(c);
     const bool inside_character = (byte & 0xC0) == 0x80;
-    if (result.size() > (inside_character ? 64U : 60U)) return result + "...\"";
+    if (result.size() > most_bytes + (inside_character ? longest_character : 0)) return result + "...\"";
     result += byte < 0x20 || byte == 0x7F ? ' ' : c;
   }
   return result + '"';

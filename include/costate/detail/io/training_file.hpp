@@ -1,12 +1,13 @@
-// A Training as text; docs/networks.md gives the format. Every number comes back with the same bits.
+// Turns a Training into text and back, in the format that docs/networks.md gives. Every number comes back with the same
+// bits.
 #pragma once
 
 #include <algorithm>
 #include <boost/crc.hpp>
 #include <charconv>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,20 +15,20 @@
 #include <utility>
 #include <vector>
 
+#include "costate/detail/base/masked_traps.hpp"
+#include "costate/detail/base/messages.hpp"
 #include "costate/detail/base/vectors.hpp"
-#include "costate/detail/io/number.hpp"
-#include "costate/detail/io/read_text.hpp"
-#include "costate/detail/io/training.hpp"
-#include "costate/detail/io/write_text.hpp"
+#include "costate/detail/io/digits.hpp"
+#include "costate/detail/io/files.hpp"
+#include "costate/training.hpp"
 
-namespace costate {
-namespace detail::io {
+namespace costate::detail::io {
 
 inline constexpr int training_version = 1;
 inline constexpr SizeLimit training_limit{2048, "training state", "Keep only the parameters"};
 inline constexpr std::string_view no_optimizer = "none";
 
-// Without the checksum.
+// Returns the text of the file up to its checksum.
 inline std::string format_training(const Training& training) {
   std::string content = text("costate training ", training_version, "\noptimizer ",
                              training.optimizer.empty() ? no_optimizer : training.optimizer, "\nconverged ",
@@ -56,10 +57,11 @@ class TrainingReader {
   TrainingReader(std::string_view content, std::string source) : rest_(content), source_(std::move(source)) {}
 
   Training read() && {
+    const MaskedTraps traps;
     if (rest_.empty() || word() != "costate" || word() != "training") {
       misuse(source_, ": this is not a training state. Name a file that save_training wrote");
     }
-    if (const int version = number<int>(); version != training_version) {
+    if (const int version = integer<int>(); version != training_version) {
       misuse(source_, ": the format has version ", version, ", and this costate reads version ", training_version,
              ". Use the costate that saved it, or a later one");
     }
@@ -68,13 +70,14 @@ class TrainingReader {
     const std::string_view optimizer = word();
     training.optimizer = optimizer == no_optimizer ? "" : optimizer;
     expect("converged");
-    training.converged = number<int>() != 0;
+    training.converged = integer<int>() != 0;
     const std::vector<double> parameters = numbers("parameters");
     training.parameters = to_eigen(parameters.data(), parameters.size());
     training.losses = numbers("losses");
     training.optimizer_state = numbers("optimizer_state");
     expect("checksum");
-    if (number<std::uint32_t>() != checksum(format_training(training))) {
+    // The checksum is compared with that of the text as it would be written, so a change of line endings does no harm.
+    if (integer<std::uint32_t>() != checksum(format_training(training))) {
       refuse("its numbers do not match its checksum");
     }
     if (rest_.find_first_not_of(blanks) != std::string_view::npos) {
@@ -85,6 +88,7 @@ class TrainingReader {
 
  private:
   static constexpr std::string_view blanks = " \t\r\n";
+  static constexpr std::string_view not_numeric = "it has text where a number should be";
 
   [[noreturn]] void refuse(std::string_view cause) const {
     misuse(source_, ": the training state is damaged or was edited: ", cause, ". Use another copy");
@@ -105,13 +109,26 @@ class TrainingReader {
     }
   }
 
-  template <Arithmetic T>
-  T number() {
+  double number() {
+    std::string_view digits = word();
+    const bool negative = digits.starts_with('-');
+    if (negative) {
+      digits.remove_prefix(1);
+    }
+    const Magnitude magnitude = read_magnitude(digits);
+    if (magnitude.error != std::errc()) {
+      refuse(not_numeric);
+    }
+    return negative ? -magnitude.value : magnitude.value;
+  }
+
+  template <std::integral T>
+  T integer() {
     const std::string_view digits = word();
     T value{};
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
     if (error != std::errc() || end != digits.data() + digits.size()) {
-      refuse("it has text where a number should be");
+      refuse(not_numeric);
     }
     return value;
   }
@@ -119,8 +136,8 @@ class TrainingReader {
   std::vector<double> numbers(std::string_view name) {
     expect(name);
     std::vector<double> values;
-    for (auto count = number<std::size_t>(); count > 0; --count) {
-      values.push_back(number<double>());
+    for (auto count = integer<std::size_t>(); count > 0; --count) {
+      values.push_back(number());
     }
     return values;
   }
@@ -129,22 +146,4 @@ class TrainingReader {
   std::string source_;
 };
 
-}  // namespace detail::io
-
-// The state is on the disk when this returns. Of an existing file only the content changes; see write_text.hpp.
-inline void save_training(const std::filesystem::path& file, const Training& training) {
-  if (training.optimizer.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != std::string::npos) {
-    detail::misuse(file.string(), ": the name of the optimizer is not one that train() gives");
-  }
-  std::string content = detail::io::format_training(training);
-  content += detail::text("checksum ", detail::io::checksum(content), "\n");
-  detail::io::check_size(content.size(), file.string(), detail::io::training_limit);
-  detail::io::write_text(file, content);
-}
-
-inline Training load_training(const std::filesystem::path& file) {
-  const std::string content = detail::io::read_text(file, detail::io::training_limit);
-  return detail::io::TrainingReader(content, file.string()).read();
-}
-
-}  // namespace costate
+}  // namespace costate::detail::io

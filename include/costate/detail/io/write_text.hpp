@@ -47,17 +47,17 @@ inline void write_to_descriptor(const std::filesystem::path& file, std::string_v
   stream.write(content);
 }
 
-// A hidden file beside the target. It is removed again unless it replaces the target or is kept.
+// A hidden file beside the target. It is removed again unless it replaces the target or is left on the disk.
 class Draft {
  public:
-  // A draft for an existing file starts out private, since that file may be.
+  // A draft for an existing file starts out private, since that file may be private too.
   Draft(const std::filesystem::path& target, bool target_exists)
       : path_(target.parent_path() / text(".costate-", std::random_device()(), "-", std::random_device()(), ".tmp")),
-        file_(path_, O_WRONLY | O_CREAT | O_EXCL, target_exists ? 0600 : 0666) {}
+        file_(path_, O_WRONLY | O_CREAT | O_EXCL, target_exists ? private_mode : usual_mode) {}
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
   ~Draft() {
-    if (file_.is_open() && !kept_) ::unlink(path_.c_str());
+    if (file_.is_open() && removes_) ::unlink(path_.c_str());
   }
 
   [[nodiscard]] const Descriptor& file() const { return file_; }
@@ -67,20 +67,24 @@ class Draft {
   [[nodiscard]] bool replace(const std::filesystem::path& target) {
     file_.flush_to_disk();
     if (::rename(path_.c_str(), target.c_str()) != 0) return false;
-    kept_ = true;
+    removes_ = false;
     if (const Descriptor folder(target.parent_path(), O_RDONLY); folder.is_open()) folder.flush_to_disk();
     return true;
   }
 
-  std::string keep() {
-    kept_ = true;
+  // Returns the path of the draft, which then outlasts this object.
+  std::string leave_on_disk() {
+    removes_ = false;
     return path_.string();
   }
 
  private:
+  static constexpr mode_t private_mode = 0600;
+  static constexpr mode_t usual_mode = 0666;  // the umask narrows it
+
   std::filesystem::path path_;
   Descriptor file_;
-  bool kept_ = false;
+  bool removes_ = true;  // whether the destructor removes the draft
 };
 
 // Writes the end of the content, which lies beyond the old content unless the file shrinks. A full disk or a limit on
@@ -99,7 +103,7 @@ inline std::size_t write_end_first(const Descriptor& file, std::string_view cont
   return start;
 }
 
-// The draft, if the folder allowed one, is a whole copy for as long as the file is not.
+// Writes into the file itself. If the folder allowed a draft, that holds the whole new content until the file does.
 inline void overwrite(const Descriptor& file, std::string_view content, Draft& draft, const std::string& name) {
   if (draft.file().is_open()) draft.file().flush_to_disk();
   const std::size_t remaining = write_end_first(file, content);
@@ -110,7 +114,7 @@ inline void overwrite(const Descriptor& file, std::string_view content, Draft& d
     file.flush_to_disk();
   } catch (const std::system_error& error) {
     misuse(name, ": the file is only partly written: ", error.code().message(), ". ",
-           draft.file().is_open() ? "The whole new content is in " + draft.keep() : "Save it elsewhere");
+           draft.file().is_open() ? "The whole new content is in " + draft.leave_on_disk() : "Save it elsewhere");
   }
 }
 

@@ -19,9 +19,9 @@
 #include "costate/batch_results.hpp"
 #include "costate/detail/batch/ranks.hpp"
 #include "costate/detail/io/progress.hpp"
-#include "costate/detail/io/training.hpp"
 #include "costate/detail/optimize/momentum.hpp"
 #include "costate/detail/optimize/sweeps.hpp"
+#include "costate/training.hpp"
 
 namespace costate {
 

@@ -1,3 +1,4 @@
+// The state of a training run, which train() returns and save_training() writes to a file.
 #pragma once
 
 #include <Eigen/Core>
@@ -7,11 +8,11 @@
 
 namespace costate {
 
-// Where a training run stands. It holds all that train() needs to go on.
+// Holds all that train() needs to resume a run.
 struct Training {
   Eigen::VectorXd parameters{};
-  std::vector<double> losses{};  // of each epoch so far
-  bool converged = false;        // the loss no longer falls; only without minibatches
+  std::vector<double> losses{};  // one for each epoch so far
+  bool converged = false;        // whether the loss has stopped falling, which only runs without minibatches can tell
   std::string optimizer{};
   std::vector<double> optimizer_state{};
 

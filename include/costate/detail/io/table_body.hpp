@@ -1,12 +1,10 @@
-// Reads named columns of numbers from text that is split by commas, semicolons, tabs or spaces.
+// Reads the numbers from the rows below a table's header, and refuses rows that may not be what they seem.
 #pragma once
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <filesystem>
-#include <istream>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,19 +13,13 @@
 
 #include "costate/detail/base/messages.hpp"
 #include "costate/detail/io/decimal_mark.hpp"
-#include "costate/detail/io/header.hpp"
 #include "costate/detail/io/layout.hpp"
 #include "costate/detail/io/number.hpp"
-#include "costate/detail/io/read_text.hpp"
-#include "costate/detail/io/row_names.hpp"
 #include "costate/detail/io/rows.hpp"
 #include "costate/detail/io/spelling.hpp"
-#include "costate/detail/io/table_options.hpp"
 
-namespace costate {
-namespace detail::io {
+namespace costate::detail::io {
 
-// The rows below a header.
 class BodyReader {
  public:
   BodyReader(Layout layout, std::optional<char> decimal_mark, std::string source)
@@ -58,10 +50,11 @@ class BodyReader {
   struct Suspects {
     Eigen::Index count = 0;
     Eigen::Index first_row = 0;
-    std::string first;
+    std::string first;  // the place and content of the first such cell
   };
 
-  // Semicolons are what a spreadsheet uses where the comma is the decimal mark. Tabs are used everywhere.
+  // A spreadsheet splits by semicolons where the comma is the decimal mark. Tabs go with either mark, so they suggest
+  // none.
   static char usual_mark(const Layout& layout) {
     if (layout.header.cells.size() == 1 || layout.delimiter == ',' || layout.delimiter == spaces) return '.';
     return layout.delimiter == ';' ? ',' : '\0';
@@ -110,7 +103,8 @@ class BodyReader {
     return number.value;
   }
 
-  // A first column that is not read would otherwise let a row of totals, or one that is commented out, pass as data.
+  // Notes a label that suggests a row of totals, or a row that is commented out. Such a row would pass as data if its
+  // first column is not read.
   void note_label(const Row& row) {
     constexpr std::array<std::string_view, 11> summaries = {"total",  "totals", "grand total", "sum", "mean", "average",
                                                             "median", "sd",     "stdev",       "min", "max"};
@@ -150,34 +144,4 @@ class BodyReader {
   Eigen::Index rows_ = 0;
 };
 
-inline Eigen::MatrixXd parse_table(std::string content, std::vector<std::string> columns, const TableOptions& options,
-                                   const std::string& source) {
-  if (options.decimal_mark && options.decimal_mark != '.' && options.decimal_mark != ',') {
-    misuse(source, ": TableOptions::decimal_mark must be '.' or ','");
-  }
-  if (!content.ends_with('\n')) content += '\n';
-  std::ranges::transform(columns, columns.begin(), as_utf8);
-  const Position start{.rest = content};
-  Layout layout = options.header ? HeaderSearch(std::move(columns), source).find(start)
-                                 : layout_without_header(columns, start, source);
-  if (options.row_names ? *options.row_names : options.header && has_row_names(layout, source)) layout.add_row_names();
-  return BodyReader(std::move(layout), options.decimal_mark, source).read();
-}
-
-}  // namespace detail::io
-
-// The named columns in the order given, with NaN for a missing cell. Other columns may hold text. What is ambiguous or
-// malformed throws std::invalid_argument with the line and the column.
-[[nodiscard]] inline Eigen::MatrixXd read_table(const std::filesystem::path& file,
-                                                const std::vector<std::string>& columns,
-                                                const TableOptions& options = {}) {
-  return detail::io::parse_table(detail::io::read_text(file), columns, options, file.string());
-}
-
-[[nodiscard]] inline Eigen::MatrixXd read_table(std::istream& in, const std::vector<std::string>& columns,
-                                                const TableOptions& options = {}) {
-  const std::string source = "the stream";
-  return detail::io::parse_table(detail::io::read_text(in, source), columns, options, source);
-}
-
-}  // namespace costate
+}  // namespace costate::detail::io
