@@ -2,4 +2,6 @@
 #pragma once
 
 #include "costate/costate.hpp"
-#include "costate/detail/neural/train.hpp"
+#include "costate/network.hpp"
+#include "costate/neural_ode.hpp"
+#include "costate/train.hpp"

@@ -23,28 +23,32 @@ namespace costate::detail {
 template <Precision Scalar>
 class DifferentiableBundle : public Bundle<Scalar> {
  public:
-  // Of the part of the gradient that one segment adds to; whole packs.
+  // The size of the part of the gradient that one segment adds to, padded to whole packs.
   [[nodiscard]] virtual std::size_t gradient_size() const = 0;
 
-  // For the evaluation that left `tape`: writes W, and adds G to `gradient`. `weight` multiplies the running cost.
+  // Pulls the seed K back through the evaluation that left `tape`. Writes W, and adds G to `gradient`. `weight`
+  // multiplies the running cost.
   virtual void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar weight, Scalar* state_bar,
                          Scalar* gradient) = 0;
 
   // Writes d(w, G)/ds.
   virtual void adjoint_slope(double t, const Scalar* x, const Scalar* w, Scalar* out) = 0;
 
-  // The same for stages that it fuses, whose times are values of t. `states` has x at each.
+  // Does the same for a run of stages that fuses() has accepted. Their times are values of t, and `states` holds x at
+  // each of them.
   virtual void adjoint_slopes(const StageRun<Scalar>& /*run*/, const Scalar* /*states*/) {}
 
+  // Estimates the rounding error of d(w, G)/ds from the errors of x and w. `noise` starts as zero.
   virtual void adjoint_noise(double /*t*/, const Scalar* /*x*/, const Scalar* /*x_errors*/, const Scalar* /*w*/,
                              const Scalar* /*w_errors*/, Scalar* /*noise*/) {}
 
-  // After each step of the reverse pass, with the step of the solution that holds t.
+  // Is called after each step of the reverse pass, with the step of the solution that holds t.
   virtual void arrive_back(double /*t*/, const Scalar* /*costate*/, const StepOfState<Scalar>& /*x*/) {}
 
-  // Adds to the costate.
+  // Adds the derivative of this observation's cost to the costate.
   virtual void pull_back_observation(std::size_t observation, const Scalar* x, Scalar* costate) = 0;
 
+  // Receives the part of the gradient that belongs to a segment, once the pass has left it.
   virtual void collect(std::size_t segment, const Scalar* gradient) = 0;
 };
 
@@ -56,9 +60,10 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
                 BundlePass<Scalar>& forward)
       : bundle_(bundle), course_(course), settings_(settings), forward_(forward), stepper_(settings) {}
 
-  // After a forward pass that has retained something.
+  // The forward pass must have retained its solution or its anchors.
   [[nodiscard]] std::optional<Trouble> run() {
     width_ = course_.shape.state_width();
+    // rounding_error() needs room for at least two states.
     states_.resize(std::max<std::size_t>(tableau().a.size(), 2) * width_);
     pending_ = course_.observations.size();
     reversed_ = {};
@@ -82,6 +87,9 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
   [[nodiscard]] const Work& work() const { return settings_.adaptive ? stepper_.work() : reversed_; }
 
  private:
+  // A reverse step may reach over at most this many forward steps, so that it does not miss what they resolved.
+  static constexpr std::size_t most_steps_spanned = 3;
+
   [[nodiscard]] const Tableau& tableau() const { return *settings_.methods.explicit_method; }
   Scalar* costate() { return stepper_.y(); }
   Scalar* gradient() { return stepper_.y() + width_; }
@@ -108,7 +116,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     }
   }
 
-  // `states_` holds each W_i, and then K_i.
+  // Reverses one fixed step. `states_` holds W_i for each stage, and after those the present K_i.
   void reverse_step(std::size_t step, double t, double t_next) {
     const std::size_t stages = tableau().stages;
     const double h = t_next - t;
@@ -131,6 +139,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     reversed_ += {.steps = 1, .evaluations = stages};
   }
 
+  // Integrates back over one segment, and stops at each observation to add its jump to the costate.
   std::optional<Trouble> integrate(std::size_t segment) {
     const Span& span = course_.span;
     const double knot = course_.knot(segment);
@@ -166,12 +175,15 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
   std::optional<Trouble> step(std::size_t segment, double stop) {
     const double t = -stepper_.time();
     if (forward_.solves_backwards()) {
-      if (const auto trouble = forward_.time() == t ? forward_.step_back(segment) : std::nullopt) {
-        return trouble;
+      if (forward_.time() == t) {
+        if (const auto trouble = forward_.step_back(segment)) {
+          return trouble;
+        }
       }
       stop = course_.span.later(stop, forward_.time());
     }
-    auto trouble = stepper_.advance(*this, -stop, extent(t, 3), std::abs(t - course_.span.start), nullptr);
+    auto trouble =
+        stepper_.advance(*this, -stop, extent(t, most_steps_spanned), std::abs(t - course_.span.start), nullptr);
     if (trouble) {
       trouble->time = t;
     } else {
@@ -180,7 +192,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     return trouble;
   }
 
-  // How far back `count` forward steps reach, since what they resolved must not be stepped over.
+  // Returns how far back from t the last `count` forward steps reach, up to the longest step allowed.
   double extent(double t, std::size_t count) {
     const double longest = settings_.max_step(course_.span);
     if (forward_.solves_backwards()) {
@@ -192,6 +204,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     return std::min(longest, std::abs(t - pieces[place_ - std::min(back, place_)].begin));
   }
 
+  // Returns x(t).
   const Scalar* read(Instant t) {
     const DenseOutput<Scalar>& solution = forward_.solution();
     place_ = forward_.solves_backwards() ? 0 : solution.walk(t, place_, 0, solution.pieces().size() - 1);
@@ -231,10 +244,10 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
   BundlePass<Scalar>& forward_;
   BundleStepper<Scalar> stepper_;
   std::size_t width_ = 0;
-  std::size_t pending_ = 0;  // observations
-  std::size_t place_ = 0;    // in the solution
-  Buffer<Scalar> states_;    // of each stage
-  Work reversed_;
+  std::size_t pending_ = 0;  // how many observations are still to be met
+  std::size_t place_ = 0;    // the piece of the solution that was read last
+  Buffer<Scalar> states_;    // a state, or its cotangent, for each stage
+  Work reversed_;            // the work of reversing fixed steps
 };
 
 }  // namespace costate::detail

@@ -8,7 +8,6 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "costate/detail/compile/lane_kernel.hpp"
@@ -18,103 +17,108 @@ namespace costate::detail {
 
 template <Precision Scalar>
 class Layers {
-  using Placed = typename Packing<Scalar>::Placed;
+  using PackedLayer = typename Packing<Scalar>::PackedLayer;
 
  public:
   // `stack` must outlive this object.
-  Layers(const std::vector<Placed>& stack, std::size_t samples, Backend backend)
+  Layers(const std::vector<PackedLayer>& stack, std::size_t samples, Backend backend)
       : samples_(samples), backend_(backend) {
-    for (const Placed& placed : stack) {
-      tape_size_ += samples * placed.in();
-      Step& step = steps_.emplace_back(Step{&placed, tape_size_});
-      if (const Activation activation = placed.layer->activation; activation != Activation::identity) {
-        step.value =
-            compile(samples * placed.out(), [=](const Real& z, const Real&) { return activate(activation, z); });
-        step.pullback = compile(samples * placed.out(),
-                                [=](const Real& a, const Real& seed) { return seed * slope_of(activation, a); });
+    for (const PackedLayer& packed : stack) {
+      tape_size_ += samples * packed.in();
+      CompiledLayer& layer = layers_.emplace_back(CompiledLayer{&packed, tape_size_});
+      if (const Activation activation = packed.dense->activation; activation != Activation::identity) {
+        layer.activation =
+            compile(samples * packed.out(), [=](const Real& z, const Real&) { return activate(activation, z); });
+        layer.pullback = compile(samples * packed.out(),
+                                 [=](const Real& a, const Real& seed) { return seed * slope_of(activation, a); });
       }
-      for (Buffer<Scalar>& bars : bars_) {
-        bars.resize(std::max(bars.size(), samples * placed.out()));
+      for (Buffer<Scalar>& buffer : scratch_) {
+        buffer.resize(std::max(buffer.size(), samples * packed.out()));
       }
     }
-    tape_size_ += steps_.back().value ? output_size() : 0;
+    if (layers_.back().activation) {
+      tape_size_ += output_size();
+    }
   }
 
-  [[nodiscard]] std::size_t input_size() const { return samples_ * steps_[0].placed->in(); }
-  [[nodiscard]] std::size_t output_size() const { return samples_ * steps_.back().placed->out(); }
+  [[nodiscard]] std::size_t input_size() const { return samples_ * layers_[0].packed->in(); }
+  [[nodiscard]] std::size_t output_size() const { return samples_ * layers_.back().packed->out(); }
 
-  // It starts with the input.
+  // The tape holds the input of each layer in turn, and then the output if that has passed an activation.
   [[nodiscard]] std::size_t tape_size() const { return tape_size_; }
 
   void evaluate(const Scalar* weights, const Scalar* x, Scalar* out, Scalar* tape) {
     std::copy_n(x, input_size(), tape);
-    for (const Scalar* in = tape; Step & step : steps_) {
-      const Placed& placed = *step.placed;
-      Scalar* const result = &step == &steps_.back() && !step.value ? out : tape + step.output;
-      Scalar* const sums = step.value ? bars_[0].data() : result;
-      MatrixProduct<Scalar>{samples_,
-                            placed.layer->inputs,
-                            placed.out(),
-                            in,
-                            placed.in(),
-                            1,
-                            weights + placed.forward,
-                            weights + placed.bias(),
-                            0,
-                            sums}
-          .run(backend_);
-      if (step.value) {
-        run(*step.value, sums, nullptr, result);
+    const Scalar* in = tape;
+    for (const CompiledLayer& layer : layers_) {
+      const PackedLayer& packed = *layer.packed;
+      Scalar* const result = &layer == &layers_.back() && !layer.activation ? out : tape + layer.output;
+      Scalar* const sums = layer.activation ? scratch_[0].data() : result;
+      multiply({.rows = samples_,
+                .depth = packed.dense->inputs,
+                .columns = packed.out(),
+                .a = in,
+                .a_row = packed.in(),
+                .b = weights + packed.forward,
+                .start = weights + packed.bias(),
+                .c = sums});
+      if (layer.activation) {
+        (*layer.activation)({.state = sums}, {result});
       }
       in = result;
     }
-    if (const Step& last = steps_.back(); last.value) {
-      // An activation need not keep the padding zero.
-      const std::size_t width = last.placed->layer->outputs;
-      for (std::size_t row = 0; row < output_size(); row += last.placed->out()) {
-        std::fill(std::copy_n(tape + last.output + row, width, out + row), out + row + last.placed->out(), 0);
+    if (const CompiledLayer& last = layers_.back(); last.activation) {
+      // The padding of each row is cleared, because an activation may not map zero to zero.
+      const std::size_t width = last.packed->dense->outputs;
+      for (std::size_t row = 0; row < output_size(); row += last.packed->out()) {
+        std::fill(std::copy_n(tape + last.output + row, width, out + row), out + row + last.packed->out(), 0);
       }
     }
   }
 
-  // Writes the cotangent of the input, and adds to the packed gradient. Either may be null.
+  // `seed` is the cotangent of the output. Writes the cotangent of the input, and adds to the packed gradient. Either
+  // of those two may be null.
   void pull_back(const Scalar* weights, const Scalar* tape, const Scalar* seed, Scalar* input_bar, Scalar* gradient) {
-    static constexpr Scalar one = 1;
-    std::size_t free = 0;
-    for (std::size_t k = steps_.size(); k-- > 0;) {
-      const Placed& placed = *steps_[k].placed;
-      if (steps_[k].pullback) {
-        run(*steps_[k].pullback, tape + steps_[k].output, seed, bars_[free].data());
-        seed = bars_[std::exchange(free, 1 - free)].data();
+    // Each cotangent is computed from the one before, so two buffers take turns.
+    std::size_t turn = 0;
+    const auto next_buffer = [&] { return scratch_[turn++ % 2].data(); };
+    for (std::size_t k = layers_.size(); k-- > 0;) {
+      const CompiledLayer& layer = layers_[k];
+      const PackedLayer& packed = *layer.packed;
+      if (layer.pullback) {
+        Scalar* const sums_bar = next_buffer();
+        (*layer.pullback)({.state = tape + layer.output}, {{Slot::seed, seed}}, {sums_bar});
+        seed = sums_bar;
       }
       if (gradient != nullptr) {
-        const Scalar* const in = tape + (k == 0 ? 0 : steps_[k - 1].output);
-        Scalar* const matrix = gradient + placed.forward;
-        Scalar* const bias = gradient + placed.bias();
-        MatrixProduct<Scalar>{placed.layer->inputs, samples_, placed.out(), in,           1,
-                              placed.in(),          seed,     matrix,       placed.out(), matrix}
-            .run(backend_);
-        MatrixProduct<Scalar>{1, samples_, placed.out(), &one, 0, 0, seed, bias, 0, bias}.run(backend_);
+        add_gradient(packed, tape + (k == 0 ? 0 : layers_[k - 1].output), seed, gradient);
       }
-      if (Scalar* const bar = k == 0 ? input_bar : bars_[std::exchange(free, 1 - free)].data()) {
-        MatrixProduct<Scalar>{samples_, placed.layer->outputs,     placed.in(), seed, placed.out(),
-                              1,        weights + placed.backward, nullptr,     0,    bar}
-            .run(backend_);
+      if (Scalar* const bar = k == 0 ? input_bar : next_buffer()) {
+        multiply({.rows = samples_,
+                  .depth = packed.dense->outputs,
+                  .columns = packed.in(),
+                  .a = seed,
+                  .a_row = packed.out(),
+                  .b = weights + packed.backward,
+                  .c = bar});
         seed = bar;
       }
     }
   }
 
  private:
+  // A kernel that treats each number of a matrix as one lane.
   using Elementwise = std::unique_ptr<LaneKernel<Scalar>>;
 
-  struct Step {
-    const Placed* placed;
-    std::size_t output;  // its place on the tape
-    Elementwise value{};
+  // A layer without an activation has no kernels.
+  struct CompiledLayer {
+    const PackedLayer* packed;
+    std::size_t output;  // where its output is on the tape
+    Elementwise activation{};
     Elementwise pullback{};
   };
 
+  // The kernel reads the formula's first argument as its state, and the second as its seed.
   template <std::invocable<Real, Real> Formula>
   [[nodiscard]] Elementwise compile(std::size_t count, Formula formula) const {
     Graph graph;
@@ -126,19 +130,39 @@ class Layers {
     return std::make_unique<LaneKernel<Scalar>>(simplify(graph), backend_, Lanes{count});
   }
 
-  void run(LaneKernel<Scalar>& kernel, const Scalar* first, const Scalar* second, Scalar* out) {
-    frame_.bind(Slot::state, first);
-    frame_.bind(Slot::seed, second);
-    frame_.bind_output(0, out);
-    kernel(frame_);
+  void multiply(const MatrixProduct<Scalar>& product) const { product.run(backend_); }
+
+  // Adds A' D to the gradient of W', and the sum of the rows of D to the gradient of b.
+  void add_gradient(const PackedLayer& packed, const Scalar* a, const Scalar* d, Scalar* gradient) const {
+    static constexpr Scalar one = 1;
+    Scalar* const matrix = gradient + packed.forward;
+    Scalar* const bias = gradient + packed.bias();
+    multiply({.rows = packed.dense->inputs,
+              .depth = samples_,
+              .columns = packed.out(),
+              .a = a,
+              .a_row = 1,
+              .a_step = packed.in(),
+              .b = d,
+              .start = matrix,
+              .start_row = packed.out(),
+              .c = matrix});
+    multiply({.rows = 1,
+              .depth = samples_,
+              .columns = packed.out(),
+              .a = &one,
+              .a_row = 0,
+              .a_step = 0,
+              .b = d,
+              .start = bias,
+              .c = bias});
   }
 
   std::size_t samples_;
   Backend backend_;
-  std::vector<Step> steps_;
+  std::vector<CompiledLayer> layers_;
   std::size_t tape_size_ = 0;
-  std::array<Buffer<Scalar>, 2> bars_;
-  Frame<Scalar> frame_;
+  std::array<Buffer<Scalar>, 2> scratch_;
 };
 
 }  // namespace costate::detail

@@ -4,18 +4,29 @@
 #include <algorithm>
 #include <cmath>
 
-#include "costate/detail/neural/architecture.hpp"
+#include "costate/architecture.hpp"
+#include "costate/concepts.hpp"
+#include "costate/dataset.hpp"
+#include "costate/detail/base/messages.hpp"
 
 namespace costate::detail {
+
+inline void require_some_target(const Dataset& data) {
+  if (std::all_of(data.targets.data(), data.targets.data() + data.targets.size(),
+                  [](double y) { return std::isnan(y); })) {
+    misuse("every target is NaN, which marks a missing one; expected at least one number");
+  }
+}
 
 class SampleLoss {
  public:
   SampleLoss(Loss kind, Eigen::Index outputs) : kind_(kind), outputs_(outputs) {}
 
-  // Of the targets at one time.
+  // How many columns of the targets belong to one time.
   [[nodiscard]] Eigen::Index columns() const { return kind_ == Loss::squared_error ? outputs_ : 1; }
 
-  // Also writes the slope in y, unless `bar` is null.
+  // Returns the loss, and writes its gradient with respect to y to `bar` unless that is null. A missing target adds
+  // nothing, and leaves its entries of `bar` as they were.
   template <Precision Scalar>
   double operator()(const Scalar* y, const Dataset& data, Eigen::Index sample, Eigen::Index time, Scalar* bar) const {
     double sum = 0;
@@ -46,6 +57,7 @@ class SampleLoss {
   }
 
  private:
+  // The largest output is taken out of the sum, so that no exponential overflows and a small loss keeps its digits.
   template <Precision Scalar>
   double cross_entropy(const Scalar* y, Eigen::Index label, Scalar* bar) const {
     const Scalar* const top = std::max_element(y, y + outputs_);
@@ -54,9 +66,11 @@ class SampleLoss {
       others += entry == top ? 0 : std::exp(static_cast<double>(*entry) - *top);
     }
     const double log_sum = std::log1p(others);
-    for (Eigen::Index j = 0; bar != nullptr && j < outputs_; ++j) {
-      const double log_share = static_cast<double>(y[j]) - *top - log_sum;
-      bar[j] = static_cast<Scalar>(j == label ? std::expm1(log_share) : std::exp(log_share));
+    if (bar != nullptr) {
+      for (Eigen::Index j = 0; j < outputs_; ++j) {
+        const double log_share = static_cast<double>(y[j]) - *top - log_sum;
+        bar[j] = static_cast<Scalar>(j == label ? std::expm1(log_share) : std::exp(log_share));
+      }
     }
     return log_sum + (static_cast<double>(*top) - y[label]);
   }

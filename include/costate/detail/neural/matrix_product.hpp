@@ -15,13 +15,13 @@ template <Precision Scalar>
 struct MatrixProduct {
   std::size_t rows;
   std::size_t depth;
-  std::size_t columns;  // a padded row, and the distance between rows of B and of C
+  std::size_t columns;  // is padded to whole cache lines, and is also the distance between rows of B and of C
   const Scalar* a;
-  std::size_t a_row;   // the distance between rows of A
-  std::size_t a_step;  // and within one
+  std::size_t a_row;       // the distance between rows of A
+  std::size_t a_step = 1;  // the distance between the entries of one row of A
   const Scalar* b;
-  const Scalar* start;  // S, which may be C, or null for zero
-  std::size_t start_row;
+  const Scalar* start = nullptr;  // S, which may be C itself, or null for zero
+  std::size_t start_row = 0;      // the distance between rows of S, or 0 to repeat its first row
   Scalar* c;
 
   void run([[maybe_unused]] Backend backend) const {
@@ -44,6 +44,8 @@ struct MatrixProduct {
   [[gnu::target("avx2,fma")]] void run_avx2() const { run_with<32, 2>(); }
 #endif
 
+  // A register has this many bytes, and a block is `Count` registers wide. Its four rows then fill half of the
+  // registers with sums: 16 of AVX-512's 32, or 8 of AVX2's 16.
   template <std::size_t Bytes, std::size_t Count>
   [[gnu::always_inline]] void run_with() const {
     constexpr std::size_t lanes = Bytes / sizeof(Scalar);
@@ -51,6 +53,7 @@ struct MatrixProduct {
     for (; j + Count * lanes <= columns; j += Count * lanes) {
       run_columns<Bytes, 4, Count>(j);
     }
+    // A row is a whole number of cache lines, so only the widest block can leave columns over.
     if constexpr (Count > 2) {
       for (; j + 2 * lanes <= columns; j += 2 * lanes) {
         run_columns<Bytes, 4, 2>(j);
@@ -75,7 +78,7 @@ struct MatrixProduct {
   template <std::size_t Bytes, std::size_t Rows, std::size_t Count>
   [[gnu::always_inline]] void run_block(std::size_t i, std::size_t j) const {
     using Register [[gnu::vector_size(Bytes), gnu::aligned(sizeof(Scalar)), gnu::may_alias]] = Scalar;
-    const MatrixProduct self = *this;  // which no store can change
+    const MatrixProduct self = *this;  // a copy, which the compiler knows that no store changes
     Register sums[Rows * Count];       // NOLINT(modernize-avoid-c-arrays): a template would drop the attributes
 #pragma GCC unroll 16
     for (std::size_t k = 0; k < Rows * Count; ++k) {
@@ -86,7 +89,8 @@ struct MatrixProduct {
     const Scalar* left = self.a + i * self.a_row;
     const Scalar* right = self.b + j;
     for (std::size_t step = 0; step < self.depth; ++step, left += self.a_step, right += self.columns) {
-      // Volatile, since compilers would read the row again for each use, and loads are the scarcer.
+      // The row is read as volatile so that it is loaded once. Compilers would otherwise load it again for each use,
+      // and the loads would then limit the speed.
       Register row[Count];  // NOLINT(modernize-avoid-c-arrays)
 #pragma GCC unroll 4
       for (std::size_t k = 0; k < Count; ++k) {

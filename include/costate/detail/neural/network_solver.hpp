@@ -1,5 +1,8 @@
-// The loss of a network over a data set, and its gradient; see architecture.hpp. The samples are cut into tiles and the
-// tiles into chunks by their number alone, so no bit depends on the number of threads.
+// The loss of a network over a data set, and its gradient; architecture.hpp states the problem.
+//
+// The samples are cut into tiles, and the tiles are grouped into chunks, which the threads share out. Both cuts depend
+// only on the number of samples, and the chunks' gradients are summed in order. Results are therefore the same, to the
+// last bit, for any number of threads.
 #pragma once
 
 #include <Eigen/Core>
@@ -12,9 +15,9 @@
 #include <utility>
 #include <vector>
 
-#include "costate/batch.hpp"
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/base/threads.hpp"
+#include "costate/detail/batch/batch_definition.hpp"
 #include "costate/detail/neural/tile.hpp"
 
 namespace costate::detail {
@@ -22,31 +25,27 @@ namespace costate::detail {
 template <Precision Scalar>
 class NetworkSolver {
  public:
-  using Samples = const std::span<const std::size_t>*;  // null for all
+  using Samples = const std::span<const std::size_t>*;  // rows of the data, or null for all
 
   NetworkSolver(const Network& dynamics, const Architecture& architecture, const Options& options)
-      : blueprint_(dynamics, architecture, options), packed_(blueprint_.packed_size) {}
+      : layout_(dynamics, architecture, options), packed_(layout_.packed_size) {}
 
-  NetworkSolver(const NetworkSolver&) = delete;
-  NetworkSolver& operator=(const NetworkSolver&) = delete;
-  ~NetworkSolver();
+  [[nodiscard]] const NetworkLayout<Scalar>& layout() const { return layout_; }
 
-  [[nodiscard]] const Blueprint<Scalar>& blueprint() const { return blueprint_; }
-
-  // Of the latest call.
+  // The number of samples in a tile, in the latest call.
   [[nodiscard]] std::size_t tile_size() const { return tile_size_; }
 
   Eigen::MatrixXd predict(const Values& p, const Eigen::MatrixXd& inputs, const Values& times) {
     const MaskedTraps traps;
     prepare(p, inputs, times, nullptr);
-    Eigen::MatrixXd predictions(inputs.rows(), blueprint_.outputs() * std::ssize(timetable_.samples()));
+    Eigen::MatrixXd predictions(inputs.rows(), layout_.outputs() * std::ssize(timetable_.samples()));
     run({packed_.data(), inputs, timetable_.samples(), nullptr, &predictions}, nullptr, false, nullptr);
     return predictions;
   }
 
-  // `visits` receives those of each block, unless it is null.
+  // Unless it is null, `points` receives the states and costates at which the reverse pass met each block.
   BatchGradient evaluate(const Values& p, const Dataset& data, Samples samples, bool with_gradient,
-                         std::vector<BlockVisits<Scalar>>* visits = nullptr) {
+                         std::vector<BlockPoints<Scalar>>* points = nullptr) {
     const MaskedTraps traps;
     require_targets(data);
     prepare(p, data.inputs, data.times, samples);
@@ -54,11 +53,11 @@ class NetworkSolver {
     BatchGradient result{.gradient = Eigen::VectorXd::Zero(static_cast<Eigen::Index>(with_gradient ? p.size() : 0)),
                          .values = Eigen::VectorXd::Zero(std::ssize(rows_))};
     result.stats =
-        run({packed_.data(), data.inputs, timetable_.samples(), &data}, result.values.data(), with_gradient, visits);
+        run({packed_.data(), data.inputs, timetable_.samples(), &data}, result.values.data(), with_gradient, points);
     result.value = weight * std::accumulate(result.values.data(), result.values.data() + rows_.size(), 0.0) +
-                   blueprint_.regularize(p.begin(), with_gradient ? result.gradient.data() : nullptr);
-    for (const Block<Scalar>& block : blueprint_.blocks) {
-      if (with_gradient) {
+                   layout_.regularize(p.begin(), with_gradient ? result.gradient.data() : nullptr);
+    if (with_gradient) {
+      for (const WeightBlock<Scalar>& block : layout_.blocks) {
         block.packing->unpack(gradient_.data() + block.gradient, weight, result.gradient.data() + block.parameters);
       }
     }
@@ -70,45 +69,41 @@ class NetworkSolver {
   }
 
   void require_targets(const Dataset& data) const {
-    const Eigen::Index columns = SampleLoss(blueprint_.architecture.loss, blueprint_.outputs()).columns();
+    const Eigen::Index columns = SampleLoss(layout_.architecture.loss, layout_.outputs()).columns();
     const auto times = std::max<Eigen::Index>(static_cast<Eigen::Index>(data.times.size()), 1);
     if (data.inputs.rows() == 0 || data.targets.rows() != data.inputs.rows() ||
         data.targets.cols() != columns * times) {
       misuse("the targets are ", data.targets.rows(), " x ", data.targets.cols(), ", expected a row for each of the ",
-             data.inputs.rows(), " samples, at least one, and ", columns * times, " columns: ",
-             blueprint_.architecture.loss == Loss::cross_entropy ? "the number of the class" : "the outputs",
+             data.inputs.rows(), " samples, at least one, and ", columns * times,
+             " columns: ", layout_.architecture.loss == Loss::cross_entropy ? "the number of the class" : "the outputs",
              " at each time");
     }
   }
 
-  static void require_some_target(const Dataset& data) {
-    if (std::all_of(data.targets.data(), data.targets.data() + data.targets.size(),
-                    [](double y) { return std::isnan(y); })) {
-      misuse("every target is NaN, which marks a missing one; expected at least one number");
-    }
-  }
-
  private:
+  // The activations of this many samples stay in the cache.
   static constexpr std::size_t most_in_tile = 16;
+  // Each chunk costs a gradient that must be cleared and summed, and there can be no more threads than chunks.
   static constexpr std::size_t most_chunks = 32;
 
   struct Chunk {
     Buffer<Scalar> gradient;
-    std::vector<BlockVisits<Scalar>> visits;
+    std::vector<BlockPoints<Scalar>> points;
     BatchStats stats;
     bool is_done = false;
   };
 
+  // Checks the arguments, lists the rows and times, and packs the weights.
   void prepare(const Values& p, const Eigen::MatrixXd& inputs, const Values& times, Samples samples) {
-    require_size(p, blueprint_.parameters, "p");
+    require_size(p, layout_.parameters, "p");
     require_finite<Scalar>(p, "p");
-    if (inputs.cols() != blueprint_.inputs()) {
+    if (inputs.cols() != layout_.inputs()) {
       misuse("the inputs are ", inputs.rows(), " x ", inputs.cols(), ", expected a row for each sample and ",
-             blueprint_.inputs(), " columns");
+             layout_.inputs(), " columns");
     }
     require_members(samples, static_cast<std::size_t>(inputs.rows()));
     require_finite(times, "the times");
-    const double depth = blueprint_.architecture.depth;
+    const double depth = layout_.architecture.depth;
     timetable_.clear();
     timetable_.add(times.empty() ? Values(depth) : times, 0);
     timetable_.fit_to<Scalar>({0, depth});
@@ -118,7 +113,7 @@ class NetworkSolver {
     } else {
       rows_.assign(samples->data(), samples->data() + samples->size());
     }
-    for (const Block<Scalar>& block : blueprint_.blocks) {
+    for (const WeightBlock<Scalar>& block : layout_.blocks) {
       block.packing->pack(p.begin() + block.parameters, packed_.data() + block.packed);
     }
   }
@@ -127,16 +122,16 @@ class NetworkSolver {
     std::list<Tile<Scalar>>& known = tiles_[thread];
     const auto found =
         std::find_if(known.begin(), known.end(), [&](const auto& tile) { return tile.size() == tile_size_; });
-    return found != known.end() ? *found : known.emplace_back(blueprint_, tile_size_);
+    return found != known.end() ? *found : known.emplace_back(layout_, tile_size_);
   }
 
-  // Leaves the sum of the gradients in gradient_.
-  BatchStats run(const Request<Scalar>& request, double* losses, bool with_gradient,
-                 std::vector<BlockVisits<Scalar>>* visits) {
+  // Runs all tiles, and leaves the sum of their packed gradients in gradient_.
+  BatchStats run(const TileRequest<Scalar>& request, double* losses, bool with_gradient,
+                 std::vector<BlockPoints<Scalar>>* points) {
     const std::size_t tiles = (rows_.size() + most_in_tile - 1) / most_in_tile;
     const std::size_t chunks = std::min(tiles, most_chunks);
-    const std::size_t threads = std::min(chunks, thread_count(blueprint_.settings.options.threads));
-    // The products work on four rows at a time.
+    const std::size_t threads = std::min(chunks, thread_count(layout_.settings.options.threads));
+    // Tiles are filled evenly, up to a multiple of the four rows that a matrix product takes at a time.
     tile_size_ = tiles > 1 ? padded((rows_.size() + tiles - 1) / tiles) : rows_.size();
     tiles_.resize(std::max(tiles_.size(), threads));
     chunks_.clear();
@@ -145,21 +140,23 @@ class NetworkSolver {
     in_parallel(chunks, threads, [&](std::size_t thread, std::size_t k) {
       Chunk& chunk = chunks_[k];
       chunk.gradient = spare_gradient();
-      chunk.gradient.assign(with_gradient ? blueprint_.gradient_size : 0, 0);
-      chunk.visits.assign(visits == nullptr ? 0 : blueprint_.blocks.size(), {});
+      chunk.gradient.assign(with_gradient ? layout_.gradient_size : 0, 0);
+      chunk.points.assign(points == nullptr ? 0 : layout_.blocks.size(), {});
       for (std::size_t tile = k * tiles / chunks; tile < (k + 1) * tiles / chunks; ++tile) {
         const std::size_t first = tile * tile_size_;
         chunk.stats += tile_of(thread).run(request, {&rows_[first], std::min(tile_size_, rows_.size() - first)},
                                            losses == nullptr ? nullptr : losses + first,
                                            with_gradient ? chunk.gradient.data() : nullptr,
-                                           visits == nullptr ? nullptr : chunk.visits.data());
+                                           points == nullptr ? nullptr : chunk.points.data());
       }
       add_in_order(chunk);
     });
     BatchStats stats;
     for (Chunk& chunk : chunks_) {
       stats += chunk.stats;
-      gather(std::exchange(chunk.visits, {}), visits);
+      if (points != nullptr) {
+        append_points(*points, std::exchange(chunk.points, {}));
+      }
     }
     return stats;
   }
@@ -174,7 +171,7 @@ class NetworkSolver {
     return buffer;
   }
 
-  // A gradient is added as soon as those before it are, so that few are held at once.
+  // A chunk's gradient is added as soon as all earlier chunks are done, so that few gradients are held at once.
   void add_in_order(Chunk& finished) {
     const std::lock_guard lock(mutex_);
     finished.is_done = true;
@@ -189,29 +186,27 @@ class NetworkSolver {
     }
   }
 
-  static void gather(const std::vector<BlockVisits<Scalar>>& own, std::vector<BlockVisits<Scalar>>* all) {
-    for (std::size_t k = 0; k < 2 * own.size(); ++k) {
-      all->resize(own.size());
-      const Visits<Scalar>& visits = own[k / 2][k % 2];
-      append((*all)[k / 2][k % 2].inputs, visits.inputs);
-      append((*all)[k / 2][k % 2].seeds, visits.seeds);
+  static void append_points(std::vector<BlockPoints<Scalar>>& all, const std::vector<BlockPoints<Scalar>>& more) {
+    all.resize(more.size());
+    for (std::size_t block = 0; block < more.size(); ++block) {
+      for (std::size_t stack = 0; stack < most_stacks; ++stack) {
+        append(all[block][stack].inputs, more[block][stack].inputs);
+        append(all[block][stack].seeds, more[block][stack].seeds);
+      }
     }
   }
 
-  Blueprint<Scalar> blueprint_;
+  NetworkLayout<Scalar> layout_;
   Buffer<Scalar> packed_;
   Timetable timetable_;
   std::vector<std::size_t> rows_;
   std::size_t tile_size_ = 0;
-  std::vector<std::list<Tile<Scalar>>> tiles_;  // of each thread, one of each size
+  std::vector<std::list<Tile<Scalar>>> tiles_;  // each thread has one for each size that it has met
   std::vector<Chunk> chunks_;
-  std::mutex mutex_;        // for what follows
-  std::size_t summed_ = 0;  // of the chunks
+  std::mutex mutex_;        // protects the three members below
+  std::size_t summed_ = 0;  // how many chunks have been added to gradient_
   Buffer<Scalar> gradient_;
   std::vector<Buffer<Scalar>> spare_gradients_;
 };
-
-template <Precision Scalar>
-NetworkSolver<Scalar>::~NetworkSolver() = default;
 
 }  // namespace costate::detail

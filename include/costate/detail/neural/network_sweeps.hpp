@@ -1,5 +1,5 @@
-// Training by successive approximations; see control/sweeps.hpp. The control is theta on each segment, and the input
-// and output layers are one more segment each.
+// Trains a network by successive approximations; see optimize/sweeps.hpp. The control is theta, and each block of
+// weights minimises its own Hamiltonian. The input and output layers count as segments of length 1.
 #pragma once
 
 #include <Eigen/Core>
@@ -12,46 +12,46 @@
 #include <vector>
 
 #include "costate/detail/neural/mean_field.hpp"
-#include "costate/detail/neural/neural_ode.hpp"
+#include "costate/detail/neural/network_solver.hpp"
 #include "costate/detail/neural/trainer.hpp"
+#include "costate/detail/optimize/sweeps.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
 class NetworkSweeps {
-  using Point = Eigen::VectorX<std::common_type_t<Scalar, double>>;
-
  public:
   NetworkSweeps(NetworkSolver<Scalar>& solver, const Dataset& data, const TrainOptions& options)
       : solver_(solver),
-        blueprint_(solver.blueprint()),
+        layout_(solver.layout()),
         data_(data),
-        sweeps_{options.sweep, options.rho},
-        hamiltonians_(std::min(blueprint_.blocks.size(), thread_count(blueprint_.settings.options.threads))) {
-    if (blueprint_.settings.adaptive || blueprint_.is_linear()) {
+        rule_{options.sweep, options.rho},
+        hamiltonians_(std::min(layout_.blocks.size(), thread_count(layout_.settings.options.threads))) {
+    if (layout_.settings.adaptive || layout_.is_linear()) {
       misuse(
           "successive approximations need fixed steps, and weights that are constant or piecewise constant; set "
           "Options::steps and Architecture::weights, or choose another optimizer");
     }
   }
 
-  Training run(Trainer<Point>& trainer) && {
+  Training run(Trainer& trainer) && {
     Training& training = trainer.state();
-    Sweep now = sweep(training.parameters);
-    trainer.notice(now.value);
-    std::vector<double>& state = trainer.resume({sweeps_.rho, 0});
-    sweeps_.rho = state[0];
-    sweeps_.rises = static_cast<int>(std::fmin(std::abs(state[1]), 10));
+    IterateWithCostates now = solve(training.parameters);
+    trainer.restart_if_data_changed(now.value);
+    // A run saves rho and the count of rises. The count may come from a file, so it is bounded before it becomes an
+    // int.
+    std::vector<double>& state = trainer.resume({rule_.rho, 0});
+    rule_.rho = state[0];
+    rule_.rises = static_cast<int>(std::fmin(std::abs(state[1]), SweepRule::most_rises));
 
     return trainer.repeat([&] {
-      const auto improve = [&] { return sweeps_.improve(now, [&] { return sweep(update(now)); }); };
-      std::optional<Sweep> next = improve();
-      // The search for rho only goes upwards, and may have begun too far from any good one.
-      if (!next && sweeps_.kind != SweepKind::basic) {
-        sweeps_.rho = 1e-6;
+      const auto improve = [&] { return rule_.improve(now, [&] { return solve(update(now)); }); };
+      std::optional<IterateWithCostates> next = improve();
+      if (!next && rule_.kind != SweepKind::basic) {
+        rule_.rho = restart_rho;
         next = improve();
       }
-      if (!next && sweeps_.kind == SweepKind::basic) {
+      if (!next && rule_.kind == SweepKind::basic) {
         fail(ErrorKind::no_convergence, "the basic sweep diverges in epoch ", training.epochs() + 1,
              "; use SweepKind::extended");
       }
@@ -60,24 +60,30 @@ class NetworkSweeps {
         now = std::move(*next);
       }
       training.parameters = now.p;
-      state = {sweeps_.rho, static_cast<double>(sweeps_.rises)};
+      state = {rule_.rho, static_cast<double>(rule_.rises)};
       return now.value;
     });
   }
 
  private:
+  // The search for rho only goes upwards, so it fails if it began far above any good value. Before the run counts as
+  // converged, the search is repeated from this small one.
+  static constexpr double restart_rho = 1e-6;
+  // The relative error of H. It comes from rounding alone, since no ODE is solved to evaluate H.
+  static constexpr double hamiltonian_error = 8 * epsilon<Scalar>;
   // A rough minimum of H serves as well as an exact one.
   static constexpr int iterations_on_each_segment = 10;
 
-  struct Sweep : Iterate<double> {
-    std::vector<BlockVisits<Scalar>> visits{};
+  // The loss and its gradient at some parameters, with the states and costates that the Hamiltonians need.
+  struct IterateWithCostates : Iterate<double> {
+    std::vector<BlockPoints<Scalar>> points{};
 
-    [[nodiscard]] double slope_towards(const Sweep& next) const { return this->gradient.dot(next.p - this->p); }
+    [[nodiscard]] double slope_towards(const IterateWithCostates& next) const { return gradient.dot(next.p - p); }
   };
 
-  Sweep sweep(const Point& p) {
-    Sweep result;
-    BatchGradient loss = solver_.evaluate(p, data_, nullptr, true, &result.visits);
+  IterateWithCostates solve(const Eigen::VectorXd& p) {
+    IterateWithCostates result;
+    BatchGradient loss = solver_.evaluate(p, data_, nullptr, true, &result.points);
     result.p = p;
     result.value = loss.value;
     result.gradient = std::move(loss.gradient);
@@ -92,37 +98,37 @@ class NetworkSweeps {
     }
     return hamiltonians_[thread]
         .emplace_back(&packing,
-                      MeanFieldHamiltonian<Scalar>(packing, solver_.tile_size(), blueprint_.settings.options.backend))
+                      MeanFieldHamiltonian<Scalar>(packing, solver_.tile_size(), layout_.settings.options.backend))
         .second;
   }
 
-  Point update(const Sweep& now) {
-    Point p(now.p.size());
-    in_parallel(blueprint_.blocks.size(), hamiltonians_.size(), [&](std::size_t thread, std::size_t k) {
-      const Block<Scalar>& block = blueprint_.blocks[k];
-      const bool in_flow = block.packing == &blueprint_.flow;
+  // Returns the parameters with each block replaced by the minimum of its Hamiltonian.
+  Eigen::VectorXd update(const IterateWithCostates& now) {
+    Eigen::VectorXd p(now.p.size());
+    in_parallel(layout_.blocks.size(), hamiltonians_.size(), [&](std::size_t thread, std::size_t k) {
+      const WeightBlock<Scalar>& block = layout_.blocks[k];
+      const bool in_flow = block.packing == &layout_.flow;
       const Eigen::Index size = block.packing->network().parameters();
-      const Point present = Point::Map(now.p.data() + block.parameters, size);
+      const Eigen::VectorXd present = Eigen::VectorXd::Map(now.p.data() + block.parameters, size);
       MeanFieldHamiltonian<Scalar>& hamiltonian = hamiltonian_of(thread, *block.packing);
-      hamiltonian.enter(now.visits[k], present, static_cast<double>(data_.inputs.rows()),
-                        in_flow ? blueprint_.segment_length() : 1,
-                        in_flow ? blueprint_.architecture.regularization : 0);
-      const auto augmented = [&](const Point& theta) { return hamiltonian(theta, sweeps_.penalty()); };
+      hamiltonian.enter(now.points[k], present, static_cast<double>(data_.inputs.rows()),
+                        in_flow ? layout_.segment_length() : 1, in_flow ? layout_.architecture.regularization : 0);
+      const auto augmented = [&](const Eigen::VectorXd& theta) { return hamiltonian(theta, rule_.penalty()); };
       const std::optional<Iterate<double>> start = augmented(present);
-      Point::Map(p.data() + block.parameters, size) =
-          start ? sweeps_.update(augmented, *start, Bounds<double>::none(size), iterations_on_each_segment,
-                                 8 * epsilon<Scalar>)
+      Eigen::VectorXd::Map(p.data() + block.parameters, size) =
+          start ? rule_.update(augmented, *start, Bounds<double>::none(size), iterations_on_each_segment,
+                               hamiltonian_error)
                 : present;
     });
     return p;
   }
 
   NetworkSolver<Scalar>& solver_;
-  const Blueprint<Scalar>& blueprint_;
+  const NetworkLayout<Scalar>& layout_;
   const Dataset& data_;
-  SweepRule sweeps_;
-  std::vector<std::list<std::pair<const Packing<Scalar>*, MeanFieldHamiltonian<Scalar>>>>
-      hamiltonians_;  // of each thread
+  SweepRule rule_;
+  // Each thread has a Hamiltonian for each shape of block.
+  std::vector<std::list<std::pair<const Packing<Scalar>*, MeanFieldHamiltonian<Scalar>>>> hamiltonians_;
 };
 
 }  // namespace costate::detail

@@ -1,5 +1,7 @@
-// The weights of a network as its products want them. Each layer has W' with b as one more row, and after all of these
-// come the W themselves. A gradient has the shape of the first part.
+// Packs the weights of a network into the matrices that its products read, with each row padded to whole cache lines.
+//
+// First comes W' for each layer, with b as one more row; the forward pass reads these. Then comes W for each layer,
+// which the reverse pass reads. A packed gradient has the shape of the first part.
 #pragma once
 
 #include <algorithm>
@@ -8,85 +10,91 @@
 #include <utility>
 #include <vector>
 
+#include "costate/detail/neural/dense_layer.hpp"
 #include "costate/detail/neural/matrix_product.hpp"
-#include "costate/detail/neural/network.hpp"
+#include "costate/network.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
 class Packing {
  public:
-  struct Placed {
-    const DenseLayer* layer;
-    std::size_t forward;
-    std::size_t backward;
+  struct PackedLayer {
+    const DenseLayer* dense;
+    std::size_t forward;   // where W' starts
+    std::size_t backward;  // where W starts
 
-    [[nodiscard]] std::size_t in() const { return padded_row<Scalar>(layer->inputs); }
-    [[nodiscard]] std::size_t out() const { return padded_row<Scalar>(layer->outputs); }
-    [[nodiscard]] std::size_t bias() const { return forward + layer->inputs * out(); }
+    // The padded lengths of an input and an output, and where b starts.
+    [[nodiscard]] std::size_t in() const { return padded_row<Scalar>(dense->inputs); }
+    [[nodiscard]] std::size_t out() const { return padded_row<Scalar>(dense->outputs); }
+    [[nodiscard]] std::size_t bias() const { return forward + dense->inputs * out(); }
   };
 
   explicit Packing(Network network) : network_(std::move(network)) {
-    for (const Stack& stack : network_.stacks()) {
-      std::vector<Placed>& places = stacks_.emplace_back();
-      for (const DenseLayer& layer : stack) {
-        gradient_size_ += (layer.inputs + 1) * places.emplace_back(Placed{&layer, gradient_size_, 0}).out();
+    for (const Stack& stack : Access::inside(network_)) {
+      std::vector<PackedLayer>& layers = stacks_.emplace_back();
+      for (const DenseLayer& dense : stack) {
+        layers.push_back({.dense = &dense, .forward = gradient_size_, .backward = 0});
+        gradient_size_ += (dense.inputs + 1) * layers.back().out();
       }
     }
     size_ = gradient_size_;
-    for (std::vector<Placed>& places : stacks_) {
-      for (Placed& placed : places) {
-        placed.backward = std::exchange(size_, size_ + placed.layer->outputs * placed.in());
+    for (std::vector<PackedLayer>& layers : stacks_) {
+      for (PackedLayer& layer : layers) {
+        layer.backward = std::exchange(size_, size_ + layer.dense->outputs * layer.in());
       }
     }
   }
 
   [[nodiscard]] const Network& network() const { return network_; }
-  [[nodiscard]] const std::vector<std::vector<Placed>>& stacks() const { return stacks_; }
+  [[nodiscard]] const std::vector<std::vector<PackedLayer>>& stacks() const { return stacks_; }
   [[nodiscard]] std::size_t parameters() const { return static_cast<std::size_t>(network_.parameters()); }
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] std::size_t gradient_size() const { return gradient_size_; }
 
   void pack(const double* weights, Scalar* packed) const {
     std::fill_n(packed, size_, 0);
-    for_each_layer([&](const Placed& placed) {
-      const std::size_t in = placed.in();
-      const std::size_t out = placed.out();
+    for_each_layer([&](const PackedLayer& layer) {
+      const std::size_t in = layer.in();
+      const std::size_t out = layer.out();
       const auto set = [&](std::size_t row, std::size_t column, double value) {
-        packed[placed.forward + column * out + row] = static_cast<Scalar>(value);
-        if (column < placed.layer->inputs) {
-          packed[placed.backward + row * in + column] = static_cast<Scalar>(value);
+        packed[layer.forward + column * out + row] = static_cast<Scalar>(value);
+        if (column < layer.dense->inputs) {
+          packed[layer.backward + row * in + column] = static_cast<Scalar>(value);
         }
       };
-      for (const Tie& tie : placed.layer->ties) {
-        set(tie.row, tie.column, tie.negative ? -weights[tie.weight] : weights[tie.weight]);
+      for (const WeightEntry& entry : layer.dense->entries) {
+        set(entry.row, entry.column, entry.negative ? -weights[entry.weight] : weights[entry.weight]);
       }
-      for (std::size_t i = 0; placed.layer->diagonal != 0 && i < placed.layer->outputs; ++i) {
-        set(i, i, placed.layer->diagonal);
+      if (layer.dense->diagonal != 0) {
+        for (std::size_t i = 0; i < layer.dense->outputs; ++i) {
+          set(i, i, layer.dense->diagonal);
+        }
       }
     });
   }
 
-  // Adds `factor` times a packed gradient to that of the weights.
+  // Adds `factor` times a packed gradient to the gradient of the weights.
   void unpack(const Scalar* packed, double factor, double* gradient) const {
-    for_each_layer([&](const Placed& placed) {
-      const std::size_t out = placed.out();
-      for (const Tie& tie : placed.layer->ties) {
-        gradient[tie.weight] += (tie.negative ? -factor : factor) * packed[placed.forward + tie.column * out + tie.row];
+    for_each_layer([&](const PackedLayer& layer) {
+      const std::size_t out = layer.out();
+      for (const WeightEntry& entry : layer.dense->entries) {
+        gradient[entry.weight] +=
+            (entry.negative ? -factor : factor) * packed[layer.forward + entry.column * out + entry.row];
       }
     });
   }
 
  private:
-  template <std::invocable<const Placed&> Visit>
+  template <std::invocable<const PackedLayer&> Visit>
   void for_each_layer(Visit visit) const {
-    for (const std::vector<Placed>& places : stacks_) {
-      std::for_each(places.begin(), places.end(), visit);
+    for (const std::vector<PackedLayer>& layers : stacks_) {
+      std::for_each(layers.begin(), layers.end(), visit);
     }
   }
 
   Network network_;
-  std::vector<std::vector<Placed>> stacks_;
+  std::vector<std::vector<PackedLayer>> stacks_;
   std::size_t gradient_size_ = 0;
   std::size_t size_ = 0;
 };

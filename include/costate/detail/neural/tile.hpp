@@ -1,4 +1,9 @@
-// A few samples taken through a network together: few enough that their activations stay in the cache.
+// Takes a tile of samples through a network, forwards and back. A tile is so small that its activations stay in the
+// cache, and its samples share their steps as one bundle.
+//
+// The network is not traced. A graph would hold a node for each weight, recompute the activations in the reverse pass,
+// and write out the gradient of every knot at every stage. A tile keeps its activations on a tape instead, and knows
+// which segment it is in.
 #pragma once
 
 #include <algorithm>
@@ -12,14 +17,14 @@
 #include "costate/batch_results.hpp"
 #include "costate/detail/batch/bundle_adjoint.hpp"
 #include "costate/detail/model/timetable.hpp"
-#include "costate/detail/neural/implicit_field.hpp"
+#include "costate/detail/neural/implicit_euler_step.hpp"
 #include "costate/detail/neural/loss.hpp"
 
 namespace costate::detail {
 
 // What is asked of every tile. The results that are not wanted are null.
 template <Precision Scalar>
-struct Request {
+struct TileRequest {
   const Scalar* packed;
   const Eigen::MatrixXd& inputs;
   std::span<const Sample> times;
@@ -30,25 +35,25 @@ struct Request {
 template <Precision Scalar>
 class Tile final : private DifferentiableBundle<Scalar> {
  public:
-  Tile(const Blueprint<Scalar>& blueprint, std::size_t size)
-      : blueprint_(blueprint),
+  Tile(const NetworkLayout<Scalar>& layout, std::size_t size)
+      : layout_(layout),
         size_(size),
-        field_(make_field(blueprint, size)),
-        loss_(blueprint.architecture.loss, blueprint.outputs()),
-        input_(layers_of(blueprint.input())),
-        output_(layers_of(blueprint.output())),
-        inputs_(size * padded_row<Scalar>(static_cast<std::size_t>(blueprint.inputs()))),
+        step_(make_step(layout, size)),
+        loss_(layout.architecture.loss, layout.outputs()),
+        input_(layers_of(layout.input())),
+        output_(layers_of(layout.output())),
+        inputs_(size * padded_row<Scalar>(static_cast<std::size_t>(layout.inputs()))),
         input_tape_(inputs_.size()),
-        x_(field_->width()),
-        y_(size * padded_row<Scalar>(static_cast<std::size_t>(blueprint.outputs()))),
-        tape_(field_->tape_size()),
-        course_{.span = {0, blueprint.architecture.depth},
-                .segments = blueprint.segments,
+        x_(step_->width()),
+        y_(size * padded_row<Scalar>(static_cast<std::size_t>(layout.outputs()))),
+        tape_(step_->tape_size()),
+        course_{.span = {0, layout.architecture.depth},
+                .segments = layout.segments,
                 .shape = {x_.size()},
                 .tape = tape_.size()},
-        forward_(*this, course_, blueprint.settings),
-        adjoint_(*this, course_, blueprint.settings, forward_) {
-    const Buffer<double>& atol = blueprint.settings.atol;
+        forward_(*this, course_, layout.settings),
+        adjoint_(*this, course_, layout.settings, forward_) {
+    const Buffer<double>& atol = layout.settings.atol;
     for (std::size_t first = 0; first < x_.size(); first += x_.size() / size) {
       course_.atol.resize(first);
       append(course_.atol, atol);
@@ -57,24 +62,24 @@ class Tile final : private DifferentiableBundle<Scalar> {
 
   [[nodiscard]] std::size_t size() const { return size_; }
 
-  // For up to size() rows of the request. Adds to the loss of each and to the packed gradient, and lists the visits of
-  // the reverse pass; each may be null.
-  BatchStats run(const Request<Scalar>& request, std::span<const std::size_t> rows, double* losses, Scalar* gradient,
-                 BlockVisits<Scalar>* visits) {
+  // Solves up to size() rows of the request. Adds to the loss of each row, to the packed gradient, and to the costate
+  // points of each block. Any of these three may be null.
+  BatchStats run(const TileRequest<Scalar>& request, std::span<const std::size_t> rows, double* losses,
+                 Scalar* gradient, BlockPoints<Scalar>* points) {
     request_ = &request;
     rows_ = rows;
     losses_ = losses;
     gradient_ = gradient;
-    visits_ = visits;
+    points_ = points;
     course_.observations.clear();
     for (const Sample& time : request.times) {
       course_.observations.push_back(time.time);
     }
-    field_->begin(request.packed, visits);
+    step_->begin(request.packed, points);
     load_inputs();
     const Scalar* const x0 = input_ ? x_.data() : inputs_.data();
-    course_.floor = blueprint_.settings.adaptive ? error_floor(x0) : 1;
-    const bool backwards = blueprint_.settings.options.method == GradientMethod::backward_solve;
+    course_.floor = layout_.settings.adaptive ? error_floor(x0) : 1;
+    const bool backwards = layout_.settings.options.method == GradientMethod::backward_solve;
     const Retain retain = backwards ? Retain::anchors : Retain::solution;
     check(forward_.run(x0, gradient == nullptr ? Retain::nothing : retain));
     BatchStats stats{.together = rows.size(), .bytes = forward_.bytes()};
@@ -82,7 +87,7 @@ class Tile final : private DifferentiableBundle<Scalar> {
       check(adjoint_.run());
       stats.reverse = adjoint_.work();
       if (input_) {
-        pull_back_affine(*input_, *blueprint_.input(), input_tape_.data(), adjoint_.initial_costate(), nullptr);
+        pull_back_affine(*input_, *layout_.input(), input_tape_.data(), adjoint_.initial_costate(), nullptr);
       }
     }
     stats.forward = forward_.work();
@@ -91,22 +96,22 @@ class Tile final : private DifferentiableBundle<Scalar> {
   }
 
  private:
-  static std::unique_ptr<Field<Scalar>> make_field(const Blueprint<Scalar>& blueprint, std::size_t size) {
-    if (blueprint.implicit) {
-      return std::make_unique<ImplicitField<Scalar>>(blueprint, size);
+  static std::unique_ptr<LayerStep<Scalar>> make_step(const NetworkLayout<Scalar>& layout, std::size_t size) {
+    if (layout.implicit) {
+      return std::make_unique<ImplicitEulerStep<Scalar>>(layout, size);
     }
-    return blueprint.is_hamiltonian() ? std::make_unique<VerletField<Scalar>>(blueprint, size)
-                                      : std::make_unique<Field<Scalar>>(blueprint, size);
+    return layout.is_hamiltonian() ? std::make_unique<VerletStep<Scalar>>(layout, size)
+                                   : std::make_unique<LayerStep<Scalar>>(layout, size);
   }
 
-  [[nodiscard]] std::optional<Layers<Scalar>> layers_of(const Block<Scalar>* block) const {
+  [[nodiscard]] std::optional<Layers<Scalar>> layers_of(const WeightBlock<Scalar>* block) const {
     if (block == nullptr) {
       return std::nullopt;
     }
-    return Layers<Scalar>(block->packing->stacks()[0], size_, blueprint_.settings.options.backend);
+    return Layers<Scalar>(block->packing->stacks()[0], size_, layout_.settings.options.backend);
   }
 
-  // Spare rows repeat the samples, and have no loss.
+  // If there are fewer samples than the tile has rows, the spare rows repeat them. Those rows add no loss.
   void load_inputs() {
     const Eigen::MatrixXd& given = request_->inputs;
     for (std::size_t k = 0; k < size_; ++k) {
@@ -120,17 +125,20 @@ class Tile final : private DifferentiableBundle<Scalar> {
       }
     }
     if (input_) {
-      input_->evaluate(request_->packed + blueprint_.input()->packed, inputs_.data(), x_.data(), input_tape_.data());
+      input_->evaluate(request_->packed + layout_.input()->packed, inputs_.data(), x_.data(), input_tape_.data());
     }
   }
 
-  // No unit has a meaning of its own, so each is measured against the largest of the tile, but not against one that is
-  // far beyond the smallest sample. The size of a sample is how far it is from zero, or is about to go.
+  // A state of a network has no scale of its own, so its error is measured against the largest entry of the tile. This
+  // returns the share of that entry to use. The size of a sample is how far it is from zero, or how far its first slope
+  // would take it.
   double error_floor(const Scalar* x0) {
+    // Errors are measured against at most this many times the smallest sample. Otherwise one huge sample would leave
+    // the others without error control.
     constexpr double allowed_ratio = 16;
     first_slope_.resize(x_.size());
-    field_->enter(0, 0);
-    field_->slope(0, x0, first_slope_.data(), tape_.data());
+    step_->enter(0, 0);
+    step_->slope(0, x0, first_slope_.data(), tape_.data());
     const std::size_t row = x_.size() / size_;
     double smallest = infinity;
     double largest = 0;
@@ -145,12 +153,13 @@ class Tile final : private DifferentiableBundle<Scalar> {
     return std::fmin(1, allowed_ratio * smallest / largest);
   }
 
+  // Throws the error that explains why a pass was given up, if it was.
   void check(const std::optional<Trouble>& trouble) const {
     if (!trouble) {
       return;
     }
     const double t = trouble->time;
-    const Options& options = blueprint_.settings.options;
+    const Options& options = layout_.settings.options;
     switch (trouble->kind) {
       case ErrorKind::limit:
         fail(trouble->kind, "the activations of the network need more than Options::memory; raise it",
@@ -172,28 +181,28 @@ class Tile final : private DifferentiableBundle<Scalar> {
     if (!output_) {
       return x;
     }
-    output_->evaluate(request_->packed + blueprint_.output()->packed, x, y_.data(), tape_.data());
+    output_->evaluate(request_->packed + layout_.output()->packed, x, y_.data(), tape_.data());
     return y_.data();
   }
 
-  void pull_back_affine(Layers<Scalar>& layers, const Block<Scalar>& block, const Scalar* tape, const Scalar* seed,
-                        Scalar* input_bar) {
+  void pull_back_affine(Layers<Scalar>& layers, const WeightBlock<Scalar>& block, const Scalar* tape,
+                        const Scalar* seed, Scalar* input_bar) {
     layers.pull_back(request_->packed + block.packed, tape, seed, input_bar, gradient_ + block.gradient);
-    if (visits_ != nullptr) {
-      visits_[&block - blueprint_.blocks.data()][0].add(layers, tape, seed);
+    if (points_ != nullptr) {
+      points_[&block - layout_.blocks.data()][0].add(layers, tape, seed);
     }
   }
 
-  void enter(std::size_t segment, double step) override { field_->enter(segment, step); }
+  void enter(std::size_t segment, double step) override { step_->enter(segment, step); }
 
   void slope(double t, const Scalar* x, Scalar* dydt, Scalar* tape) override {
-    field_->slope(t, x, dydt, tape == nullptr ? tape_.data() : tape);
+    step_->slope(t, x, dydt, tape == nullptr ? tape_.data() : tape);
   }
 
   void observe(std::size_t observation, const Scalar* x) override {
     const Scalar* y = output_at(x);
     const Eigen::Index time = request_->times[observation].row;
-    const Eigen::Index outputs = blueprint_.outputs();
+    const Eigen::Index outputs = layout_.outputs();
     for (std::size_t k = 0; k < rows_.size(); ++k, y += y_.size() / size_) {
       const auto row = static_cast<Eigen::Index>(rows_[k]);
       if (!all_finite(y, static_cast<std::size_t>(outputs))) {
@@ -202,23 +211,25 @@ class Tile final : private DifferentiableBundle<Scalar> {
       if (losses_ != nullptr) {
         losses_[k] += loss_(y, *request_->data, row, time, static_cast<Scalar*>(nullptr));
       }
-      for (Eigen::Index j = 0; request_->predictions != nullptr && j < outputs; ++j) {
-        (*request_->predictions)(row, time* outputs + j) = y[j];
+      if (request_->predictions != nullptr) {
+        for (Eigen::Index j = 0; j < outputs; ++j) {
+          request_->predictions->coeffRef(row, time * outputs + j) = y[j];
+        }
       }
     }
   }
 
-  [[nodiscard]] std::size_t gradient_size() const override { return field_->gradient_size(); }
+  [[nodiscard]] std::size_t gradient_size() const override { return step_->gradient_size(); }
 
   void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar /*weight*/, Scalar* state_bar,
                  Scalar* gradient) override {
-    field_->pull_back(t, tape, seed, state_bar, gradient);
+    step_->pull_back(t, tape, seed, state_bar, gradient);
   }
 
   void adjoint_slope(double t, const Scalar* x, const Scalar* w, Scalar* out) override {
-    field_->slope(t, x, out, tape_.data());
+    step_->slope(t, x, out, tape_.data());
     std::fill_n(out + x_.size(), gradient_size(), 0);
-    field_->pull_back(t, tape_.data(), w, out, out + x_.size());
+    step_->pull_back(t, tape_.data(), w, out, out + x_.size());
   }
 
   void pull_back_observation(std::size_t observation, const Scalar* x, Scalar* costate) override {
@@ -230,18 +241,18 @@ class Tile final : private DifferentiableBundle<Scalar> {
             y_bar_.data() + first);
     }
     if (output_) {
-      pull_back_affine(*output_, *blueprint_.output(), tape_.data(), y_bar_.data(), x_.data());
+      pull_back_affine(*output_, *layout_.output(), tape_.data(), y_bar_.data(), x_.data());
     }
     add_scaled(costate, 1, output_ ? x_.data() : y_bar_.data(), x_.size());
   }
 
   void collect(std::size_t segment, const Scalar* gradient) override {
-    add_scaled(gradient_ + blueprint_.blocks[blueprint_.first_knot + segment].gradient, 1, gradient, gradient_size());
+    add_scaled(gradient_ + layout_.blocks[layout_.first_knot + segment].gradient, 1, gradient, gradient_size());
   }
 
-  const Blueprint<Scalar>& blueprint_;
+  const NetworkLayout<Scalar>& layout_;
   std::size_t size_;
-  std::unique_ptr<Field<Scalar>> field_;
+  std::unique_ptr<LayerStep<Scalar>> step_;
   SampleLoss loss_;
   std::optional<Layers<Scalar>> input_;
   std::optional<Layers<Scalar>> output_;
@@ -251,16 +262,16 @@ class Tile final : private DifferentiableBundle<Scalar> {
   Buffer<Scalar> first_slope_;
   Buffer<Scalar> y_;
   Buffer<Scalar> y_bar_;
-  Buffer<Scalar> tape_;  // of an evaluation that is not kept
+  Buffer<Scalar> tape_;  // for an evaluation whose tape need not be stored
   Course course_;
   BundlePass<Scalar> forward_;
   BundleAdjoint<Scalar> adjoint_;
 
-  const Request<Scalar>* request_ = nullptr;
+  const TileRequest<Scalar>* request_ = nullptr;
   std::span<const std::size_t> rows_;
   double* losses_ = nullptr;
   Scalar* gradient_ = nullptr;
-  BlockVisits<Scalar>* visits_ = nullptr;
+  BlockPoints<Scalar>* points_ = nullptr;
 };
 
 }  // namespace costate::detail

@@ -1,5 +1,5 @@
-// The epochs of a training run. Each depends only on the options and on the Training before it, so a run that is saved
-// and resumed has the same bits as one that is not.
+// Runs the epochs of a training with Adam, momentum or L-BFGS. An epoch depends only on the options and on the Training
+// before it, so a run that is saved and resumed has the same bits as one that is not.
 #pragma once
 
 #include <Eigen/Core>
@@ -17,38 +17,19 @@
 #include <vector>
 
 #include "costate/batch_results.hpp"
-#include "costate/detail/batch/ranks.hpp"
+#include "costate/detail/base/pack.hpp"
 #include "costate/detail/io/progress.hpp"
+#include "costate/detail/optimize/lbfgs.hpp"
 #include "costate/detail/optimize/momentum.hpp"
-#include "costate/detail/optimize/sweeps.hpp"
+#include "costate/train_options.hpp"
 #include "costate/training.hpp"
 
-namespace costate {
+namespace costate::detail {
 
-enum class Optimizer { adam, sgd, lbfgs, successive_approximations };
-
-struct TrainOptions {
-  Optimizer optimizer = Optimizer::adam;
-  int epochs = 100;              // in all, with those of a run that is resumed; without minibatches, iterations
-  Eigen::Index batch_size = 32;  // for adam and sgd, as are the next three; 0 for all samples
-  double learning_rate = 0.01;
-  double decay = 1;  // multiplies the rate after each epoch
-  double momentum = 0.9;
-  std::uint64_t seed = 0;  // of the minibatches, and of the first parameters
-  SweepKind sweep = SweepKind::extended;
-  double rho = 1;                                  // at first
-  std::function<bool(const Training&)> stop_if{};  // called after each epoch
-  Progress progress = Progress::on_terminal;
-};
-
-namespace detail {
-
-// A template, so that only programs that train compile it.
-template <std::same_as<Eigen::VectorXd> Point>
 class Trainer {
  public:
-  // The loss over some of the samples, and its gradient.
-  using Loss = std::function<BatchGradient(const Point& p, std::span<const std::size_t> samples)>;
+  // Returns the loss over some of the samples, and its gradient.
+  using Loss = std::function<BatchGradient(const Eigen::VectorXd& p, std::span<const std::size_t> samples)>;
 
   // `noise` is the relative error of the loss.
   Trainer(Loss loss, std::size_t samples, double noise, const TrainOptions& options, Training from)
@@ -75,19 +56,22 @@ class Trainer {
 
   Training& state() { return now_; }
 
-  // Given the loss at the present parameters. If it is not the last one of the run, the data have changed, and nothing
-  // that the optimizer has learnt holds.
-  void notice(double loss) {
-    if (!now_.losses.empty() && std::abs(loss - now_.losses.back()) > 10 * noise_ * std::abs(loss)) {
+  // `loss` is the loss at the present parameters. If it is not the last one of the run, the data have changed, and
+  // nothing that the optimizer has learnt still holds.
+  void restart_if_data_changed(double loss) {
+    if (!now_.losses.empty() && std::abs(loss - now_.losses.back()) > noise_margin * noise_ * std::abs(loss)) {
       now_.converged = false;
       now_.optimizer_state.clear();
     }
   }
 
-  // The state of the optimizer, which is `fresh` at the start of a run.
+  // Returns the state of the optimizer, which is `fresh` at the start of a run.
   std::vector<double>& resume(std::vector<double> fresh) {
     require_state(now_.optimizer_state.empty() || now_.optimizer_state.size() == fresh.size());
-    return now_.optimizer_state.empty() ? now_.optimizer_state = std::move(fresh) : now_.optimizer_state;
+    if (now_.optimizer_state.empty()) {
+      now_.optimizer_state = std::move(fresh);
+    }
+    return now_.optimizer_state;
   }
 
   Training run() && {
@@ -99,7 +83,7 @@ class Trainer {
     return repeat([&] { return run_minibatches(); });
   }
 
-  // `epoch` changes the state, and returns the loss.
+  // Calls `epoch` until the run is over. It must update the state and return the loss.
   Training repeat(const std::function<double()>& epoch) {
     ProgressLine line(options_.progress);
     while (now_.epochs() < options_.epochs && !now_.converged) {
@@ -114,6 +98,10 @@ class Trainer {
   }
 
  private:
+  // A loss must differ by this many times its error to show other data. A resumed run on the same data must keep its
+  // state, even if another processor rounds differently.
+  static constexpr double noise_margin = 10;
+
   static void require_state(bool fits) {
     if (!fits) {
       misuse(
@@ -122,7 +110,8 @@ class Trainer {
     }
   }
 
-  // Fisher and Yates's shuffle, since that of the standard library differs between platforms.
+  // This is Fisher and Yates's shuffle, written out because std::shuffle differs between platforms. A seed_seq reads 32
+  // bits of each number, so the seed is given in two halves.
   void shuffle() {
     std::seed_seq seeds{options_.seed, options_.seed >> 32U, static_cast<std::uint64_t>(now_.epochs())};
     std::mt19937_64 random(seeds);
@@ -132,7 +121,7 @@ class Trainer {
     }
   }
 
-  // Returns the mean of the losses met.
+  // Runs one epoch, and returns the mean of the losses of its minibatches.
   double run_minibatches() {
     const std::size_t size = options_.batch_size == 0 ? order_.size() : static_cast<std::size_t>(options_.batch_size);
     const double rate = options_.learning_rate * std::pow(options_.decay, now_.epochs());
@@ -140,13 +129,13 @@ class Trainer {
     if (size < order_.size()) {
       shuffle();
     }
+    const auto step = options_.optimizer == Optimizer::adam ? step_with_adam : step_with_momentum;
     double mean = 0;
     for (std::size_t first = 0; first < order_.size(); first += size) {
       const std::span<const std::size_t> samples(&order_[first], std::min(size, order_.size() - first));
       const BatchGradient result = loss_in_epoch(samples, first == 0 && now_.epochs() == 0);
       mean += result.value * static_cast<double>(samples.size()) / static_cast<double>(order_.size());
-      (options_.optimizer == Optimizer::adam ? step_with_adam : step_with_momentum)(
-          p, result.gradient.data(), rate, options_.momentum, now_.optimizer_state.data());
+      step(p, result.gradient.data(), rate, options_.momentum, now_.optimizer_state.data());
       if (!all_finite(p.data(), p.size())) {
         diverge(ErrorKind::not_finite, "the parameters overflow");
       }
@@ -154,6 +143,8 @@ class Trainer {
     return mean;
   }
 
+  // Adds the epoch to the message of a failure. The learning rate is not blamed for the first minibatch, which comes
+  // before any step.
   BatchGradient loss_in_epoch(std::span<const std::size_t> samples, bool is_first) {
     try {
       return loss_(now_.parameters, samples);
@@ -173,19 +164,21 @@ class Trainer {
   }
 
   Training run_lbfgs() {
-    const auto evaluate = [&](const Point& p) {
+    const auto evaluate = [&](const Eigen::VectorXd& p) {
       BatchGradient result = loss_(p, order_);
       return Iterate<double>{p, result.value, std::move(result.gradient)};
     };
-    const auto try_evaluate = [&](const Point& p) {
+    const auto try_evaluate = [&](const Eigen::VectorXd& p) {
       std::optional<Iterate<double>> at;
       succeeds([&] { at = evaluate(p); });
       return at;
     };
     const Iterate<double> start = evaluate(now_.parameters);
-    notice(start.value);
+    restart_if_data_changed(start.value);
     Lbfgs<double> search(try_evaluate, start, Bounds<double>::none(now_.parameters.size()), noise_);
-    require_state(now_.optimizer_state.empty() || search.restore(now_.optimizer_state));
+    if (!now_.optimizer_state.empty()) {
+      require_state(search.restore(now_.optimizer_state));
+    }
     return repeat([&] {
       const StepOutcome outcome = search.step();
       if (outcome == StepOutcome::stuck) {
@@ -200,11 +193,10 @@ class Trainer {
   }
 
   Loss loss_;
-  std::vector<std::size_t> order_;
+  std::vector<std::size_t> order_;  // of the samples in this epoch
   double noise_;
   const TrainOptions& options_;
   Training now_;
 };
 
-}  // namespace detail
-}  // namespace costate
+}  // namespace costate::detail

@@ -1,10 +1,9 @@
-// A network as a control problem, with one control theta(t) for all N samples:
+// The checked plan of a NeuralOde, which all its threads share: where each block of weights lies, and which kind of
+// step is taken.
 //
-//   minimise  (1/N) sum_i loss(Q(x_i(T)), y_i) + lambda/2 integral of |theta(t)|^2 dt,
-//   where  x_i' = f(x_i, theta(t)),  x_i(0) = P(input_i),  and P and Q are affine
-//
-// (E, Han and Li, A mean-field optimal control formulation of deep learning, Research in the Mathematical Sciences 6,
-// 2019).
+// The span [0, T] is cut into equal segments, whose ends are the knots. A piecewise constant theta has one block of
+// weights for each segment, and a piecewise linear one has a block for each knot. The affine layers P and Q are one
+// more block each.
 #pragma once
 
 #include <Eigen/Core>
@@ -13,58 +12,25 @@
 #include <optional>
 #include <vector>
 
+#include "costate/architecture.hpp"
 #include "costate/detail/neural/packing.hpp"
 #include "costate/options.hpp"
 
-namespace costate {
-
-enum class WeightProfile { constant, piecewise_constant, piecewise_linear };
-
-enum class Loss {
-  squared_error,  // |output - target|^2
-  cross_entropy,  // of the softmax of the output; the target is the number of a class
-};
-
-struct Architecture {
-  Eigen::Index inputs = 0;   // of an affine layer before the flow; 0 for none
-  Eigen::Index outputs = 0;  // of one after it
-  double depth = 1;          // T
-  WeightProfile weights = WeightProfile::constant;
-  Eigen::Index pieces = 0;  // of equal length; by default one for each fixed step
-  Loss loss = Loss::squared_error;
-  double regularization = 0;  // lambda
-};
-
-// A matrix with a row for each sample, made from one of any type of number.
-class SampleMatrix : public Eigen::MatrixXd {
- public:
-  SampleMatrix() = default;
-
-  template <class Derived>
-  SampleMatrix(const Eigen::DenseBase<Derived>& rows) : Eigen::MatrixXd(rows.derived().template cast<double>()) {}
-};
-
-struct Dataset {
-  SampleMatrix inputs{};
-  SampleMatrix targets{};  // those of each time side by side; NaN where there is none
-  Values times{};          // at which the output is compared; by default only T
-};
-
-namespace detail {
+namespace costate::detail {
 
 // The weights of one affine layer, or theta at one knot.
 template <Precision Scalar>
-struct Block {
+struct WeightBlock {
   const Packing<Scalar>* packing;
   std::size_t parameters;  // where they start in p
-  std::size_t packed;      // among all packed weights
-  std::size_t gradient;    // and in the packed gradient
+  std::size_t packed;      // where they start among all packed weights
+  std::size_t gradient;    // where they start in the packed gradient
 };
 
 template <Precision Scalar>
-class Blueprint {
+class NetworkLayout {
  public:
-  Blueprint(const Network& dynamics, const Architecture& given, const Options& options)
+  NetworkLayout(const Network& dynamics, const Architecture& given, const Options& options)
       : architecture(given),
         settings(options, static_cast<std::size_t>(dynamics.inputs()), false, {}),
         flow(dynamics),
@@ -82,27 +48,31 @@ class Blueprint {
     }
     choose_steps();
   }
-  Blueprint(const Blueprint&) = delete;
-  Blueprint& operator=(const Blueprint&) = delete;
-  ~Blueprint() = default;
+  NetworkLayout(const NetworkLayout&) = delete;
+  NetworkLayout& operator=(const NetworkLayout&) = delete;
+  ~NetworkLayout() = default;
 
   [[nodiscard]] bool is_linear() const { return architecture.weights == WeightProfile::piecewise_linear; }
   [[nodiscard]] bool is_hamiltonian() const { return flow.stacks().size() == 2; }
   [[nodiscard]] std::size_t knots() const { return segments + (is_linear() ? 1 : 0); }
   [[nodiscard]] double segment_length() const { return architecture.depth / static_cast<double>(segments); }
-  [[nodiscard]] const Block<Scalar>* input() const { return input_ ? blocks.data() : nullptr; }
-  [[nodiscard]] const Block<Scalar>* output() const { return output_ ? &blocks.back() : nullptr; }
+  [[nodiscard]] const WeightBlock<Scalar>* input() const { return input_ ? blocks.data() : nullptr; }
+  [[nodiscard]] const WeightBlock<Scalar>* output() const { return output_ ? &blocks.back() : nullptr; }
   [[nodiscard]] Eigen::Index states() const { return flow.network().inputs(); }
   [[nodiscard]] Eigen::Index inputs() const { return input_ ? architecture.inputs : states(); }
   [[nodiscard]] Eigen::Index outputs() const { return output_ ? architecture.outputs : states(); }
 
-  // Returns the running cost, and adds its gradient unless that is null.
+  // Returns lambda/2 times the integral of |theta|^2, and adds its gradient to `gradient` unless that is null. A weight
+  // that runs linearly from a to b has the mean square (a^2 + a b + b^2) / 3.
   double regularize(const double* p, double* gradient) const {
     const double weight = architecture.regularization * segment_length();
+    if (weight == 0) {
+      return 0;
+    }
     const std::size_t size = flow.parameters();
     const std::size_t first = blocks[first_knot].parameters;
     double cost = 0;
-    for (std::size_t i = first; weight > 0 && i < first + segments * size; ++i) {
+    for (std::size_t i = first; i < first + segments * size; ++i) {
       const std::size_t next = is_linear() ? i + size : i;
       const double a = p[i];
       const double b = p[next];
@@ -117,16 +87,20 @@ class Blueprint {
 
   Architecture architecture;
   Settings<Scalar> settings;
-  Packing<Scalar> flow;
+  Packing<Scalar> flow;  // the dynamics f
   std::size_t segments;
-  bool implicit = false;
-  std::vector<Block<Scalar>> blocks;  // in the order of p
-  std::size_t first_knot = 0;
+  bool implicit = false;                    // whether the steps are implicit Euler steps
+  std::vector<WeightBlock<Scalar>> blocks;  // in the order of p
+  std::size_t first_knot = 0;               // the index of the first block of theta
   std::size_t parameters = 0;
   std::size_t packed_size = 0;
   std::size_t gradient_size = 0;
 
  private:
+  // Each segment has its own packed copy of the weights. This bound on all of them together turns an absurd number of
+  // segments into a message, before it can exhaust the memory.
+  static constexpr Eigen::Index most_packed_weights = 16 * Network::max_parameters;
+
   [[nodiscard]] std::size_t count_segments() const {
     if (architecture.weights == WeightProfile::constant) {
       if (architecture.pieces != 0 && architecture.pieces != 1) {
@@ -136,9 +110,9 @@ class Blueprint {
       return 1;
     }
     const Eigen::Index count = architecture.pieces == 0 ? settings.options.steps : architecture.pieces;
-    if (count < 1 || static_cast<double>(count) * static_cast<double>(flow.size()) > 16.0 * Network::max_parameters) {
+    if (count < 1 || static_cast<double>(count) * static_cast<double>(flow.size()) > most_packed_weights) {
       misuse("the weights vary over ", count, " pieces, expected 1 to ",
-             16 * Network::max_parameters / static_cast<Eigen::Index>(flow.size()),
+             most_packed_weights / static_cast<Eigen::Index>(flow.size()),
              " for this network; set Architecture::pieces");
     }
     return static_cast<std::size_t>(count);
@@ -167,7 +141,8 @@ class Blueprint {
     gradient_size += packing.gradient_size();
   }
 
-  // An implicit or a Verlet step is run as an Euler step on the slope that it amounts to.
+  // The integrator of a tile takes only explicit steps. An implicit or a Verlet step is therefore handed to it as an
+  // Euler step, whose slope is the change of x divided by h; see layer_step.hpp.
   void choose_steps() {
     const Options& options = settings.options;
     const Methods& asked = Access::inside(options.stepper);
@@ -178,11 +153,11 @@ class Blueprint {
     if (implicit && asked.implicit_method->stages() > 1) {
       misuse("a network takes an explicit stepper or Stepper::implicit_euler(), not radau");
     }
-    const bool usual = options.method == GradientMethod::automatic ||
-                       (settings.adaptive ? options.method == GradientMethod::continuous_adjoint ||
-                                                options.method == GradientMethod::backward_solve
-                                          : options.method == GradientMethod::discrete_adjoint);
-    if (!usual || options.checkpoints > 0) {
+    const bool supported = options.method == GradientMethod::automatic ||
+                           (settings.adaptive ? options.method == GradientMethod::continuous_adjoint ||
+                                                    options.method == GradientMethod::backward_solve
+                                              : options.method == GradientMethod::discrete_adjoint);
+    if (!supported || options.checkpoints > 0) {
       misuse(
           "a network takes the discrete adjoint with fixed steps, and else the continuous one or backward_solve, "
           "without checkpoints; leave out the method and the checkpoints");
@@ -195,5 +170,4 @@ class Blueprint {
   std::optional<Packing<Scalar>> output_;
 };
 
-}  // namespace detail
-}  // namespace costate
+}  // namespace costate::detail

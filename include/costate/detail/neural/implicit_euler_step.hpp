@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -11,16 +10,16 @@
 
 #include "costate/detail/linear/lu.hpp"
 #include "costate/detail/linear/newton.hpp"
-#include "costate/detail/neural/field.hpp"
+#include "costate/detail/neural/layer_step.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
-class ImplicitField final : public Field<Scalar>, private Equations<Scalar> {
+class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scalar> {
  public:
-  ImplicitField(const Blueprint<Scalar>& blueprint, std::size_t samples)
-      : Field<Scalar>(blueprint, samples),
-        n_(static_cast<std::size_t>(blueprint.states())),
+  ImplicitEulerStep(const NetworkLayout<Scalar>& layout, std::size_t samples)
+      : LayerStep<Scalar>(layout, samples),
+        n_(static_cast<std::size_t>(layout.states())),
         row_(padded_row<Scalar>(n_)),
         z_(this->width()),
         f_(z_.size()),
@@ -33,21 +32,24 @@ class ImplicitField final : public Field<Scalar>, private Equations<Scalar> {
         dense.end_row();
       }
     }
-    for (std::size_t k = 0; k < 2 * samples; ++k) {
-      factors_[k / samples].push_back(Lu<Scalar>(dense, k >= samples, dense_pivots));
+    for (std::size_t k = 0; k < samples; ++k) {
+      factors_.push_back(Lu<Scalar>(dense, false, dense_pivots));
+      transposed_factors_.push_back(Lu<Scalar>(dense, true, dense_pivots));
     }
   }
 
-  // Pivots that are kept would make the last bits depend on the tile before.
-  void begin(const Scalar* packed, BlockVisits<Scalar>* visits) override {
-    Field<Scalar>::begin(packed, visits);
-    for (std::vector<Lu<Scalar>>& factors : factors_) {
-      std::for_each(factors.begin(), factors.end(), [](Lu<Scalar>& lu) { lu.forget_pivots(); });
+  // Pivots are chosen afresh for each tile. Old ones would make the last bits depend on which tile this thread ran
+  // before.
+  void begin(const Scalar* packed, BlockPoints<Scalar>* points) override {
+    LayerStep<Scalar>::begin(packed, points);
+    for (std::size_t k = 0; k < factors_.size(); ++k) {
+      factors_[k].forget_pivots();
+      transposed_factors_[k].forget_pivots();
     }
   }
 
   void slope(double t, const Scalar* x, Scalar* out, Scalar* tape) override {
-    end_ = t + this->step();
+    end_ = t + this->step_length();
     x_ = x;
     tape_ = tape;
     std::copy_n(x, z_.size(), z_.begin());
@@ -59,17 +61,17 @@ class ImplicitField final : public Field<Scalar>, private Equations<Scalar> {
   }
 
   void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar* state_bar, Scalar* gradient) override {
-    end_ = t + this->step();
-    if (!factor(tape, factors_[1])) {
+    end_ = t + this->step_length();
+    if (!factor(tape, transposed_factors_)) {
       refuse(t);
     }
     std::copy_n(seed, z_.size(), z_.begin());
-    solve_with(factors_[1], z_.data());
+    solve_with(transposed_factors_, z_.data());
     this->pull_back_stack(0, end_, tape, z_.data(), state_bar, gradient);
   }
 
  private:
-  [[nodiscard]] Scalar h() const { return static_cast<Scalar>(this->step()); }
+  [[nodiscard]] Scalar h() const { return static_cast<Scalar>(this->step_length()); }
 
   [[noreturn]] static void refuse(double t) {
     fail(ErrorKind::no_convergence, "Newton's method fails in the network's implicit step from t = ", t,
@@ -83,7 +85,7 @@ class ImplicitField final : public Field<Scalar>, private Equations<Scalar> {
     }
   }
 
-  // Every entry of a sample feeds every slope.
+  // In a dense layer every entry of a sample feeds every slope, so all share the rounding error of the largest.
   void rounding_error(const Scalar* z, Scalar* noise) override {
     for (std::size_t first = 0; first < z_.size(); first += row_) {
       Scalar size = 0;
@@ -94,11 +96,12 @@ class ImplicitField final : public Field<Scalar>, private Equations<Scalar> {
     }
   }
 
-  // After residual() at the same point.
-  bool linearize(const Scalar* /*z*/) override { return factor(tape_, factors_[0]); }
-  void solve(Scalar* b) override { solve_with(factors_[0], b); }
+  // Newton's method has just called residual() at the same point, so the tape is current.
+  bool linearize(const Scalar* /*z*/) override { return factor(tape_, factors_); }
+  void solve(Scalar* b) override { solve_with(factors_, b); }
 
-  // Row i of every sample's J is one product.
+  // Factors I - h J for each sample, and returns false if one is singular. One pull-back of a unit vector gives row i
+  // of J for all samples at once.
   bool factor(const Scalar* tape, std::vector<Lu<Scalar>>& factors) {
     for (std::size_t i = 0; i < n_; ++i) {
       for (std::size_t entry = 0; entry < unit_.size(); ++entry) {
@@ -111,11 +114,12 @@ class ImplicitField final : public Field<Scalar>, private Equations<Scalar> {
         }
       }
     }
-    bool regular = true;
-    for (std::size_t sample = 0; regular && sample < factors.size(); ++sample) {
-      regular = factors[sample].factor(matrices_.data() + sample * n_ * n_);
+    for (std::size_t sample = 0; sample < factors.size(); ++sample) {
+      if (!factors[sample].factor(matrices_.data() + sample * n_ * n_)) {
+        return false;
+      }
     }
-    return regular;
+    return true;
   }
 
   void solve_with(std::vector<Lu<Scalar>>& factors, Scalar* b) const {
@@ -124,16 +128,17 @@ class ImplicitField final : public Field<Scalar>, private Equations<Scalar> {
     }
   }
 
-  std::size_t n_;
-  std::size_t row_;
-  double end_ = 0;  // of the step
+  std::size_t n_;    // the number of states of one sample
+  std::size_t row_;  // the same with its padding
+  double end_ = 0;   // the time at which the step ends
   const Scalar* x_ = nullptr;
   Scalar* tape_ = nullptr;
   Buffer<Scalar> z_;
   Buffer<Scalar> f_;
   Buffer<Scalar> unit_;
   Buffer<Scalar> matrices_;
-  std::array<std::vector<Lu<Scalar>>, 2> factors_;  // of I - h J for each sample, and of its transpose
+  std::vector<Lu<Scalar>> factors_;             // I - h J for each sample
+  std::vector<Lu<Scalar>> transposed_factors_;  // its transpose, for the reverse pass
   Newton<Scalar> newton_;
 };
 

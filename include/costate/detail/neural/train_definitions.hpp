@@ -1,3 +1,4 @@
+// Defines train(), which checks its arguments and hands a loss to the Trainer.
 #pragma once
 
 #include <Eigen/Core>
@@ -5,40 +6,38 @@
 #include <span>
 #include <utility>
 
-#include "costate/batch_solver.hpp"
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/neural/network_sweeps.hpp"
+#include "costate/detail/neural/trainer.hpp"
+#include "costate/train.hpp"
 
 namespace costate {
 
-// Goes on from `from`: a saved run, parameters alone, or nothing for initial_parameters(seed).
 template <Precision Scalar>
-Training train(NeuralOde<Scalar>& network, const Dataset& data, const TrainOptions& options = {}, Training from = {}) {
+Training train(NeuralOde<Scalar>& network, const Dataset& data, const TrainOptions& options, Training from) {
   const detail::MaskedTraps traps;
-  using Point = Eigen::VectorX<std::common_type_t<Scalar, double>>;
   if (from.parameters.size() == 0) {
     from.parameters = network.initial_parameters(options.seed);
   }
   detail::require_size(from.parameters, static_cast<std::size_t>(network.parameters()), "p");
-  network.solver().require_targets(data);
-  network.solver().require_some_target(data);
-  const auto loss = [&](const Point& p, std::span<const std::size_t> samples) {
+  detail::NetworkSolver<Scalar>& solver = detail::Access::inside(network);
+  solver.require_targets(data);
+  detail::require_some_target(data);
+  const auto loss = [&](const Eigen::VectorXd& p, std::span<const std::size_t> samples) {
     return network.gradient(p, data, samples);
   };
-  detail::Trainer<Point> trainer(loss, static_cast<std::size_t>(data.inputs.rows()),
-                                 detail::noise_of_objective<Scalar>(network.solver().blueprint().settings.options),
-                                 options, std::move(from));
+  detail::Trainer trainer(loss, static_cast<std::size_t>(data.inputs.rows()),
+                          detail::noise_of_objective<Scalar>(solver.layout().settings.options), options,
+                          std::move(from));
   if (options.optimizer == Optimizer::successive_approximations) {
-    return detail::NetworkSweeps<Scalar>(network.solver(), data, options).run(trainer);
+    return detail::NetworkSweeps<Scalar>(solver, data, options).run(trainer);
   }
   return std::move(trainer).run();
 }
 
-// The members are the samples, and the loss is their mean.
 template <Precision Scalar>
-Training train(BatchSolver<Scalar>& solver, const TrainOptions& options = {}, Training from = {}) {
+Training train(BatchSolver<Scalar>& solver, const TrainOptions& options, Training from) {
   const detail::MaskedTraps traps;
-  using Point = Eigen::VectorX<std::common_type_t<Scalar, double>>;
   if (options.optimizer == Optimizer::successive_approximations) {
     detail::misuse("successive approximations train a NeuralOde, not a batch; choose adam, sgd or lbfgs");
   }
@@ -46,13 +45,13 @@ Training train(BatchSolver<Scalar>& solver, const TrainOptions& options = {}, Tr
     detail::misuse("a batch has no parameters to start from; call train(solver, options, {.parameters = p0})");
   }
   detail::require_size(from.parameters, detail::Access::inside(solver.batch()).problem->parameters, "p");
-  const auto loss = [&](const Point& p, std::span<const std::size_t> members) {
+  const auto loss = [&](const Eigen::VectorXd& p, std::span<const std::size_t> members) {
     const BatchGradient result = solver.gradient(p, members);
     const double count = solver.batch().reduction() == Reduction::sum ? static_cast<double>(members.size()) : 1;
     return BatchGradient{result.value / count, result.gradient / count};
   };
-  return detail::Trainer<Point>(loss, solver.batch().size(), detail::noise_of_objective<Scalar>(solver.options()),
-                                options, std::move(from))
+  return detail::Trainer(loss, solver.batch().size(), detail::noise_of_objective<Scalar>(solver.options()), options,
+                         std::move(from))
       .run();
 }
 
