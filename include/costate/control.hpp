@@ -3,7 +3,8 @@
 #pragma once
 
 #include "costate/control/hjb.hpp"
+#include "costate/control/shooting.hpp"
 #include "costate/control/successive_approximations.hpp"
 #include "costate/costate.hpp"
-#include "costate/detail/control/direct/control_solver.hpp"
-#include "costate/detail/control/direct/extremal.hpp"
+#include "costate/extremal.hpp"
+#include "costate/optimal_control.hpp"

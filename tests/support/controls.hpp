@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cmath>
-#include <costate/detail/control/control_problem.hpp>
+#include <costate/control_problem.hpp>
 
 #include "types.hpp"
 

@@ -22,7 +22,7 @@ namespace costate::detail {
 
 class ControlSearch {
  public:
-  // Gives infinity for a control that is not admissible.
+  // A cost gives infinity for a control that is not admissible.
   using Cost = std::function<double(const VectorXd&)>;
 
   struct Choice {
@@ -30,13 +30,13 @@ class ControlSearch {
     double cost;
   };
 
-  // `sizes` are those of the controls in use.
+  // `sizes` are the magnitudes of the controls in use.
   ControlSearch(Bounds<double> bounds, const VectorXd& sizes)
       : bounds_(std::move(bounds)),
         widths_(bounds_.upper - bounds_.lower),
         centres_{sizes.cwiseMin(widths_), widths_.cwiseMin(1)} {}
 
-  // The best control that was found, which may be the present one.
+  // Returns the best control that was found, which may be the present one.
   Choice least(const Cost& cost, const Choice& present) {
     const Index call = calls_++;
     Choice best = present;
@@ -79,6 +79,7 @@ class ControlSearch {
   }
 
  private:
+  // A call draws this many samples, and some more for each control. It can afford few, since it runs on every cell.
   static constexpr Index samples_per_call = 16;
   static constexpr Index samples_per_control = 8;
   // Distances range this factor to either side of their centre, and are densest there.
@@ -88,16 +89,18 @@ class ControlSearch {
   // One call in so many refines a sample that is no better than the present control. It is odd, so that both centres
   // have their turns.
   static constexpr Index refinement_period = 5;
-  // A refinement starts with steps of this share of the distance from the present control, and about every second poll
-  // divides them by 4. A rough one tells how deep a valley is. A fine one gives a start from which Newton's method
-  // stays in a narrow valley.
+  // A refinement starts with steps of this share of the distance from the present control, and each poll that finds
+  // nothing lower divides them by `step_reduction`. A rough refinement tells how deep a valley is. A fine one gives a
+  // start from which Newton's method stays in a narrow valley.
   static constexpr double first_step = 1.0 / 8;
+  static constexpr double step_reduction = 4;
   static constexpr int rough_polls = 10;
   static constexpr int fine_polls = 30;
   // Falls that differ by less than this share are equal, as far as a refinement can tell.
   static constexpr double equal_share = 1e-3;
 
-  // In turn: one control or all of them, and evenly between the bounds or at a distance of any order of magnitude.
+  // Writes sample k to trial_. The samples take turns in moving one control or all of them, and in lying evenly between
+  // the bounds or at a distance of any order of magnitude.
   void draw(Index k, const VectorXd& centre, const VectorXd& present) {
     const bool moves_all = k % 2 == 1;
     const bool is_even = k / 2 % 2 == 0;
@@ -116,6 +119,7 @@ class ControlSearch {
     }
   }
 
+  // The compass search. A poll tries one step up and one down in each control.
   void refine(const Cost& cost, const VectorXd& present, int most_polls, Choice& best) {
     const VectorXd distances = (best.u - present).cwiseAbs().cwiseMax(first_step * centres_[0]);
     double step = first_step;
@@ -131,14 +135,16 @@ class ControlSearch {
           best.cost = value;
         }
       }
-      step /= best.cost < before ? 1 : 4;
+      if (!(best.cost < before)) {
+        step /= step_reduction;
+      }
     }
   }
 
   Bounds<double> bounds_;
   VectorXd widths_;
-  // Of the distances. The sizes of the controls in use say little about the others if they are nearly zero, so every
-  // second call takes 1 instead.
+  // The typical distances of a sample. The sizes of the controls in use say little about the others if they are nearly
+  // zero, so every second call takes 1 instead.
   std::array<VectorXd, 2> centres_;
   std::mt19937_64 random_;  // with its default seed, so that results can be repeated
   Index calls_ = 0;

@@ -12,28 +12,34 @@
 #include <algorithm>
 #include <cmath>
 
-#include "costate/detail/control/control_solution.hpp"
+#include "costate/control_solution.hpp"
 #include "costate/detail/control/extent.hpp"
 #include "costate/detail/control/hamiltonian.hpp"
 
 namespace costate::detail {
 
-// The candidate needs no costate.
-inline double cost_floor(const ControlDefinition& problem, Hamiltonian& hamiltonian, const Candidate& candidate) {
+// Reads the state and the control of the candidate, which needs no costate.
+inline double cost_floor(const ControlModel& problem, Hamiltonian& hamiltonian, const Candidate& candidate) {
+  // Each variable moves by this share of its size.
   constexpr double e = 1e-3;
-  constexpr Index last = 10;  // of the samples in time
+  // The path is sampled at the times 0 to `last`. A few suffice for an order of magnitude.
+  constexpr Index last = 10;
+  // A variable that stays where it is takes this share of its magnitude as its size.
+  constexpr double size_at_rest = 1e-4;
+  // The floor is at least this share of the largest change, whose rounding Ipopt would otherwise feel.
+  constexpr double share_of_largest = 1e-6;
   const Index n = problem.n;
   const Index m = problem.controls;
   const Index size = n + m + problem.parameters + 1;
   const auto time = [&](Index k, double end) { return std::lerp(problem.start, end, static_cast<double>(k) / last); };
-  MatrixXd points(size, last + 1);  // of z = (x, u, p, T)
+  MatrixXd points(size, last + 1);  // each column is z = (x, u, p, T)
   Extent extent(size);
   for (Index k = 0; k <= last; ++k) {
     const double t = time(k, candidate.final_time);
     points.col(k) = stack(candidate.state(t), candidate.control(t), candidate.parameters, candidate.final_time);
     extent.add(points.col(k));
   }
-  VectorXd sizes = extent.motions().cwiseMax(1e-4 * extent.magnitudes());
+  VectorXd sizes = extent.motions().cwiseMax(size_at_rest * extent.magnitudes());
   sizes.segment(n, m) = extent.magnitudes().segment(n, m);
   sizes[size - 1] = candidate.final_time - problem.start;
   const Bounds<double> of_u = problem.control_bounds();
@@ -57,10 +63,11 @@ inline double cost_floor(const ControlDefinition& problem, Hamiltonian& hamilton
       changes.col(i) += change.isFinite().select(change, 0);
     }
   }
-  // A change within the rounding of the largest is that of a z which is absent from the cost, or is itself rounding.
+  // A change within the rounding of the largest is ignored. Its variable is absent from the cost, or is itself no more
+  // than rounding.
   const double largest = changes.maxCoeff();
   const double least = (changes > epsilon<double> * largest).select(changes, largest).minCoeff();
-  return std::max(least, 1e-6 * largest) / e;
+  return std::max(least, share_of_largest * largest) / e;
 }
 
 }  // namespace costate::detail

@@ -1,5 +1,5 @@
-// The sizes against which the errors of a vector along a path are measured. That of an entry is its largest magnitude,
-// or 100 times the distance that it moves if that is less, so that a far origin hides no error.
+// The sizes against which the errors of a vector along a path are measured. The size of an entry is its largest
+// magnitude, or 100 times the distance that it moves if that is less, so that a far origin hides no error.
 #pragma once
 
 #include <Eigen/Core>
@@ -9,6 +9,10 @@
 
 namespace costate::detail {
 
+// A size that will be divided by is raised to this, so that zero over zero gives zero.
+inline constexpr double least_divisor = 1e-300;
+
+// The least and the greatest value of each entry over the points that have been added.
 class Extent {
  public:
   explicit Extent(Eigen::Index size)
@@ -23,18 +27,22 @@ class Extent {
   [[nodiscard]] Eigen::VectorXd motions() const { return most_ - least_; }
 
   // No size is below the fraction `finest` of its magnitude, since rounding and the integrator's errors follow that. An
-  // entry below the fraction `zero` of the largest has no size of its own, and gets `otherwise`.
-  [[nodiscard]] Eigen::VectorXd sizes(double finest, double zero, double otherwise = 1) const {
+  // entry below the fraction `negligible` of the largest has no size of its own, and gets `otherwise`.
+  [[nodiscard]] Eigen::VectorXd sizes(double finest, double negligible, double otherwise = 1) const {
     Eigen::VectorXd sizes = magnitudes();
-    const double noise = zero * sizes.maxCoeff();
+    const double cutoff = negligible * sizes.maxCoeff();
     for (Eigen::Index i = 0; i < sizes.size(); ++i) {
-      const double motion = 100 * (most_[i] - least_[i]);
-      sizes[i] = sizes[i] > noise ? std::min(sizes[i], std::max(motion, finest * sizes[i])) : otherwise;
+      const double motion = motions_per_size * (most_[i] - least_[i]);
+      sizes[i] = sizes[i] > cutoff ? std::min(sizes[i], std::max(motion, finest * sizes[i])) : otherwise;
     }
     return sizes;
   }
 
  private:
+  // A size is at most this many times the distance that its entry moves. If a state near 6.4e6 that moves by 1 were
+  // measured by its magnitude, it could miss its target by 0.03 and still be within the tolerance.
+  static constexpr double motions_per_size = 100;
+
   Eigen::VectorXd least_;
   Eigen::VectorXd most_;
 };

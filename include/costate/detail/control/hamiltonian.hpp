@@ -5,7 +5,8 @@
 #include <cstddef>
 #include <utility>
 
-#include "costate/detail/control/control_definition.hpp"
+#include "costate/detail/control/control_model.hpp"
+#include "costate/detail/control/extent.hpp"
 
 namespace costate::detail {
 
@@ -19,8 +20,8 @@ class Hamiltonian {
     double t;
   };
 
-  // H = w' f + L, and the path constraints c.
-  struct Values {
+  // H = w' f + L with its parts L (`cost`) and f (`rate`), the path constraints c, and their derivatives.
+  struct Evaluation {
     double h;
     double cost;
     VectorXd rate;
@@ -34,24 +35,25 @@ class Hamiltonian {
 
     // Each path constraint, relative to how much it changes over these sizes of x and u.
     [[nodiscard]] VectorXd relative_c(const VectorXd& x_size, const VectorXd& u_size) const {
-      return c.cwiseQuotient((c_x.cwiseAbs() * x_size + c_u.cwiseAbs() * u_size).cwiseMax(1e-300));
+      return c.cwiseQuotient((c_x.cwiseAbs() * x_size + c_u.cwiseAbs() * u_size).cwiseMax(least_divisor));
     }
   };
 
-  explicit Hamiltonian(const ControlDefinition& problem)
+  explicit Hamiltonian(const ControlModel& problem)
       : problem_(problem),
         along_(with_jacobian(formula(problem)), problem.n + problem.controls + 1, problem.n + problem.parameters),
         plain_(formula(problem), problem.n + problem.controls + 1, problem.n + problem.parameters),
         curvature_(curvature_of(problem), problem.n + problem.controls + 1, problem.n + problem.parameters),
         at_end_(with_jacobian(end_of(problem)), problem.n + 1, problem.parameters) {}
 
+  // Has the callables traced again, in case they have captured something that has changed since the last solve.
   void expire() {
     for (PointFunction* function : {&along_, &plain_, &curvature_, &at_end_}) {
       function->expire();
     }
   }
 
-  Values operator()(const Point& at) {
+  Evaluation operator()(const Point& at) {
     const Index n = problem_.n;
     const Index m = problem_.controls;
     const auto all = along_.linearize(stack(at.x, at.u, at.t), stack(at.w, at.p));
@@ -68,7 +70,8 @@ class Hamiltonian {
             all.block(2, 1 + n, n, m)};
   }
 
-  // H, L, f and c in one vector, with the control u in place of that of the point. It lasts until the next call.
+  // Returns H, L, f and c in one vector, with u in place of the control of the point. The result lasts until the next
+  // call.
   const VectorXd& without_derivatives(const Point& at, const VectorXd& u) {
     variables_ << at.x, u, at.t;
     data_ << at.w, at.p;
@@ -88,11 +91,13 @@ class Hamiltonian {
                          Backend::interpreter)(p, {});
   }
 
-  // A row for the terminal cost and one for each terminal constraint: the value, and the derivatives in x and t.
+  // Returns a row for the terminal cost and one for each terminal constraint. A row holds the value, and then the
+  // derivatives in x and t.
   MatrixXd at_end(const VectorXd& x, const VectorXd& p, double t) { return at_end_.linearize(stack(x, t), p); }
 
  private:
-  static PointFormula formula(const ControlDefinition& problem) {
+  // H, L, f and c as a function of (x, u, t), with (w, p) as data.
+  static PointFormula formula(const ControlModel& problem) {
     return [&problem](const Reals& z, const Reals& data) {
       Unstack point(z);
       Unstack given(data);
@@ -102,30 +107,30 @@ class Hamiltonian {
       const Arguments at = arguments_of(std::move(x), std::move(u), given.take(problem.parameters), point.one());
       const Reals rate = problem.rate(at);
       const Real cost = problem.running_cost(at);
-      return join({inner(w, rate) + cost, cost}, rate, problem.paths(at));
+      return join({inner(w, rate) + cost, cost}, rate, problem.path_residuals(at));
     };
   }
 
-  static PointFormula curvature_of(const ControlDefinition& problem) {
+  static PointFormula curvature_of(const ControlModel& problem) {
     return [&problem](const Reals& z, const Reals& data) {
       const Reals u = slice(z, static_cast<std::size_t>(problem.n), static_cast<std::size_t>(problem.controls));
       return partials(partials({formula(problem)(z, data)[0]}, u), u);
     };
   }
 
-  static PointFormula end_of(const ControlDefinition& problem) {
+  static PointFormula end_of(const ControlModel& problem) {
     return [&problem](const Reals& z, const Reals& p) {
       const Arguments at = arguments_of(Unstack(z).take(problem.n), {}, p, z.back());
-      return join({problem.terminal_cost(at)}, problem.ends(at));
+      return join({problem.terminal_cost(at)}, problem.terminal_residuals(at));
     };
   }
 
-  const ControlDefinition& problem_;
+  const ControlModel& problem_;
   PointFunction along_;
   PointFunction plain_;
   PointFunction curvature_;
   PointFunction at_end_;
-  VectorXd variables_ = VectorXd(problem_.n + problem_.controls + 1);  // kept, as plain_ is called very often
+  VectorXd variables_ = VectorXd(problem_.n + problem_.controls + 1);  // reused, because plain_ runs very often
   VectorXd data_ = VectorXd(problem_.n + problem_.parameters);
 };
 

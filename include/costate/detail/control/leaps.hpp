@@ -27,10 +27,11 @@ struct ControlCell {
   double from;
   double to;
   std::vector<Hamiltonian::Point> points;  // over which H is averaged; all have the same control
-  VectorXd slope;                          // of that mean, without what bounds and constraints hold back
+  VectorXd slope;                          // H_u, without the part that bounds and constraints hold back
   MatrixXd walls{};                        // the gradients of the active constraints on the state alone
 };
 
+// The sizes of the control, the costate and H over the whole span.
 struct HamiltonianSizes {
   VectorXd u;
   VectorXd w;
@@ -61,6 +62,7 @@ class Leaps {
       choices.push_back(search.least(std::ref(mean), {cell.points[0].u, mean.present()}));
       found_.push_back(mean.judge(choices.back(), sizes));
     }
+    // A valley that was found on one cell is tried on its neighbours, first forwards and then backwards in time.
     const auto pass_on = [&](std::size_t from, std::size_t to) {
       if (found_[from].is_leap) {
         search.follow(std::ref(means[to]), {found_[to].present, means[to].present()}, found_[from].best, choices[to]);
@@ -86,25 +88,26 @@ class Leaps {
     return found_.empty() ? 0 : std::sqrt(squares / (found_.back().to - found_[0].from));
   }
 
-  // The places of the cells that leap, the greatest fall first. H predicts the change of the cost only for a short
+  // The indices of the cells that leap, the greatest fall first. H predicts the change of the cost only for a short
   // time, so if all these leaps together overshoot, the first few may not.
   [[nodiscard]] std::vector<std::size_t> ranked() const {
-    std::vector<std::size_t> places;
+    std::vector<std::size_t> indices;
     for (std::size_t k = 0; k < found_.size(); ++k) {
       if (found_[k].is_leap) {
-        places.push_back(k);
+        indices.push_back(k);
       }
     }
-    // Falls that are equal but for noise stay in the order of time, so that the first few make one arc.
-    std::ranges::sort(places, {}, [&](std::size_t k) { return std::pair(-std::round(found_[k].fall / tie), k); });
-    return places;
+    // Falls that are equal but for their errors stay in the order of time, so that the first few make one arc.
+    std::ranges::sort(indices, {}, [&](std::size_t k) { return std::pair(-std::round(found_[k].fall / tie), k); });
+    return indices;
   }
 
  private:
+  // Falls are rounded to multiples of this before they are ranked.
   static constexpr double tie = 1e-3;
   // A smaller fall is rounding, or the error of a control that has half the digits of its cost.
   static constexpr double least_fall = 1e-6;
-  // A leap falls this many times as far as its slope explains.
+  // In a leap, H falls this many times as far as its slope explains.
   static constexpr double beyond_slope = 2;
 
   // H on one cell as a function of the control.
@@ -144,13 +147,13 @@ class Leaps {
     [[nodiscard]] Found judge(const ControlSearch::Choice& choice, const HamiltonianSizes& sizes) const {
       Found found{cell_->from, cell_->to, cell_->points[0].u, choice.u};
       if (const double fall = present() - choice.cost; fall > 0) {
-        double terms = 0;
+        double magnitude = 0;
         for (std::size_t k = 0; k < present_.size(); ++k) {
           const VectorXd change =
               (hamiltonian_->without_derivatives(cell_->points[k], choice.u) - present_[k]).cwiseAbs();
-          terms += (change[1] + sizes.w.dot(change.segment(2, sizes.w.size()))) / count();
+          magnitude += (change[1] + sizes.w.dot(change.segment(2, sizes.w.size()))) / count();
         }
-        found.fall = fall / std::max(sizes.h, terms);
+        found.fall = fall / std::max(sizes.h, magnitude);
         found.is_leap = found.fall > least_fall &&
                         fall > beyond_slope * cell_->slope.cwiseProduct(choice.u - found.present).cwiseAbs().sum();
       }

@@ -1,4 +1,4 @@
-// Several vectors as one, which is how a traced function takes its arguments.
+// Joins several vectors into one and takes them apart again, because a PointFunction takes its arguments as one vector.
 #pragma once
 
 #include <Eigen/Core>
@@ -13,7 +13,7 @@ using Eigen::Index;
 using Eigen::MatrixXd;
 using Eigen::VectorXd;
 
-// Several vectors or numbers, one after the other.
+// Lays vectors and numbers end to end.
 template <class... Parts>
 VectorXd stack(const Parts&... parts) {
   const auto size = []<class Part>(const Part& part) -> Index {
@@ -37,7 +37,7 @@ VectorXd stack(const Parts&... parts) {
   return all;
 }
 
-// Reads such parts from a traced vector.
+// Reads the parts of a traced vector, one after the other.
 class Unstack {
  public:
   explicit Unstack(const Reals& all) : all_(all) {}

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <optional>
 
-#include "costate/detail/control/control_solution.hpp"
+#include "costate/control_solution.hpp"
 #include "costate/detail/control/extent.hpp"
 #include "costate/detail/control/hamiltonian.hpp"
 
@@ -14,12 +14,16 @@ namespace costate::detail {
 
 struct Violation {
   double absolute = 0;  // in the constraint's own units
-  double relative = 0;  // to how much it changes over the sizes of x, u and the span
+  double relative = 0;  // relative to how much it changes over the sizes of x, u and the span
 };
 
-// Of the terminal constraints, and of the path constraints at 2,001 times.
-inline Violation largest_violation(const ControlDefinition& problem, Hamiltonian& hamiltonian,
-                                   const Candidate& candidate, const VectorXd& x_size) {
+// Path constraints are sampled on this many equal parts of the span, whatever the mesh is, so that an obstacle as
+// narrow as 1/1000 of the span is seen.
+inline constexpr Index path_sample_intervals = 2000;
+
+// The worst violation of any terminal or path constraint.
+inline Violation largest_violation(const ControlModel& problem, Hamiltonian& hamiltonian, const Candidate& candidate,
+                                   const VectorXd& x_size) {
   const double end = candidate.final_time;
   const MatrixXd ends = hamiltonian.at_end(candidate.state(end), candidate.parameters, end);
   const VectorXd changes = ends.rightCols(problem.n + 1).cwiseAbs() * stack(x_size, end - problem.start);
@@ -28,25 +32,28 @@ inline Violation largest_violation(const ControlDefinition& problem, Hamiltonian
     worst = {std::max(worst.absolute, absolute), std::max(worst.relative, relative)};
   };
   for (Index k = 0; k < problem.terminal_count(); ++k) {
-    const double excess = problem.is_equality[static_cast<std::size_t>(k)] ? std::abs(ends(k + 1, 0)) : ends(k + 1, 0);
+    const double excess = problem.is_equality[k] ? std::abs(ends(k + 1, 0)) : ends(k + 1, 0);
     note(excess, excess / changes[k + 1]);
   }
-  const VectorXd times = VectorXd::LinSpaced(problem.path_count > 0 ? 2001 : 0, problem.start, end);
+  if (problem.path_count == 0) {
+    return worst;
+  }
+  const VectorXd times = VectorXd::LinSpaced(path_sample_intervals + 1, problem.start, end);
   Extent controls(problem.controls);
   for (const double t : times) {
     controls.add(candidate.control(t));
   }
   for (const double t : times) {
-    const Hamiltonian::Values values =
+    const Hamiltonian::Evaluation values =
         hamiltonian({candidate.state(t), candidate.control(t), VectorXd::Zero(problem.n), candidate.parameters, t});
     note(values.c.maxCoeff(), values.relative_c(x_size, controls.magnitudes()).maxCoeff());
   }
   return worst;
 }
 
-// A path constraint that the initial state breaks by more than the relative `tolerance`, and that another control and
-// other parameters leave as it is.
-inline std::optional<Index> broken_at_start(const ControlDefinition& problem, Hamiltonian& hamiltonian,
+// Finds a path constraint that the initial state breaks by more than the relative `tolerance`, and that another control
+// and other parameters leave as it is.
+inline std::optional<Index> broken_at_start(const ControlModel& problem, Hamiltonian& hamiltonian,
                                             const Candidate& candidate, const VectorXd& x_size, double tolerance) {
   if (problem.path_count == 0) {
     return std::nullopt;
@@ -54,15 +61,16 @@ inline std::optional<Index> broken_at_start(const ControlDefinition& problem, Ha
   const auto at_start = [&](const VectorXd& u, const VectorXd& p) {
     return hamiltonian({hamiltonian.initial_state(p), u, VectorXd::Zero(problem.n), p, problem.start});
   };
-  // By unequal shares, so that the moves do not cancel.
+  // The entries move by 1/7, 1/8 and so on of their sizes. The shares are unequal, so that the moves do not cancel.
+  constexpr Index first_divisor = 7;
   const auto moved = [](const VectorXd& values, const Bounds<double>& bounds) {
     return bounds.moved(values, VectorXd::NullaryExpr(values.size(), [&](Index i) {
-                          return (1 + std::abs(values[i])) / static_cast<double>(7 + i);
+                          return (1 + std::abs(values[i])) / static_cast<double>(first_divisor + i);
                         }));
   };
   const VectorXd u = candidate.control(problem.start);
-  const Hamiltonian::Values here = at_start(u, candidate.parameters);
-  const Hamiltonian::Values there =
+  const Hamiltonian::Evaluation here = at_start(u, candidate.parameters);
+  const Hamiltonian::Evaluation there =
       at_start(moved(u, problem.control_bounds()), moved(candidate.parameters, problem.parameter_bounds()));
   const VectorXd excess = here.relative_c(x_size, VectorXd::Zero(u.size()));
   for (Index k = 0; k < excess.size(); ++k) {

@@ -14,6 +14,7 @@
 
 namespace costate::detail {
 
+// The formula of a block, with its first and second derivatives.
 struct BlockFunction {
   BlockFunction(const PointFormula& formula, Index size, Index data_size, Index outputs)
       : value(formula, size, data_size),
@@ -29,13 +30,13 @@ class BlockProgram final : public GuardedProgram {
   using Int = Ipopt::Index;
 
  public:
-  static constexpr Int objective = -1;  // as a row
+  static constexpr Int objective = -1;  // stands for the objective in a list of rows
 
   // Upper limits of rows are raised by the relative `leeway`, since one that must be met exactly would leave no
   // interior.
   explicit BlockProgram(double leeway) : leeway_(leeway) {}
 
-  // Each returns the index of what it has added.
+  // This function and the next two return the index of what they have added.
   Int add_variable(double guess, double size, double lower = -infinity, double upper = infinity) {
     variables_.push_back({guess, size, lower, upper});
     return static_cast<Int>(variables_.size() - 1);
@@ -55,7 +56,7 @@ class BlockProgram final : public GuardedProgram {
 
   void add_linear(Int row, Int variable, double factor) { linear_.push_back({row, variable, factor}); }
 
-  // At the guess, or afterwards at the solution.
+  // These give the values at the guess, and after a solve those at the solution.
   [[nodiscard]] double variable(Int i) const { return variables_[i].value; }
   [[nodiscard]] double multiplier(Int row) const { return row == objective ? 1 : rows_[row].value; }
   [[nodiscard]] double value() const { return value_; }
@@ -72,7 +73,7 @@ class BlockProgram final : public GuardedProgram {
   }
 
   // Measures each function by its change at the guess, and the objective by no less than `floor`. This traces the
-  // model, so its errors are thrown here.
+  // model, so its errors are thrown here. Returns whether all values and derivatives are finite.
   bool scale(double floor) {
     std::vector<double> z(variables_.size());
     get_starting_point(0, true, z.data(), false, nullptr, nullptr, 0, false, nullptr);
@@ -84,7 +85,7 @@ class BlockProgram final : public GuardedProgram {
     for (std::size_t row = 0; row < rows_.size(); ++row) {
       rows_[row].size = size[row] > 0 ? size[row] : 1;
     }
-    objective_size_ = std::max({std::abs(sums_[0]), size[objective] / 100, floor});
+    objective_size_ = std::max({std::abs(sums_[0]), size[objective] / changes_per_size, floor});
     objective_size_ = objective_size_ > 0 ? objective_size_ : 1;
     return finite;
   }
@@ -204,6 +205,10 @@ class BlockProgram final : public GuardedProgram {
   }
 
  private:
+  // The size of the objective is at least its change over the sizes of all variables, divided by this. Its value alone
+  // would not do, because that may be zero at the guess.
+  static constexpr double changes_per_size = 100;
+
   // A variable, or a row with its multiplier as the value.
   struct Entry {
     double value;
@@ -248,7 +253,7 @@ class BlockProgram final : public GuardedProgram {
     return sums_.allFinite();
   }
 
-  // With respect to the scaled variables. Without z, the pattern alone.
+  // Visits each derivative with respect to the scaled variables. If z is null, it visits the pattern with zeros.
   template <std::invocable<Int, Int, double> Visit>
   void for_each_derivative(const double* z, Visit visit) {
     for (const auto& [row, i, factor] : linear_) {

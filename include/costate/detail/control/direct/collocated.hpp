@@ -9,8 +9,8 @@
 #include <memory>
 #include <vector>
 
-#include "costate/detail/control/control_grid.hpp"
-#include "costate/detail/control/control_solution.hpp"
+#include "costate/control_grid.hpp"
+#include "costate/control_solution.hpp"
 #include "costate/detail/control/direct/mesh.hpp"
 #include "costate/detail/control/extent.hpp"
 
@@ -38,14 +38,21 @@ inline Eigen::Matrix<double, 4, 2> cubic_basis(double s) {
 }
 
 struct Collocated {
+  // A state below this share of the largest one is zero but for its errors, and has no size of its own.
+  static constexpr double negligible = 1e-9;
+  // A phase that is shorter than this share of the span has collapsed, and its end is no switch.
+  static constexpr double shortest_phase = 1e-6;
+  // The end of a phase is a switch only if a control changes there by this share of its magnitude.
+  static constexpr double least_jump = 1e-2;
+
   struct Interval {
     double begin;
     double length;
     std::size_t phase;
-    MatrixXd x;      // a column for each of the cubic nodes
-    MatrixXd w;      // likewise
-    MatrixXd u;      // at both ends
-    MatrixXd slope;  // of the Lagrangian in u, which is h b_j H_u, at each Radau point
+    MatrixXd x;      // the state, with a column for each of the cubic nodes
+    MatrixXd w;      // the costate, in the same shape
+    MatrixXd u;      // the control at both ends
+    MatrixXd slope;  // the Lagrangian's derivative in u, which is h b_j H_u, at each Radau point
   };
 
   Ipopt::ApplicationReturnStatus status = Ipopt::Invalid_Number_Detected;
@@ -69,7 +76,7 @@ struct Collocated {
         states.add(at.x.col(j));
       }
     }
-    return states.sizes(finest, 1e-9);
+    return states.sizes(finest, negligible);
   }
 
   [[nodiscard]] Candidate candidate() const {
@@ -82,11 +89,12 @@ struct Collocated {
     };
     Candidate result{control, cubic(&Interval::x), cubic(&Interval::w), mesh.times.back(), {}, parameters};
     const VectorXd sizes = control.values.cwiseAbs().colwise().maxCoeff();
-    const double least = 1e-6 * (mesh.times.back() - mesh.times[0]);
+    const double least = shortest_phase * (mesh.times.back() - mesh.times[0]);
     for (std::size_t k = 1; k + 1 < mesh.times.size(); ++k) {
       const double t = mesh.times[k];
       const bool distinct = t - mesh.times[k - 1] > least && mesh.times.back() - t > least;
-      if (distinct && ((control(t + least) - control(t - least)).cwiseAbs().array() > 1e-2 * sizes.array()).any()) {
+      if (distinct &&
+          ((control(t + least) - control(t - least)).cwiseAbs().array() > least_jump * sizes.array()).any()) {
         result.switch_times.push_back(t);
       }
     }

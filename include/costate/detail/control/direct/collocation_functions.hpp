@@ -4,13 +4,13 @@
 #include <initializer_list>
 #include <utility>
 
-#include "costate/detail/control/control_definition.hpp"
+#include "costate/detail/control/control_model.hpp"
 #include "costate/detail/control/direct/block_program.hpp"
 
 namespace costate::detail {
 
 struct CollocationFunctions {
-  explicit CollocationFunctions(const ControlDefinition& problem)
+  explicit CollocationFunctions(const ControlModel& problem)
       : stage(stage_of(problem), problem.n + 2 * problem.controls + problem.parameters + 2, 4,
               problem.n + 1 + problem.path_count),
         end(end_of(problem), problem.n + problem.parameters + 1, 0, 1 + problem.terminal_count()),
@@ -33,9 +33,9 @@ struct CollocationFunctions {
   BlockFunction roughness;
 
  private:
-  // Of X_j, the control at both nodes, p and both ends of the phase. The data are c_j, b_j, and the start and the
-  // length of the interval as fractions of the phase.
-  static PointFormula stage_of(const ControlDefinition& problem) {
+  // Gives h f, h b_j L and c at one Radau point, as a function of X_j, the control at both nodes, p and both ends of
+  // the phase. The data are c_j, b_j, and the start and the length of the interval as fractions of the phase.
+  static PointFormula stage_of(const ControlModel& problem) {
     return [&problem](const Reals& z, const Reals& data) {
       Unstack parts(z);
       Reals x = parts.take(problem.n);
@@ -52,16 +52,16 @@ struct CollocationFunctions {
       for (Real& change : changes) {
         change *= data[3] * length;
       }
-      return join(std::move(changes), problem.paths(at));
+      return join(std::move(changes), problem.path_residuals(at));
     };
   }
 
-  static PointFormula end_of(const ControlDefinition& problem) {
+  static PointFormula end_of(const ControlModel& problem) {
     return [&problem](const Reals& z, const Reals&) {
       Unstack parts(z);
       Reals x = parts.take(problem.n);
       const Arguments at = arguments_of(std::move(x), {}, parts.take(problem.parameters), z.back());
-      return join({problem.terminal_cost(at)}, problem.ends(at));
+      return join({problem.terminal_cost(at)}, problem.terminal_residuals(at));
     };
   }
 };

@@ -9,22 +9,24 @@
 #include <optional>
 
 #include "costate/control/grid_solver.hpp"
-#include "costate/detail/control/control_solution.hpp"
+#include "costate/control_solution.hpp"
 #include "costate/detail/control/hamiltonian.hpp"
 #include "costate/detail/control/nearest_solution.hpp"
 
 namespace costate::detail {
 
-inline ControlSetting setting_of(const ControlDefinition& problem, const Candidate& candidate) {
+// The setting under which a GridSolver repeats a candidate. It passes the initial state, which may have changed since
+// the solver copied the problem.
+inline ControlSetting setting_of(const ControlModel& problem, const Candidate& candidate) {
   return {problem.initial ? Values() : Values(problem.x0), candidate.parameters, candidate.final_time};
 }
 
 class Guesses {
  public:
-  Guesses(const ControlDefinition& problem, GridSolver& solver, Hamiltonian& hamiltonian)
+  Guesses(const ControlModel& problem, GridSolver& solver, Hamiltonian& hamiltonian)
       : problem_(problem), solver_(solver), hamiltonian_(hamiltonian) {}
 
-  // Without a costate.
+  // Returns the next guess, which has no costate, or nothing if all have been tried.
   std::optional<Candidate> next() {
     while (next_ < recipes.size()) {
       const Recipe& recipe = recipes[next_++];
@@ -48,8 +50,8 @@ class Guesses {
     return std::nullopt;
   }
 
-  // Passes on to a wavering control over the first span.
-  void skip_to_wavering() { next_ = std::max<std::size_t>(next_, 4); }
+  // Skips to the guess with a wavering control and the span that the user gave.
+  void skip_to_wavering() { next_ = std::max<std::size_t>(next_, wavering_recipe); }
 
   // Throws an error that names what is not finite under the first guess, if anything.
   void explain_failure() {
@@ -59,9 +61,9 @@ class Guesses {
 
  private:
   struct Recipe {
-    double stretch;  // of a free span
+    double stretch;  // the factor on the length of a free span
     bool simulated;  // the state follows from the control; otherwise it goes straight to the terminal constraints
-    bool wavers;     // the control does, which leaves a point of symmetry
+    bool wavers;     // a sine is added to the control, which moves it off a point of symmetry
   };
   static constexpr std::array<Recipe, 7> recipes{{{1, true, false},
                                                   {1, false, false},
@@ -70,9 +72,17 @@ class Guesses {
                                                   {1, true, true},
                                                   {10, false, true},
                                                   {0.3, false, true}}};
+  static constexpr std::size_t wavering_recipe = 4;
+  // A guess for the control is integrated on this many intervals, as many as the first mesh has by default.
+  static constexpr Index simulation_intervals = 40;
+  // The sine turns through this many radians over the span for the last control, and up to twice as many for the
+  // others, so that no two move alike and none ends where it began.
+  static constexpr double waver_angle = 5;
+  // The end of a straight line takes this many Gauss-Newton steps. It is only a guess, so they need not converge.
+  static constexpr int gauss_newton_steps = 8;
 
   [[nodiscard]] ControlGrid grid_of(const Candidate& guess) const {
-    return sample_control(problem_, guess.control, guess.final_time, 40);
+    return sample_control(problem_, guess.control, guess.final_time, simulation_intervals);
   }
 
   [[nodiscard]] Candidate without_state(const Recipe& recipe) const {
@@ -84,9 +94,9 @@ class Guesses {
       const double share = (t - problem.start) / (end - problem.start);
       const VectorXd u = problem.first_control(problem.start + share * length);
       const Eigen::ArrayXd range = bounds.upper - bounds.lower;
-      const Eigen::ArrayXd phases = Eigen::ArrayXd::LinSpaced(u.size(), 2, 1) * (1 + 5 * share);
+      const Eigen::ArrayXd angles = Eigen::ArrayXd::LinSpaced(u.size(), 2, 1) * (1 + waver_angle * share);
       return wavers ? bounds.project(u.array() +
-                                     phases.sin() * range.isFinite().select(range / 3, 1 + u.array().abs()) / 2)
+                                     angles.sin() * range.isFinite().select(range / 3, 1 + u.array().abs()) / 2)
                     : u;
     };
     return {.control = control,
@@ -94,25 +104,32 @@ class Guesses {
             .parameters = problem_.parameter_bounds().project(problem_.parameter_guess)};
   }
 
-  // To the nearest state that meets the terminal constraints, as found by Gauss-Newton steps.
+  // A line from the initial state to the nearest state that meets the terminal constraints, as found by Gauss-Newton
+  // steps.
   Curve straight_line(const Candidate& guess) {
     const VectorXd first = hamiltonian_.initial_state(guess.parameters);
+    if (problem_.terminal_count() == 0) {
+      return line(first, first, guess.final_time);
+    }
     VectorXd last = first;
-    for (int iteration = 0; iteration < 8 && problem_.terminal_count() > 0; ++iteration) {
+    for (int iteration = 0; iteration < gauss_newton_steps; ++iteration) {
       MatrixXd ends =
           hamiltonian_.at_end(last, guess.parameters, guess.final_time).bottomRows(problem_.terminal_count());
       for (Index k = 0; k < ends.rows(); ++k) {
-        ends.row(k) *= problem_.is_equality[static_cast<std::size_t>(k)] || ends(k, 0) > 0 ? 1 : 0;
+        ends.row(k) *= problem_.is_equality[k] || ends(k, 0) > 0 ? 1 : 0;
       }
       last -= nearest_solution(ends.middleCols(1, problem_.n), ends.col(0));
     }
-    last = last.allFinite() ? last : first;
-    return [=, start = problem_.start, end = guess.final_time](double t) -> VectorXd {
+    return line(first, last.allFinite() ? last : first, guess.final_time);
+  }
+
+  [[nodiscard]] Curve line(const VectorXd& first, const VectorXd& last, double end) const {
+    return [=, start = problem_.start](double t) -> VectorXd {
       return first + (t - start) / (end - start) * (last - first);
     };
   }
 
-  const ControlDefinition& problem_;
+  const ControlModel& problem_;
   GridSolver& solver_;
   Hamiltonian& hamiltonian_;
   std::size_t next_ = 0;

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "costate/detail/control/control_solution.hpp"
+#include "costate/control_solution.hpp"
 #include "costate/detail/control/direct/mesh.hpp"
 #include "costate/detail/control/leaps.hpp"
 
@@ -17,7 +17,7 @@ namespace costate::detail {
 
 class LeapGuess {
  public:
-  // Only the cells at the places `chosen` leap.
+  // Only the cells whose indices are `chosen` leap.
   LeapGuess(const Candidate& present, const Leaps& leaps, std::span<const std::size_t> chosen)
       : present_(present), cells_(leaps.cells()) {
     for (Leaps::Found& cell : cells_) {
@@ -43,7 +43,9 @@ class LeapGuess {
         mesh.times.push_back(cells_[k].from);
       }
     }
-    mesh.times.resize(mesh.times.size() <= Mesh::most_phases ? mesh.times.size() : 1);
+    if (mesh.times.size() > Mesh::most_phases) {
+      mesh.times.resize(1);
+    }
     mesh.times.push_back(present_.final_time);
     for (std::size_t k = 1; k < mesh.times.size(); ++k) {
       mesh.add_phase(intervals, VectorXd::Constant(cells_[0].best.size(), not_a_number));

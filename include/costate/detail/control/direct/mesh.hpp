@@ -24,19 +24,22 @@ struct Phase {
 };
 
 struct Mesh {
-  // More than this are ringing or chattering, and not arcs.
+  // A control that seems to have more arcs than this rings or chatters, and gets no phases.
   static constexpr std::size_t most_phases = 100;
+  // Even the shortest phase has this many intervals, so that its control can be more than one line.
+  static constexpr Index least_intervals = 4;
 
   std::vector<double> times;  // at both ends of each phase
   std::vector<Phase> phases;
 
-  // The next phase, with its share of `intervals` for the whole span. All times must be in place.
+  // Adds the next phase, with its share of `intervals` for the whole span. All times must be in place.
   void add_phase(Index intervals, VectorXd held) {
     const double share = (times[phases.size() + 1] - times[phases.size()]) / (times.back() - times[0]);
-    phases.push_back(
-        Phase::uniform(std::max<Index>(4, std::lround(share * static_cast<double>(intervals))), std::move(held)));
+    phases.push_back(Phase::uniform(
+        std::max<Index>(least_intervals, std::lround(share * static_cast<double>(intervals))), std::move(held)));
   }
 
+  // Whether both meshes hold the same controls at the same bounds, phase by phase.
   [[nodiscard]] bool has_arcs_of(const Mesh& other) const {
     return std::ranges::equal(phases, other.phases, [](const Phase& a, const Phase& b) {
       return (a.held.array() == b.held.array() || (a.held.array().isNaN() && b.held.array().isNaN())).all();

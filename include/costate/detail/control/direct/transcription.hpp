@@ -24,10 +24,11 @@
 
 namespace costate::detail {
 
+// How near the guess is to the solution.
 enum class Start {
-  smoothed,  // far from the solution, with a penalty that keeps the control from leaping between the Radau points
-  cold,
-  warm,  // the guess is nearly the solution
+  smoothed,  // far from the solution, with a penalty that keeps the control from oscillating between the Radau points
+  cold,      // far from the solution, without that penalty
+  warm,      // the guess is nearly the solution
 };
 
 class Transcription {
@@ -36,13 +37,13 @@ class Transcription {
 
  public:
   // `finest` is as for Extent::sizes.
-  Transcription(const ControlDefinition& problem, CollocationFunctions& functions, Mesh mesh, const Candidate& guess,
+  Transcription(const ControlModel& problem, CollocationFunctions& functions, Mesh mesh, const Candidate& guess,
                 double tolerance, double finest)
       : problem_(problem),
         functions_(functions),
         guess_(guess),
         mesh_(std::move(mesh)),
-        program_(new BlockProgram(tolerance / 20)) {
+        program_(new BlockProgram(tolerance / leeways_per_tolerance)) {
     measure_guess(finest);
     add_times();
     const Bounds<double> bounds = problem.parameter_bounds();
@@ -70,7 +71,7 @@ class Transcription {
   }
 
   Collocated solve(Start start, int max_iterations, double cost_floor) && {
-    const bool warm = start == Start::warm;
+    const StartSettings& settings = start == Start::warm ? warm_start : cold_start;
     Collocated result;
     if (program_->scale(cost_floor)) {
       if (start == Start::smoothed) {
@@ -80,21 +81,49 @@ class Transcription {
           program_->keep_above_guess(times_.back());
         }
       }
-      const auto set_start = [warm](Ipopt::OptionsList& options) {
-        options.SetNumericValue("mu_init", warm ? 1e-7 : 1e-3);
+      const auto set_start = [&settings](Ipopt::OptionsList& options) {
+        options.SetNumericValue("mu_init", settings.barrier);
         for (const char* const option : {"bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac"}) {
-          options.SetNumericValue(option, warm ? 1e-5 : 1e-2);
+          options.SetNumericValue(option, settings.push);
         }
-        options.SetStringValue("bound_mult_init_method", warm ? "mu-based" : "constant");
-        options.SetNumericValue("bound_mult_init_val", 1e-2);
+        options.SetStringValue("bound_mult_init_method", settings.multipliers);
+        options.SetNumericValue("bound_mult_init_val", first_multiplier);
       };
-      result.status = program_->solve_with({warm ? 1e-12 : 1e-10, 1e-8, max_iterations, set_start});
+      result.status = program_->solve_with({settings.tolerance, acceptable_tolerance, max_iterations, set_start});
     }
     read(result);
     return result;
   }
 
  private:
+  struct StartSettings {
+    double barrier;           // the first weight of the barrier
+    double push;              // how far Ipopt moves the guess away from its bounds
+    const char* multipliers;  // how it chooses the first multipliers of the bounds
+    double tolerance;
+  };
+  // A warm start keeps the barrier weak and the push small, so that Ipopt stays near the guess. Its solution may be the
+  // final one, so it also has the tighter tolerance.
+  static constexpr StartSettings warm_start{1e-7, 1e-5, "mu-based", 1e-12};
+  static constexpr StartSettings cold_start{1e-3, 1e-2, "constant", 1e-10};
+  // A cold start gives this value to the multipliers of the bounds.
+  static constexpr double first_multiplier = 1e-2;
+  // Ipopt may stop here if rounding keeps it from its tolerance. This is still below the default of ControlOptions.
+  static constexpr double acceptable_tolerance = 1e-8;
+  // Inequalities are relaxed by the tolerance divided by this, which leaves most of the tolerance to the mesh.
+  static constexpr double leeways_per_tolerance = 20;
+  // The sizes of the variables are measured at this many times of the guess.
+  static constexpr Index guess_samples = 41;
+  // A guess below this share of the largest state, or of the range of its control, counts as zero and gives no size.
+  static constexpr double negligible = 1e-7;
+  // The guess for the control is read this share inside its phase, so that it comes from the right side of a jump.
+  static constexpr double inset = 1e-6;
+  // The penalty on roughness adds this share of the objective for a control that crosses its size evenly over the span.
+  static constexpr double roughness_share = 1e-4;
+  // The size of the cost is at least this share of the objective's size in the program, since the cost may be zero.
+  static constexpr double least_value_share = 1e-3;
+
+  // Where the variables, the rows and the blocks of one interval are in the program.
   struct Places {
     std::size_t phase;
     std::size_t node;
@@ -119,18 +148,19 @@ class Transcription {
   void measure_guess(double finest) {
     Extent states(problem_.n);
     u_size_.setZero(problem_.controls);
-    for (const double t : VectorXd(VectorXd::LinSpaced(41, mesh_.times[0], mesh_.times.back()))) {
+    for (const double t : VectorXd(VectorXd::LinSpaced(guess_samples, mesh_.times[0], mesh_.times.back()))) {
       const VectorXd x = guess_.state(t);
       require_size(x, static_cast<std::size_t>(problem_.n), "the guess for the state");
       states.add(x);
       u_size_ = u_size_.cwiseMax(guess_.control(t).cwiseAbs());
     }
     const VectorXd range = bounds_.upper - bounds_.lower;
-    x_size_ = states.sizes(finest, 1e-7);
-    u_size_ = (u_size_.array() > 1e-7 * range.cwiseMin(1).array())
+    x_size_ = states.sizes(finest, negligible);
+    u_size_ = (u_size_.array() > negligible * range.cwiseMin(1).array())
                   .select(u_size_, (range.array().isFinite() && range.array() > 0).select(range, 1));
   }
 
+  // Adds the ends of the phases as variables, with rows that keep them in order.
   void add_times() {
     const double length = mesh_.times.back() - mesh_.times[0];
     times_.push_back(program_->add_variable(problem_.start, 1, problem_.start, problem_.start));
@@ -156,7 +186,7 @@ class Transcription {
   }
 
   Ints add_control(std::size_t phase, std::size_t node) {
-    const VectorXd u = guess_.control(time_at(phase, std::clamp(mesh_.phases[phase].nodes[node], 1e-6, 1 - 1e-6)));
+    const VectorXd u = guess_.control(time_at(phase, std::clamp(mesh_.phases[phase].nodes[node], inset, 1 - inset)));
     const VectorXd& held = mesh_.phases[phase].held;
     Ints places;
     for (Index j = 0; j < u.size(); ++j) {
@@ -207,7 +237,7 @@ class Transcription {
   }
 
   void penalize_roughness() {
-    const double weight = 1e-4 * program_->size_of_objective() * static_cast<double>(places_.size());
+    const double weight = roughness_share * program_->size_of_objective() * static_cast<double>(places_.size());
     for (const Places& places : places_) {
       for (Index j = 0; j < problem_.controls; ++j) {
         program_->add_block(functions_.roughness, {places.u[0][j], places.u[1][j]},
@@ -264,13 +294,13 @@ class Transcription {
     }
     result.iterations = program_->iterations();
     result.value = program_->value();
-    result.size_of_value = std::max(std::abs(result.value), 1e-3 * program_->size_of_objective());
+    result.size_of_value = std::max(std::abs(result.value), least_value_share * program_->size_of_objective());
     result.parameters = values_at(p_, &BlockProgram::variable);
     result.multipliers = values_at(ends_, &BlockProgram::multiplier);
     result.mesh = mesh_;
   }
 
-  const ControlDefinition& problem_;
+  const ControlModel& problem_;
   CollocationFunctions& functions_;
   const Candidate& guess_;
   Mesh mesh_;

@@ -11,19 +11,22 @@
 #include <type_traits>
 #include <utility>
 
+#include "costate/curve.hpp"
+#include "costate/detail/base/access.hpp"
 #include "costate/detail/control/control_definition.hpp"
-#include "costate/detail/model/large_systems.hpp"
+#include "costate/detail/trace/adapt.hpp"
 #include "costate/problem.hpp"
 
 namespace costate {
 
+// A guess for the final time, and its limits.
 struct FreeTime {
   double guess;
   double earliest;
   double latest;
 };
 
-// A final time that is chosen too.
+// A final time that the solver chooses together with the control.
 inline FreeTime free_time(double guess, double earliest = -detail::infinity, double latest = detail::infinity) {
   return {guess, earliest, latest};
 }
@@ -33,10 +36,11 @@ inline FreeTime free_time(double guess, double earliest = -detail::infinity, dou
 template <int N = Eigen::Dynamic, int U = Eigen::Dynamic, int M = 0>
 class ControlProblem {
   using X = detail::VectorArgument<detail::Slot::state, N>;
-  using Control = detail::VectorArgument<detail::Slot::data, U>;
+  using Control = detail::VectorArgument<detail::Slot::control, U>;
   using P = detail::VectorArgument<detail::Slot::parameters, M>;
   using T = detail::TimeArgument;
 
+  // Checks and erases the type of a callable that takes these arguments.
   template <detail::Argument... Parameters>
   struct Form {
     template <class Fn>
@@ -105,7 +109,7 @@ class ControlProblem {
     }
     definition_.start = start;
     definition_.end = end.guess;
-    definition_.earliest_end = std::max(end.earliest, start + 1e-6 * (end.guess - start));
+    definition_.earliest_end = std::max(end.earliest, start + shortest_span * (end.guess - start));
     definition_.latest_end = end.latest;
   }
 
@@ -124,19 +128,19 @@ class ControlProblem {
     definition_.terminal_costs.push_back(AtEnd::scalar("terminal_cost", std::move(fn)));
   }
 
-  // c = 0 at the end.
+  // Requires c = 0 at the final time.
   template <ModelPart Fn>
   void terminal_constraint(Eigen::Index count, Fn fn) {
     add_at_end("terminal_constraint", count, std::move(fn), true);
   }
 
-  // c <= 0 at the end.
+  // Requires c <= 0 at the final time.
   template <ModelPart Fn>
   void terminal_inequality(Eigen::Index count, Fn fn) {
     add_at_end("terminal_inequality", count, std::move(fn), false);
   }
 
-  // c <= 0 at all times.
+  // Requires c <= 0 at all times.
   template <ModelPart Fn>
   void path_constraint(Eigen::Index count, Fn fn) {
     static_assert(Along::template writes<Fn, Eigen::Dynamic>,
@@ -146,7 +150,7 @@ class ControlProblem {
     definition_.path_count += count;
   }
 
-  // Each is one number, or one for each entry.
+  // Each bound is one number, or one for each entry.
   void control_bounds(const Values& lower, const Values& upper) {
     definition_.lower = lower;
     definition_.upper = upper;
@@ -163,15 +167,20 @@ class ControlProblem {
     definition_.parameter_guess = detail::to_eigen(p.begin(), p.size());
   }
 
-  // Without a guess for the state, it follows from that for the control.
+  // If there is no guess for the state, the solver integrates the guess for the control.
   void guess(Curve control, Curve state = {}) {
     definition_.control_guess = std::move(control);
     definition_.state_guess = std::move(state);
   }
 
-  [[nodiscard]] const detail::ControlDefinition& definition() const { return definition_; }
-
  private:
+  friend struct detail::Access;
+
+  // A free span keeps at least this share of its guessed length, so that it cannot vanish or be reversed.
+  static constexpr double shortest_span = 1e-6;
+
+  [[nodiscard]] const detail::ControlDefinition& inside() const { return definition_; }
+
   template <ModelPart Fn>
   void add_at_end(const char* name, Eigen::Index count, Fn fn, bool equality) {
     static_assert(AtEnd::template writes<Fn, Eigen::Dynamic>,

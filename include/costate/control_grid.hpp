@@ -1,3 +1,4 @@
+// A control given by its values at a list of times.
 #pragma once
 
 #include <Eigen/Core>
@@ -14,7 +15,7 @@ struct ControlGrid {
   Eigen::MatrixXd values{};  // a row for each time
   Interpolation interpolation = Interpolation::linear;
 
-  // The length over which row k moves to the next, or 0 if it stays.
+  // The time that the control takes to move from row k to the next, or 0 if it is held at row k.
   [[nodiscard]] double ramp(Eigen::Index k) const {
     return interpolation == Interpolation::linear && k + 1 < times.size() ? times[k + 1] - times[k] : 0;
   }

@@ -11,21 +11,22 @@
 #include <cstddef>
 #include <utility>
 
-#include "costate/detail/control/control_definition.hpp"
+#include "costate/detail/control/control_model.hpp"
 #include "costate/solver.hpp"
 
 namespace costate::detail {
 
 class CanonicalSystem {
  public:
-  // `curvature` is k for each control.
-  CanonicalSystem(const ControlDefinition& problem, const VectorXd& curvature, const Options& options)
+  // `curvature` holds k for each control.
+  CanonicalSystem(const ControlModel& problem, const VectorXd& curvature, const Options& options)
       : problem_(problem),
         constants_(VectorXd::Zero(2 * problem.controls)),
         solver_(Access::make<Solver<>>(define(curvature), options)) {}
 
-  // Integrates from y = (x, w) at `from` to `to`. A control is `held` at that value, or for NaN is found from the guess
-  // `u`. The sensitivities are with respect to y and `from`, and the value is the running cost.
+  // Integrates from y = (x, w) at `from` to `to`. Each control stays at its entry of `held`. Where that is NaN, the
+  // control is solved for, starting from `u`. The sensitivities are with respect to y and `from`, and the value is the
+  // running cost.
   Gradient<> run(const VectorXd& y, double from, double to, const VectorXd& held, const VectorXd& u,
                  bool with_sensitivities) {
     solver_.set(constants_,
@@ -44,10 +45,11 @@ class CanonicalSystem {
     return arguments_of(slice(y, 0, n), slice(y, 2 * n, y.size() - 2 * n), {}, all[Slot::time][0]);
   }
 
+  // The residuals of the DAE. The constants hold a value for each control, and then a flag that says if it is held.
   [[nodiscard]] Reals equations(const Arguments& all, const VectorXd& curvature) const {
     const auto n = static_cast<std::size_t>(problem_.n);
     const Arguments at = point_of(all);
-    const Reals& u = at[Slot::data];
+    const Reals& u = at[Slot::control];
     const Reals& given = all[Slot::constants];
     const Reals slopes = partials({problem_.hamiltonian(at, slice(all[Slot::state], n, n))}, join(at[Slot::state], u));
     Reals h = join(problem_.rate(at), slopes);
@@ -92,7 +94,7 @@ class CanonicalSystem {
             .large_systems = problem_.large_systems};
   }
 
-  const ControlDefinition& problem_;
+  const ControlModel& problem_;
   Constants constants_;
   Solver<> solver_;
 };

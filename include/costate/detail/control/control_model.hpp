@@ -1,0 +1,119 @@
+// A control problem as its solvers see it: the definition, with its callables combined into f, L, Phi, H and the
+// constraints, with its bounds as vectors, and with the checks that it suits a method.
+#pragma once
+
+#include <Eigen/Core>
+#include <cmath>
+#include <cstddef>
+#include <string_view>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "costate/control_grid.hpp"
+#include "costate/detail/control/control_definition.hpp"
+#include "costate/detail/control/stack.hpp"
+#include "costate/detail/optimize/bounds.hpp"
+
+namespace costate::detail {
+
+inline Arguments arguments_of(Reals x, Reals u, Reals p, const Real& t) {
+  Arguments arguments;
+  arguments[Slot::state] = std::move(x);
+  arguments[Slot::control] = std::move(u);
+  arguments[Slot::parameters] = std::move(p);
+  arguments[Slot::time] = {t};
+  return arguments;
+}
+
+struct ControlModel : ControlDefinition {
+  explicit ControlModel(ControlDefinition definition) : ControlDefinition(std::move(definition)) {}
+
+  [[nodiscard]] Bounds<double> control_bounds() const {
+    return read_bounds<double>(lower, upper, static_cast<std::size_t>(controls), "u");
+  }
+  [[nodiscard]] Bounds<double> parameter_bounds() const {
+    return read_bounds<double>(parameter_lower, parameter_upper, static_cast<std::size_t>(parameters), "p");
+  }
+
+  // The guess for the control. If the user gave none, it is the middle of the bounds, or as near to zero as they allow.
+  [[nodiscard]] VectorXd first_control(double t) const {
+    const Bounds<double> bounds = control_bounds();
+    const VectorXd middle = (bounds.lower + bounds.upper) / 2;
+    const VectorXd u = control_guess ? control_guess(t) : VectorXd(middle.array().isFinite().select(middle, 0));
+    require_size(u, static_cast<std::size_t>(controls), "the guess for the control");
+    require_finite(u, "the guess for the control");
+    return bounds.project(u);
+  }
+
+  // The functions from here to `hamiltonian` run the callables, so they may be called only during a trace.
+  [[nodiscard]] Reals initial_state(const Reals& p) const {
+    return initial ? initial.run(arguments_of({}, {}, p, 0)) : Reals(x0.data(), x0.data() + n);
+  }
+  [[nodiscard]] Reals rate(const Arguments& at) const {
+    Recorder::active().rename(dynamics.name);
+    return dynamics.run(at);
+  }
+  [[nodiscard]] Real running_cost(const Arguments& at) const { return sum(run(running_costs, at)); }
+  [[nodiscard]] Real terminal_cost(const Arguments& at) const { return sum(run(terminal_costs, at)); }
+  [[nodiscard]] Reals terminal_residuals(const Arguments& at) const { return run(terminal_constraints, at); }
+  [[nodiscard]] Reals path_residuals(const Arguments& at) const { return run(path_constraints, at); }
+
+  // H = w' f + L
+  [[nodiscard]] Real hamiltonian(const Arguments& at, const Reals& w) const {
+    return inner(w, rate(at)) + running_cost(at);
+  }
+
+  void require_complete() const {
+    if (!dynamics || (!initial && x0.size() == 0) || std::isnan(start)) {
+      misuse("the control problem is not complete; call ",
+             !dynamics ? "dynamics()" : (std::isnan(start) ? "span()" : "initial_state()"));
+    }
+    if (running_costs.empty() && terminal_costs.empty()) {
+      misuse("the control problem has no cost; call running_cost() or terminal_cost()");
+    }
+    std::ignore = first_control(start);
+    std::ignore = parameter_bounds();
+  }
+
+  // Refuses what a method cannot handle if it knows only bounds on the control.
+  void require_unconstrained(std::string_view method) const {
+    require_complete();
+    const auto refuse = [&](bool present, const char* what) {
+      if (present) {
+        misuse(method, " does not support ", what, "; use optimal_control, or a penalty in the cost");
+      }
+    };
+    refuse(terminal_count() > 0, "terminal constraints");
+    refuse(path_count > 0, "path constraints");
+    refuse(has_free_end(), "a free final time");
+    refuse(parameters > 0, "design parameters");
+  }
+
+ private:
+  static Reals run(const std::vector<Callable>& callables, const Arguments& at) {
+    Reals all;
+    for (const Callable& callable : callables) {
+      Recorder::active().rename(callable.name);
+      all = join(std::move(all), callable.run(at));
+    }
+    return all;
+  }
+
+  static Real sum(const Reals& costs) { return inner(costs, Reals(costs.size(), 1)); }
+};
+
+// Makes a control piecewise constant, with the values that it has in the middle of equal intervals.
+inline ControlGrid sample_control(const ControlModel& problem, const Curve& control, double end, Index intervals) {
+  const double h = (end - problem.start) / static_cast<double>(intervals);
+  ControlGrid grid{VectorXd(intervals), MatrixXd(intervals, problem.controls), Interpolation::hold};
+  for (Index k = 0; k < intervals; ++k) {
+    grid.times[k] = problem.start + static_cast<double>(k) * h;
+    const VectorXd u = control(grid.times[k] + h / 2);
+    require_size(u, static_cast<std::size_t>(problem.controls), "the guess for the control");
+    grid.values.row(k) = u;
+  }
+  return grid;
+}
+
+}  // namespace costate::detail

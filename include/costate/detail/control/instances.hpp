@@ -1,0 +1,11 @@
+// The part of optimal control that needs no Ipopt, for the compiled form. It works in double alone and has no templates
+// to instantiate, so including its definitions compiles it.
+#pragma once
+
+#include "costate/detail/control/control_solution_definitions.hpp"
+#include "costate/detail/control/grid_solver_definitions.hpp"
+#include "costate/detail/control/hjb_definitions.hpp"
+#include "costate/detail/control/nearest_solution_definitions.hpp"
+#include "costate/detail/control/pontryagin_definitions.hpp"
+#include "costate/detail/control/shooting/shooting_definitions.hpp"
+#include "costate/detail/control/successive_approximations_definitions.hpp"
