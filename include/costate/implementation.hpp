@@ -19,5 +19,6 @@
 #include "costate/detail/neural/instances.hpp"
 #include "costate/detail/optimize/instances.hpp"
 #include "costate/detail/sensitivity/instances.hpp"
+#include "costate/detail/trace/instances.hpp"
 
 #endif

@@ -1,19 +1,43 @@
-// Arithmetic and comparisons on Real.
+// Real, the scalar that records what a model computes, with its arithmetic and its comparisons.
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <limits>
 #include <ostream>
 
-#include "costate/detail/trace/recorder.hpp"
+#include "costate/concepts.hpp"
 
 namespace costate {
 
-inline Real operator+(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::add, a, b); }
-inline Real operator-(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::subtract, a, b); }
-inline Real operator*(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::multiply, a, b); }
-inline Real operator/(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::divide, a, b); }
-inline Real operator-(const Real& a) { return detail::Recorder::record(detail::Op::negate, a); }
+namespace detail {
+class Recorder;
+}
+
+// The scalar with which every callable of a problem is called. It never converts to a plain number, since that would
+// lose its derivative. All-zero bytes are the constant 0, which Eigen relies on.
+class Real {
+ public:
+  constexpr Real() = default;
+
+  template <Arithmetic T>
+  constexpr Real(T value) : value_(static_cast<double>(value)) {}
+
+ private:
+  friend class detail::Recorder;
+
+  constexpr Real(double value, std::uint32_t node, std::uint32_t trace) : value_(value), node_(node), trace_(trace) {}
+
+  double value_ = 0;         // at the point being traced
+  std::uint32_t node_ = 0;   // in the graph of its trace
+  std::uint32_t trace_ = 0;  // 0 for a constant
+};
+
+inline Real operator+(const Real& a, const Real& b);
+inline Real operator-(const Real& a, const Real& b);
+inline Real operator*(const Real& a, const Real& b);
+inline Real operator/(const Real& a, const Real& b);
+inline Real operator-(const Real& a);
 inline Real operator+(const Real& a) { return a; }
 inline Real& operator+=(Real& a, const Real& b) { return a = a + b; }
 inline Real& operator-=(Real& a, const Real& b) { return a = a - b; }
@@ -28,19 +52,16 @@ void operator+=(T& /*sum*/, const Real& /*term*/) {
 }
 
 // Prints the value at the point being traced.
-inline std::ostream& operator<<(std::ostream& out, const Real& x) { return out << detail::Recorder::value(x); }
+inline std::ostream& operator<<(std::ostream& out, const Real& x);
 
 // The outcome of a comparison. Used as a bool it records a branch; given to where() it does not.
 class Condition {
  public:
   explicit Condition(const Real& indicator) : indicator_(indicator) {}
 
-  operator bool() const {
-    using detail::Recorder;
-    return Recorder::is_constant(indicator_) ? Recorder::value(indicator_) != 0 : Recorder::active().branch(indicator_);
-  }
+  inline operator bool() const;
 
-  // 1 where the condition holds, else 0.
+  // Returns 1 where the condition holds, and 0 elsewhere.
   [[nodiscard]] const Real& indicator() const { return indicator_; }
 
   friend Condition operator!(const Condition& a) { return Condition(1 - a.indicator_); }
@@ -60,39 +81,21 @@ class Condition {
   Real indicator_;
 };
 
-inline Condition operator==(const Real& a, const Real& b) {
-  using detail::Op;
-  using detail::Recorder;
-  // x == x only asks whether x is a number.
-  return Condition(Recorder::is_same(a, b) ? Recorder::record(Op::less_equal, a, detail::infinity)
-                                           : Recorder::record(Op::equal, a, b));
-}
-
+inline Condition operator==(const Real& a, const Real& b);
+inline Condition operator<(const Real& a, const Real& b);
+inline Condition operator<=(const Real& a, const Real& b);
 inline Condition operator!=(const Real& a, const Real& b) { return !(a == b); }
-
-inline Condition operator<(const Real& a, const Real& b) {
-  return Condition(detail::Recorder::record(detail::Op::less, a, b));
-}
-
-inline Condition operator<=(const Real& a, const Real& b) {
-  // Eigen's Householder reflections take their shortcut for an exact zero by comparing with the least normal number.
-  if (detail::Recorder::is_constant(b, std::numeric_limits<double>::min())) {
-    return a == 0 || a < 0;
-  }
-  return Condition(detail::Recorder::record(detail::Op::less_equal, a, b));
-}
-
 inline Condition operator>(const Real& a, const Real& b) { return b < a; }
 inline Condition operator>=(const Real& a, const Real& b) { return b <= a; }
 
-// `chosen` where the condition holds, else `otherwise`. The value that is not taken may be NaN.
-inline Real where(const Condition& condition, const Real& chosen, const Real& otherwise) {
-  return detail::Recorder::record(detail::Op::select, condition.indicator(), chosen, otherwise);
-}
-
+// Returns `chosen` where the condition holds, and `otherwise` elsewhere. The value that is not taken may be NaN.
+inline Real where(const Condition& condition, const Real& chosen, const Real& otherwise);
 inline Real where(bool condition, const Real& chosen, const Real& otherwise) { return condition ? chosen : otherwise; }
 
 }  // namespace costate
 
 template <>
 struct std::numeric_limits<costate::Real> : std::numeric_limits<double> {};
+
+// A model is traced in the program that defines it, so the compiled form includes these definitions too.
+#include "costate/detail/trace/recorder.hpp"  // NOLINT(misc-header-include-cycle)

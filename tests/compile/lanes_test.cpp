@@ -1,4 +1,5 @@
 #include <cmath>
+#include <costate/detail/compile/lane_kernel.hpp>
 #include <functional>
 #include <limits>
 #include <numbers>

@@ -1,4 +1,6 @@
 #include <cmath>
+#include <costate/detail/compile/kernel.hpp>
+#include <costate/detail/derive/reverse_mode.hpp>
 #include <cstring>
 #include <numeric>
 #include <random>

@@ -127,7 +127,7 @@ TEST_CASE("rounding that rejects no step does not keep the steps short", "[slow]
   check_close(costate::gradient(plate, {GENERATE(9e7, 9e9), 1}, {.max_steps = 5000}).gradient[1], 2 * std::exp(-1) - 1);
 }
 
-TEST_CASE("the windows of a grid give what the interpreter does") {
+TEST_CASE("the loops of a grid give what the interpreter does") {
   const Index n = GENERATE(31, 32, 45, 70);
   const VectorXd weights = VectorXd::LinSpaced(n, 1, 2);
   costate::Problem<> problem(n, n + 1);
@@ -146,7 +146,7 @@ TEST_CASE("the windows of a grid give what the interpreter does") {
   check_close(costate::gradient(problem, p, {.backend = costate::Backend::avx2}).gradient, expected, 1e-9);
 }
 
-TEST_CASE("windows read the result of a matrix product") {
+TEST_CASE("loops read the result of a matrix product") {
   // x' = x (A x) with a diagonal A, so x_i = 1 / (1 - a_i t).
   const Index n = GENERATE(32, 45);
   costate::Problem<> problem(n, n * n);

@@ -2,6 +2,7 @@
 // the derivative.
 #include <Eigen/Sparse>
 #include <cmath>
+#include <costate/detail/linear/matrix_vector.hpp>
 #include <type_traits>
 
 #include "support/checks.hpp"

@@ -13,9 +13,6 @@
 
 namespace costate::detail {
 
-template <Precision Scalar>
-class AlignedMatrices;
-
 // A point at which a callable is evaluated. What the callable does not read may be null.
 template <Precision Scalar>
 struct Inputs {

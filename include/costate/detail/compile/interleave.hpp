@@ -23,7 +23,7 @@ inline void interleave(Program& program) {
     ready[instruction.out] = never;
   }
   // These empty the registers.
-  const auto stays = [](const Instruction& instruction) { return is_library_function(instruction.op); };
+  const auto stays = [](const Instruction& instruction) { return has_kind(instruction.op, OpKind::library); };
   std::uint32_t now = 0;
   for (auto next = program.instructions.begin(); next != program.instructions.end(); ++next) {
     auto best = next;

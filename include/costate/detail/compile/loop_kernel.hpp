@@ -10,15 +10,15 @@ template <Precision Scalar>
 class WideKernel {
  public:
   WideKernel(const Windows& windows, Backend backend)
-      : kernel_(windows.wide, backend, {window_size, set_of(Slot::uniform), 1}),
+      : kernel_(windows.wide, backend, {window_size, set_of(Slot::loop_scalars), 1}),
         table_(windows.table.begin(), windows.table.end()) {}
 
   // For the kernel of the rest, which runs first.
   void prepare(Frame<Scalar>& frame) { frame.bind_output(output_count - 1, table_.data()); }
 
   void operator()(Frame<Scalar>& frame) {
-    frame.bind(Slot::uniform, table_.data());
-    frame.bind(Slot::table, table_.data());
+    frame.bind(Slot::loop_scalars, table_.data());
+    frame.bind(Slot::loop_table, table_.data());
     kernel_(frame);
   }
 

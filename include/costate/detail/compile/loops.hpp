@@ -18,8 +18,8 @@ namespace costate::detail {
 inline constexpr std::size_t window_size = 8;
 
 struct Windows {
-  // Each input and output stands for a window from its index on. Slot::uniform and Slot::table are one vector, from
-  // which it reads what is the same across a window, and constants and results of calls that differ.
+  // Each input and output stands for a window from its index on. Slot::loop_scalars and Slot::loop_table are one
+  // vector, from which it reads what is the same across a window, and constants and results of calls that differ.
   Graph wide;
   Graph rest;            // the last of all possible outputs writes that vector
   Buffer<double> table;  // the constants in it
@@ -132,7 +132,7 @@ class WindowFinder {
     Node node = graph_.nodes[window[0]];
     const bool uniform = std::count(window.begin(), window.end(), window[0]) == window_size;
     if (uniform && node.op != Op::constant) {
-      return result_.wide.append(Node::input(Slot::uniform, share(window[0], 0)));
+      return result_.wide.append(Node::input(Slot::loop_scalars, share(window[0], 0)));
     }
     for (NodeId lane = 0; lane < window_size; ++lane) {
       const Node& own = graph_.nodes[window[lane]];
@@ -145,9 +145,9 @@ class WindowFinder {
       }
     }
     if (node.op == Op::constant && !uniform) {
-      node = Node::input(Slot::table, result_.table.size() - window_size);
+      node = Node::input(Slot::loop_table, result_.table.size() - window_size);
     } else if (node.op == Op::result) {
-      node = Node::input(Slot::table, share_results(node.in[0]) + (window[0] - node.in[0] - 1));
+      node = Node::input(Slot::loop_table, share_results(node.in[0]) + (window[0] - node.in[0] - 1));
     }
     for (std::size_t k = 0; k < operand_count(node.op); ++k) {
       node.in[k] = widen(operands(window, k), depth + 1);

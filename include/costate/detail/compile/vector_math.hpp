@@ -35,7 +35,7 @@ class VectorMath {
       if (op == Op::sin || op == Op::cos) {
         angle = max(angle, abs(replay.operand(id, 0)));
       }
-      return is_library_function(op) ? apply(op, replay.operand(id, 0), copy) : copy;
+      return has_kind(op, OpKind::library) ? apply(op, replay.operand(id, 0), copy) : copy;
     });
     replay.copy_outputs();
     for (std::size_t k = graph.outputs.size(); !is_zero(angle) && k < output_count; ++k) {

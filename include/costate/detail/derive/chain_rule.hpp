@@ -1,4 +1,4 @@
-// The partial derivatives of each operation, as  seed * d(result)/d(operand).
+// The chain rule for one node:  seed * d(result)/d(operand),  with the derivative from graph/operation_table.hpp.
 #pragma once
 
 #include <algorithm>
@@ -13,11 +13,9 @@ namespace costate::detail {
 // of a zero vector, in a saturated exponential. `masked` gives 0 there, at several times the cost of each product.
 enum class Products { plain, masked };
 
-// Sums and products of finite numbers never meet it.
+// Plain products suffice for a polynomial, because sums and products of finite numbers never meet 0 * infinity.
 inline Products products_for(const Graph& graph) {
-  const auto is_polynomial = [](const Node& node) {
-    return node.op == Op::negate || (node.op <= Op::multiply && node.op != Op::select);
-  };
+  const auto is_polynomial = [](const Node& node) { return has_kind(node.op, OpKind::polynomial); };
   return std::all_of(graph.nodes.begin(), graph.nodes.end(), is_polynomial) ? Products::plain : Products::masked;
 }
 
@@ -30,51 +28,25 @@ inline Real share_of_larger(const Real& a, const Real& b) {
   return where(b < a, 1, 0) + where(Condition(Recorder::record(Op::equal, a, b)), 0.5, 0);
 }
 
-// d r / d(operand `which`) for r = op(a, b).
-// clang-format off
+inline Real masked_product(const Real& a, const Real& b) { return times(a, b, Products::masked); }
+
+// Stands in the table for a derivative that the library does not have.
+[[noreturn]] inline Real no_derivative(const char* refusal) { unsupported(refusal); }
+
+// Records d r / d(operand `which`) for r = op(a, b).
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): it has one case for each entry of the table
 inline Real partial(Op op, std::size_t which, const Real& a, const Real& b, const Real& r) {
   const bool first = which == 0;
-  const auto masked = [](const Real& u, const Real& v) { return Recorder::record(Op::masked_multiply, u, v); };
   switch (op) {
-    case Op::subtract: return first ? 1 : -1;
-    case Op::multiply:
-    case Op::masked_multiply: return first ? b : a;
-    case Op::divide: return first ? 1 / b : -r;  // for b, chain() has divided the seed by b already
-    case Op::min: return first ? share_of_larger(b, a) : share_of_larger(a, b);
-    case Op::max: return first ? share_of_larger(a, b) : share_of_larger(b, a);
-    case Op::pow: return first ? masked(b, pow(a, b - 1)) : masked(r, log(a));
-    case Op::atan2: return (first ? b : -a) / (a * a + b * b);
-    case Op::hypot: return masked(first ? a : b, 1 / r);
-    case Op::negate: return -1;
-    case Op::abs: return sign(a);
-    case Op::sqrt: return 0.5 / r;
-    case Op::cbrt: return 1 / (3 * r * r);
-    case Op::exp: return r;
-    case Op::expm1: return exp(a);
-    case Op::log: return 1 / a;
-    case Op::log1p: return 1 / (1 + a);
-    case Op::sin: return cos(a);
-    case Op::cos: return -sin(a);
-    case Op::tan: return 1 + r * r;
-    case Op::asin: return 1 / sqrt((1 - a) * (1 + a));
-    case Op::acos: return -1 / sqrt((1 - a) * (1 + a));
-    case Op::atan: return 1 / (1 + a * a);
-    case Op::sinh: return cosh(a);
-    case Op::cosh: return sinh(a);
-    case Op::tanh: return (1 - r) * (1 + r);
-    case Op::asinh: return 1 / hypot(a, 1);
-    case Op::acosh: return 1 / (sqrt(a - 1) * sqrt(a + 1));
-    case Op::atanh: return 1 / ((1 - a) * (1 + a));
-    case Op::erf: return 2 * std::numbers::inv_sqrtpi * exp(-a * a);
-    case Op::erfc: return -2 * std::numbers::inv_sqrtpi * exp(-a * a);
-    case Op::tgamma: return r * Recorder::record(Op::digamma, a);
-    case Op::lgamma: return Recorder::record(Op::digamma, a);
-    case Op::digamma: unsupported("hessian and hessian_product do not support tgamma and lgamma of x or p");
-    default: return 1;  // add, copy
+#define COSTATE_OPERATION(id, name, operands, kinds, value, derivative, ...) \
+  case Op::id:                                                               \
+    return derivative;
+#include "costate/detail/graph/operation_table.hpp"
   }
+  return 1;
 }
-// clang-format on
 
+// Records seed * d r / d(operand `which`).
 inline Real chain(Op op, std::size_t which, const Real& a, const Real& b, const Real& r, const Real& seed,
                   Products products) {
   if (op == Op::select) {

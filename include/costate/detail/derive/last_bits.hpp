@@ -17,13 +17,12 @@ inline std::vector<bool> must_round_as_written(const Graph& graph) {
     const Node& node = graph.nodes[id];
     const Op op = node.op;
     const bool keeps_sign = op == Op::add || op == Op::multiply || op == Op::divide;
-    never_negative[id] = op == Op::abs || op == Op::sqrt || op == Op::exp ||
-                         (op == Op::constant && node.value() >= 0) ||
+    never_negative[id] = has_kind(op, OpKind::never_negative) || (op == Op::constant && node.value() >= 0) ||
                          (op == Op::multiply && node.in[0] == node.in[1]) ||
                          (keeps_sign && never_negative[node.in[0]] && never_negative[node.in[1]]);
-    const bool needs_sign = op == Op::sqrt || op == Op::pow || op == Op::log || op == Op::log1p;
-    marked[id] = graph.is_switch(id) || (needs_sign && !never_negative[node.in[0]]) || op == Op::asin ||
-                 op == Op::acos || op == Op::acosh || op == Op::atanh;
+    const bool may_leave_domain =
+        has_kind(op, OpKind::other_domain) || (has_kind(op, OpKind::half_line_domain) && !never_negative[node.in[0]]);
+    marked[id] = graph.is_switch(id) || may_leave_domain;
   }
   return with_ancestors(graph, std::move(marked));
 }

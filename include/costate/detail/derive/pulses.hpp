@@ -23,13 +23,6 @@
 
 namespace costate::detail {
 
-constexpr bool is_exponential(Op op) { return op == Op::exp || op == Op::expm1; }
-
-// Flat, or a plain exponential, on both sides of 0.
-constexpr bool is_sigmoid(Op op) {
-  return op == Op::tanh || op == Op::erf || op == Op::erfc || op == Op::atan || op == Op::sinh || op == Op::cosh;
-}
-
 // What kind of formula a node is in the variables that change during a step.
 struct Formula {
   static constexpr std::uint64_t time = 1;
@@ -70,8 +63,8 @@ inline Formula formula_of(const Graph& graph, NodeId id, const std::vector<Formu
       (node.op == Op::multiply && result.factors == 1) || (node.op == Op::divide && !earlier[node.in[1]].moves());
   result.factors = node.op == Op::multiply ? std::min(result.factors, 1024U) : 1;
   result.is_linear = result.is_linear && (is_sum || scales);
-  result.is_algebraic = result.is_algebraic && !is_library_function(node.op);
-  result.saturates = result.saturates || is_exponential(node.op) || is_sigmoid(node.op);
+  result.is_algebraic = result.is_algebraic && !has_kind(node.op, OpKind::library);
+  result.saturates = result.saturates || has_kind(node.op, OpKind::exponential) || has_kind(node.op, OpKind::sigmoid);
   result.is_opaque = result.is_opaque || (node.op == Op::call && result.variables != Formula::time);
   return result;
 }
@@ -152,7 +145,7 @@ class Pulses {
     if (op == Op::multiply && own.factors > 2 * highest_plain_power && own.is_of_one_variable()) {
       return Source{Shape::product, id};
     }
-    if (!is_exponential(op) && !is_sigmoid(op) && op != Op::pow) {
+    if (!has_kind(op, OpKind::exponential) && !has_kind(op, OpKind::sigmoid) && op != Op::pow) {
       return std::nullopt;
     }
     const bool is_small = own.reads_time() || std::popcount(own.variables) <= most_states;
@@ -160,7 +153,7 @@ class Pulses {
       return std::nullopt;
     }
     return op == Op::pow ? Source{Shape::power, in[0], in[1]}
-                         : Source{is_sigmoid(op) ? Shape::sigmoid : Shape::exponential, in[0]};
+                         : Source{has_kind(op, OpKind::sigmoid) ? Shape::sigmoid : Shape::exponential, in[0]};
   }
 
   // A dip has long tails, which error control usually sees. So in the state only the simplest ones are worth bounding.

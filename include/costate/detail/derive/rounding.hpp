@@ -33,7 +33,8 @@ class RoundingEstimate {
     constexpr SlotSet varying =
         set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::rate_tangent, Slot::box_noise);
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (rounded == Rounded::what_varies ? (slots_[id] & varying) != 0 : graph_.nodes[id].op > Op::input) {
+      if (rounded == Rounded::what_varies ? (slots_[id] & varying) != 0
+                                          : !has_kind(graph_.nodes[id].op, OpKind::leaf)) {
         visit(id);
       }
     }

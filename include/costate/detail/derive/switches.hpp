@@ -65,7 +65,8 @@ inline std::vector<bool> divides(const Graph& graph) {
 // Writes abs, min and max as comparisons, so that no step passes over a kink unseen. Unless `all`, kinks in the state
 // stay nodes if they can cause no jump, as they can in u / abs(u) or in the argument of a switch.
 inline Graph expose_kinks(const Graph& graph, bool all) {
-  if (std::none_of(graph.nodes.begin(), graph.nodes.end(), [](const Node& node) { return is_kink(node.op); })) {
+  if (std::none_of(graph.nodes.begin(), graph.nodes.end(),
+                   [](const Node& node) { return has_kind(node.op, OpKind::kink); })) {
     return graph;
   }
   const std::vector<SlotSet> slots = dependence(graph);
@@ -76,7 +77,7 @@ inline Graph expose_kinks(const Graph& graph, bool all) {
     const Op op = graph.nodes[id].op;
     const SlotSet moving = slots[id] & set_of(Slot::state, Slot::time, Slot::rate);
     const bool wanted = all || moving == set_of(Slot::time) || in_switch[id] || in_divisor[id];
-    if (!is_kink(op) || moving == 0 || (moving & set_of(Slot::rate)) != 0 || !wanted) {
+    if (!has_kind(op, OpKind::kink) || moving == 0 || (moving & set_of(Slot::rate)) != 0 || !wanted) {
       return copy;
     }
     const Real& a = replay.operand(id, 0);
@@ -134,7 +135,7 @@ inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
     }
     const Op op = graph.nodes[id].op;
     const Real first = op == Op::result ? replay.arguments(id)[0][0] : replay.operand(id, 0);
-    arguments.push_back(is_comparison(op) ? first - replay.operand(id, 1) : first);
+    arguments.push_back(has_kind(op, OpKind::comparison) ? first - replay.operand(id, 1) : first);
     regions.push_back(copy);
     nodes.push_back(id);
     return replay.input(Slot::regions, nodes.size() - 1);
@@ -158,7 +159,7 @@ inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
   for (std::size_t k = 0; k < nodes.size(); ++k) {
     const Op op = graph.nodes[nodes[k]].op;
     const SwitchKind comparison = op == Op::less_at_kink ? SwitchKind::kink : SwitchKind::sign;
-    const SwitchKind kind = is_comparison(op) ? comparison : SwitchKind::interval;
+    const SwitchKind kind = has_kind(op, OpKind::comparison) ? comparison : SwitchKind::interval;
     const Formula& argument = kinds[frozen.watch.outputs[0][k]];
     frozen.switches.push_back({op == Op::equal ? SwitchKind::equality : kind, slots[frozen.watch.outputs[0][k]],
                                op == Op::less_at_kink ? in_divisor[nodes[k]] : op != Op::equal,

@@ -185,7 +185,8 @@ class GraphBounds {
         r.size += partial.least_magnitude() * operand.size;
         // Samples follow a product, but not a function that leaves its tangent by half of its own size.
         const bool bends = !(2 * partial.width() * operand.value.width() <= r.value.largest_magnitude());
-        r.is_rough = r.is_rough || (node.op > Op::masked_multiply && (bends || !std::isfinite(r.value.width())));
+        r.is_rough =
+            r.is_rough || (!has_kind(node.op, OpKind::sum_or_product) && (bends || !std::isfinite(r.value.width())));
       }
     }
     if (sampling_ == Sampling::inside && !r.is_rough) {

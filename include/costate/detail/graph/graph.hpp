@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -54,12 +56,14 @@ enum class Slot : std::uint32_t {
   earlier_slopes,
 
   // For loops; see loops.hpp.
-  uniform,
-  table,
+  loop_scalars,
+  loop_table,
 };
-inline constexpr std::size_t slot_count = static_cast<std::size_t>(Slot::table) + 1;
+inline constexpr std::size_t slot_count = static_cast<std::size_t>(Slot::loop_table) + 1;
 
+// A set of slots, with one bit for each.
 using SlotSet = std::uint32_t;
+static_assert(slot_count <= std::numeric_limits<SlotSet>::digits);
 
 constexpr std::size_t index_of(Slot slot) { return static_cast<std::size_t>(slot); }
 
@@ -147,7 +151,7 @@ struct Graph {
   // A switch is a step function of its operands: a comparison, a floor, or the interval of a table.
   [[nodiscard]] bool is_switch(NodeId id) const {
     const Op op = nodes[id].op;
-    return is_comparison(op) || op == Op::floor || (op == Op::result && call_of(id).rule->is_switch());
+    return has_kind(op, OpKind::step) || (op == Op::result && call_of(id).rule->is_switch());
   }
 
   template <std::invocable<NodeId> Visit>

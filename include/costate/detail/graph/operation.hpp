@@ -1,8 +1,11 @@
-// The operations of a graph and their values. Tracing, constant folding and the interpreter all compute with `apply`.
+// The operations of a graph, with their names, kinds and values, all taken from operation_table.hpp. Tracing, constant
+// folding and the interpreter compute with the same `apply`, so they agree in every bit.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -14,132 +17,82 @@
 namespace costate::detail {
 
 enum class Op : std::uint32_t {
-  // No operand.
-  constant,
-  input,
-  call,
-  result,
-  // Three operands.
-  select,  // a != 0 ? b : c
-  // Two operands.
-  add,
-  subtract,
-  multiply,
-  masked_multiply,  // zero if either factor is, even if the other is not finite
-  divide,
-  min,
-  max,
-  less,          // comparisons give 0 or 1
-  less_at_kink,  // less, between the two sides of abs, min or max
-  less_equal,
-  equal,
-  shift_down,  // the bits of a above its mantissa, moved to the end and merged with those of b
-  pow,
-  atan2,
-  hypot,
-  // One operand.
-  copy,
-  negate,
-  abs,
-  sqrt,
-  shift_up,  // the last bits of a, moved above the mantissa
-  floor,
-  cbrt,
-  exp,
-  expm1,
-  log,
-  log1p,
-  sin,
-  cos,
-  tan,
-  asin,
-  acos,
-  atan,
-  sinh,
-  cosh,
-  tanh,
-  asinh,
-  acosh,
-  atanh,
-  erf,
-  erfc,
-  tgamma,
-  lgamma,
-  digamma,
+#define COSTATE_OPERATION(id, ...) id,
+#include "costate/detail/graph/operation_table.hpp"
 };
 
-inline constexpr std::size_t op_count = static_cast<std::size_t>(Op::digamma) + 1;
+// What the transformations of a graph need to know about an operation. It may be of several kinds.
+struct OpKind {
+  enum Flag : std::uint32_t {
+    none = 0,
+    leaf = 1U << 0U,              // It is a constant or an input.
+    commutative = 1U << 1U,       // Its two operands may be exchanged.
+    sum_or_product = 1U << 2U,    // It adds, subtracts or multiplies two operands.
+    polynomial = 1U << 3U,        // Its derivative never meets 0 * infinity while the operands are finite.
+    comparison = 1U << 4U,        // It compares two operands.
+    step = 1U << 5U,              // It is constant between jumps, which makes it a switch.
+    kink = 1U << 6U,              // It is continuous, but its derivative jumps.
+    library = 1U << 7U,           // Machine code computes it by calling apply(), and needs no instruction for it.
+    never_negative = 1U << 8U,    // Its value is at least 0.
+    half_line_domain = 1U << 9U,  // It is defined wherever its first operand is positive, but not everywhere.
+    other_domain = 1U << 10U,     // It is undefined even for some positive operands.
+    exponential = 1U << 11U,      // It is flat on one side of 0, so it can make a pulse; see derive/pulses.hpp.
+    sigmoid = 1U << 12U,          // It is flat, or a plain exponential, on both sides of 0.
+  };
+};
 
-constexpr std::size_t operand_count(Op op) {
-  if (op < Op::select) {
-    return 0;
+struct OpDescription : OpKind {
+  const char* name;
+  std::uint32_t operands;
+  std::uint32_t kinds;
+
+  static constexpr auto of_all() {
+    return std::array{
+#define COSTATE_OPERATION(id, name, operands, kinds, ...) OpDescription{{}, name, operands, kinds},
+#include "costate/detail/graph/operation_table.hpp"
+    };
   }
-  if (op == Op::select) {
-    return 3;
-  }
-  return op < Op::copy ? 2 : 1;
+};
+
+inline constexpr auto op_descriptions = OpDescription::of_all();
+inline constexpr std::size_t op_count = op_descriptions.size();
+
+constexpr const char* name_of(Op op) { return op_descriptions[static_cast<std::size_t>(op)].name; }
+constexpr std::size_t operand_count(Op op) { return op_descriptions[static_cast<std::size_t>(op)].operands; }
+
+constexpr bool has_kind(Op op, OpKind::Flag kind) {
+  return (op_descriptions[static_cast<std::size_t>(op)].kinds & kind) != 0;
 }
-
-constexpr bool is_comparison(Op op) { return op >= Op::less && op <= Op::equal; }
-constexpr bool is_kink(Op op) { return op == Op::abs || op == Op::min || op == Op::max; }
-
-// Those that processors have no instruction for.
-constexpr bool is_library_function(Op op) { return op >= Op::floor || (op >= Op::pow && op <= Op::hypot); }
 
 template <Precision Scalar>
 inline constexpr unsigned mantissa_bits = std::numeric_limits<Scalar>::digits - 1;
 
-// clang-format off
+template <Precision Scalar>
+using BitsOf = std::conditional_t<std::same_as<Scalar, float>, std::uint32_t, std::uint64_t>;
+
+// Moves the last bits of a into the place of the exponent.
+template <Precision Scalar>
+Scalar shift_bits_up(Scalar a) {
+  return std::bit_cast<Scalar>(std::bit_cast<BitsOf<Scalar>>(a) << mantissa_bits<Scalar>);
+}
+
+// Moves the sign and the exponent of a to the last bits, and merges them with the bits of b.
+template <Precision Scalar>
+Scalar shift_bits_down(Scalar a, Scalar b) {
+  using Bits = BitsOf<Scalar>;
+  return std::bit_cast<Scalar>(std::bit_cast<Bits>(a) >> mantissa_bits<Scalar> | std::bit_cast<Bits>(b));
+}
+
+// The value of an operation. Operands that it does not have are ignored.
 template <Precision Scalar>
 [[gnu::noinline]] Scalar apply(Op op, Scalar a, Scalar b, Scalar c) {
-  using Bits = std::conditional_t<std::same_as<Scalar, float>, std::uint32_t, std::uint64_t>;
   switch (op) {
-    case Op::select: return a != 0 ? b : c;
-    case Op::add: return a + b;
-    case Op::subtract: return a - b;
-    case Op::multiply: return a * b;
-    case Op::masked_multiply: return a == 0 || b == 0 ? 0 : a * b;
-    case Op::divide: return a / b;
-    case Op::min: return b < a ? b : a;
-    case Op::max: return b > a ? b : a;
-    case Op::less:
-    case Op::less_at_kink: return a < b ? 1 : 0;
-    case Op::less_equal: return a <= b ? 1 : 0;
-    case Op::equal: return a == b ? 1 : 0;
-    case Op::shift_down: return std::bit_cast<Scalar>(std::bit_cast<Bits>(a) >> mantissa_bits<Scalar> | std::bit_cast<Bits>(b));
-    case Op::shift_up: return std::bit_cast<Scalar>(std::bit_cast<Bits>(a) << mantissa_bits<Scalar>);
-    case Op::pow: return std::pow(a, b);
-    case Op::atan2: return std::atan2(a, b);
-    case Op::hypot: return std::hypot(a, b);
-    case Op::negate: return -a;
-    case Op::abs: return std::abs(a);
-    case Op::sqrt: return std::sqrt(a);
-    case Op::floor: return std::floor(a);
-    case Op::cbrt: return std::cbrt(a);
-    case Op::exp: return std::exp(a);
-    case Op::expm1: return std::expm1(a);
-    case Op::log: return std::log(a);
-    case Op::log1p: return std::log1p(a);
-    case Op::sin: return std::sin(a);
-    case Op::cos: return std::cos(a);
-    case Op::tan: return std::tan(a);
-    case Op::asin: return std::asin(a);
-    case Op::acos: return std::acos(a);
-    case Op::atan: return std::atan(a);
-    case Op::sinh: return std::sinh(a);
-    case Op::cosh: return std::cosh(a);
-    case Op::tanh: return std::tanh(a);
-    case Op::asinh: return std::asinh(a);
-    case Op::acosh: return std::acosh(a);
-    case Op::atanh: return std::atanh(a);
-    case Op::erf: return std::erf(a);
-    case Op::erfc: return std::erfc(a);
-    case Op::tgamma: return std::tgamma(a);
-    case Op::lgamma: return static_cast<Scalar>(log_gamma(a));
-    case Op::digamma: return static_cast<Scalar>(digamma(a));
-    default: return a;
+#define COSTATE_OPERATION(id, name, operands, kinds, value, ...) \
+  case Op::id:                                                   \
+    return static_cast<Scalar>(value);
+#include "costate/detail/graph/operation_table.hpp"
   }
+  return a;
 }
-// clang-format on
 
 }  // namespace costate::detail

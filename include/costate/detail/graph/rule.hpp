@@ -1,17 +1,17 @@
+// The interface of an operation that is not in the table of operations, because it acts on whole vectors or holds data
+// of its own: a Table, a Signal, a Function or a large matrix product. Each use of one is a single call node.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <functional>
-#include <memory>
 #include <numeric>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "costate/detail/base/vectors.hpp"
-#include "costate/detail/linear/matrix_vector.hpp"
 
 namespace costate {
 
@@ -19,11 +19,14 @@ class Real;
 
 namespace detail {
 
+template <Precision Scalar>
+class AlignedMatrices;
+
 using Reals = std::vector<Real>;
 
 // What a call node computes: a function of a few vectors that brings its own derivative. A rule is immutable, so
 // graphs and threads share it.
-class Rule : public std::enable_shared_from_this<Rule> {
+class Rule {
  public:
   static constexpr std::size_t max_arguments = 3;
 

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "costate/detail/linear/matrix_vector.hpp"
 #include "costate/detail/model/definition.hpp"
 #include "costate/detail/model/functions/culprit.hpp"
 #include "costate/detail/model/functions/traced_function.hpp"

@@ -1,59 +1,16 @@
-// A user's callable with its types erased, and the constants that it may read.
+// A user's callable with its types erased, and the arguments that it is traced with.
 #pragma once
 
-#include <Eigen/Core>
 #include <array>
 #include <cstddef>
 #include <functional>
-#include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "costate/detail/base/value_checks.hpp"
-#include "costate/detail/trace/eigen_algebra.hpp"
-#include "costate/values.hpp"
+#include "costate/constants.hpp"
+#include "costate/vector.hpp"
 
-namespace costate {
-
-// Inputs that are not differentiated. Capture the handle by value and read c[i] inside a callable; Solver::set changes
-// the values without a new trace.
-class Constants {
- public:
-  explicit Constants(Values values) : key_(std::make_shared<const Values>(std::move(values))), initial_(key_) {}
-
-  // The same handle, starting from other values.
-  [[nodiscard]] Constants with(const Values& values) const {
-    detail::require_size(values, initial_->size(), "the vector of constants");
-    Constants changed = *this;
-    changed.initial_ = std::make_shared<const Values>(values);
-    return changed;
-  }
-
-  [[nodiscard]] Eigen::Index size() const { return static_cast<Eigen::Index>(initial_->size()); }
-
-  Real operator[](Eigen::Index i) const {
-    detail::check_index(i, size());
-    return detail::Recorder::active().constant(key(), static_cast<std::size_t>(i));
-  }
-
-  [[nodiscard]] Vector<> vector() const {
-    Vector<> values(size());
-    for (Eigen::Index i = 0; i < size(); ++i) {
-      values[i] = (*this)[i];
-    }
-    return values;
-  }
-
-  [[nodiscard]] const Values& initial_values() const { return *initial_; }
-  [[nodiscard]] const void* key() const { return key_.get(); }
-
- private:
-  std::shared_ptr<const Values> key_;
-  std::shared_ptr<const Values> initial_;
-};
-
-namespace detail {
+namespace costate::detail {
 
 // Where the block with this key starts when all blocks are laid end to end.
 inline std::size_t offset_of(const void* key, const std::vector<Constants>& blocks) {
@@ -87,5 +44,4 @@ struct Callable {
   explicit operator bool() const { return static_cast<bool>(run); }
 };
 
-}  // namespace detail
-}  // namespace costate
+}  // namespace costate::detail

@@ -39,7 +39,8 @@ Reals product(const Left& left, const Right& right) {
   Reals a = entries(left);
   Reals b = entries(right);
   if (shape.rows * shape.depth * shape.columns >= smallest_product_call) {
-    return ProductRule<typename Eigen::Product<Left, Right>::Scalar>::of(shape, std::move(a), std::move(b));
+    return ProductRule::record(shape, {&multiply_matrices<double>, &multiply_matrices<float>}, std::move(a),
+                               std::move(b));
   }
   Reals result;
   for (Eigen::Index j = 0; j < shape.columns; ++j) {
@@ -61,7 +62,7 @@ struct TracedProduct : Eigen::internal::generic_product_impl_base<Left, Right, T
   static void scaleAndAddTo(Destination& destination, const Left& left, const Right& right, const Real& factor) {
     const Reals values = product(left, right);
     check_shape(destination, left.rows(), right.cols());
-    destination += factor * Eigen::Map<const Matrix<>>(values.data(), left.rows(), right.cols());
+    destination += factor * Eigen::Map<const Eigen::MatrixX<Real>>(values.data(), left.rows(), right.cols());
   }
 };
 

@@ -122,9 +122,9 @@ class ReshapedImpl<Whole, Rows, Columns, Order, Dense>
 
 // `v << a, b` on a vector. Too many values are refused; entries left out count as unset.
 template <int Size>
-struct CommaInitializer<costate::Vector<Size>> {
+struct CommaInitializer<Matrix<costate::Real, Size, 1>> {
   template <class First>
-  CommaInitializer(costate::Vector<Size>& vector, const First& first) : vector_(vector) {
+  CommaInitializer(Matrix<costate::Real, Size, 1>& vector, const First& first) : vector_(vector) {
     operator,(first);
   }
   CommaInitializer(const CommaInitializer&) = delete;
@@ -149,13 +149,13 @@ struct CommaInitializer<costate::Vector<Size>> {
     return *this;
   }
 
-  costate::Vector<Size>& finished() {
+  Matrix<costate::Real, Size, 1>& finished() {
     std::fill(vector_.data() + next_, vector_.data() + vector_.size(), costate::detail::Recorder::unset());
     return vector_;
   }
 
  private:
-  costate::Vector<Size>& vector_;
+  Matrix<costate::Real, Size, 1>& vector_;
   Index next_ = 0;
 };
 

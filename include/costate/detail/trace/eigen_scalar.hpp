@@ -6,21 +6,12 @@
 
 #include "costate/functions.hpp"
 
-namespace costate {
-
-template <int Size = Eigen::Dynamic>
-using Vector = Eigen::Matrix<Real, Size, 1>;
-
-template <int Rows = Eigen::Dynamic, int Columns = Eigen::Dynamic>
-using Matrix = Eigen::Matrix<Real, Rows, Columns>;
-
-namespace detail {
+namespace costate::detail {
 
 template <class Expression>
 concept OfReals = std::same_as<typename Eigen::internal::traits<Expression>::Scalar, Real>;
 
-}  // namespace detail
-}  // namespace costate
+}  // namespace costate::detail
 
 // NOLINTBEGIN(readability-identifier-naming): Eigen's names
 namespace Eigen {

@@ -3,67 +3,60 @@
 #pragma once
 
 #include <Eigen/Core>
-#include <algorithm>
-#include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <utility>
 
-#include "costate/detail/linear/matrix_vector.hpp"
+#include "costate/detail/trace/product_shape.hpp"
 #include "costate/real.hpp"
 
 namespace costate::detail {
 
-// The result is stored by columns. A factor stored by rows is the transpose of one stored by columns.
-struct ProductShape {
-  Eigen::Index rows;
-  Eigen::Index depth;
-  Eigen::Index columns;
-  bool left_by_rows;
-  bool right_by_rows;
+// The functions that compute a product in each precision. A rule gets them from the template that traces the product,
+// so that only a program with such products instantiates Eigen's kernels for them.
+struct Multipliers {
+  template <Precision Scalar>
+  using Pointer = void (*)(const ProductShape&, const Scalar*, const Scalar*, Scalar*, AlignedMatrices<Scalar>*);
 
-  // Where entry (i, j) of each factor is.
-  [[nodiscard]] std::size_t left(Eigen::Index i, Eigen::Index j) const {
-    return static_cast<std::size_t>(left_by_rows ? i * depth + j : j * rows + i);
-  }
-  [[nodiscard]] std::size_t right(Eigen::Index i, Eigen::Index j) const {
-    return static_cast<std::size_t>(right_by_rows ? i * columns + j : j * depth + i);
-  }
-
-  bool operator==(const ProductShape&) const = default;
+  Pointer<double> of_doubles;
+  Pointer<float> of_floats;
 };
 
-// A template, so that only programs with such products compile Eigen's kernels for them.
-template <std::same_as<Real> Scalar>
 class ProductRule final : public Rule {
  public:
-  explicit ProductRule(const ProductShape& shape)
+  ProductRule(const ProductShape& shape, const Multipliers& multiply)
       : Rule({static_cast<std::uint32_t>(shape.rows * shape.depth),
               static_cast<std::uint32_t>(shape.depth * shape.columns)},
              static_cast<std::size_t>(shape.rows * shape.columns)),
-        shape_(shape) {}
+        shape_(shape),
+        multiply_(multiply) {}
 
-  static Reals of(const ProductShape& shape, Reals left, Reals right) {
-    return call(std::make_shared<ProductRule>(shape), std::move(left), std::move(right));
+  // Records a product, and returns its entries.
+  static Reals record(const ProductShape& shape, const Multipliers& multiply, Reals left, Reals right) {
+    return call(std::make_shared<ProductRule>(shape, multiply), std::move(left), std::move(right));
   }
 
   [[nodiscard]] const char* name() const override { return "product"; }
 
   void evaluate(const double* const* arguments, double* results) const override {
-    multiply(arguments[0], arguments[1], results);
+    multiply_.of_doubles(shape_, arguments[0], arguments[1], results, nullptr);
   }
 
   void evaluate(const float* const* arguments, float* results, Buffer<double>& /*scratch*/) const override {
-    multiply(arguments[0], arguments[1], results);
+    multiply_.of_floats(shape_, arguments[0], arguments[1], results, nullptr);
   }
 
   bool evaluate_aligned(const double* const* arguments, double* results,
                         AlignedMatrices<double>& copies) const override {
-    return multiply_aligned(arguments, results, copies);
+    multiply_.of_doubles(shape_, arguments[0], arguments[1], results, &copies);
+    return true;
   }
+
   bool evaluate_aligned(const float* const* arguments, float* results, AlignedMatrices<float>& copies) const override {
-    return multiply_aligned(arguments, results, copies);
+    multiply_.of_floats(shape_, arguments[0], arguments[1], results, &copies);
+    return true;
   }
 
   [[nodiscard]] Reals pull_back(std::size_t which, std::span<const Reals> arguments,
@@ -95,7 +88,7 @@ class ProductRule final : public Rule {
   [[nodiscard]] bool is_product() const override { return true; }
 
   [[nodiscard]] bool is_outer_product() const override {
-    return shape_.depth == 1 && shape_.rows >= 8 && shape_.columns >= 8;
+    return shape_.depth == 1 && shape_.rows >= shortest_outer_factor && shape_.columns >= shortest_outer_factor;
   }
 
   [[nodiscard]] bool same_as(const Rule& other) const override {
@@ -104,38 +97,20 @@ class ProductRule final : public Rule {
   }
 
  private:
-  template <Precision T>
-  bool multiply_aligned(const T* const* arguments, T* result, AlignedMatrices<T>& copies) const {
-    const auto rows = static_cast<std::size_t>(shape_.rows);
-    const auto depth = static_cast<std::size_t>(shape_.depth);
-    const auto [height, width] = shape_.left_by_rows ? std::pair(depth, rows) : std::pair(rows, depth);
-    const bool suits = shape_.columns == 1 && std::min(rows, depth) >= AlignedMatrix<T>::fewest;
-    const AlignedMatrix<T>* const matrix = suits ? copies.find(arguments[0], height, width) : nullptr;
-    if (matrix != nullptr) {
-      shape_.left_by_rows ? matrix->multiply_transposed(arguments[1], result) : matrix->multiply(arguments[1], result);
-    }
-    return matrix != nullptr;
-  }
+  // Two factors and their stand-ins (see derive/outer_products.hpp) take 2 (m + n) numbers. From this length on, that
+  // is at most half of the m n entries of their product.
+  static constexpr Eigen::Index shortest_outer_factor = 8;
 
-  template <Precision T>
-  void multiply(const T* left, const T* right, T* result) const {
-    using Strided = Eigen::Map<const Eigen::VectorX<T>, 0, Eigen::InnerStride<>>;
-    const auto [rows, depth, columns, left_by_rows, right_by_rows] = shape_;
-    const Eigen::InnerStride<> stride(right_by_rows ? columns : 1);
-    for (Eigen::Index j = 0; j < columns; ++j) {
-      const T* const column = right + (right_by_rows ? j : j * depth);
-      auto out = Eigen::VectorX<T>::Map(result + j * rows, rows);
-      if (depth == 1) {
-        out = *column * Eigen::VectorX<T>::Map(left, rows);
-      } else if (!left_by_rows) {
-        out.noalias() = Eigen::MatrixX<T>::Map(left, rows, depth) * Strided(column, depth, stride);
-      } else {
-        out.noalias() = Eigen::MatrixX<T>::Map(left, depth, rows).transpose() * Strided(column, depth, stride);
-      }
-    }
+  [[nodiscard]] Reals of(const ProductShape& shape, const Reals& left, const Reals& right) const {
+    return record(shape, multiply_, left, right);
   }
 
   ProductShape shape_;
+  Multipliers multiply_;
 };
 
 }  // namespace costate::detail
+
+#ifndef COSTATE_COMPILED
+#include "costate/detail/trace/product_definitions.hpp"
+#endif

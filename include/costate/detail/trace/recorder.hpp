@@ -1,43 +1,29 @@
-// The recording scalar, and the recorder that turns arithmetic on it into a graph.
+// The recorder, which turns arithmetic on Real into a graph, and the operators of Real, which call it.
+//
+// A trace holds one path through the user's code. A comparison that is used as a bool is therefore recorded as a
+// branch, so that the caller can tell when the path no longer applies. A Real belongs to the trace that made it, and
+// any other trace refuses it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
+#include <ostream>
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "costate/detail/base/messages.hpp"
 #include "costate/detail/base/vectors.hpp"
 #include "costate/detail/graph/graph.hpp"
+#include "costate/real.hpp"  // NOLINT(misc-header-include-cycle): it only declares what this file defines
 
 namespace costate {
-
-namespace detail {
-class Recorder;
-}
-
-// The scalar with which every callable of a problem is called. It never converts to a plain number, since that would
-// lose its derivative. All-zero bytes are the constant 0, which Eigen relies on.
-class Real {
- public:
-  constexpr Real() = default;
-
-  template <Arithmetic T>
-  constexpr Real(T value) : value_(static_cast<double>(value)) {}
-
- private:
-  friend class detail::Recorder;
-
-  constexpr Real(double value, detail::NodeId node, std::uint32_t trace) : value_(value), node_(node), trace_(trace) {}
-
-  double value_ = 0;
-  detail::NodeId node_ = 0;
-  std::uint32_t trace_ = 0;  // 0 for a constant
-};
 
 namespace detail {
 
@@ -146,21 +132,21 @@ class Recorder {
 
   // Records that the path depends on `condition`, and says which way to go.
   bool branch(const Real& condition) {
-    if (guards_.size() == max_branches) {
+    if (branches_.size() == max_branches) {
       fail(ErrorKind::limit, name_, " takes more than ", max_branches,
            " branches in one call; look for a loop that never ends, or use where() in place of if");
     }
-    guards_.push_back(id(condition));
-    if (outcomes_.size() < guards_.size()) {
+    branches_.push_back(id(condition));
+    if (outcomes_.size() < branches_.size()) {
       outcomes_.push_back(condition.value_ != 0);
     }
-    return outcomes_[guards_.size() - 1];
+    return outcomes_[branches_.size() - 1];
   }
 
-  [[nodiscard]] const NodeIds& guards() const { return guards_; }
+  [[nodiscard]] const NodeIds& branches() const { return branches_; }
   [[nodiscard]] std::vector<bool> outcomes() const {
     std::vector<bool> taken = outcomes_;
-    taken.resize(guards_.size());
+    taken.resize(branches_.size());
     return taken;
   }
 
@@ -240,7 +226,7 @@ class Recorder {
   Recorder* outer_;
   std::uint32_t trace_ = 0;
   bool with_values_ = true;
-  NodeIds guards_;
+  NodeIds branches_;
   ConstantLookup lookup_;
 };
 
@@ -276,4 +262,42 @@ inline Reals call(const std::shared_ptr<const Rule>& rule, Reals first, Reals se
 }
 
 }  // namespace detail
+
+inline Real operator+(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::add, a, b); }
+inline Real operator-(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::subtract, a, b); }
+inline Real operator*(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::multiply, a, b); }
+inline Real operator/(const Real& a, const Real& b) { return detail::Recorder::record(detail::Op::divide, a, b); }
+inline Real operator-(const Real& a) { return detail::Recorder::record(detail::Op::negate, a); }
+
+inline std::ostream& operator<<(std::ostream& out, const Real& x) { return out << detail::Recorder::value(x); }
+
+inline Condition::operator bool() const {
+  using detail::Recorder;
+  return Recorder::is_constant(indicator_) ? Recorder::value(indicator_) != 0 : Recorder::active().branch(indicator_);
+}
+
+inline Condition operator==(const Real& a, const Real& b) {
+  using detail::Op;
+  using detail::Recorder;
+  // x == x only asks whether x is a number.
+  return Condition(Recorder::is_same(a, b) ? Recorder::record(Op::less_equal, a, detail::infinity)
+                                           : Recorder::record(Op::equal, a, b));
+}
+
+inline Condition operator<(const Real& a, const Real& b) {
+  return Condition(detail::Recorder::record(detail::Op::less, a, b));
+}
+
+inline Condition operator<=(const Real& a, const Real& b) {
+  // Eigen's Householder reflections take their shortcut for an exact zero by comparing with the least normal number.
+  if (detail::Recorder::is_constant(b, std::numeric_limits<double>::min())) {
+    return a == 0 || a < 0;
+  }
+  return Condition(detail::Recorder::record(detail::Op::less_equal, a, b));
+}
+
+inline Real where(const Condition& condition, const Real& chosen, const Real& otherwise) {
+  return detail::Recorder::record(detail::Op::select, condition.indicator(), chosen, otherwise);
+}
+
 }  // namespace costate

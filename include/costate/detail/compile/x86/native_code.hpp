@@ -337,7 +337,7 @@ class NativeCode : public Assembler {
       call_out(callbacks_.call);
     } else if (instruction.fusion != Fusion::none) {
       emit_fused(instruction);
-    } else if (is_library_function(op)) {
+    } else if (has_kind(op, OpKind::library)) {
       emit_function(instruction);
     } else if (op >= Op::add && op <= Op::max && op != Op::masked_multiply) {
       emit_arithmetic(instruction);

@@ -95,7 +95,7 @@ class CulpritSearch {
   }
 
   [[nodiscard]] std::string with_arguments(NodeId id) const {
-    if (graph_.nodes[id].op <= Op::input) {
+    if (has_kind(graph_.nodes[id].op, OpKind::leaf)) {
       return graph_.nodes[id].op == Op::input ? describe(graph_, id) : "a constant";
     }
     return text(describe(graph_, id), " = ",

@@ -150,7 +150,7 @@ class TracedFunction {
   std::vector<bool> record(const Frame<Scalar>& frame, const std::vector<bool>& forced) {
     Recorder recorder(scratch_, name(), forced);
     signature_.trace(recorder, frame);
-    scratch_.outputs.push_back(recorder.guards());
+    scratch_.outputs.push_back(recorder.branches());
     return recorder.outcomes();
   }
 

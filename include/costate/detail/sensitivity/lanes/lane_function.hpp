@@ -75,7 +75,7 @@ class LaneFunction {
       Recorder recorder(scratch_, signature_.outputs[0].name);
       recorder.skip_values();
       signature_.trace(recorder, point);
-      if (!recorder.guards().empty()) {
+      if (!recorder.branches().empty()) {
         return false;
       }
     } catch (...) {
