@@ -1,9 +1,5 @@
-// What runs the kernels of a model.
+// The choice between machine code and the interpreter for running a model.
 #pragma once
-
-#if !defined(COSTATE_NO_XBYAK) && defined(__x86_64__) && !defined(_WIN32) && __has_include(<xbyak/xbyak.h>)
-#define COSTATE_HAS_XBYAK
-#endif
 
 namespace costate {
 

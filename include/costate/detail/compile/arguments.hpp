@@ -67,7 +67,10 @@ using Outputs = std::array<Scalar*, 3>;
 
 // The code of a kernel reaches memory through a table of pointers: the slots, then the outputs, then its workspace.
 inline constexpr std::uint32_t first_output_base = slot_count;
-inline constexpr std::uint32_t output_count = 4;
+// Two outputs follow those of the caller. The kernels add them to a graph for their own use.
+inline constexpr std::uint32_t loop_table_output = 3;     // see loops.hpp
+inline constexpr std::uint32_t largest_angle_output = 4;  // see vector_math.hpp
+inline constexpr std::uint32_t output_count = largest_angle_output + 1;
 inline constexpr std::uint32_t workspace_base = first_output_base + output_count;
 
 // That table, for one call.

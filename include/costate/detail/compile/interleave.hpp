@@ -1,3 +1,5 @@
+// Reorders a program so that one chain of operations fills the waits of another.
+//
 // Depth first, a program is a row of chains in which each operation waits for the one before, and a processor looks
 // only a few chains ahead. List scheduling weaves them together: at each tick of a model processor it takes the first
 // instruction whose operands are ready (Gibbons and Muchnick, Efficient instruction scheduling for a pipelined
@@ -13,16 +15,18 @@
 
 namespace costate::detail {
 
-// For a program without calls.
+// The program must have no calls.
 inline void interleave(Program& program) {
+  // Instructions from further ahead than this would start more chains than the registers can hold.
   constexpr std::size_t reach = 256;
-  constexpr std::uint32_t latency = 10;  // in instructions
+  // The model processor issues this many instructions while it waits for one result.
+  constexpr std::uint32_t latency = 10;
   constexpr std::uint32_t never = std::numeric_limits<std::uint32_t>::max();
   PerPlace ready(0);
   for (const Instruction& instruction : program.instructions) {
     ready[instruction.out] = never;
   }
-  // These empty the registers.
+  // A library function empties the registers, so nothing moves across one.
   const auto stays = [](const Instruction& instruction) { return has_kind(instruction.op, OpKind::library); };
   std::uint32_t now = 0;
   for (auto next = program.instructions.begin(); next != program.instructions.end(); ++next) {

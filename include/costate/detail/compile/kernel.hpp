@@ -1,7 +1,13 @@
 // A graph ready to run, as machine code or on the interpreter.
+//
+// With Arithmetics::as_written, machine code performs the interpreter's operations in its order, and gives the same
+// bits. With Arithmetics::fastest it fuses products into sums, takes long sums in groups, packs divisions, and runs
+// loops in SIMD lanes, so it agrees with the interpreter only to rounding. Even then, last_bits.hpp protects the values
+// whose last bit could flip a switch or leave the domain of a function.
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
@@ -11,9 +17,10 @@
 #include <vector>
 
 #include "costate/backend.hpp"
+#include "costate/detail/compile/find_back_end.hpp"
 #include "costate/detail/compile/loop_kernel.hpp"
-#include "costate/detail/compile/program.hpp"
-#include "costate/detail/compile/x86/native_code.hpp"
+#include "costate/detail/compile/packed_divisions.hpp"
+#include "costate/detail/compile/schedule.hpp"
 #include "costate/detail/derive/last_bits.hpp"
 
 namespace costate::detail {
@@ -21,12 +28,10 @@ namespace costate::detail {
 template <Precision Scalar>
 class Kernel {
  public:
-  // Only machine code is ever other than as written: it fuses products, regroups sums, and runs windows in lanes.
-  Kernel(const Graph& graph, [[maybe_unused]] Backend backend,
-         [[maybe_unused]] Arithmetics arithmetics = Arithmetics::as_written) {
-#ifdef COSTATE_HAS_XBYAK
-    compile(graph, backend, arithmetics);
-#endif
+  Kernel(const Graph& graph, Backend backend, Arithmetics arithmetics = Arithmetics::as_written) {
+    if (const BackEnd back_end = find_back_end(backend); back_end.generate != nullptr) {
+      compile(graph, backend, back_end, arithmetics);
+    }
     if (entry_ == nullptr) {
       program_ = schedule(graph);
     }
@@ -34,6 +39,7 @@ class Kernel {
     program_.workspace = Buffer<double>();
   }
 
+  // Returns the choice that took effect, which is the interpreter if no machine code could be made.
   [[nodiscard]] Backend backend() const { return backend_; }
 
   [[gnu::always_inline]] void operator()(const Inputs<Scalar>& inputs, FurtherInputs<Scalar> further,
@@ -54,10 +60,12 @@ class Kernel {
   operator()(Frame<Scalar>& frame) {
     frame.bind_workspace(workspace_.data());
     copies_ = frame.copies();
-    if (entry_ != nullptr && !wide_) [[likely]] {
+    if (entry_ != nullptr && !loops_) [[likely]] {
       entry_(frame.bases(), this);
+    } else if (loops_) {
+      run_with_loops(frame);
     } else {
-      wide_ ? run_with_windows(frame) : interpret(frame.bases());
+      interpret(frame.bases());
     }
     if (exception_) [[unlikely]] {
       rethrow();
@@ -65,21 +73,20 @@ class Kernel {
   }
 
  private:
-  using Entry = void (*)(Scalar* const* bases, Kernel* kernel);
-
 #ifdef __clang__
   [[clang::no_sanitize("function")]]
 #endif
   [[gnu::noinline]] void
-  run_with_windows(Frame<Scalar>& frame) {
-    wide_->prepare(frame);
+  run_with_loops(Frame<Scalar>& frame) {
+    frame.bind_output(loop_table_output, loops_->table());
     entry_(frame.bases(), this);
-    (*wide_)(frame);
+    (*loops_)(frame);
   }
 
+  // The commonest operations are done in line, which saves the call of apply().
   [[gnu::noinline]] void interpret(Scalar* const* bases) {
     const auto at = [&](Place place) -> Scalar& { return bases[place.base][place.index]; };
-    for (const auto& [op, out, in, fusion, in_quartet] : program_.instructions) {
+    for (const auto& [op, out, in, fusion, is_packed_division] : program_.instructions) {
       if (op == Op::multiply) {
         at(out) = at(in[0]) * at(in[1]);
       } else if (op == Op::add) {
@@ -123,32 +130,33 @@ class Kernel {
 
   [[noreturn, gnu::noinline]] void rethrow() { std::rethrow_exception(std::exchange(exception_, nullptr)); }
 
-#ifdef COSTATE_HAS_XBYAK
-  void compile(const Graph& graph, Backend backend, Arithmetics arithmetics) {
-    const InstructionSet available = InstructionSet::of(backend);
-    const bool fastest = available.avx2 && arithmetics == Arithmetics::fastest;
-    const Graph barred = fastest ? bar_fusion(regroup_sums(graph)) : Graph();
-    const std::optional<Windows> windows = fastest ? WindowFinder::split(barred) : std::nullopt;
-    if (available.avx) {
-      const Graph& rest = windows ? windows->rest : barred;
-      program_ = fastest ? schedule(rest, arithmetics, find_quartets(rest)) : schedule(graph);
-      code_ = NativeCode::of(
-          program_, {sizeof(Scalar), sizeof(Scalar), available.avx512}, {},
-          {reinterpret_cast<std::uintptr_t>(&apply<Scalar>), reinterpret_cast<std::uintptr_t>(&run_call)});
+  void compile(const Graph& graph, Backend backend, const BackEnd& back_end, Arithmetics arithmetics) {
+    std::optional<Loops> loops;
+    if (arithmetics == Arithmetics::fastest && back_end.has_vectors()) {
+      const Graph rewritten = bar_fusion(regroup_sums(graph));
+      loops = find_loops(rewritten);
+      const Graph& rest = loops ? loops->rest : rewritten;
+      program_ = schedule(rest, arithmetics, pack_divisions(rest));
+    } else {
+      program_ = schedule(graph);
     }
-    if (code_) {
-      entry_ = code_->getCode<Entry>();
-      backend_ = backend;
-      wide_ = windows ? std::make_unique<WideKernel<Scalar>>(*windows, backend) : nullptr;
-      program_.instructions = std::vector<Instruction>();
+    code_ = back_end.generate(
+        back_end, program_, {sizeof(Scalar)},
+        {reinterpret_cast<std::uintptr_t>(&apply<Scalar>), reinterpret_cast<std::uintptr_t>(&run_call)});
+    if (!code_) {
+      return;
     }
+    entry_ = code_->entry<Scalar>();
+    backend_ = backend;
+    if (loops) {
+      loops_ = std::make_unique<LoopKernel<Scalar>>(*loops, backend);
+    }
+    program_.instructions = std::vector<Instruction>();  // Only the calls are still needed.
   }
 
-  std::unique_ptr<NativeCode> code_;
-#endif
-
-  Entry entry_ = nullptr;
-  std::unique_ptr<WideKernel<Scalar>> wide_;
+  std::unique_ptr<MachineCode> code_;
+  MachineCode::Entry<Scalar> entry_ = nullptr;
+  std::unique_ptr<LoopKernel<Scalar>> loops_;
   Backend backend_ = Backend::interpreter;
   Program program_;
   Buffer<Scalar> workspace_;

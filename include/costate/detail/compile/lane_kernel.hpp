@@ -1,4 +1,4 @@
-// A graph without calls, ready to run on many points at once: as AVX2 or AVX-512 code, whichever the processor has, or
+// A graph without calls, ready to run on many points at once: as machine code for SIMD registers, or
 // on an interpreter that loops over the points.
 #pragma once
 
@@ -8,25 +8,25 @@
 #include <memory>
 
 #include "costate/backend.hpp"
+#include "costate/detail/compile/find_back_end.hpp"
 #include "costate/detail/compile/interleave.hpp"
+#include "costate/detail/compile/schedule.hpp"
 #include "costate/detail/compile/vector_math.hpp"
-#include "costate/detail/compile/x86/native_code.hpp"
 #include "costate/detail/derive/last_bits.hpp"
 
 namespace costate::detail {
 
 // The number of lanes is a multiple of this.
 template <Precision Scalar>
-inline constexpr std::size_t fewest_lanes = 32 / sizeof(Scalar);
+inline constexpr std::size_t fewest_lanes = narrowest_lane_bytes / sizeof(Scalar);
 
 template <Precision Scalar>
 class LaneKernel {
  public:
-  LaneKernel(const Graph& graph, [[maybe_unused]] Backend backend, Lanes lanes)
-      : lanes_(lanes), program_(schedule(graph)) {
-#ifdef COSTATE_HAS_XBYAK
-    compile(graph, backend);
-#endif
+  LaneKernel(const Graph& graph, Backend backend, Lanes lanes) : lanes_(lanes), program_(schedule(graph)) {
+    if (const BackEnd back_end = find_back_end(backend); back_end.has_vectors()) {
+      compile(graph, back_end);
+    }
   }
 
   [[nodiscard]] bool is_native() const { return entry_ != nullptr; }
@@ -49,8 +49,8 @@ class LaneKernel {
   operator()(Frame<Scalar>& frame) {
     if (entry_ != nullptr) [[likely]] {
       frame.bind_workspace(registers_.data());
-      frame.bind_output(output_count - 1, angles_.data());
-      entry_(frame.bases());
+      frame.bind_output(largest_angle_output, angles_.data());
+      entry_(frame.bases(), nullptr);
     }
     if (entry_ == nullptr || (!angles_.empty() && has_large_angle())) {
       interpret(frame);
@@ -58,8 +58,6 @@ class LaneKernel {
   }
 
  private:
-  using Entry = void (*)(Scalar* const* bases);
-
   static VectorMath math() { return VectorMath(std::same_as<Scalar, float>); }
 
   [[nodiscard]] bool has_large_angle() const {
@@ -107,38 +105,32 @@ class LaneKernel {
     }
   }
 
-#ifdef COSTATE_HAS_XBYAK
   static void apply_in_place(Op op, Scalar* a, const Scalar* b, std::uint32_t count) noexcept {
     for (std::uint32_t k = 0; k < count; ++k) {
       a[k] = apply<Scalar>(op, a[k], b[k], 0);
     }
   }
 
-  void compile(const Graph& graph, Backend backend) {
-    const InstructionSet available = InstructionSet::of(backend);
-    if (!available.avx2) {
-      return;
-    }
+  void compile(const Graph& graph, const BackEnd& back_end) {
     const Graph expanded = math().expand(bar_fusion(graph));
     Program program = schedule(expanded, Arithmetics::fastest);
     interleave(program);
-    const std::size_t bytes = available.avx512 && lanes_.count * sizeof(Scalar) % 64 == 0 ? 64 : 32;
-    code_ = NativeCode::of(program, {sizeof(Scalar), bytes, available.avx512}, lanes_,
-                           {reinterpret_cast<std::uintptr_t>(&apply_in_place), 0});
+    const bool fills_widest = lanes_.count * sizeof(Scalar) % back_end.vector_bytes == 0;
+    const std::size_t bytes = fills_widest ? back_end.vector_bytes : narrowest_lane_bytes;
+    code_ = back_end.generate(back_end, program, {sizeof(Scalar), bytes, lanes_},
+                              {reinterpret_cast<std::uintptr_t>(&apply_in_place)});
     if (code_) {
-      entry_ = code_->getCode<Entry>();
+      entry_ = code_->entry<Scalar>();
       spread(program.workspace, bytes / sizeof(Scalar), registers_);
-      angles_.resize(expanded.outputs.size() == output_count ? lanes_.count : 0);
+      angles_.resize(expanded.outputs.size() > largest_angle_output ? lanes_.count : 0);
     }
   }
 
-  std::unique_ptr<NativeCode> code_;
-#endif
-
-  Entry entry_ = nullptr;
+  std::unique_ptr<MachineCode> code_;
+  MachineCode::Entry<Scalar> entry_ = nullptr;
   Lanes lanes_;
   Buffer<Scalar> registers_;  // the workspace of the machine code
-  Buffer<Scalar> angles_;     // the largest in each lane; see vector_math.hpp
+  Buffer<Scalar> angles_;     // the largest angle in each lane; see vector_math.hpp
   Program program_;           // for the interpreter
   Buffer<Scalar> workspace_;
   Buffer<Scalar> broadcasts_;

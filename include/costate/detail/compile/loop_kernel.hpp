@@ -1,4 +1,4 @@
-// The windows of a graph in SIMD lanes; see windows.hpp.
+// Runs the loops of a graph in SIMD lanes; see loops.hpp.
 #pragma once
 
 #include "costate/detail/compile/lane_kernel.hpp"
@@ -7,14 +7,14 @@
 namespace costate::detail {
 
 template <Precision Scalar>
-class WideKernel {
+class LoopKernel {
  public:
-  WideKernel(const Windows& windows, Backend backend)
-      : kernel_(windows.wide, backend, {window_size, set_of(Slot::loop_scalars), 1}),
-        table_(windows.table.begin(), windows.table.end()) {}
+  LoopKernel(const Loops& loops, Backend backend)
+      : kernel_(loops.bodies, backend, {loop_length, set_of(Slot::loop_scalars), 1}),
+        table_(loops.table.begin(), loops.table.end()) {}
 
-  // For the kernel of the rest, which runs first.
-  void prepare(Frame<Scalar>& frame) { frame.bind_output(output_count - 1, table_.data()); }
+  // The kernel of Loops::rest runs first, and writes here.
+  [[nodiscard]] Scalar* table() { return table_.data(); }
 
   void operator()(Frame<Scalar>& frame) {
     frame.bind(Slot::loop_scalars, table_.data());

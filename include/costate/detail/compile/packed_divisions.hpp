@@ -1,20 +1,22 @@
-// A processor takes as long over one quotient or square root as over four in a vector, and they can outweigh the rest
-// of a model. Two of them are independent if the longest chain of such operations that leads to each has the same
-// length, so those are taken four at a time. The results keep their bits.
+// Finds quotients and square roots that can be taken four at a time. A processor has one slow unit for them, which
+// takes as long over one as over four in a vector, and they can outweigh the rest of a model. Two of them are
+// independent if the longest chain of such operations that leads to each has the same length. The results keep their
+// bits.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <vector>
 
-#include "costate/detail/graph/graph.hpp"
+#include "costate/detail/compile/program.hpp"
 
 namespace costate::detail {
 
-inline constexpr std::size_t quartet_size = 4;
+// With fewer independent divisions than this, the wait for gathering their operands costs more than the pack saves.
+inline constexpr std::size_t fewest_packed_divisions = 2 * divisions_per_pack;
 
-// The members of each quartet, in an order in which they can be computed. A member may repeat.
-inline NodeIds find_quartets(const Graph& graph) {
+// Returns the members of each pack, in an order in which they can be computed. A member repeats to fill up a pack.
+inline NodeIds pack_divisions(const Graph& graph) {
   const std::vector<bool> live = feeds_output(graph);
   Indices chain(graph.size(), 0);
   std::vector<NodeIds> independent;
@@ -28,10 +30,9 @@ inline NodeIds find_quartets(const Graph& graph) {
   }
   NodeIds members;
   for (const NodeIds& ids : independent) {
-    // With fewer, the wait for gathering them is the greater cost.
-    if (ids.size() >= 2 * quartet_size) {
+    if (ids.size() >= fewest_packed_divisions) {
       append(members, ids);
-      members.resize((members.size() + quartet_size - 1) / quartet_size * quartet_size, ids.back());
+      members.resize((members.size() + divisions_per_pack - 1) / divisions_per_pack * divisions_per_pack, ids.back());
     }
   }
   return members;

@@ -1,21 +1,19 @@
-// A graph laid out for execution: an order for its operations, and a place in memory for each value.
+// A program is a graph laid out for execution: its operations in order, with a place in memory for each value. The
+// interpreter and every back end take this one form.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <utility>
 #include <vector>
 
-#include "costate/detail/base/pack.hpp"
 #include "costate/detail/compile/arguments.hpp"
-#include "costate/detail/compile/packed_divisions.hpp"
 #include "costate/detail/graph/graph.hpp"
 
 namespace costate::detail {
 
+// An entry of one of the vectors that a Frame points to.
 struct Place {
   std::uint32_t base = workspace_base;
   std::uint32_t index = 0;
@@ -24,12 +22,14 @@ struct Place {
   Place operator+(std::size_t offset) const { return {base, index + static_cast<std::uint32_t>(offset)}; }
 };
 
-// A number for each place.
+inline constexpr Place nowhere{workspace_base + 1, 0};
+
+// Keeps a number for each place.
 class PerPlace {
  public:
   explicit PerPlace(std::uint32_t initial) : initial_(initial) {}
 
-  std::uint32_t& operator[](Place place) {
+  [[gnu::noinline]] std::uint32_t& operator[](Place place) {
     Indices& of_base = numbers_[place.base];
     if (place.index >= of_base.size()) {
       of_base.resize(place.index + 1, initial_);
@@ -50,14 +50,17 @@ enum class Fusion : std::uint32_t {
   minus_product,  // c - a b
 };
 
-// `out` holds one value for the whole run. A copy must reach memory; other results need not. For a call, out.index is
-// its place in Program::calls.
+// Four doubles fill the narrowest vector register that a back end has; see packed_divisions.hpp.
+inline constexpr std::size_t divisions_per_pack = 4;
+
+// No two instructions write to the same place. A copy must reach memory, whereas other results may stay in registers.
+// For a call, out.index is its position in Program::calls.
 struct Instruction {
   Op op;
   Place out;
   std::array<Place, 3> in;
   Fusion fusion = Fusion::none;
-  bool in_quartet = false;  // whose members and results are neighbours
+  bool is_packed_division = false;  // The members of a pack are neighbours, and so are their results.
 
   [[nodiscard]] std::size_t operands() const { return fusion == Fusion::none ? operand_count(op) : 3; }
 };
@@ -72,9 +75,10 @@ struct Lanes {
   SlotSet shared = 0;
   std::size_t stride = count;
 
-  [[nodiscard]] bool shares(Place place) const { return (shared >> place.base & 1U) != 0; }
+  [[nodiscard]] bool shares(Place place) const { return place.base < slot_count && (shared >> place.base & 1U) != 0; }
 };
 
+// A call of a Rule. Each argument is a run of places that starts at the given one, and so are the results.
 struct CallSite {
   std::shared_ptr<const Rule> rule;
   std::vector<Place> arguments;
@@ -82,7 +86,7 @@ struct CallSite {
 };
 
 struct Program {
-  // What every workspace starts with.
+  // Every workspace starts with these four places.
   static constexpr Place zero{workspace_base, 0};
   static constexpr Place negative_zero{workspace_base, 1};
   static constexpr Place one{workspace_base, 2};
@@ -92,196 +96,5 @@ struct Program {
   std::vector<CallSite> calls;
   Buffer<double> workspace{0.0, -0.0, 1.0, 0.0};
 };
-
-// Orders the nodes depth first from each output, which keeps few values alive at a time.
-class Scheduler {
- public:
-  Scheduler(const Graph& graph, Arithmetics arithmetics)
-      : graph_(graph),
-        places_(graph.size(), nowhere),
-        direct_(graph.calls.size(), nowhere),
-        uses_(arithmetics == Arithmetics::fastest ? count_uses(graph) : Indices(graph.size())) {}
-
-  Program run(const NodeIds& quartets) && {
-    for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
-      aim_calls_at(graph_.outputs[k], {first_output_base + k, 0});
-    }
-    for (std::size_t i = 0; i < quartets.size(); i += quartet_size) {
-      emit_quartet(&quartets[i]);
-    }
-    for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
-      for (std::uint32_t i = 0; i < graph_.outputs[k].size(); ++i) {
-        if (graph_.nodes[graph_.outputs[k][i]] == Node::constant(untouched)) {
-          continue;
-        }
-        const Place value = compute(graph_.outputs[k][i]);
-        if (const Place target{first_output_base + k, i}; value != target) {
-          program_.instructions.push_back({Op::copy, target, {value}});
-          // From now on it is read from there, so that it need not be spilled as well.
-          if (operand_count(graph_.nodes[graph_.outputs[k][i]].op) > 0) {
-            places_[graph_.outputs[k][i]] = target;
-          }
-        }
-      }
-    }
-    return std::move(program_);
-  }
-
- private:
-  static constexpr Place nowhere{workspace_base + 1, 0};
-
-  // The node with its product unfolded, if it is a sum that can take one in. The later product is likelier to be the
-  // one that the sum waits for.
-  [[nodiscard]] std::pair<Node, Fusion> fuse(NodeId id) const {
-    const Node& node = graph_.nodes[id];
-    const auto is_free = [&](std::size_t k) {
-      return uses_[node.in[k]] == 1 && graph_.nodes[node.in[k]].op == Op::multiply;
-    };
-    // Equal products must still cancel, as in sqrt(a a - b b).
-    const bool may_fuse = node.op == Op::add || (node.op == Op::subtract && !(is_free(0) && is_free(1)));
-    for (std::size_t k = 2; may_fuse && k-- > 0;) {
-      if (const Node& product = graph_.nodes[node.in[k]]; is_free(k)) {
-        const Fusion difference = k == 0 ? Fusion::product_minus : Fusion::minus_product;
-        return {{node.op, {product.in[0], product.in[1], node.in[1 - k]}},
-                node.op == Op::add ? Fusion::product_plus : difference};
-      }
-    }
-    return {node, Fusion::none};
-  }
-
-  // A call whose results are a run of an output writes them there itself.
-  void aim_calls_at(const NodeIds& output, Place start) {
-    for (std::size_t i = 0; i < output.size(); ++i) {
-      if (graph_.starts_whole_call(output, i)) {
-        direct_[graph_.nodes[output[i] - 1].in[0]] = start + i;
-      }
-    }
-  }
-
-  Place allocate(std::size_t size) {
-    // Blocks start on a pack, for the vector loads of the rules.
-    const std::size_t first = size > 1 ? padded(program_.workspace.size()) : program_.workspace.size();
-    program_.workspace.resize(first + size);
-    return Place{} + first;
-  }
-
-  // Iterative, since a long sum is a deep graph.
-  Place compute(NodeId root) {
-    stack_.push_back(root);
-    while (!stack_.empty()) {
-      const NodeId id = stack_.back();
-      const std::size_t height = stack_.size();
-      if (places_[id] == nowhere) {
-        push_operands(id);
-      }
-      if (stack_.size() > height) {
-        std::reverse(stack_.begin() + static_cast<std::ptrdiff_t>(height), stack_.end());
-        continue;
-      }
-      stack_.pop_back();
-      if (places_[id] == nowhere) {
-        places_[id] = emit(id);
-      }
-    }
-    return place(root);
-  }
-
-  void push_operands(NodeId id) {
-    const auto push = [&](NodeId operand) {
-      if (places_[operand] == nowhere) {
-        stack_.push_back(operand);
-      }
-    };
-    if (const auto [node, fusion] = fuse(id); fusion != Fusion::none) {
-      push(node.in[2]);
-      push(node.in[0]);
-      push(node.in[1]);
-    } else {
-      graph_.for_each_operand(id, push);
-    }
-  }
-
-  [[nodiscard]] Place place(NodeId id) const { return places_[id]; }
-
-  Place emit(NodeId id) {
-    const auto [node, fusion] = fuse(id);
-    if (node.op == Op::input) {
-      return {node.in[0], node.in[1]};
-    }
-    if (node.op == Op::copy) {
-      return place(node.in[0]);
-    }
-    if (node.op == Op::result) {
-      return place(node.in[0]) + (id - node.in[0] - 1);
-    }
-    if (node.op == Op::call) {
-      return emit_call(graph_.calls[node.in[0]], direct_[node.in[0]]);
-    }
-    const Place out = allocate(1);
-    if (node.op == Op::constant) {
-      program_.workspace[out.index] = node.value();
-      return out;
-    }
-    Instruction instruction{node.op, out, {}, fusion};
-    for (std::size_t k = 0; k < instruction.operands(); ++k) {
-      instruction.in[k] = place(node.in[k]);
-    }
-    program_.instructions.push_back(instruction);
-    return out;
-  }
-
-  void emit_quartet(const NodeId* members) {
-    for (std::size_t k = 0; k < quartet_size; ++k) {
-      graph_.for_each_operand(members[k], [&](NodeId operand) { compute(operand); });
-    }
-    program_.workspace.resize(padded(program_.workspace.size()));
-    for (std::size_t k = 0; k < quartet_size; ++k) {
-      places_[members[k]] = emit(members[k]);
-      program_.instructions.back().in_quartet = true;
-    }
-  }
-
-  Place emit_call(const Call& call, Place direct) {
-    CallSite site{call.rule, {}, direct != nowhere ? direct : allocate(call.rule->result_size())};
-    for (const NodeIds& argument : call.arguments) {
-      site.arguments.push_back(gather(argument));
-    }
-    program_.instructions.push_back({Op::call, Place{} + program_.calls.size(), {}});
-    program_.calls.push_back(site);
-    return site.results;
-  }
-
-  // A run of inputs or results is passed where it lies, and constants are laid out once.
-  Place gather(const NodeIds& ids) {
-    bool in_place = !ids.empty();
-    for (std::size_t i = 0; in_place && i < ids.size(); ++i) {
-      in_place = operand_count(graph_.nodes[ids[i]].op) == 0 && place(ids[i]) == place(ids[0]) + i;
-    }
-    if (in_place) {
-      return place(ids[0]);
-    }
-    const Place block = allocate(ids.size());
-    for (std::size_t i = 0; i < ids.size(); ++i) {
-      if (const Node& node = graph_.nodes[ids[i]]; node.op == Op::constant) {
-        program_.workspace[block.index + i] = node.value();
-      } else {
-        program_.instructions.push_back({Op::copy, block + i, {place(ids[i])}});
-      }
-    }
-    return block;
-  }
-
-  const Graph& graph_;
-  std::vector<Place> places_;
-  std::vector<Place> direct_;
-  Indices uses_;  // zero unless products are fused
-  NodeIds stack_;
-  Program program_;
-};
-
-inline Program schedule(const Graph& graph, Arithmetics arithmetics = Arithmetics::as_written,
-                        const NodeIds& quartets = {}) {
-  return Scheduler(graph, arithmetics).run(quartets);
-}
 
 }  // namespace costate::detail

@@ -1,4 +1,5 @@
-// exp, expm1, log, log1p, sin, cos and tanh as arithmetic without branches, for SIMD lanes. The argument is reduced,
+// Rewrites exp, expm1, log, log1p, sin, cos and tanh as arithmetic without branches, for SIMD lanes. The argument is
+// reduced,
 //
 //   x = k ln 2 + r,    x = 2^k (1 + s) / (1 - s),    x = k pi/2 + r,
 //
@@ -24,8 +25,8 @@ class VectorMath {
   // Beyond this angle the reduction loses digits.
   [[nodiscard]] double largest_angle() const { return single_ ? 1e5 : 1e12; }
 
-  // Functions that feed a switch stay with the C library. If there are sines or cosines, the last of all possible
-  // outputs becomes the largest of their angles.
+  // Functions that feed a switch stay with the C library. If there are sines or cosines, the output
+  // `largest_angle_output` gets the largest of their angles.
   [[nodiscard]] Graph expand(const Graph& graph) const {
     Replay replay(graph);
     Real angle;
@@ -38,21 +39,27 @@ class VectorMath {
       return has_kind(op, OpKind::library) ? apply(op, replay.operand(id, 0), copy) : copy;
     });
     replay.copy_outputs();
-    for (std::size_t k = graph.outputs.size(); !is_zero(angle) && k < output_count; ++k) {
-      replay.output(k + 1 < output_count ? Reals() : Reals{angle});
+    if (!is_zero(angle)) {
+      while (replay.graph().outputs.size() < largest_angle_output) {
+        replay.output({});
+      }
+      replay.output({angle});
     }
     return simplify(replay.graph());
   }
 
  private:
+  // exp(-40) is below the rounding of 1, so expm1 and tanh have reached their limits there.
+  static constexpr double saturated = 40;
+
   [[nodiscard]] Real apply(Op op, const Real& x, const Real& otherwise) const {
     switch (op) {
       case Op::exp:
         return exp(x);
       case Op::expm1:
-        return 2 * half_expm1(clamp(x, -40, top_));
+        return 2 * half_expm1(clamp(x, -saturated, top_));
       case Op::tanh: {
-        const Real half = half_expm1(clamp(x + x, -40, 40));
+        const Real half = half_expm1(clamp(x + x, -saturated, saturated));
         return half / (half + 1);
       }
       case Op::log:
@@ -76,7 +83,7 @@ class VectorMath {
     return Recorder::record(Op::shift_up, k + (rounder() + bias_));
   }
 
-  // x - k c, where c is the sum of `parts`.
+  // Returns x - k c, where c is the sum of `parts`.
   [[nodiscard]] Real reduce(Real x, const Real& k, std::initializer_list<double> parts) const {
     double rest = 0;
     for (const double part : parts) {
@@ -90,7 +97,8 @@ class VectorMath {
     return reduce(x, k, {std::numbers::ln2, 2.3190468138462996e-17});
   }
 
-  // The sum of coefficient(i) z^i over i < count, its even and odd terms apart so that they overlap.
+  // Returns the sum of coefficient(i) z^i over i < count. The even and the odd terms are summed apart, so that the
+  // processor can overlap them. Each caller takes the terms that reach the rounding of its precision.
   template <std::invocable<int> Coefficient>
   static Real series(const Real& z, int count, Coefficient coefficient) {
     const auto half = [&](int first) {
@@ -108,9 +116,10 @@ class VectorMath {
     return r + (r * r) * series(r, single_ ? 6 : 12, [](int i) { return 1 / std::tgamma(i + 3); });
   }
 
-  // In two factors, since 2^k alone may be out of range.
+  // The power 2^k is applied in two factors, since it alone may be out of range.
   [[nodiscard]] Real exp(const Real& argument) const {
-    const Real x = clamp(argument, single_ ? -104 : -746, top_);
+    const double bottom = single_ ? -104 : -746;  // Below this, exp underflows to zero.
+    const Real x = clamp(argument, bottom, top_);
     const Real k = nearest(x * std::numbers::log2e);
     const Real half = nearest(k * 0.5);
     return ((1 + expm1_of_rest(reduce_by_ln2(x, k))) * power_of_two(half)) * power_of_two(k - half);
@@ -123,7 +132,7 @@ class VectorMath {
   }
 
   [[nodiscard]] Real log(const Real& x) const {
-    // Moved away from both ends of the range, where the exponent could not be negated.
+    // The argument is moved away from both ends of the range, where its exponent could not be negated.
     const int shift = single_ ? 32 : 64;
     const Real moved = x * where(x < 1, std::ldexp(1, shift), std::ldexp(1, -shift));
     const Real exponent = Recorder::record(Op::shift_down, moved * std::numbers::sqrt2, whole_) - (whole_ + bias_);
@@ -134,7 +143,7 @@ class VectorMath {
     return where(x > 0 && x < infinity, value, where(x == 0, -infinity, where(x < 0, not_a_number, x)));
   }
 
-  // sin(x + quarters pi/2)
+  // Returns sin(x + quarters pi/2).
   [[nodiscard]] Real sine(const Real& x, int quarters) const {
     const Real k = nearest(x * (2 / std::numbers::pi));
     const Real r = reduce(x, k, {std::numbers::pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33});
@@ -150,8 +159,8 @@ class VectorMath {
 
   bool single_;
   double whole_;  // the least number whose last bit counts 1
-  double bias_;   // of the exponent
-  double top_;    // of the arguments of exp, beyond which it overflows
+  double bias_;   // the bias of the exponent
+  double top_;    // the argument beyond which exp overflows
 };
 
 }  // namespace costate::detail
