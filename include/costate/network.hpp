@@ -18,9 +18,9 @@
 
 #include "costate/detail/base/access.hpp"
 #include "costate/detail/base/linkage.hpp"
-#include "costate/detail/trace/eigen_algebra.hpp"
 #include "costate/layer.hpp"
 #include "costate/real.hpp"
+#include "costate/vector.hpp"
 
 namespace costate {
 namespace detail {

@@ -14,8 +14,8 @@
 #include "costate/detail/base/linkage.hpp"
 #include "costate/detail/base/messages.hpp"
 #include "costate/detail/neural/dense_layer.hpp"
-#include "costate/detail/trace/eigen_algebra.hpp"
 #include "costate/network.hpp"
+#include "costate/vector.hpp"
 
 namespace costate {
 namespace detail {
