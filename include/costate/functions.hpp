@@ -60,10 +60,11 @@ inline Condition isnan(const Real& x) { return !(x <= detail::infinity); }
 inline Condition isfinite(const Real& x) { return x < detail::infinity && x > -detail::infinity; }
 inline Condition isinf(const Real& x) { return !isfinite(x) && !isnan(x); }
 
-inline Real pow(const Real& base, const Real& exponent) {
+[[gnu::noinline]] inline Real pow(const Real& base, const Real& exponent) {
   // Small whole and half powers become products and a square root, which are many times as fast as pow.
+  constexpr double largest_small_power = 8;
   const double halves = 2 * std::abs(detail::Recorder::value(exponent));
-  if (!detail::Recorder::is_constant(exponent) || halves > 16 || halves != std::floor(halves)) {
+  if (!detail::Recorder::is_constant(exponent) || halves > 2 * largest_small_power || halves != std::floor(halves)) {
     return detail::Recorder::record(detail::Op::pow, base, exponent);
   }
   const auto count = static_cast<unsigned>(halves);

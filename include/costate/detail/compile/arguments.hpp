@@ -39,7 +39,7 @@ struct Inputs {
     return {parameters, constants, matrices, time, state, rate, data, frozen, box_noise};
   }
 
-  // Null for the time, which is a number, and for the slots that are no part of a point.
+  // Returns null for the time, which is a number, and for the slots that are no part of a point.
   [[nodiscard]] const Scalar* vector(Slot slot) const {
     const std::array<const Scalar*, index_of(Slot::box_noise) + 1> vectors{state, parameters, nullptr, constants, data,
                                                                            rate,  nullptr,    regions, box_noise};
@@ -61,7 +61,7 @@ struct SlotValues {
 template <Precision Scalar>
 using FurtherInputs = std::initializer_list<SlotValues<Scalar>>;
 
-// Where to write each output of the graph. They must not overlap the inputs.
+// Says where to write each output of the graph. They must not overlap the inputs.
 template <Precision Scalar>
 using Outputs = std::array<Scalar*, 3>;
 

@@ -78,13 +78,13 @@ class VectorMath {
 
   // Adding this rounds to a whole number, and leaves that in the last bits.
   [[nodiscard]] double rounder() const { return 1.5 * whole_; }
-  [[nodiscard]] Real nearest(const Real& x) const { return (x + rounder()) - rounder(); }
-  [[nodiscard]] Real power_of_two(const Real& k) const {
+  [[nodiscard, gnu::noinline]] Real nearest(const Real& x) const { return (x + rounder()) - rounder(); }
+  [[nodiscard, gnu::noinline]] Real power_of_two(const Real& k) const {
     return Recorder::record(Op::shift_up, k + (rounder() + bias_));
   }
 
   // Returns x - k c, where c is the sum of `parts`.
-  [[nodiscard]] Real reduce(Real x, const Real& k, std::initializer_list<double> parts) const {
+  [[nodiscard, gnu::noinline]] Real reduce(Real x, const Real& k, std::initializer_list<double> parts) const {
     double rest = 0;
     for (const double part : parts) {
       const double rounded = single_ ? static_cast<float>(rest + part) : part;
@@ -99,8 +99,7 @@ class VectorMath {
 
   // Returns the sum of coefficient(i) z^i over i < count. The even and the odd terms are summed apart, so that the
   // processor can overlap them. Each caller takes the terms that reach the rounding of its precision.
-  template <std::invocable<int> Coefficient>
-  static Real series(const Real& z, int count, Coefficient coefficient) {
+  [[gnu::noinline]] static Real series(const Real& z, int count, double (*coefficient)(int)) {
     const auto half = [&](int first) {
       Real sum;
       for (int i = first + (count - 1 - first) / 2 * 2; i >= first; i -= 2) {
@@ -112,7 +111,7 @@ class VectorMath {
     return even + z * half(1);
   }
 
-  [[nodiscard]] Real expm1_of_rest(const Real& r) const {
+  [[nodiscard, gnu::noinline]] Real expm1_of_rest(const Real& r) const {
     return r + (r * r) * series(r, single_ ? 6 : 12, [](int i) { return 1 / std::tgamma(i + 3); });
   }
 
@@ -147,13 +146,12 @@ class VectorMath {
   [[nodiscard]] Real sine(const Real& x, int quarters) const {
     const Real k = nearest(x * (2 / std::numbers::pi));
     const Real r = reduce(x, k, {std::numbers::pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33});
-    const auto alternating = [&](int first_power) {
-      return series(r * r, single_ ? 5 : 8,
-                    [=](int i) { return (i % 2 == 0 ? -1 : 1) / std::tgamma(first_power + 2 * i + 1); });
-    };
+    const int terms = single_ ? 5 : 8;
+    const auto of_cosine = [](int i) { return (i % 2 == 0 ? -1 : 1) / std::tgamma(2 * i + 3); };
+    const auto of_sine = [](int i) { return (i % 2 == 0 ? -1 : 1) / std::tgamma(2 * i + 4); };
     const Real halves = nearest((k + quarters) * 0.5 - 0.25);
-    const Real value =
-        where(Condition(k + quarters - 2 * halves), 1 + (r * r) * alternating(2), r + (r * r * r) * alternating(3));
+    const Real value = where(Condition(k + quarters - 2 * halves), 1 + (r * r) * series(r * r, terms, of_cosine),
+                             r + (r * r * r) * series(r * r, terms, of_sine));
     return value * (1 - 2 * (halves - 2 * nearest(halves * 0.5 - 0.25)));
   }
 

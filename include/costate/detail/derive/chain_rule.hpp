@@ -23,8 +23,8 @@ inline Real times(const Real& a, const Real& b, Products products) {
   return Recorder::record(products == Products::masked ? Op::masked_multiply : Op::multiply, a, b);
 }
 
-// The weight of `a` in max(a, b). A tie is shared, as a central difference would have it.
-inline Real share_of_larger(const Real& a, const Real& b) {
+// Returns the weight of `a` in max(a, b). A tie is shared, as a central difference would have it.
+[[gnu::noinline]] inline Real share_of_larger(const Real& a, const Real& b) {
   return where(b < a, 1, 0) + where(Condition(Recorder::record(Op::equal, a, b)), 0.5, 0);
 }
 

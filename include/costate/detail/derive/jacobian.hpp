@@ -15,7 +15,8 @@
 
 namespace costate::detail {
 
-// Of the first output with respect to the state and to the rate, which are the two outputs of `graph`.
+// The Jacobians of a model's first output with respect to the state and to the rate. They share `pattern`, and their
+// entries are the two outputs of `graph`.
 struct JacobianGraph {
   Pattern pattern{};
   std::vector<bool> has_rate{};  // for each entry
@@ -38,9 +39,9 @@ class JacobianBuilder {
     replay_.run();
   }
 
-  // Nothing if the Jacobian is too dense to be worth forming.
+  // Returns nothing if the Jacobian is too dense to be worth forming.
   std::optional<JacobianGraph> run() && {
-    const std::size_t budget = 4'000'000 + 20 * std::size_t{graph_.size()};
+    const std::size_t budget = base_budget + budget_per_node * std::size_t{graph_.size()};
     for (std::uint32_t i = 0; i < graph_.outputs[0].size(); ++i) {
       if (is_explicit_) {
         set_entry(i, true, 1);
@@ -68,6 +69,11 @@ class JacobianBuilder {
   }
 
  private:
+  // The sweeps may record this many terms. The first part admits the dense Jacobian of a small model. The second admits
+  // a sparse one of any size, whose terms grow in proportion to the graph.
+  static constexpr std::size_t base_budget = 4'000'000;
+  static constexpr std::size_t budget_per_node = 20;
+
   [[nodiscard]] bool is_active(NodeId id) const { return (slots_[id] & set_of(Slot::state, Slot::rate)) != 0; }
 
   void accumulate(NodeId id, const Real& term) {

@@ -1,4 +1,4 @@
-// Rewrites that change the last bit of a value, and where they must not.
+// Rewrites that make a kernel faster at the price of the last bit of a value, and the test for where that bit matters.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace costate::detail {
 
-// The nodes whose last bit may decide a switch, or on which side of a function's domain an argument falls.
+// Marks the nodes whose last bit may decide a switch, or on which side of a function's domain an argument falls.
 inline std::vector<bool> must_round_as_written(const Graph& graph) {
   std::vector<bool> marked(graph.size(), false);
   std::vector<bool> never_negative(graph.size(), false);
@@ -41,22 +41,26 @@ inline Graph bar_fusion(const Graph& graph) {
   return simplify(replay.graph());
 }
 
-// From the last term to the first, eight at a time.
+// Adds from the last term to the first. The groups do not wait for each other, so a processor overlaps them.
 inline Real sum_in_groups(Reals terms) {
+  constexpr std::size_t group_size = 8;
   Real total;
   for (Real group; !terms.empty(); terms.pop_back()) {
     group += terms.back();
-    total += terms.size() % 8 == 1 ? std::exchange(group, 0) : 0;
+    const bool ends_group = terms.size() % group_size == 1;
+    total += ends_group ? std::exchange(group, 0) : 0;
   }
   return total;
 }
 
 // A long sum is taken in groups, so that few additions wait for the one before.
 inline Graph regroup_sums(const Graph& graph) {
+  // A sum of fewer additions than four groups hold is left as it is written.
   constexpr std::uint32_t shortest = 32;
   const std::vector<bool> exact = must_round_as_written(graph);
   const Indices uses = count_uses(graph);
   Indices length(graph.size(), 0);
+  // Of the two operands of an addition, this picks the one that continues the longer sum.
   const auto earlier = [&](NodeId id) -> std::size_t {
     const auto [a, b, c] = graph.nodes[id].in;
     return (uses[b] == 1 ? length[b] : 0) > (uses[a] == 1 ? length[a] : 0) ? 1 : 0;

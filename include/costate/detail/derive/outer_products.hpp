@@ -12,7 +12,7 @@
 
 namespace costate::detail {
 
-// Entries `first` onwards of the original output, stored by columns.
+// This product fills the original output from entry `first` onwards, by columns.
 struct OuterProduct {
   std::size_t first;
   std::size_t rows;
@@ -26,6 +26,7 @@ struct FactoredOutput {
   std::size_t size = 0;
 };
 
+// Appends  factor (other' r),  where r_i = cos(i^2) is the fixed vector without pattern.
 inline void append_stand_in(Reals& output, const Reals& factor, const Reals& other) {
   Real projection;
   for (std::size_t i = 0; i < other.size(); ++i) {

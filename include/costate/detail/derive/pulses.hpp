@@ -1,4 +1,4 @@
-// The places in a graph where a smooth pulse can hide between the stages of a step.
+// Finds the places in a graph where a smooth pulse can hide between the stages of a step.
 //
 // Polynomials and waves show at every sample. A pulse needs a function that is flat except in a core: an exponential,
 // a sigmoid, a high power, or a quotient whose divisor dips. Each of these is flat where some exponent z is far from 0:
@@ -23,12 +23,15 @@
 
 namespace costate::detail {
 
-// What kind of formula a node is in the variables that change during a step.
+// Says what kind of formula a node is in the variables that change during a step.
 struct Formula {
   static constexpr std::uint64_t time = 1;
+  static constexpr std::size_t state_bits = 63;  // all the bits of `variables` but that of the time
+  // Repeated squaring doubles the count of factors, so it is capped to keep it from overflowing.
+  static constexpr unsigned most_factors = 1024;
 
   std::uint64_t variables = 0;  // a bit for t, and one for each state; distant states share theirs
-  unsigned factors = 0;         // how many moving ones it is a product of
+  unsigned factors = 0;         // the number of moving factors that it is a product of
   bool is_linear = true;
   bool is_algebraic = true;  // free of library functions
   bool saturates = false;    // it holds an exponential or a sigmoid
@@ -44,7 +47,7 @@ inline Formula formula_of(const Graph& graph, NodeId id, const std::vector<Formu
   if (node.op == Op::input) {
     const bool of_state = node.slot() == Slot::state || node.slot() == Slot::rate;
     const std::uint64_t of_time = node.slot() == Slot::time ? Formula::time : 0;
-    return {.variables = of_state ? std::uint64_t{2} << node.index() % 63 : of_time,
+    return {.variables = of_state ? std::uint64_t{2} << node.index() % Formula::state_bits : of_time,
             .factors = of_state || of_time != 0 ? 1U : 0U,
             .is_opaque = node.slot() == Slot::rate};
   }
@@ -61,7 +64,7 @@ inline Formula formula_of(const Graph& graph, NodeId id, const std::vector<Formu
   const bool is_sum = node.op == Op::add || node.op == Op::subtract || node.op == Op::negate || node.op == Op::select;
   const bool scales =
       (node.op == Op::multiply && result.factors == 1) || (node.op == Op::divide && !earlier[node.in[1]].moves());
-  result.factors = node.op == Op::multiply ? std::min(result.factors, 1024U) : 1;
+  result.factors = node.op == Op::multiply ? std::min(result.factors, Formula::most_factors) : 1;
   result.is_linear = result.is_linear && (is_sum || scales);
   result.is_algebraic = result.is_algebraic && !has_kind(node.op, OpKind::library);
   result.saturates = result.saturates || has_kind(node.op, OpKind::exponential) || has_kind(node.op, OpKind::sigmoid);
@@ -100,7 +103,7 @@ class Pulses {
 
   [[nodiscard]] bool empty() const { return shapes_.empty(); }
 
-  // What the exponents are computed from.
+  // Returns the graph that computes the exponents.
   [[nodiscard]] const Graph& graph() const { return graph_; }
 
   // Whether one step along this motion is too long.
@@ -108,7 +111,7 @@ class Pulses {
     return is_any_too_fast(step, Sampling::ends, true) && is_any_too_fast(step, Sampling::inside, true);
   }
 
-  // The same for all the steps that `steps` encloses. It has no samples.
+  // Whether any of the steps that `steps` encloses may be too long. Such a motion has no samples.
   bool may_hide_in_any(const Motion& steps) { return is_any_too_fast(steps, Sampling::ends, false); }
 
  private:
@@ -120,8 +123,8 @@ class Pulses {
   static constexpr double representable = 700;
   // Lower powers are broad enough to show at any sample.
   static constexpr unsigned highest_plain_power = 8;
-  // Enough for a point in space and a width, or two points in a plane. A formula in more states is a sum over many,
-  // as in a network, and bounding each such sum would cost more than the step.
+  // This is enough for a point in space and a width, or two points in a plane. A formula in more states is a sum over
+  // many, as in a network, and bounding each such sum would cost more than the step.
   static constexpr int most_states = 4;
 
   enum class Shape { exponential, sigmoid, power, product, dip, dip_from_constant };
@@ -176,7 +179,8 @@ class Pulses {
     const std::vector<Formula> kinds = formulas(operands);
     std::vector<bool> has_trend(operands.size(), false);
     const auto needs_trend = [&](std::size_t k) {
-      return shapes_[k] >= Shape::dip && !kinds[operands.outputs[0][k]].reads_time();
+      return (shapes_[k] == Shape::dip || shapes_[k] == Shape::dip_from_constant) &&
+             !kinds[operands.outputs[0][k]].reads_time();
     };
     for (std::size_t k = 0; k < shapes_.size(); ++k) {
       has_trend[operands.outputs[0][k]] = has_trend[operands.outputs[0][k]] || needs_trend(k);
@@ -229,7 +233,8 @@ class Pulses {
                        true);
   }
 
-  // Whether a divisor truly does, and not only its bounds. That is a pole or a 0 / 0, which steps must not seek out.
+  // Whether the divisor itself reaches zero, and not only its bounds. That is a pole or a 0 / 0, which steps must not
+  // seek out.
   static bool reaches_zero(const Enclosure& divisor) {
     const bool touches = divisor.value.low == 0 || divisor.value.high == 0;
     return !std::isnan(divisor.first()) && (touches || (divisor.first() < 0) != (divisor.last() < 0));

@@ -1,4 +1,5 @@
-// Transformations record a graph again, with changes, and write their new parts as ordinary arithmetic on Real.
+// The tool with which graphs are transformed. A transformation records a graph again, with changes, and writes its new
+// parts as ordinary arithmetic on Real.
 #pragma once
 
 #include <algorithm>
@@ -11,13 +12,13 @@
 
 namespace costate::detail {
 
-inline Reals gather(const Reals& values, const NodeIds& ids) {
+[[gnu::noinline]] inline Reals gather(const Reals& values, const NodeIds& ids) {
   Reals gathered(ids.size());
   std::transform(ids.begin(), ids.end(), gathered.begin(), [&](NodeId id) { return values[id]; });
   return gathered;
 }
 
-inline std::vector<Reals> gather(const Reals& values, const Call& call) {
+[[gnu::noinline]] inline std::vector<Reals> gather(const Reals& values, const Call& call) {
   std::vector<Reals> arguments;
   for (const NodeIds& argument : call.arguments) {
     arguments.push_back(gather(values, argument));
@@ -25,7 +26,7 @@ inline std::vector<Reals> gather(const Reals& values, const Call& call) {
   return arguments;
 }
 
-// seed * d(node) / d(operand k), given the values of all nodes.
+// Records seed * d(node) / d(operand k), given the values of all nodes.
 inline Real chain(const Graph& graph, const Reals& values, NodeId id, std::size_t k, const Real& seed,
                   Products products) {
   const auto& [op, in] = graph.nodes[id];
@@ -66,10 +67,14 @@ class Replay {
   // Given a node and its plain copy, returns what the users of that node see.
   using Substitute = std::function<Real(NodeId, const Real&)>;
 
-  explicit Replay(const Graph& source) : source_(source), recorder_(target_), values_(source.size()) {
+  [[gnu::noinline]] explicit Replay(const Graph& source) : source_(source), recorder_(target_), values_(source.size()) {
     recorder_.skip_values();
   }
+  Replay(const Replay&) = delete;
+  Replay& operator=(const Replay&) = delete;
+  [[gnu::noinline]] ~Replay() = default;
 
+  // Records every node that feeds an output.
   void run(const Substitute& substitute = {}) {
     const std::vector<bool> live = feeds_output(source_);
     for (NodeId id = 0; id < source_.size(); ++id) {
@@ -96,13 +101,13 @@ class Replay {
   Real input(Slot slot, std::size_t index) { return recorder_.input(slot, index); }
   void output(const Reals& values) { recorder_.output(values); }
 
-  void copy_outputs() {
+  [[gnu::noinline]] void copy_outputs() {
     for (const NodeIds& ids : source_.outputs) {
       output((*this)[ids]);
     }
   }
 
-  // Node numbers in this graph stay valid; simplify(graph()) is the one to run.
+  // Returns the new graph as it was recorded, so that node numbers stay valid. Simplify it before it is run.
   [[nodiscard]] const Graph& graph() const { return target_; }
 
  private:

@@ -1,4 +1,4 @@
-// Freezing the switches of a graph. Each step function (a comparison, a floor, the interval of a table) is replaced by
+// Freezes the switches of a graph. Each step function (a comparison, a floor, the interval of a table) is replaced by
 // an input, its region. What remains is smooth, and the argument of each switch says where its region would change.
 #pragma once
 
@@ -20,7 +20,7 @@ enum class SwitchKind {
 
 struct Switch {
   SwitchKind kind;
-  SlotSet slots;   // on which the argument depends smoothly
+  SlotSet slots;   // the slots on which the argument depends smoothly
   bool may_jump;   // whether the outputs can be discontinuous there
   bool is_steady;  // the argument is linear in t and reads no state, so it never turns back
 
@@ -40,11 +40,11 @@ struct FrozenGraph {
   std::vector<Switch> switches;
   Graph smooth;       // the outputs of the original
   Graph watch;        // outputs: the argument of each switch, and its region given the frozen ones that feed it
-  Graph probe;        // outputs: the true region of each switch, and the guards
+  Graph probe;        // outputs: the true region of each switch, and the conditions of the branches
   Graph black_boxes;  // outputs: the results of those that depend on time alone, and the first argument of each
 };
 
-// The nodes that make a divisor zero when they are zero themselves, and the conditions that choose them.
+// Marks the nodes that make a divisor zero when they are zero themselves, and the conditions that choose them.
 inline std::vector<bool> divides(const Graph& graph) {
   std::vector<bool> marked(graph.size(), false);
   for (NodeId id = graph.size(); id-- > 0;) {
@@ -114,14 +114,15 @@ inline std::vector<TimedBox> list_timed_boxes(const Graph& black_boxes) {
   return boxes;
 }
 
-// The last output of `graph` holds its guards. Those after the first `count` are there only for their switches.
+// The last output of `graph` holds the conditions of its branches. The outputs after the first `count` are there only
+// for their switches.
 inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
   NodeIds nodes;
   Reals arguments;
   Reals regions;
   Reals boxes;
   Reals box_arguments;
-  // Only flows, which have two outputs, are scanned.
+  // Black boxes are scanned only in the dynamics, which alone have two outputs.
   const std::vector<bool> is_timed_box = count == 2 ? find_timed_boxes(graph) : std::vector<bool>(graph.size(), false);
   Replay replay(graph);
   replay.run([&](NodeId id, const Real& copy) {

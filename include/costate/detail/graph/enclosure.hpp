@@ -23,23 +23,27 @@
 
 namespace costate::detail {
 
-// The number of samples: those at the ends of a stretch, or three inside it as well.
+// A stretch is sampled at its two ends, or at three points inside it as well.
 enum class Sampling : std::size_t { ends = 2, inside = 5 };
 
 struct Enclosure {
   // The values of s that are sampled. They are uneven, so that no period fits between them.
   static constexpr std::array<double, 5> places{0, 1, 0.19, 0.47, 0.78};
 
+  // A slope is a difference of values that have each been rounded several times, so a few roundings do not show that a
+  // node turns back.
+  static constexpr double roundings_in_noise = 16;
+
   Range value{};
   Range slope{};
   std::array<double, places.size()> samples{};  // NaN if the bounds are for many stretches at once
-  double size = 0;                              // of the terms that are rounded in computing it
+  double size = 0;                              // the size of the terms that are rounded in computing it
   bool is_rough = false;                        // whether it may bend sharply between the samples
   bool has_black_box = false;
 
   static Enclosure fixed(double value) { return {value, 0, {value, value, value, value, value}, std::abs(value)}; }
 
-  // Of a number that may lie anywhere in `range`, with any of these slopes.
+  // Encloses a number that may lie anywhere in `range`, with any of these slopes.
   static Enclosure anywhere(const Range& range, const Range& slope) {
     Enclosure result = fixed(not_a_number);
     result.value = range;
@@ -52,13 +56,14 @@ struct Enclosure {
   [[nodiscard]] bool is_fixed() const { return slope.is_zero() && !(value.low < value.high); }
 
   // A slope below this may be only rounding.
-  [[nodiscard]] double noise() const { return std::isfinite(size) ? 16 * epsilon<double> * size : 0; }
+  [[nodiscard]] double noise() const { return std::isfinite(size) ? roundings_in_noise * epsilon<double> * size : 0; }
 
   // Whether its ends show all that it does: it never turns back, or it is undefined.
   [[nodiscard]] bool is_monotone() const {
     return slope.low >= -noise() || slope.high <= noise() || (std::isnan(first()) && std::isnan(last()));
   }
 
+  // Narrows the range of the value by the mean value theorem.
   void narrow_value() {
     if (std::isnan(first()) || std::isnan(last())) {
       return;
@@ -68,14 +73,15 @@ struct Enclosure {
       value = ends;
       return;
     }
-    // Where the steepest lines from the two ends meet. An unbounded slope makes these NaN, and they are then ignored.
+    // The extremes lie where the steepest lines from the two ends meet. An unbounded slope makes them NaN, and they are
+    // then ignored.
     const double change = last() - first();
     const double bottom = first() + slope.low * ((slope.high - change) / slope.width());
     const double top = first() + slope.high * ((change - slope.low) / slope.width());
     value = hull(ends, {std::max(value.low, bottom), std::min(value.high, top)});
   }
 
-  // The range of the slopes between neighbouring samples.
+  // Returns the range of the slopes between neighbouring samples.
   [[nodiscard]] Range chords() const {
     const auto chord = [&](std::size_t a, std::size_t b) {
       return (samples[b] - samples[a]) / (places[b] - places[a]);
@@ -84,7 +90,7 @@ struct Enclosure {
   }
 };
 
-// Where the inputs of a graph go in a stretch of time.
+// Tells where the inputs of a graph go in a stretch of time.
 class Motion {
  public:
   virtual ~Motion() = default;
@@ -143,7 +149,7 @@ class GraphBounds {
 
   [[nodiscard]] std::size_t sample_count() const { return static_cast<std::size_t>(sampling_); }
 
-  // The condition does not change within a stretch.
+  // Encloses a selection. Its condition is frozen, so it does not change within a stretch.
   static Enclosure choose(const Range& condition, const Enclosure& chosen, const Enclosure& otherwise) {
     if (condition.is_point()) {
       return condition.low != 0 ? chosen : otherwise;
@@ -207,7 +213,8 @@ class GraphBounds {
       is_fixed = is_fixed && bounds_[operand].is_fixed();
       is_rough = is_rough || bounds_[operand].is_rough;
     });
-    for (std::size_t k = 0; k < (is_fixed ? 1 : sample_count()); ++k) {
+    const std::size_t samples = is_fixed ? 1 : sample_count();
+    for (std::size_t k = 0; k < samples; ++k) {
       sample_call(call, k, results);
     }
     for (Enclosure& r : results) {

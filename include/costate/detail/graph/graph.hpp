@@ -1,4 +1,5 @@
-// An expression graph: nodes in an order in which every operand comes before its users.
+// The expression graph, which is the one form in which the library holds a model, and the questions that are asked of
+// it. Its nodes stand in an order in which every operand comes before its users.
 #pragma once
 
 #include <algorithm>
@@ -75,8 +76,8 @@ constexpr SlotSet set_of(Slots... slots) {
 using NodeId = std::uint32_t;
 using NodeIds = std::vector<NodeId>;
 
-// `in` holds the operands; for a constant its bits, for an input the slot and the index, for a call its place in
-// Graph::calls, and for a result the call's node. The results of a call follow it directly.
+// For an operation, `in` holds the operands. A constant keeps its bits there, an input its slot and its index, a call
+// its position in Graph::calls, and a result the node of its call. The results of a call follow it directly.
 struct Node {
   Op op = Op::constant;
   std::array<NodeId, 3> in{};
@@ -98,7 +99,7 @@ struct Node {
   }
 };
 
-// As an output, leaves that entry as it is.
+// A kernel does not write an entry of an output that is this constant. It is a NaN that no arithmetic produces.
 inline constexpr double untouched = std::bit_cast<double>(std::uint64_t{0x7FF8'0000'0000'C057});
 
 struct Call {
@@ -130,7 +131,7 @@ struct Graph {
     return id + 1;
   }
 
-  // The call that a call node or one of its results belongs to.
+  // Returns the call that a call node or one of its results belongs to.
   [[nodiscard]] const Call& call_of(NodeId id) const {
     return calls[nodes[nodes[id].op == Op::result ? nodes[id].in[0] : id].in[0]];
   }
@@ -171,8 +172,8 @@ struct Graph {
   }
 };
 
-// For each node, the slots in which it can have a derivative.
-inline std::vector<SlotSet> dependence(const Graph& graph) {
+// Returns for each node the slots in which it can have a derivative.
+[[gnu::noinline]] inline std::vector<SlotSet> dependence(const Graph& graph) {
   std::vector<SlotSet> slots(graph.size(), 0);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph.nodes[id].op == Op::input) {
@@ -213,8 +214,8 @@ inline bool is_affine_in_state(const Graph& graph) {
   return !graph.outputs.empty() && highest(graph.outputs[0]) < nonlinear;
 }
 
-// Marks also everything that the marked nodes are computed from.
-inline std::vector<bool> with_ancestors(const Graph& graph, std::vector<bool> marked) {
+// Extends the marks to everything that the marked nodes are computed from.
+[[gnu::noinline]] inline std::vector<bool> with_ancestors(const Graph& graph, std::vector<bool> marked) {
   for (NodeId id = graph.size(); id-- > 0;) {
     if (marked[id]) {
       graph.for_each_operand(id, [&](NodeId operand) { marked[operand] = true; });
@@ -223,7 +224,8 @@ inline std::vector<bool> with_ancestors(const Graph& graph, std::vector<bool> ma
   return marked;
 }
 
-inline std::vector<bool> feeds_output(const Graph& graph) {
+// Marks the outputs and everything that they are computed from.
+[[gnu::noinline]] inline std::vector<bool> feeds_output(const Graph& graph) {
   std::vector<bool> marked(graph.size(), false);
   for (const NodeIds& output : graph.outputs) {
     for (const NodeId id : output) {
@@ -233,7 +235,8 @@ inline std::vector<bool> feeds_output(const Graph& graph) {
   return with_ancestors(graph, std::move(marked));
 }
 
-// By the nodes that feed an output. An output counts as two.
+// Counts how often each node is read by the nodes that feed an output. An output counts as two reads, so that a count
+// of 1 means that the value is needed by one operation and nowhere else.
 inline Indices count_uses(const Graph& graph) {
   Indices uses(graph.size(), 0);
   for (const NodeIds& output : graph.outputs) {
@@ -249,7 +252,8 @@ inline Indices count_uses(const Graph& graph) {
   return uses;
 }
 
-inline std::vector<bool> feeds_switch(const Graph& graph) {
+// Marks the switches and everything that they are computed from.
+[[gnu::noinline]] inline std::vector<bool> feeds_switch(const Graph& graph) {
   std::vector<bool> marked(graph.size(), false);
   for (NodeId id = 0; id < graph.size(); ++id) {
     marked[id] = graph.is_switch(id);

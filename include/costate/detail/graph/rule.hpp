@@ -24,7 +24,7 @@ class AlignedMatrices;
 
 using Reals = std::vector<Real>;
 
-// What a call node computes: a function of a few vectors that brings its own derivative. A rule is immutable, so
+// A call node computes a function of a few vectors that brings its own derivative. A rule is immutable, so
 // graphs and threads share it.
 class Rule {
  public:
@@ -37,12 +37,12 @@ class Rule {
   [[nodiscard]] const Indices& argument_sizes() const { return argument_sizes_; }
   [[nodiscard]] std::size_t result_size() const { return result_size_; }
 
-  // For messages.
+  // Returns what a message calls this rule.
   [[nodiscard]] virtual const char* name() const = 0;
 
   virtual void evaluate(const double* const* arguments, double* results) const = 0;
 
-  // By default in double precision, through `scratch`, which the caller keeps between calls.
+  // By default this computes in double precision, through `scratch`, which the caller keeps between calls.
   virtual void evaluate(const float* const* arguments, float* results, Buffer<double>& scratch) const {
     scratch.resize(std::accumulate(argument_sizes_.begin(), argument_sizes_.end(), result_size_));
     std::array<const double*, max_arguments> wide{};
@@ -55,7 +55,8 @@ class Rule {
     std::transform(next, next + result_size_, results, [](double value) { return static_cast<float>(value); });
   }
 
-  // A faster way, through copies that last for a solve. Returns whether there was one.
+  // A rule may override these to read its matrices from aligned copies, which last for a solve. They return whether
+  // they have computed the results.
   virtual bool evaluate_aligned(const double* const* /*arguments*/, double* /*results*/,
                                 AlignedMatrices<double>& /*copies*/) const {
     return false;
@@ -69,30 +70,31 @@ class Rule {
   [[nodiscard]] virtual Reals pull_back(std::size_t which, std::span<const Reals> arguments,
                                         const Reals& cotangent) const = 0;
 
-  // Records the tangent of the results, given that of argument `which`. By default from the partial derivatives.
+  // Records the tangent of the results, given that of argument `which`. The default sums the partial derivatives.
   [[nodiscard]] virtual Reals push_forward(std::size_t which, std::span<const Reals> arguments,
                                            const Reals& tangent) const;
 
-  // Records the derivatives of one result with respect to the entries of argument `which`. By default from pull_back.
+  // Records the derivatives of one result with respect to the entries of argument `which`. The default calls pull_back.
   using Visit = std::function<void(std::size_t entry, const Real& partial)>;
   virtual void for_each_partial(std::size_t which, std::span<const Reals> arguments, std::size_t result,
                                 const Visit& visit) const;
 
-  // True if each result is a sum of products of entries, one from each argument.
+  // Whether each result is a sum of products of entries, one from each argument.
   [[nodiscard]] virtual bool is_product() const { return false; }
 
-  // True for a step function of one number, which has no derivative but may jump.
+  // Whether this is a step function of one number, which has no derivative but may jump.
   [[nodiscard]] virtual bool is_switch() const { return false; }
 
-  // True for a function of the user's, which can only be sampled.
+  // Whether this is a function of the user's, which can only be sampled.
   [[nodiscard]] virtual bool is_black_box() const { return false; }
 
-  // Of a black box: the width of its narrowest feature in its first argument, or 0 if that is not known.
+  // Returns the width of a black box's narrowest feature in its first argument, or 0 if that is not known.
   [[nodiscard]] virtual double finest_feature() const { return 0; }
 
-  // True if the results are u v', by columns, for the arguments u and v.
+  // Whether the results are u v', by columns, for the arguments u and v.
   [[nodiscard]] virtual bool is_outer_product() const { return false; }
 
+  // Whether two rules compute the same function, so that a new trace can be compared with a cached one.
   [[nodiscard]] virtual bool same_as(const Rule& other) const { return this == &other; }
 
  private:

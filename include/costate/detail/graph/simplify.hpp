@@ -19,9 +19,11 @@ class Simplifier {
  public:
   Graph run(const Graph& source) && {
     const std::vector<bool> live = feeds_output(source);
-    terms_.resize(source.size());
-    // Each node gives at most itself and its negative.
-    known_.assign(std::bit_ceil(2 * static_cast<std::size_t>(std::count(live.begin(), live.end(), true)) + 8), vacant);
+    images_.resize(source.size());
+    // Each node gives at most itself and its negative. The spare entries keep even the smallest table from filling.
+    known_.assign(
+        std::bit_ceil(2 * static_cast<std::size_t>(std::count(live.begin(), live.end(), true)) + spare_entries),
+        vacant);
     for (NodeId id = 0; id < source.size(); ++id) {
       const Node& node = source.nodes[id];
       if (!live[id] || node.op == Op::result) {
@@ -30,9 +32,9 @@ class Simplifier {
       if (node.op == Op::call) {
         copy_call(source.call_of(id), id);
       } else if (operand_count(node.op) == 0) {
-        terms_[id] = {share(node), false};
+        images_[id] = {share(node), false};
       } else {
-        terms_[id] = rewrite(node);
+        images_[id] = rewrite(node);
       }
     }
     for (const NodeIds& output : source.outputs) {
@@ -43,13 +45,14 @@ class Simplifier {
 
  private:
   static constexpr NodeId vacant = ~NodeId{0};
+  static constexpr std::size_t spare_entries = 8;
 
   // A node of the new graph, or its negative.
-  struct Term {
+  struct SignedNode {
     NodeId id = 0;
     bool negative = false;
 
-    Term operator-() const { return {id, !negative}; }
+    SignedNode operator-() const { return {id, !negative}; }
   };
 
   // Finds or adds a node, through an open-addressed table that never fills.
@@ -68,9 +71,9 @@ class Simplifier {
     }
   }
 
-  Term constant(double value) { return {share(Node::constant(value)), false}; }
+  SignedNode constant(double value) { return {share(Node::constant(value)), false}; }
 
-  [[nodiscard]] std::optional<double> value(Term term) const {
+  [[nodiscard]] std::optional<double> value(SignedNode term) const {
     const Node& node = graph_.nodes[term.id];
     if (node.op != Op::constant) {
       return std::nullopt;
@@ -78,7 +81,8 @@ class Simplifier {
     return term.negative ? -node.value() : node.value();
   }
 
-  NodeId plain(Term term) {
+  // Returns a node that has the value of the term, sign included.
+  NodeId plain(SignedNode term) {
     if (!term.negative) {
       return term.id;
     }
@@ -94,7 +98,7 @@ class Simplifier {
     NodeIds result;
     result.reserve(ids.size());
     for (const NodeId id : ids) {
-      result.push_back(plain(terms_[id]));
+      result.push_back(plain(images_[id]));
     }
     return result;
   }
@@ -106,11 +110,11 @@ class Simplifier {
     }
     const NodeId first = graph_.append(std::move(copy));
     for (NodeId k = 0; k < call.rule->result_size(); ++k) {
-      terms_[id + 1 + k] = {first + k, false};
+      images_[id + 1 + k] = {first + k, false};
     }
   }
 
-  Term sum(Term a, Term b) {
+  SignedNode sum(SignedNode a, SignedNode b) {
     if (value(a) == 0.0 || value(b) == 0.0) {
       return value(a) == 0.0 ? b : a;
     }
@@ -120,7 +124,7 @@ class Simplifier {
     return {share({a.negative == b.negative ? Op::add : Op::subtract, {a.id, b.id, 0}}), a.negative};
   }
 
-  Term product(Op op, Term a, Term b) {
+  SignedNode product(Op op, SignedNode a, SignedNode b) {
     if (op != Op::divide && (value(a).has_value() || (!value(b).has_value() && b.id < a.id))) {
       std::swap(a, b);
     }
@@ -134,11 +138,11 @@ class Simplifier {
     return {share({needs_no_mask ? Op::multiply : op, {a.id, b.id, 0}}), a.negative != b.negative};
   }
 
-  Term rewrite(const Node& node) {
+  SignedNode rewrite(const Node& node) {
     const std::size_t count = operand_count(node.op);
-    const Term a = terms_[node.in[0]];
-    const Term b = count > 1 ? terms_[node.in[1]] : a;
-    const Term c = count > 2 ? terms_[node.in[2]] : a;
+    const SignedNode a = images_[node.in[0]];
+    const SignedNode b = count > 1 ? images_[node.in[1]] : a;
+    const SignedNode c = count > 2 ? images_[node.in[2]] : a;
     const auto first = value(a);
     if (const auto second = value(b), third = value(c); first && second && third) {
       return constant(apply(node.op, *first, *second, *third));
@@ -165,14 +169,14 @@ class Simplifier {
   }
 
   Graph graph_;
-  std::vector<Term> terms_;
+  std::vector<SignedNode> images_;  // what each node of the source has become
   NodeIds known_;
 };
 
-inline Graph simplify(const Graph& graph) { return Simplifier().run(graph); }
+[[gnu::noinline]] inline Graph simplify(const Graph& graph) { return Simplifier().run(graph); }
 
-// The part of a graph that computes the given outputs.
-inline Graph extract(Graph graph, std::vector<NodeIds> outputs) {
+// Returns the part of a graph that computes the given outputs.
+[[gnu::noinline]] inline Graph extract(Graph graph, std::vector<NodeIds> outputs) {
   graph.outputs = std::move(outputs);
   return simplify(graph);
 }

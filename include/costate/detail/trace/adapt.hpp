@@ -1,4 +1,4 @@
-// From a user's callable on Eigen vectors to a type-erased one.
+// Turns a user's callable on Eigen vectors into a Callable, whose type does not depend on it.
 #pragma once
 
 #include <Eigen/Core>
@@ -13,7 +13,7 @@
 
 namespace costate::detail {
 
-// One argument of a callable.
+// These two types make one argument of a callable from the traced inputs.
 template <Slot Source, int Size>
 struct VectorArgument {
   using Type = Vector<Size>;
@@ -46,7 +46,7 @@ concept ReturnsScalar = std::is_invocable_r_v<Real, Fn&, const typename Paramete
 template <class Fn, class Output, class... Parameters>
 concept Writes = std::invocable<Fn&, const typename Parameters::Type&..., Output&>;
 
-// Empty if the signature is wrong, so that the caller's static_assert is the only error.
+// The result is empty if the signature is wrong, so that the caller's static_assert is the only error.
 template <Argument... Parameters, std::copy_constructible Fn>
 Callable adapt_scalar(std::string name, Fn fn) {
   if constexpr (ReturnsScalar<Fn, Parameters...>) {
@@ -68,7 +68,7 @@ concept ReturnsList = requires(Fn& fn, const typename P::Type& p) {
   { fn(p)[0] } -> std::convertible_to<Real>;
 };
 
-// For a callable that returns one number, or an Eigen or standard vector of them.
+// Adapts a callable that returns one number, or an Eigen or standard vector of them.
 template <Argument P, std::copy_constructible Fn>
 Callable adapt_list(std::string name, Fn fn) {
   if constexpr (ReturnsList<Fn, P>) {
@@ -96,7 +96,7 @@ inline void require_all_set(const Reals& values, std::size_t size, const char* o
   }
 }
 
-// What an output holds when the callable gets it.
+// Says what an output holds when the callable gets it.
 enum class Preset { nothing, state };
 
 template <int Size, Argument... Parameters, std::copy_constructible Fn>
@@ -104,8 +104,8 @@ Callable adapt_vector(std::string name, const char* output, std::size_t size, Fn
   if constexpr (Writes<Fn, Vector<Size>, Parameters...>) {
     return {std::move(name), [=, fn = std::move(fn)](const Arguments& arguments) mutable {
               Vector<Size> result = Vector<Size>::Constant(static_cast<Eigen::Index>(size), Recorder::unset());
-              for (std::size_t i = 0; preset == Preset::state && i < size; ++i) {
-                result.data()[i] = arguments[Slot::state][i];
+              if (preset == Preset::state) {
+                std::copy_n(arguments[Slot::state].begin(), size, result.data());
               }
               [&](const typename Parameters::Type&... values) {
                 fn(values..., result);

@@ -12,7 +12,7 @@
 
 namespace costate::detail {
 
-// Where the block with this key starts when all blocks are laid end to end.
+// Returns where the block of constants with this key starts when all blocks are laid end to end.
 inline std::size_t offset_of(const void* key, const std::vector<Constants>& blocks) {
   std::size_t offset = 0;
   for (const Constants& block : blocks) {
@@ -24,7 +24,7 @@ inline std::size_t offset_of(const void* key, const std::vector<Constants>& bloc
   misuse("these constants belong to another problem, or were added after the Solver was made");
 }
 
-// The slots that a callable is given.
+// A callable is given the slots up to Slot::control.
 inline constexpr std::size_t argument_count = index_of(Slot::control) + 1;
 
 class Arguments {

@@ -1,5 +1,5 @@
-// Eigen's linear algebra on Real: products as single nodes, and triangular solves that do not skip zeros, which would
-// drop their derivatives.
+// Eigen's linear algebra on Real. A large product becomes a single node. Eigen's own triangular solves skip entries
+// that are zero, and would drop their derivatives with them, so plain substitution replaces them.
 #pragma once
 
 #include <Eigen/Dense>
@@ -12,7 +12,7 @@
 
 namespace costate::detail {
 
-// The entries of a factor, in the order in which it is stored. A view of p then stays a run of p.
+// Returns the entries of a factor in the order in which it is stored. A view of p then stays a run of p.
 template <class Factor>
 Reals entries(const Factor& factor) {
   const Eigen::internal::evaluator<Factor> values(factor);

@@ -1,4 +1,4 @@
-// Sizes and indices of Eigen's expressions on Real, checked in release builds too. A callable runs only while it is
+// Checks the sizes and indices of Eigen's expressions on Real, in release builds too. A callable runs only while it is
 // traced, so the checks cost nothing per step. Expressions on plain numbers are untouched.
 #pragma once
 
@@ -80,7 +80,7 @@ class CheckedEntries : public Eigen::DenseCoeffsBase<Derived, Access> {
 // NOLINTBEGIN(readability-identifier-naming): Eigen's names
 namespace Eigen {
 
-// The layers of Eigen's expressions that give strides, here with checked indices added.
+// These replace the base classes that give Eigen's expressions their strides, and add checks of the indices.
 template <costate::detail::OfReals Derived>
 class DenseCoeffsBase<Derived, DirectAccessors> : public costate::detail::CheckedEntries<Derived, ReadOnlyAccessors> {};
 
@@ -88,7 +88,7 @@ template <costate::detail::OfReals Derived>
 class DenseCoeffsBase<Derived, DirectWriteAccessors> : public costate::detail::CheckedEntries<Derived, WriteAccessors> {
 };
 
-// The layers of blocks and reshaped views that take their position, here with it checked.
+// These replace the base classes of blocks and reshaped views, and check that the view lies inside the whole.
 template <costate::detail::OfReals Whole, int Rows, int Columns, bool InnerPanel>
 class BlockImpl<Whole, Rows, Columns, InnerPanel, Dense>
     : public internal::BlockImpl_dense<Whole, Rows, Columns, InnerPanel> {
@@ -120,7 +120,7 @@ class ReshapedImpl<Whole, Rows, Columns, Order, Dense>
   }
 };
 
-// `v << a, b` on a vector. Too many values are refused; entries left out count as unset.
+// This implements `v << a, b` on a vector. Too many values are refused, and entries left out count as unset.
 template <int Size>
 struct CommaInitializer<Matrix<costate::Real, Size, 1>> {
   template <class First>
@@ -161,7 +161,7 @@ struct CommaInitializer<Matrix<costate::Real, Size, 1>> {
 
 namespace internal {
 
-// Found by argument-dependent lookup before each assignment to Reals.
+// Eigen finds these by argument-dependent lookup before each assignment to Reals.
 template <class Destination, class Source, class Plain>
 void resize_if_allowed(Destination& destination, const Source& source,
                        const assign_op<costate::Real, Plain>& /*operation*/) {

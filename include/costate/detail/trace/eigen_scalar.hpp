@@ -1,4 +1,4 @@
-// Real as a scalar of Eigen, which mixes with plain numbers.
+// Makes Real a scalar type of Eigen, which mixes with plain numbers in one expression.
 #pragma once
 
 #include <Eigen/Dense>

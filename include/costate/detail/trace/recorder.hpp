@@ -30,14 +30,19 @@ namespace detail {
 // While it lives, operations on Real in this thread are appended to its graph.
 class Recorder {
  public:
+  // A graph of this many nodes takes a gigabyte. A larger one is refused before it exhausts the memory.
   static constexpr NodeId max_nodes = NodeId{1} << 26;
+  // This limit ends a loop whose condition is traced and never turns false.
   static constexpr std::size_t max_branches = std::size_t{1} << 20;
+
+  // Stands for an operand that an operation does not have. One shared object saves a temporary at every call.
+  static constexpr Real absent{};
 
   // Finds entry `index` of the block of constants that `key` identifies.
   using ConstantLookup = std::function<Real(const void* key, std::size_t index)>;
 
-  // The first branches take the `forced` outcomes, the rest follow the values.
-  explicit Recorder(Graph& graph, std::string_view name = "the model", std::vector<bool> forced = {})
+  // The first branches take the `forced` outcomes, and the rest follow the values.
+  [[gnu::noinline]] explicit Recorder(Graph& graph, std::string_view name = "the model", std::vector<bool> forced = {})
       : graph_(graph), name_(name), outcomes_(std::move(forced)), outer_(std::exchange(thread().active, this)) {
     thread().traces = thread().traces % (unset_trace - 1) + 1;
     trace_ = thread().traces;
@@ -56,7 +61,7 @@ class Recorder {
     return *thread().active;
   }
 
-  // What is being traced, for messages.
+  // Names what is being traced, for messages.
   static std::string_view subject() { return thread().active == nullptr ? "the model" : thread().active->name_; }
   void rename(std::string_view name) { name_ = name; }
 
@@ -67,11 +72,11 @@ class Recorder {
   }
   static double value(const Real& x) { return x.value_; }
 
-  // What an output holds until the callable sets it.
+  // An output holds this value until the callable sets it.
   static Real unset() { return {not_a_number, 0, unset_trace}; }
   static bool is_unset(const Real& x) { return x.trace_ == unset_trace; }
 
-  Real input(Slot slot, std::size_t index, double value = not_a_number) {
+  [[gnu::noinline]] Real input(Slot slot, std::size_t index, double value = not_a_number) {
     return {value, append(Node::input(slot, index)), trace_};
   }
 
@@ -87,7 +92,8 @@ class Recorder {
     return reals;
   }
 
-  [[gnu::noinline]] static Real record(Op op, const Real& a, const Real& b = {}, const Real& c = {}) {
+  // Appends an operation to the graph, unless all its operands are constants.
+  [[gnu::noinline]] static Real record(Op op, const Real& a, const Real& b = absent, const Real& c = absent) {
     const double value = apply(op, a.value_, b.value_, c.value_);
     if ((a.trace_ | b.trace_ | c.trace_) == 0) {
       return value;
@@ -143,6 +149,7 @@ class Recorder {
     return outcomes_[branches_.size() - 1];
   }
 
+  // These return the condition of each branch so far, and the way that it went.
   [[nodiscard]] const NodeIds& branches() const { return branches_; }
   [[nodiscard]] std::vector<bool> outcomes() const {
     std::vector<bool> taken = outcomes_;
@@ -150,7 +157,8 @@ class Recorder {
     return taken;
   }
 
-  // All that has been recorded, with `values` as its only output, and a Real for each node. These have no values.
+  // Returns all that has been recorded, with `values` as its only output, and a Real for each node. These have no
+  // values.
   std::pair<Graph, Reals> so_far(std::span<const Real> values) {
     NodeIds output = ids(values);
     Reals reals(graph_.size());
@@ -162,7 +170,7 @@ class Recorder {
 
   static NodeId node(const Real& x) { return x.node_; }
 
-  void output(std::span<const Real> values) { graph_.outputs.push_back(ids(values)); }
+  [[gnu::noinline]] void output(std::span<const Real> values) { graph_.outputs.push_back(ids(values)); }
 
   void provide_constants(ConstantLookup lookup) { lookup_ = std::move(lookup); }
   [[nodiscard]] Real constant(const void* key, std::size_t index) const { return lookup_(key, index); }
@@ -175,7 +183,7 @@ class Recorder {
     std::uint32_t traces = 0;
   };
 
-  // Visible across shared libraries, so that a model compiled in one can be traced from another.
+  // The state is visible across shared libraries, so that a model compiled in one can be traced from another.
   [[gnu::visibility("default")]] static Thread& thread() {
     thread_local Thread state;
     return state;
@@ -204,7 +212,7 @@ class Recorder {
 
   NodeId id(const Real& x) { return x.trace_ == trace_ ? x.node_ : adopt(x); }
 
-  NodeId adopt(const Real& x) {
+  [[gnu::noinline]] NodeId adopt(const Real& x) {
     if (is_unset(x)) {
       misuse(name_, " reads an output before setting it; call setZero() on the output before adding to it");
     }
@@ -214,7 +222,7 @@ class Recorder {
     return append(Node::constant(x.value_));
   }
 
-  NodeIds ids(std::span<const Real> values) {
+  [[gnu::noinline]] NodeIds ids(std::span<const Real> values) {
     NodeIds result(values.size());
     std::transform(values.begin(), values.end(), result.begin(), [&](const Real& x) { return id(x); });
     return result;
@@ -252,7 +260,7 @@ inline Reals Rule::push_forward(std::size_t which, std::span<const Reals> argume
   return results;
 }
 
-// A call of one or two arguments.
+// These record a call with one or two arguments.
 inline Reals call(const std::shared_ptr<const Rule>& rule, Reals argument) {
   return Recorder::call(rule, std::array{std::move(argument)});
 }

@@ -128,7 +128,7 @@ class Emitter final : public MachineCode, private Assembler, private Transfers {
     }
   }
 
-  void call_back(std::uintptr_t function) {
+  [[gnu::noinline]] void call_back(std::uintptr_t function) {
     clear_upper_halves();
     mov(rax, function);
     call(rax);
