@@ -33,7 +33,7 @@ struct Parts {
   std::unique_ptr<Consistency<Scalar>> consistency;  // for implicit dynamics
   Buffer<Scalar> final_state;                        // which the window may no longer hold
   std::size_t steps = 0;                             // of the forward solution
-  double excused_error = 0;                          // in those steps; see noise_ledger.hpp
+  double excused_error = 0;                          // in those steps; see rounding_ledger.hpp
   double moving_jump = not_a_number;                 // see BoxRecords
 
   [[nodiscard]] const Span& span() const { return history.span(); }

@@ -1,8 +1,8 @@
-// Which states of a pass to keep when its length is not known in advance. Each checkpoint has a level. When there is no
-// room, the latest one with a higher level after it gives way. If there is none, the latest of all does, and the new
-// one takes its level plus one. With s checkpoints, binomial(s + r, r) blocks are then reversed with each computed at
-// most r + 1 times, which no plan can better (Wang, Moin and Iaccarino, Minimal repetition dynamic checkpointing
-// algorithm for unsteady adjoint calculation, SIAM Journal on Scientific Computing 31, 2009).
+// Decides which states of a pass to keep when its length is not known in advance. Each checkpoint has a level. When
+// there is no room, the latest one with a higher level after it gives way. If there is none, the latest of all does,
+// and the new one takes its level plus one. With s checkpoints, binomial(s + r, r) blocks are then reversed with each
+// computed at most r + 1 times, which no plan can better (Wang, Moin and Iaccarino, Minimal repetition dynamic
+// checkpointing algorithm for unsteady adjoint calculation, SIAM Journal on Scientific Computing 31, 2009).
 #pragma once
 
 #include <cstddef>
@@ -13,7 +13,7 @@
 
 namespace costate::detail {
 
-// The start of the pass, block 0, needs none.
+// Block 0, the start of the pass, needs no checkpoint.
 class Checkpoints {
  public:
   struct Checkpoint {
@@ -27,7 +27,7 @@ class Checkpoints {
     return kept_.empty() ? 0 : sizeof(Checkpoint) + kept_.back().snapshot.bytes();
   }
 
-  // Returns where to save the start of a block that is later than all others.
+  // Returns where to save the start of a block that is later than all others. At most `room` checkpoints are kept.
   Snapshot& add(std::size_t block, std::size_t room) {
     std::size_t level = 0;
     while (!kept_.empty() && kept_.size() >= room) {
@@ -42,7 +42,7 @@ class Checkpoints {
     return kept_.back().snapshot;
   }
 
-  // Drops those after `block`, and returns the latest that is left, or null.
+  // Drops the checkpoints after `block`, and returns the latest that is left, or null.
   Checkpoint* back_to(std::size_t block) {
     while (!kept_.empty() && kept_.back().block > block) {
       kept_.pop_back();

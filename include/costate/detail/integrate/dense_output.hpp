@@ -31,7 +31,7 @@ void hermite_coefficients(const Scalar* y, const Scalar* y_next, const Scalar* s
   });
 }
 
-// The polynomial with the coefficients r at the fraction s of its step.
+// Evaluates the polynomial with the coefficients r at the fraction s of its step.
 template <Precision Scalar, std::convertible_to<std::size_t> Degree>
 [[gnu::always_inline]] inline void evaluate_piece(const Scalar* r, Degree degree, std::size_t width, Scalar s,
                                                   Scalar* y) {
@@ -54,8 +54,8 @@ class DenseOutput {
     double inverse_length;  // zero for a single point
     std::size_t offset;
     std::size_t degree;
-    bool implicit;             // the method that made it
-    bool is_at_pulse = false;  // it was cut short for one, which later passes must not step over
+    bool implicit;             // whether an implicit step made it
+    bool is_at_pulse = false;  // its step was cut short at a pulse, which later passes must not step over
   };
 
   DenseOutput() = default;
@@ -78,7 +78,7 @@ class DenseOutput {
     coefficients_.swap(other.coefficients_);
   }
 
-  // Keeps its memory, which does not grow past `bytes` unless it must.
+  // Begins an empty solution of `size` entries. The memory is kept, and grows past `bytes` only if it must.
   void start(Span span, std::size_t size, std::size_t bytes) {
     span_ = span;
     size_ = size;
@@ -98,7 +98,7 @@ class DenseOutput {
   [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
   [[nodiscard]] std::size_t bytes() const { return used() * sizeof(Scalar) + pieces_.size() * sizeof(Piece); }
 
-  // Returns where to write the coefficients.
+  // Appends a piece, and returns where to write its coefficients.
   Scalar* append(double begin, double end, std::size_t degree, bool implicit) {
     const std::size_t offset = used();
     pieces_.push_back({begin, end, begin == end ? 0 : 1 / (end - begin), offset, degree, implicit});
@@ -108,7 +108,7 @@ class DenseOutput {
     return coefficients_.data() + offset;
   }
 
-  // With `reversed`, the same curve from its end to its beginning.
+  // Appends a piece of another solution. With `reversed`, it runs from its end to its beginning.
   void append_copy(const DenseOutput& other, std::size_t index, bool reversed) {
     const Piece& piece = other.pieces_[index];
     const std::size_t width = padded(size_);
@@ -116,7 +116,10 @@ class DenseOutput {
         append(reversed ? piece.end : piece.begin, reversed ? piece.begin : piece.end, piece.degree, piece.implicit);
     pieces_.back().is_at_pulse = piece.is_at_pulse;
     std::copy_n(other.start_of(index), (piece.degree + 1) * width, r);
-    for (std::size_t k = 1; reversed && k <= piece.degree; k += 2) {
+    if (!reversed) {
+      return;
+    }
+    for (std::size_t k = 1; k <= piece.degree; k += 2) {
       for (std::size_t i = k * width; i < (k + 1) * width; ++i) {
         r[i - width] += r[i];
         r[i] = -r[i];
@@ -134,19 +137,21 @@ class DenseOutput {
   // The last of the pieces from `first` to `last` that begins at or before t, searching from `near`.
   [[nodiscard, gnu::always_inline]] std::size_t walk(double t, std::size_t near, std::size_t first,
                                                      std::size_t last) const {
-    if (const double s = (t - pieces_[near].begin) * pieces_[near].inverse_length; s > 0 && s < 0.999) [[likely]] {
+    if (const double s = (t - pieces_[near].begin) * pieces_[near].inverse_length; s > 0 && s < surely_inside)
+        [[likely]] {
       return near;
     }
     return walk_far(t, near, first, last);
   }
 
+  // The last piece that begins at or before t.
   [[nodiscard]] std::size_t find(double t) const {
     const auto after = std::partition_point(pieces_.begin() + 1, pieces_.end(),
                                             [&](const Piece& piece) { return !span_.before(t, piece.begin); });
     return static_cast<std::size_t>(after - pieces_.begin()) - 1;
   }
 
-  // Writes whole packs.
+  // Writes the value of a piece at the time t. `y` must be padded to whole packs.
   [[gnu::noinline]] void evaluate(std::size_t index, Instant t, Scalar* y) const {
     const Piece& piece = pieces_[index];
     const auto s = static_cast<Scalar>(t.since(piece.begin) * piece.inverse_length);
@@ -163,7 +168,7 @@ class DenseOutput {
   [[gnu::noinline]] std::size_t evaluate(const Instant* times, std::size_t count, std::size_t near, std::size_t first,
                                          std::size_t last, Scalar* y) const {
     const std::size_t width = padded(size_);
-    std::array<Scalar, 16> s{};
+    std::array<Scalar, longest_run> s{};
     for (std::size_t done = 0, run = 0; done < count; done += run, y += run * width) {
       near = walk(times[done], near, first, last);
       const Piece& piece = pieces_[near];
@@ -214,7 +219,11 @@ class DenseOutput {
   }
 
  private:
-  // That of the default stepper, for which the loop is unrolled.
+  // Below this fraction of a piece, rounding cannot hide that a time belongs to the next one.
+  static constexpr double surely_inside = 0.999;
+  // So many times share one load of the coefficients, which covers the stages of a step of the default stepper.
+  static constexpr std::size_t longest_run = 16;
+  // This is the degree of the default stepper, for which the loops are unrolled.
   static constexpr std::size_t common_degree = 7;
 
   [[nodiscard, gnu::noinline]] std::size_t walk_far(double t, std::size_t near, std::size_t first,

@@ -1,12 +1,12 @@
-// The size of a step's error against the tolerance: the root mean square of  error_i / scale_i,  with
+// The size of a step's error against the tolerance. It is the root mean square of  error_i / scale_i,  with
 //
-//   scale_i = atol_i + rtol * magnitude_i + noise_i,
+//   scale_i = atol_i + rtol * magnitude_i + allowance_i,
 //
 // taken over the states and over the integrals, whichever is larger. A state's magnitude is its size at the ends of the
-// step, so control is relative and does not depend on units. An integral's is the largest that it has been. The noise
-// is what rounding does to the estimate, which no step size can remove. With two estimates e and E, of high and low
-// order, the size is  |e|^2 / sqrt(|e|^2 + 0.01 |E|^2)  (Hairer, Norsett and Wanner I, section II.10). With lanes it is
-// that of the worst trajectory.
+// step, so control is relative and does not depend on units. An integral's magnitude is the largest that it has been.
+// The allowance is what rounding does to the estimate, which no step size can remove. With two estimates e and E, of
+// high and low order, the size is  |e|^2 / sqrt(|e|^2 + 0.01 |E|^2)  (Hairer, Norsett and Wanner, Solving Ordinary
+// Differential Equations I, section II.10). With lanes, the size is that of the worst trajectory.
 #pragma once
 
 #include <algorithm>
@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "costate/detail/base/snapshot.hpp"
+#include "costate/detail/integrate/step_control.hpp"
 #include "costate/detail/integrate/system.hpp"
 
 namespace costate::detail {
@@ -24,12 +25,12 @@ namespace costate::detail {
 // Relative control never holds below this fraction of the largest state.
 inline constexpr double least_resolved = 1e-100;
 
-// The least absolute tolerance.
+// The least absolute tolerance. Near the subnormal numbers an entry has too few digits for relative control.
 template <Precision Scalar>
 inline constexpr Scalar underflow = 16 * std::numeric_limits<Scalar>::min();
 
 template <Precision Scalar>
-struct Trial {
+struct TrialStep {
   const Scalar* y;
   const Scalar* y_next;
   const Scalar* error;
@@ -39,32 +40,29 @@ struct Trial {
 template <Precision Scalar>
 class ErrorNorm {
  public:
-  // `atol` is for the states, and may be empty. No entry counts as smaller than `floor` times the largest.
-  void start(Shape shape, double rtol, std::span<const double> atol, double floor, const Scalar* y, bool linear,
-             bool is_grid) {
-    floor_ = floor;
+  void start(Shape shape, const StepControl& control, const Scalar* y) {
+    floor_ = control.floor;
     sizes_.assign(shape.lanes, 0);
     shape_ = shape;
-    share_ = 1 / static_cast<Scalar>(shape.lanes);
-    // On a grid, following a derivative that decays for hundreds of e-foldings would cost more than all the rest.
-    keeps_peak_ = linear && is_grid && shape.lanes == 1;
+    lane_share_ = 1 / static_cast<Scalar>(shape.lanes);
+    keeps_peak_ = control.linear && control.is_grid && shape.lanes == 1;
     peak_ = 0;
     resolve_down_to(0);
-    // A front that spreads over a grid always has entries that are just being born, and all in the same units.
-    unborn_ = static_cast<Scalar>(std::max(floor, is_grid ? 1e-12 : 1e-30));
-    rtol_ = static_cast<Scalar>(rtol);
-    noise_.assign(shape.width(), 0);
-    has_noise_ = false;
-    memory_.assign(shape.width(), 0);
+    floor_from_zero_ =
+        static_cast<Scalar>(std::max(control.floor, control.is_grid ? grid_floor_from_zero : usual_floor_from_zero));
+    rtol_ = static_cast<Scalar>(control.rtol);
+    allowance_.assign(shape.width(), 0);
+    has_allowance_ = false;
+    highest_.assign(shape.width(), 0);
     atol_.assign(shape.width(), underflow<Scalar>);
     for (std::size_t i = 0; i < shape.state_width(); ++i) {
-      atol_[i] += i < atol.size() ? static_cast<Scalar>(atol[i]) : 0;
-      memory_[i] = y[i] == 0 ? 0 : std::numeric_limits<Scalar>::max();
+      atol_[i] += i < control.atol.size() ? static_cast<Scalar>(control.atol[i]) : 0;
+      highest_[i] = y[i] == 0 ? 0 : std::numeric_limits<Scalar>::max();
     }
   }
 
-  // NaN if the step is not finite.
-  double operator()(const Trial<Scalar>& trial) {
+  // Returns the size of the error, or NaN if the step is not finite.
+  double operator()(const TrialStep<Scalar>& trial) {
     if (shape_.lanes > 1) {
       return std::sqrt(worst_of_lanes(trial));
     }
@@ -73,7 +71,7 @@ class ErrorNorm {
     return std::sqrt(integrals > states || std::isnan(integrals) ? integrals : states);
   }
 
-  // In the latest step.
+  // The lane with the largest error in the latest step.
   [[nodiscard]] std::size_t worst_lane() const {
     const std::size_t lane = first_not_finite(sizes_.data(), sizes_.size());
     return lane < sizes_.size()
@@ -92,27 +90,41 @@ class ErrorNorm {
     }
   }
 
-  // Counts this noise until further notice, unless it makes no difference. A `cap` that is not zero limits it to that
-  // fraction of each entry.
-  void allow_for_noise(const Scalar* y, const Scalar* noise, double cap) {
-    has_noise_ = false;
+  // Adds this rounding to the scales until further notice, unless it makes no difference. A `cap` that is not zero
+  // limits it to that fraction of each entry.
+  void allow_for_rounding(const Scalar* y, const Scalar* rounding, double cap) {
+    has_allowance_ = false;
     for (std::size_t i = 0; i < shape_.width(); ++i) {
-      noise_[i] = cap == 0 ? noise[i] : std::min(noise[i], static_cast<Scalar>(cap) * std::abs(y[i]));
-      has_noise_ = has_noise_ || noise_[i] > rtol_ * std::abs(y[i]) / 4;
+      allowance_[i] = cap == 0 ? rounding[i] : std::min(rounding[i], static_cast<Scalar>(cap) * std::abs(y[i]));
+      has_allowance_ = has_allowance_ || allowance_[i] > rtol_ * std::abs(y[i]) * noticeable_share;
     }
   }
 
+  // Sets the fraction of the largest state below which the linear solver cannot tell entries apart.
   void resolve_down_to(double fraction) {
-    negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? 1e-16 : least_resolved}));
+    negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? floor_below_peak : least_resolved}));
   }
 
-  [[nodiscard]] bool has_noise() const { return has_noise_; }
-  [[nodiscard]] const Buffer<Scalar>& noise() const { return noise_; }
-  void forget_noise() { has_noise_ = false; }
+  [[nodiscard]] bool allows_for_rounding() const { return has_allowance_; }
+  [[nodiscard]] const Buffer<Scalar>& allowance() const { return allowance_; }
+  void forget_rounding() { has_allowance_ = false; }
 
-  void save_or_restore(Snapshot& snapshot) { snapshot(peak_, negligible_, memory_, noise_, has_noise_); }
+  void save_or_restore(Snapshot& snapshot) { snapshot(peak_, negligible_, highest_, allowance_, has_allowance_); }
 
  private:
+  // An entry that starts at zero cannot be accurate relative to itself at once, as in a long chain of reactions. Until
+  // it has grown, it counts as this fraction of the largest entry.
+  static constexpr double usual_floor_from_zero = 1e-30;
+  // A front that spreads over a grid always has such entries. They share their units, so the floor can be higher.
+  static constexpr double grid_floor_from_zero = 1e-12;
+  // On a grid, following a derivative that decays for hundreds of e-foldings would cost more than all the rest. So it
+  // is resolved only down to this fraction of its peak.
+  static constexpr double floor_below_peak = 1e-16;
+  // Rounding below this share of the tolerance of every entry needs no allowance.
+  static constexpr Scalar noticeable_share = 0.25;
+  // The weight of the estimate of low order in the formula above.
+  static constexpr double coarse_weight = 0.01;
+
   static Scalar largest(const Scalar* y, std::size_t first, std::size_t last) {
     Pack<Scalar> top;
     for (std::size_t i = first; i < last; i += pack_size) {
@@ -124,15 +136,16 @@ class ErrorNorm {
   template <bool OfStates, class P>
   [[gnu::always_inline]] P scale(const Scalar* y, const Scalar* y_next, std::size_t i, const P& top) const {
     const P now = larger(magnitude(P::load(y + i)), magnitude(P::load(y_next + i)));
-    const P memory = P::load(memory_.data() + i);
-    const P least = OfStates ? larger(negligible_ * top, unborn_ * top - memory) : larger(memory, unborn_ * top);
+    const P highest = P::load(highest_.data() + i);
+    const P least = OfStates ? larger(negligible_ * top, floor_from_zero_ * top - highest)
+                             : larger(highest, floor_from_zero_ * top);
     const P plain = P::load(atol_.data() + i) + rtol_ * larger(now, least);
-    return has_noise_ ? plain + P::load(noise_.data() + i) : plain;
+    return has_allowance_ ? plain + P::load(allowance_.data() + i) : plain;
   }
 
   // The sums of the squares of both estimates over the packs from `first` on, `stride` apart.
   template <bool OfStates, class P>
-  [[gnu::always_inline]] std::pair<P, P> sum_squares(const Trial<Scalar> trial, std::size_t first, std::size_t last,
+  [[gnu::always_inline]] std::pair<P, P> sum_squares(const TrialStep<Scalar> trial, std::size_t first, std::size_t last,
                                                      std::size_t stride, const P& top) {
     P fine;
     P coarse;
@@ -142,13 +155,13 @@ class ErrorNorm {
       const P coarse_ratio = P::load(trial.coarse_error + i) * inverse;
       fine += ratio * ratio + Scalar{0} * P::load(trial.y_next + i);
       coarse += coarse_ratio * coarse_ratio;
-      larger(P::load(memory_.data() + i), magnitude(P::load(trial.y + i))).store(memory_.data() + i);
+      larger(P::load(highest_.data() + i), magnitude(P::load(trial.y + i))).store(highest_.data() + i);
     }
     return {fine, coarse};
   }
 
   template <bool OfStates>
-  double squared_size(const Trial<Scalar>& trial, std::size_t first, std::size_t last, std::size_t count) {
+  double squared_size(const TrialStep<Scalar>& trial, std::size_t first, std::size_t last, std::size_t count) {
     if (count == 0) {
       return 0;
     }
@@ -156,58 +169,58 @@ class ErrorNorm {
     const Scalar top = std::max(largest(trial.y_next, first, last), OfStates ? peak_ : 0);
     const auto [fine, coarse] = sum_squares<OfStates>(trial, first, last, pack_size, Pack<Scalar>(top));
     const double e = fine.sum();
-    const double tempered = e + 0.01 * coarse.sum();
+    const double tempered = e + coarse_weight * coarse.sum();
     if (std::isinf(tempered)) {
       return infinity;
     }
     return tempered == 0 ? 0 : e * (e / (tempered * static_cast<double>(count)));
   }
 
-  // Of the lanes of one pack. NaN where the estimate overflows.
+  // The squared size of the error in each lane of one pack. It is NaN where the estimate overflows.
   template <bool OfStates, class P>
-  [[gnu::always_inline]] P squared_sizes(const Trial<Scalar>& trial, std::size_t first, std::size_t count) {
+  [[gnu::always_inline]] P squared_sizes(const TrialStep<Scalar>& trial, std::size_t first, std::size_t count) {
     P top;
     for (std::size_t i = first; i < first + count; i += shape_.lanes) {
       top = larger(top, magnitude(P::load(trial.y_next + i)));
     }
     const auto [fine, coarse] = sum_squares<OfStates>(trial, first, first + count, shape_.lanes, top);
-    const P tempered = fine + static_cast<Scalar>(0.01) * coarse;
-    return fine * (fine / (static_cast<Scalar>(count) * share_ * tempered + underflow<Scalar>));
+    const P tempered = fine + static_cast<Scalar>(coarse_weight) * coarse;
+    return fine * (fine / (static_cast<Scalar>(count) * lane_share_ * tempered + underflow<Scalar>));
   }
 
-  [[gnu::noinline]] Scalar worst_of_lanes(const Trial<Scalar>& trial) {
+  [[gnu::noinline]] Scalar worst_of_lanes(const TrialStep<Scalar>& trial) {
     return shape_.lanes % WidePack<Scalar>::size == 0 ? worst_of<WidePack<Scalar>>(trial)
                                                       : worst_of<Pack<Scalar>>(trial);
   }
 
   template <class P>
-  Scalar worst_of(const Trial<Scalar>& trial) {
+  Scalar worst_of(const TrialStep<Scalar>& trial) {
     P worst;
-    P poison;
+    P nan_if_not_finite;
     for (std::size_t first = 0; first < shape_.lanes; first += P::size) {
       const P states = squared_sizes<true, P>(trial, first, shape_.states);
       const P integrals =
           shape_.integrals == 0 ? P() : squared_sizes<false, P>(trial, shape_.state_width() + first, shape_.integrals);
       (states + integrals).store(sizes_.data() + first);
       worst = larger(worst, larger(states, integrals));
-      poison += Scalar{0} * (states + integrals);
+      nan_if_not_finite += Scalar{0} * (states + integrals);
     }
-    return worst.largest() + poison.sum();
+    return worst.largest() + nan_if_not_finite.sum();
   }
 
   Shape shape_;
-  Scalar share_ = 1;  // of one lane in the entries
+  Scalar lane_share_ = 1;  // of one lane in the entries
   Scalar rtol_ = 0;
   double floor_ = 0;
-  Buffer<Scalar> sizes_;  // of the error in each lane
-  bool keeps_peak_ = false;
-  Scalar peak_ = 0;        // stands in for the largest state
-  Scalar negligible_ = 0;  // relative control holds down to this fraction of the largest state
-  Scalar unborn_ = 0;      // the same for an entry that has yet to grow from zero
+  Buffer<Scalar> sizes_;        // of the error in each lane
+  bool keeps_peak_ = false;     // the floors refer to the peak of the pass, and not to the current step
+  Scalar peak_ = 0;             // the largest that any state has been
+  Scalar negligible_ = 0;       // relative control holds down to this fraction of the largest state
+  Scalar floor_from_zero_ = 0;  // the same for an entry that has yet to grow from zero
   Buffer<Scalar> atol_;
-  Buffer<Scalar> memory_;  // the largest that each entry has been
-  Buffer<Scalar> noise_;
-  bool has_noise_ = false;
+  Buffer<Scalar> highest_;  // the largest that each entry has been; huge for a state that did not start at zero
+  Buffer<Scalar> allowance_;
+  bool has_allowance_ = false;
 };
 
 }  // namespace costate::detail

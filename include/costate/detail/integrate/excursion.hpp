@@ -1,4 +1,5 @@
-// How large the states of a solution are: in one step, and over the whole run. Vectors are padded to whole packs.
+// Measures how large the states of a solution are, in one step and over the whole run. Vectors are padded to whole
+// packs.
 #pragma once
 
 #include <concepts>
@@ -40,7 +41,7 @@ class Excursion {
     extend([&]<class P>(P, std::size_t i) { return P::load(x + i); });
   }
 
-  // The end of a step.
+  // Adds the state at the end of a step.
   void add(const StepOfState<Scalar>& step) {
     if (step.inverse_length == 0) {
       add(step.start);

@@ -11,10 +11,12 @@
 #include <cstddef>
 #include <optional>
 
-#include "costate/detail/integrate/dense_output.hpp"
+#include "costate/detail/base/span.hpp"
+#include "costate/detail/base/vectors.hpp"
 
 namespace costate::detail {
 
+// The step functions that a search looks at.
 class Watch {
  public:
   virtual ~Watch() = default;
@@ -25,7 +27,7 @@ class Watch {
   // Begins a search. Returns whether any argument may cross and come back within `whole`.
   virtual bool find_suspects(const Span& whole) = 0;
 
-  // Whether one of those may do so within this part.
+  // Whether one of those arguments may cross and come back within this part.
   virtual bool may_return(const Span& part) = 0;
 };
 
@@ -36,7 +38,8 @@ struct Flip {
 
 // Times near t that are closer than this count as neighbours.
 inline double time_resolution(const Span& span, double t) {
-  return 4 * epsilon<double> * std::max(std::abs(t), epsilon<double> * span.length());
+  constexpr double roundings = 4;  // the midpoint of two closer times could round to one of them
+  return roundings * epsilon<double> * std::max(std::abs(t), epsilon<double> * span.length());
 }
 
 // Narrows a change that lies between the two times. `span` is that of the whole solve.
@@ -52,15 +55,17 @@ Flip bisect(const Span& span, Flip flip, Changed has_changed) {
   }
 }
 
+// The first change between the times `from` and `to`, if there is one. `span` is that of the whole solve.
 inline std::optional<Flip> first_flip(Watch& watch, const Span& span, double from, double to) {
   // Bounds that never get sharp must not stall the search. After this many halvings, a part may be as long as the
   // whole divided by this number.
-  constexpr std::size_t patience = 65536;
+  constexpr std::size_t most_halvings = 65536;
   const double length = std::abs(to - from);
   const bool has_suspects = length > 0 && watch.find_suspects({from, to});
   double width = has_suspects ? length / 2 : length;
   for (std::size_t halvings = 0; from != to;) {
-    const double narrowest = std::max(time_resolution(span, from), halvings < patience ? 0 : length / patience);
+    const double narrowest =
+        std::max(time_resolution(span, from), halvings < most_halvings ? 0 : length / most_halvings);
     width = std::max(width, narrowest);
     const double end = std::abs(to - from) <= width ? to : from + std::copysign(width, to - from);
     if (has_suspects && width > narrowest && watch.may_return({from, end})) {

@@ -1,3 +1,4 @@
+// Times of stages that keep their rounding error.
 #pragma once
 
 namespace costate::detail {
@@ -17,7 +18,7 @@ struct Instant {
   [[nodiscard]] double since(double start) const { return (rounded - start) + rest; }
 };
 
-// Never past the end of the step, where the model may be undefined.
+// The time at the fraction c of a step. It is never past the end of the step, where the model may be undefined.
 inline Instant stage_time(double c, double t, double t_next) {
   const double offset = c * (t_next - t);
   const double rounded = t + offset;

@@ -1,3 +1,4 @@
+// What the Integrator needs of a method of integration. The implementations are in methods/.
 #pragma once
 
 #include <cstddef>
@@ -10,12 +11,16 @@
 
 namespace costate::detail {
 
-// The length is signed, and is the difference of the times unless it is too short to change them.
-struct Interval {
+// The length is signed. It is the difference of the two times, unless it is too short to change them.
+struct StepTimes {
   double begin = 0;
   double end = 0;
   double length = 0;
 };
+
+// When an explicit method measures its rounding, it takes the states to be uncertain by this share of rtol, if that is
+// more than their rounding. Differences so far below the tolerance are not worth resolving either.
+inline constexpr double negligible_share_of_rtol = 1e-3;
 
 // One step of some method. The calls after step() refer to that step.
 template <Precision Scalar>
@@ -31,11 +36,12 @@ class Method {
   // The next step starts where the last one ended.
   virtual void carry_on() = 0;
 
-  // Between steps: all that the next one depends on. Restoring follows reshape().
+  // Covers all that the next step depends on. It is called between steps, and when restoring it follows reshape().
   virtual void save_or_restore(Snapshot& snapshot) = 0;
 
-  // False if the stage equations could not be solved. `y` and `y_next` must stay as they are until the next step.
-  virtual bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) = 0;
+  // Writes `y_next`, or returns false if the stage equations could not be solved. The caller must leave `y` and
+  // `y_next` as they are until the next step.
+  virtual bool step(System<Scalar>& system, const StepTimes& times, const Scalar* y, Scalar* y_next) = 0;
 
   // With `dense`, the estimate also covers the inside of the step.
   virtual void estimate_error(System<Scalar>& system, bool dense, Scalar* error, Scalar* coarse_error) = 0;
@@ -50,8 +56,8 @@ class Method {
   // The step changes the integrals by its length times the sum of these.
   [[nodiscard]] virtual std::span<const WeightedSlope<Scalar>> quadrature() const = 0;
 
-  // Writes how much of the error estimate may be rounding, given a relative tolerance. `noise` starts as zero.
-  virtual void measure_noise(System<Scalar>& system, double rtol, Scalar* noise) = 0;
+  // Writes how much of the error estimate may be rounding, given a relative tolerance. `rounding` starts as zero.
+  virtual void measure_rounding(System<Scalar>& system, double rtol, Scalar* rounding) = 0;
 
   // y' at the start of the step.
   [[nodiscard]] virtual const Scalar* rate() const = 0;
@@ -64,12 +70,13 @@ class Method {
 template <Precision Scalar>
 class StabilizedMethod : public Method<Scalar> {
  public:
-  // See StepControl. The model is not called outside the times from `low` to `high`.
+  // See StepControl for the first two. The model is not called outside the times from `low` to `high`.
   virtual void start(double rtol, bool linear, double low, double high) = 0;
 
+  // The longest step that is stable with the most stages allowed.
   [[nodiscard]] virtual double longest_step() const = 0;
 
-  // Of the latest step.
+  // The number of stages of the latest step.
   [[nodiscard]] virtual std::size_t stages() const = 0;
 };
 

@@ -1,3 +1,4 @@
+// The equations that an Integrator solves, and the layout of their vector of unknowns.
 #pragma once
 
 #include <cstddef>
@@ -42,7 +43,7 @@ struct StageRun {
   Scalar h;
   const Scalar* y;
   Scalar* slopes;  // of all stages
-  // With lanes, the sums that follow may be asked for too: either the first two, or the last.
+  // With lanes, the caller may also ask for `y_next` and `errors` together, or for `dense`.
   Scalar* y_next = nullptr;
   Scalar* errors = nullptr;  // both estimates, a whole width each
   Scalar* dense = nullptr;   // see Method::interpolate
@@ -54,6 +55,7 @@ struct StageRun {
 template <Precision Scalar>
 class System {
  public:
+  // The `stage` of residual() is below this.
   static constexpr std::size_t max_stages = 8;
 
   virtual ~System() = default;
@@ -67,36 +69,37 @@ class System {
   // Evaluates several stages at once, or returns false to have them asked for one by one.
   virtual bool slopes(const StageRun<Scalar>& /*run*/) { return false; }
 
-  // Writes h, and then as slope() does. Calls for one `stage` tend to repeat its time.
+  // Writes h, followed by the slopes of the integrals as slope() does. Calls for one `stage` tend to repeat its time.
   virtual void residual(std::size_t stage, Instant t, const Scalar* y, const Scalar* rate, Scalar* out,
                         bool with_integrals) = 0;
 
-  // How far f or h can be off through rounding, these `errors` in y, and this `fraction` of any other input.
+  // Writes how far f or h can be off through rounding, these `errors` in y, and this `fraction` of any other input.
   virtual void rounding_error(double t, const Scalar* y, const Scalar* rate, const Scalar* errors, Scalar fraction,
-                              Scalar* noise) = 0;
+                              Scalar* bound) = 0;
 
   // Fixes the point of the matrices  shift * dh/dy' + dh/dy.
   virtual void linearize(double t, const Scalar* y, const Scalar* rate) = 0;
 
-  // False if one is singular.
+  // Factors those matrices, or returns false if one is singular.
   virtual bool factor(const Shifts<Scalar>& shifts) = 0;
 
   // Solves for `count` vectors, `stride` apart; see Shifts. An iterative solver aims for errors that are small when
   // multiplied by `weights`, and returns false if it misses.
   virtual bool solve(Scalar* b, std::size_t count, std::size_t stride, const Scalar* weights) = 0;
 
-  // Counted in evaluations: the work of a factorisation, known after linearize(), and of a solve, known after factor().
+  // Both costs are counted in evaluations of the model. That of a factorisation is known after linearize(), and that
+  // of a solve after factor().
   [[nodiscard]] virtual double factor_cost() const = 0;
   [[nodiscard]] virtual double solve_cost() const = 0;
 
-  // After linearize(): the fraction of the largest state below which solve() cannot tell entries apart.
+  // The fraction of the largest state below which solve() cannot tell entries apart. It is known after linearize().
   [[nodiscard]] virtual double resolution() const = 0;
 
-  // After linearize(): a bound on the eigenvalues of df/dy, which may be infinite.
+  // A bound on the eigenvalues of df/dy, which may be infinite. It is known after linearize().
   [[nodiscard]] virtual double fastest_rate() const = 0;
 };
 
-// The residual of an explicit system, from its slope.
+// Turns the slope f of an explicit system into its residual y' - f.
 template <Precision Scalar>
 void subtract_from_rate(const Scalar* rate, Scalar* slope, std::size_t width) {
   for (std::size_t i = 0; i < width; i += pack_size) {

@@ -1,5 +1,9 @@
 // The Dormand-Prince pair of order 8, with error estimates of orders 5 and 3 and dense output of order 7
 // (Hairer, Norsett and Wanner, Solving Ordinary Differential Equations I, section II.10).
+//
+// It is the default in double. A sensitive problem loses several digits between the tolerance of a step and the
+// gradient, so the default rtol is tight, and there order 8 takes far fewer steps than order 5. In float its large
+// weights lose too many digits, and the default is dopri5.
 #pragma once
 
 #include "costate/detail/integrate/methods/tableau.hpp"

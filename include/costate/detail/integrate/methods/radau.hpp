@@ -5,7 +5,11 @@
 // are solved by simplified Newton iterations, which T splits into one system  (lambda / h) h_y' + h_y  for each
 // eigenvalue lambda of D. The error estimate is the residual of the polynomial where it was not made to vanish, solved
 // with the real one of these matrices: at the start of the step, which is Hairer and Wanner's estimate (section IV.8),
-// and inside it. Only the latter sees that the dense output of a stiff or algebraic variable is poor.
+// and inside it. Only the latter sees that the dense output of a stiff or algebraic variable is poor, and the
+// reverse pass reads that output.
+//
+// Radau IIA is L-stable, solves h = 0 directly, index-1 DAEs included, and its polynomial is the dense output. Five
+// stages were chosen over three and seven by measurement. Implicit Euler is the same engine with one stage.
 #pragma once
 
 #include <algorithm>
@@ -68,7 +72,7 @@ class Radau final : public Method<Scalar> {
   [[nodiscard]] bool has_stepped() const { return !restarted_; }
   void forget_factors() { stale_ = true; }
 
-  // For an implicit system, after restart().
+  // An implicit system must be given y' after restart().
   void set_rate(const Scalar* rate) { std::copy_n(rate, shape_.states, rate_.begin()); }
 
   void carry_on() override {
@@ -82,28 +86,30 @@ class Radau final : public Method<Scalar> {
     snapshot(last_h_, factored_h_, contraction_, kept_steps_, restarted_, stale_, costly_, rate_, last_);
   }
 
-  // A step length near `proposal` that may save a factorisation.
+  // Returns the length for the next step: `proposal`, or the present length if that is near enough to be worth the
+  // factorisation that it saves.
   double settle(double proposal) {
-    // A rejection would cost a factorisation too, so costly steps keep a margin. But an error that is all noise is the
-    // same at any length and never asks for much more, so no length is kept for long against a modest gain.
-    const double wanted = costly_ && !norm_.has_noise() ? 0.7 * proposal : proposal;
+    const bool in_rounding = norm_.allows_for_rounding();
+    const double wanted = costly_ && !in_rounding ? costly_margin * proposal : proposal;
     const double ratio = wanted / std::abs(h_);
-    const double worthwhile = norm_.has_noise() || kept_steps_ >= 8 ? 1.2 : 3;
-    const bool keep = !stale_ && (costly_ ? ratio > 0.7 && ratio < worthwhile : ratio > 0.97 && ratio < 1.1);
+    const double worthwhile =
+        in_rounding || kept_steps_ >= long_kept_steps ? modest_growth : reuse_limits().most_growth;
+    const bool keep =
+        !stale_ && ratio > reuse_limits().least_growth && ratio < std::min(worthwhile, reuse_limits().most_growth);
     kept_steps_ = keep ? kept_steps_ + 1 : 0;
     return keep ? std::abs(h_) : wanted;
   }
 
-  bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) override {
-    is_retry_ = interval.begin == t_;
-    t_ = interval.begin;
-    t_next_ = interval.end;
-    h_ = interval.length;
+  bool step(System<Scalar>& system, const StepTimes& times, const Scalar* y, Scalar* y_next) override {
+    is_retry_ = times.begin == t_;
+    t_ = times.begin;
+    t_next_ = times.end;
+    h_ = times.length;
     y_next_ = y_next;
     met_rounding_ = false;
     std::copy_n(y, shape_.width(), start_.begin());
     predict(system.is_implicit());
-    const bool reuse = !stale_ && std::abs(h_ - factored_h_) <= (costly_ ? 0.1 : 0.02) * std::abs(h_);
+    const bool reuse = !stale_ && std::abs(h_ - factored_h_) <= reuse_limits().most_mismatch * std::abs(h_);
     bool solved = (reuse || factor(system, restarted_)) && iterate(system, false);
     if (!solved && (reuse || !adaptive_)) {
       last_h_ = adaptive_ ? last_h_ : 0;
@@ -121,7 +127,6 @@ class Radau final : public Method<Scalar> {
   }
 
   void estimate_error(System<Scalar>& system, bool dense, Scalar* error, Scalar* /*coarse_error*/) override {
-    // At the start the residual is several times that inside.
     mix<1>(start_slope_.data(), 1 / h_, z_.data(), width_, slope_.data());
     std::copy_n(start_.begin(), width_, point_.begin());
     bool solved = correct(system, t_, error);
@@ -134,16 +139,16 @@ class Radau final : public Method<Scalar> {
       estimate_integrals(system, error);
     }
     for (std::size_t i = 0; i < shape_.width(); i += pack_size) {
-      (static_cast<Scalar>(solved ? 0.1 : not_a_number) * load(error + i)).store(error + i);
+      (static_cast<Scalar>(solved ? weight_of_start : not_a_number) * load(error + i)).store(error + i);
     }
     if (dense) {
       mix<1>(inside_.second.data(), 1 / h_, z_.data(), width_, slope_.data());
       mix<1>(inside_.first.data(), 1, z_.data(), width_, point_.data());
       add_scaled(point_.data(), 1, start_.data(), width_);
-      const auto poison =
+      const auto nan_if_unsolved =
           static_cast<Scalar>(correct(system, stage_time(inside, t_, t_next_), mixed_.data()) ? 0 : not_a_number);
       for (std::size_t i = 0; i < width_; i += pack_size) {
-        (magnitude(load(error + i)) + magnitude(load(mixed_.data() + i)) + poison).store(error + i);
+        (magnitude(load(error + i)) + magnitude(load(mixed_.data() + i)) + nan_if_unsolved).store(error + i);
       }
     }
   }
@@ -159,30 +164,29 @@ class Radau final : public Method<Scalar> {
   }
 
   // Only true rounding counts here: the solve would not damp larger errors in the way that the equations do.
-  void measure_noise(System<Scalar>& system, double /*rtol*/, Scalar* noise) override {
-    // An iteration that has diverged would make the noise look enormous.
+  void measure_rounding(System<Scalar>& system, double /*rtol*/, Scalar* rounding) override {
+    // An iteration that has diverged would make the rounding look enormous.
     if (last_failed_) {
       predict(false);
     }
-    sample_noise(system, s_ / 2, noise);
+    sample_rounding(system, s_ / 2, rounding);
     // Corrections that were all rounding show its size directly.
-    for (std::size_t i = 0; i < width_; ++i) {
-      mixed_[i] = 0;
-      for (std::size_t j = 0; met_rounding_ && j < s_; ++j) {
-        mixed_[i] = std::max(mixed_[i], std::abs(change_[j * width_ + i]));
+    std::fill_n(mixed_.begin(), width_, 0);
+    if (met_rounding_) {
+      for (std::size_t j = 0; j < s_; ++j) {
+        keep_largest(change_.data() + j * width_);
       }
     }
     for (const std::size_t period : {1U, 2U}) {  // two patterns of signs, since either may cancel
       for (std::size_t i = 0; i < width_; ++i) {
-        point_[i] = i % period == 0 ? noise[i] : -noise[i];
+        point_[i] = i % period == 0 ? rounding[i] : -rounding[i];
       }
-      const bool solved = factored_h_ != 0 && system.solve(point_.data(), 1, 0, weights_.data());
-      for (std::size_t i = 0; solved && i < width_; ++i) {
-        mixed_[i] = std::max(mixed_[i], std::abs(point_[i]));
+      if (factored_h_ != 0 && system.solve(point_.data(), 1, 0, weights_.data())) {
+        keep_largest(point_.data());
       }
     }
     for (std::size_t i = 0; i < shape_.width(); ++i) {
-      noise[i] = 16 * (i < width_ ? mixed_[i] : static_cast<Scalar>(std::abs(h_)) * noise[i]);
+      rounding[i] = rounding_margin * (i < width_ ? mixed_[i] : static_cast<Scalar>(std::abs(h_)) * rounding[i]);
     }
   }
 
@@ -194,9 +198,9 @@ class Radau final : public Method<Scalar> {
   // Whether the iteration ended at the level of rounding and short of the tolerance.
   [[nodiscard]] bool met_rounding() const { return met_rounding_; }
 
-  // The equation that the last iteration was farthest from solving, for its rounding.
+  // The equation whose residual in the last iteration was largest against its rounding.
   std::size_t worst_equation(System<Scalar>& system) {
-    sample_noise(system, s_ - 1, defect_.data());
+    sample_rounding(system, s_ - 1, defect_.data());
     const auto badness = [&](std::size_t i) {
       return std::abs(residual(s_ - 1)[i]) / (defect_[i] + std::numeric_limits<Scalar>::min());
     };
@@ -208,7 +212,75 @@ class Radau final : public Method<Scalar> {
   }
 
  private:
+  // How long factors are kept. Where they are costly, shorter steps and slower iterations are the lesser evil.
+  struct Reuse {
+    // The length of the step is kept while the proposal lies between these multiples of it.
+    double least_growth;
+    double most_growth;
+    // Factors serve a step whose length differs from theirs by at most this fraction.
+    double most_mismatch;
+    // The Jacobian is renewed after an iteration that contracted more slowly than this.
+    double slowest_contraction;
+    // The first ratio of two corrections is not believed below this.
+    double least_first_contraction;
+  };
+  static constexpr Reuse cheap_factors{.least_growth = 0.97,
+                                       .most_growth = 1.1,
+                                       .most_mismatch = 0.02,
+                                       .slowest_contraction = 0.01,
+                                       .least_first_contraction = 0};
+  static constexpr Reuse costly_factors{.least_growth = 0.7,
+                                        .most_growth = 3,
+                                        .most_mismatch = 0.1,
+                                        .slowest_contraction = 0.4,
+                                        .least_first_contraction = 0.2};
+  // Factors count as costly if they take longer than this many iterations.
+  static constexpr double costly_iterations = 5;
+  // A rejection would cost a factorisation too, so a step with costly factors takes only this share of the proposal.
+  static constexpr double costly_margin = 0.7;
+  // An error that is all rounding is the same at any length, and never asks for a much longer step. So a modest growth
+  // is accepted while rounding is allowed for, or once a length has been kept for so many steps.
+  static constexpr double modest_growth = 1.2;
+  static constexpr int long_kept_steps = 8;
+
+  // The last step's polynomial predicts the stages of a step that is at most this many times as long.
+  static constexpr double farthest_prediction = 6;
+  // The iteration ends when the error that it leaves is this share of the tolerance,
+  static constexpr double goal = 0.01;
+  // or when a correction is so small that the rate of contraction does not matter.
+  static constexpr double negligible_correction = 1e-3 * goal;
+  // An adaptive step gives up early, since it can be shortened. A fixed one cannot.
+  static constexpr int most_iterations = 15;
+  static constexpr int most_thorough_iterations = 100;
+  // The first corrections say little about convergence, since each may move entries that were still zero.
+  static constexpr int iterations_before_giving_up = 3;
+  // The first iteration has no ratio of its own. It takes that of the last step times a margin, and at least this.
+  static constexpr double contraction_margin = 4;
+  static constexpr double least_expected_contraction = 1e-3;
+  // Above this ratio the corrections count as no longer shrinking.
+  static constexpr double stalled_contraction = 0.5;
+  // Above this ratio the residual is compared with its rounding, and counts as solved within so many times that.
+  static constexpr double suspicious_contraction = 0.3;
+  static constexpr Scalar residual_roundings = 200;
+  // The correction of an iterative solver that gave up is progress, but no sign of convergence. This is added to its
+  // size.
+  static constexpr double unsolved_penalty = 1e6;
+
+  // The error is also estimated at this fraction of the step, which lies between two stages.
   static constexpr double inside = 0.4;
+  // The residual at the start is several times that inside, so it has this weight.
+  static constexpr double weight_of_start = 0.1;
+  // Rounding is sampled at one stage and with two patterns of signs only, so the allowance has this margin.
+  static constexpr Scalar rounding_margin = 16;
+
+  [[nodiscard]] const Reuse& reuse_limits() const { return costly_ ? costly_factors : cheap_factors; }
+
+  // Raises each of the first entries of mixed_ to the magnitude of that entry of `values`.
+  void keep_largest(const Scalar* values) {
+    for (std::size_t i = 0; i < width_; ++i) {
+      mixed_[i] = std::max(mixed_[i], std::abs(values[i]));
+    }
+  }
 
   Scalar* residual(std::size_t stage) { return residuals_.data() + stage * shape_.width(); }
   [[nodiscard]] Instant time(std::size_t stage) const { return stage_time(tableau_->c[stage], t_, t_next_); }
@@ -243,16 +315,17 @@ class Radau final : public Method<Scalar> {
     }
   }
 
+  // Writes the coefficients of the dense output.
   void coefficients(Scalar* r, std::size_t width) const {
     std::copy_n(start_.begin(), width, r);
     mix_rows(tableau_->dense.data(), s_, 1, z_.data(), width_, width, r + width);
   }
 
-  // From the last step's polynomial if there is one.
+  // Guesses the stages, from the last step's polynomial if there is one.
   void predict(bool implicit_system) {
     for (std::size_t i = 0; i < s_; ++i) {
       Scalar* const z = z_.data() + i * width_;
-      if (last_h_ != 0 && std::abs(h_) <= 6 * std::abs(last_h_) && tableau_->c.back() == 1) {
+      if (last_h_ != 0 && std::abs(h_) <= farthest_prediction * std::abs(last_h_) && tableau_->c.back() == 1) {
         evaluate_piece(last_.data(), s_, width_, static_cast<Scalar>(1 + tableau_->c[i] * h_ / last_h_), z);
         add_scaled(z, -1, start_.data(), width_);
       } else {
@@ -271,7 +344,7 @@ class Radau final : public Method<Scalar> {
     return point_.data();
   }
 
-  // The Jacobian in the middle of the step is closest to all stages.
+  // Takes a new Jacobian and factors it. It is usually taken in the middle of the step, which is closest to all stages.
   bool factor(System<Scalar>& system, bool at_start) {
     const std::size_t middle = s_ / 2;
     if (at_start && adaptive_) {
@@ -289,7 +362,7 @@ class Radau final : public Method<Scalar> {
     ++work_.factorizations;
     norm_.resolve_down_to(system.resolution());
     factored_h_ = system.factor(shifts) ? h_ : 0;
-    costly_ = system.factor_cost() > 5 * (system.solve_cost() + static_cast<double>(s_));
+    costly_ = system.factor_cost() > costly_iterations * (system.solve_cost() + static_cast<double>(s_));
     return factored_h_ != 0;
   }
 
@@ -300,7 +373,7 @@ class Radau final : public Method<Scalar> {
     work_.evaluations += s_;
   }
 
-  // One iteration. Returns the size of its correction against the tolerance, or NaN.
+  // Takes one iteration, and returns the size of its correction against the tolerance, or NaN.
   double improve(System<Scalar>& system) {
     evaluate_stages(system, false);
     mix(tableau_->t_inverse.data(), 1, residuals_.data(), shape_.width(), mixed_.data());
@@ -319,10 +392,10 @@ class Radau final : public Method<Scalar> {
         sum += ratio * ratio;
       }
     }
-    // The correction of an iterative solver that gave up is progress, but no sign of convergence.
-    return std::sqrt(sum.sum() / static_cast<double>(s_ * shape_.states)) + (solved ? 0 : 1e6);
+    return std::sqrt(sum.sum() / static_cast<double>(s_ * shape_.states)) + (solved ? 0 : unsolved_penalty);
   }
 
+  // Writes the end of the step, and the weights of the norm there.
   void weigh() {
     mix<1>(tableau_->end.data(), 1, z_.data(), width_, y_next_);
     add_scaled(y_next_, 1, start_.data(), width_);
@@ -331,14 +404,14 @@ class Radau final : public Method<Scalar> {
 
   void track_contraction(int iteration, double ratio) {
     // The first correction also removes what is easy, so the ratio to the second flatters the iteration.
-    const double expected = std::max(4 * contraction_, 1e-3);
-    contraction_ = iteration == 1 ? expected : std::max(ratio, iteration == 2 && costly_ ? 0.2 : 0.0);
+    const double expected = std::max(contraction_margin * contraction_, least_expected_contraction);
+    contraction_ =
+        iteration == 1 ? expected : std::max(ratio, iteration == 2 ? reuse_limits().least_first_contraction : 0.0);
   }
 
-  // With `thorough`, each iteration has a new Jacobian.
+  // Solves the stage equations, or returns false. With `thorough`, each iteration has a new Jacobian.
   bool iterate(System<Scalar>& system, bool thorough) {
-    constexpr double goal = 0.01;
-    const int most = thorough ? 100 : 15;
+    const int most = thorough ? most_thorough_iterations : most_iterations;
     weigh();
     double last = infinity;
     for (int iteration = 1; iteration <= most; ++iteration) {
@@ -347,14 +420,15 @@ class Radau final : public Method<Scalar> {
         return false;
       }
       track_contraction(iteration, size / last);
+      const bool knows_contraction = iteration > 2;
       // Corrections that have stopped shrinking inside the tolerance are rounding.
-      if (size * contraction_ <= goal * (1 - contraction_) ||
-          size <= (iteration > 2 && contraction_ > 0.5 ? 1 : 1e-3 * goal)) {
-        stale_ = iteration > 2 && contraction_ > (costly_ ? 0.4 : 0.01);
+      const bool has_stalled = knows_contraction && contraction_ > stalled_contraction;
+      if (size * contraction_ <= goal * (1 - contraction_) || size <= (has_stalled ? 1 : negligible_correction)) {
+        stale_ = knows_contraction && contraction_ > reuse_limits().slowest_contraction;
         contraction_ = std::min(contraction_, 1.0);
         return true;
       }
-      if (iteration > 2 && contraction_ > 0.3 && is_solved_to_rounding(system)) {
+      if (knows_contraction && contraction_ > suspicious_contraction && is_solved_to_rounding(system)) {
         met_rounding_ = true;
         stale_ = false;
         contraction_ = 1;
@@ -363,8 +437,7 @@ class Radau final : public Method<Scalar> {
       if (thorough && !factor(system, false)) {
         return false;
       }
-      // The first corrections say little, since each may move entries that were still zero.
-      if (!thorough && iteration > 3 && size * std::pow(contraction_, most - iteration) > 1) {
+      if (!thorough && iteration > iterations_before_giving_up && size * std::pow(contraction_, most - iteration) > 1) {
         return false;
       }
       last = size;
@@ -372,6 +445,7 @@ class Radau final : public Method<Scalar> {
     return false;
   }
 
+  // Completes a step whose stages have been found.
   void finish(System<Scalar>& system) {
     if (shape_.integrals > 0) {
       evaluate_stages(system, true);
@@ -380,8 +454,14 @@ class Radau final : public Method<Scalar> {
                y_next_ + width_);
       add_scaled(y_next_ + width_, 1, start_.data() + width_, count);
     }
-    // A multiplier starts where its stage values say, whatever it was before.
-    for (std::size_t k = padded(shape_.states); adaptive_ && k < width_; ++k) {
+    if (adaptive_) {
+      restart_multipliers();
+    }
+  }
+
+  // A multiplier has no history, so it starts where its stage values say, whatever it was before.
+  void restart_multipliers() {
+    for (std::size_t k = padded(shape_.states); k < width_; ++k) {
       Scalar shift = 0;
       for (std::size_t j = 0; j < s_; ++j) {
         shift += static_cast<Scalar>(tableau_->c[j] * start_slope_[j]) * z_[j * width_ + k];
@@ -403,7 +483,7 @@ class Radau final : public Method<Scalar> {
     return solved;
   }
 
-  // The integrand at the corrected start, against its extrapolation from the stages.
+  // Compares the integrand at the corrected start with its extrapolation from the stages.
   void estimate_integrals(System<Scalar>& system, Scalar* error) {
     const std::size_t count = shape_.width() - width_;
     std::array<double, System<Scalar>::max_stages> extrapolation{};
@@ -417,28 +497,28 @@ class Radau final : public Method<Scalar> {
     add_scaled(error + width_, -factor, defect_.data() + width_, count);
   }
 
-  // The rounding of the residual at one stage.
-  void sample_noise(System<Scalar>& system, std::size_t stage, Scalar* noise) {
-    const auto rounding = static_cast<Scalar>(epsilon<Scalar>);
+  // Writes the rounding of the residual at one stage.
+  void sample_rounding(System<Scalar>& system, std::size_t stage, Scalar* rounding) {
+    const auto unit = static_cast<Scalar>(epsilon<Scalar>);
     const Scalar* const point = stage_point(stage);
     for (std::size_t i = 0; i < width_; ++i) {
       // A state that falls far within the step is not excused by the rounding of its start; a shorter step cures that.
-      slope_[i] = rounding * std::max(std::abs(point[i]), i < padded(shape_.states) ? 0 : std::abs(start_[i]));
+      slope_[i] = unit * std::max(std::abs(point[i]), i < padded(shape_.states) ? 0 : std::abs(start_[i]));
     }
-    system.rounding_error(time(stage), point, rates_.data() + stage * width_, slope_.data(), rounding, noise);
+    system.rounding_error(time(stage), point, rates_.data() + stage * width_, slope_.data(), unit, rounding);
     std::replace_if(
-        noise, noise + shape_.width(), [](Scalar value) { return !std::isfinite(value); }, 0);
+        rounding, rounding + shape_.width(), [](Scalar value) { return !std::isfinite(value); }, 0);
     if (shape_.multipliers > 0) {
-      add_scaled(noise, static_cast<Scalar>(1 / std::abs(h_)), slope_.data(), padded(shape_.states));
+      add_scaled(rounding, static_cast<Scalar>(1 / std::abs(h_)), slope_.data(), padded(shape_.states));
     }
   }
 
   bool is_solved_to_rounding(System<Scalar>& system) {
     for (const std::size_t stage : {s_ / 2, s_ - 1}) {
       system.residual(stage, time(stage), stage_point(stage), rates_.data() + stage * width_, residual(stage), false);
-      sample_noise(system, stage, defect_.data());
+      sample_rounding(system, stage, defect_.data());
       if (!std::equal(defect_.data(), defect_.data() + width_, residual(stage),
-                      [](Scalar noise, Scalar value) { return std::abs(value) <= 200 * noise; })) {
+                      [](Scalar rounding, Scalar value) { return std::abs(value) <= residual_roundings * rounding; })) {
         return false;
       }
     }
@@ -446,7 +526,7 @@ class Radau final : public Method<Scalar> {
   }
 
   std::shared_ptr<const CollocationTableau> tableau_;
-  std::size_t s_;
+  std::size_t s_;  // the number of stages
   bool adaptive_;
   ErrorNorm<Scalar>& norm_;
   Work& work_;
@@ -458,10 +538,10 @@ class Radau final : public Method<Scalar> {
   double t_ = 0;
   double t_next_ = 0;
   double h_ = 0;
-  double last_h_ = 0;      // of the polynomial last_, or zero
-  double factored_h_ = 0;  // zero if there are no factors worth keeping
-  double contraction_ = 1;
-  int kept_steps_ = 0;  // of this length
+  double last_h_ = 0;       // of the polynomial last_, or zero
+  double factored_h_ = 0;   // zero if there are no factors worth keeping
+  double contraction_ = 1;  // the ratio of one correction to the one before
+  int kept_steps_ = 0;      // of this length
   bool restarted_ = true;
   bool met_rounding_ = false;
   bool is_retry_ = false;  // of a step that was rejected
@@ -470,15 +550,15 @@ class Radau final : public Method<Scalar> {
   bool costly_ = false;  // a factorisation costs many iterations
   Scalar* y_next_ = nullptr;
 
-  Buffer<Scalar> start_;
-  Buffer<Scalar> rate_;
-  Buffer<Scalar> last_;
-  Buffer<Scalar> z_;
-  Buffer<Scalar> rates_;
+  Buffer<Scalar> start_;  // y at the start of the step
+  Buffer<Scalar> rate_;   // y' there
+  Buffer<Scalar> last_;   // the polynomial of the last step
+  Buffer<Scalar> z_;      // Z of each stage
+  Buffer<Scalar> rates_;  // y' of each stage
   Buffer<Scalar> residuals_;
   std::vector<WeightedSlope<Scalar>> terms_;
   Buffer<Scalar> weights_;
-  // Scratch.
+  // These hold intermediate results within one call.
   Buffer<Scalar> change_;
   Buffer<Scalar> mixed_;
   Buffer<Scalar> point_;

@@ -1,4 +1,5 @@
-// One step of the explicit Runge-Kutta method that a tableau describes; see tableau.hpp for the equations.
+// One step of the explicit Runge-Kutta method that a tableau describes; see tableau.hpp for the equations. This one
+// engine runs every tableau, so each has dense output and a discrete adjoint, and nothing depends on a problem's type.
 #pragma once
 
 #include <algorithm>
@@ -59,7 +60,7 @@ class RungeKutta final : public Method<Scalar> {
     }
   }
 
-  // Where estimate_error() will be asked to write, one estimate after the other.
+  // Says where estimate_error() will be asked to write, so that a kernel for the whole step can write there at once.
   void expect_errors_at(Scalar* errors) { errors_ = errors; }
 
   void restart() override { known_ = 0; }
@@ -77,11 +78,11 @@ class RungeKutta final : public Method<Scalar> {
     snapshot.pass_bytes(slopes_.data(), shape_.width() * sizeof(Scalar));
   }
 
-  bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) override {
+  bool step(System<Scalar>& system, const StepTimes& times, const Scalar* y, Scalar* y_next) override {
     known_ = std::min<std::size_t>(known_, 1);
-    t_ = interval.begin;
-    t_next_ = interval.end;
-    h_ = static_cast<Scalar>(interval.length);
+    t_ = times.begin;
+    t_next_ = times.end;
+    h_ = static_cast<Scalar>(times.length);
     y_ = y;
     y_next_ = y_next;
     StageRun<Scalar> whole = run_to(std::max(end_, tableau_->error.size()));
@@ -125,36 +126,37 @@ class RungeKutta final : public Method<Scalar> {
 
   [[nodiscard]] Row quadrature() const override { return stages_[end_].row; }
 
-  // Differences far below the tolerance count as noise too, and noise in one state makes the slopes that depend on it
-  // noisy in turn. Two such links are followed.
-  void measure_noise(System<Scalar>& system, double rtol, Scalar* noise) override {
-    const auto fraction = static_cast<Scalar>(std::max(epsilon<Scalar>, 1e-3 * rtol));
+  // Rounding in one state disturbs the slopes that depend on it, and so further states. A few such links are followed.
+  void measure_rounding(System<Scalar>& system, double rtol, Scalar* rounding) override {
+    const auto fraction = static_cast<Scalar>(std::max(epsilon<Scalar>, negligible_share_of_rtol * rtol));
     state_errors_.assign(state_width_, 0);
-    // Subnormal products are a hundred times as slow.
+    // This floor keeps the products from becoming subnormal, which makes them a hundred times as slow.
     const Scalar least = 4 * std::numeric_limits<Scalar>::min() / std::clamp<Scalar>(std::abs(h_), epsilon<Scalar>, 1);
 
-    for (int links = 0; links <= 2; ++links) {
+    for (int links = 0; links <= most_links; ++links) {
       bool spreads = links == 0;
       for (std::size_t i = 0; i < state_width_; ++i) {
-        spreads = spreads || noise[i] > 100 * state_errors_[i];
-        state_errors_[i] = std::max(fraction * std::abs(y_[i]), noise[i]);
+        spreads = spreads || rounding[i] > spreading_factor * state_errors_[i];
+        state_errors_[i] = std::max(fraction * std::abs(y_[i]), rounding[i]);
       }
       if (!spreads) {
         break;
       }
-      system.rounding_error(t_ + (t_next_ - t_) / 2, y_, slope(0), state_errors_.data(), fraction, noise);
-      std::transform(noise, noise + shape_.width(), noise, [&](Scalar value) {
+      system.rounding_error(t_ + (t_next_ - t_) / 2, y_, slope(0), state_errors_.data(), fraction, rounding);
+      std::transform(rounding, rounding + shape_.width(), rounding, [&](Scalar value) {
         return std::isfinite(value) && value > 0 ? std::abs(h_) * std::max(value, least) : 0;
       });
     }
+    // The estimate of the error magnifies the rounding of the slopes by its weights, here with a margin.
     Scalar gain = 0.5;
     for (const WeightedSlope<Scalar>& term : error_) {
       gain += 2 * std::abs(term.weight);
     }
-    std::transform(noise, noise + shape_.width(), noise, [&](Scalar value) { return gain * value; });
+    std::transform(rounding, rounding + shape_.width(), rounding, [&](Scalar value) { return gain * value; });
   }
 
-  // h times the rate at which the slope changes between the last two stages, which must both be at the end of the step.
+  // Returns h times the rate at which the slope changes with y between the last two stages. Both must lie at the end of
+  // the step.
   double stiffness(System<Scalar>& system, const Scalar* weights) {
     evaluate_stages(system, end_ + 1);
     const Scalar* const last_point = point(end_ - 1);
@@ -169,7 +171,7 @@ class RungeKutta final : public Method<Scalar> {
 
   [[nodiscard]] Instant time(std::size_t stage) const { return stage_time(stages_[stage].c, t_, t_next_); }
 
-  // Valid until the next call.
+  // The point at which a stage is evaluated. It is valid until the next call.
   const Scalar* point(std::size_t stage) {
     if (stage == 0) {
       return y_;
@@ -191,13 +193,19 @@ class RungeKutta final : public Method<Scalar> {
   }
 
  private:
+  // Rounding is followed through at most so many links from one state to another,
+  static constexpr int most_links = 2;
+  // and only while some state is thereby less certain than was assumed, by more than this factor.
+  static constexpr Scalar spreading_factor = 100;
+
   struct Stage {
     Row row;
     Scalar* slope;
     double c;
-    bool weighted;  // in the integrals
+    bool weighted;  // whether the integrals need this stage
   };
 
+  // Pairs each weight that is not zero with its slope.
   Row compress(const Weights& weights) {
     const std::size_t first = terms_.size();
     for (std::size_t j = 0; j < weights.size(); ++j) {
@@ -212,9 +220,13 @@ class RungeKutta final : public Method<Scalar> {
     return {*tableau_, shape_, known_, count, t_, t_next_, h_, y_, slopes_.data()};
   }
 
+  // Offers the stages to the system as one run, and returns whether it took them.
   bool run_at_once(System<Scalar>& system, const StageRun<Scalar>& run) {
     const bool done = system.slopes(run);
-    work_.evaluations += done ? run.last - std::exchange(known_, run.last) : 0;
+    if (done) {
+      work_.evaluations += run.last - known_;
+      known_ = run.last;
+    }
     return done;
   }
 
@@ -237,7 +249,8 @@ class RungeKutta final : public Method<Scalar> {
       }
       return;
     }
-    // Four packs at a time, so that their additions overlap. Those that would pass the end repeat the last.
+    // Four packs are summed at a time, so that their additions overlap. A pack that would pass the end repeats the
+    // last.
     constexpr std::size_t count = 4;
     const Scalar h = h_;
     for (std::size_t first = 0; first < width; first += count * Wide::size) {
@@ -275,10 +288,10 @@ class RungeKutta final : public Method<Scalar> {
   std::vector<Stage> stages_;
   Row error_;
   Row coarse_error_;
-  std::vector<Stage> dense_;  // only their rows
+  std::vector<Stage> dense_;  // of these, only the rows are used
   Buffer<Scalar> slopes_;
   Buffer<Scalar> point_;
-  std::size_t known_ = 0;  // stages
+  std::size_t known_ = 0;  // the number of stages whose slopes are known
   Scalar* errors_ = nullptr;
   bool has_errors_ = false;
   Buffer<Scalar> state_errors_;

@@ -1,7 +1,7 @@
 // One step of the method in stabilized_tableau.hpp, for large systems whose fast modes decay without oscillating, as
 // under diffusion. It solves no equations, and costs about sqrt(3 h rho) evaluations. The dense output is the cubic
-// Hermite interpolant, on slopes less the error estimate, since f alone magnifies stiff errors. The integrals are taken
-// along it, by Simpson's and Gauss's two-point rule, whose difference gives their error.
+// Hermite interpolant. The error estimate is taken off its slopes, since f alone magnifies stiff errors. The integrals
+// are taken along it, by Simpson's and Gauss's two-point rule, whose difference gives their error.
 #pragma once
 
 #include <algorithm>
@@ -24,16 +24,15 @@ class Stabilized final : public StabilizedMethod<Scalar> {
  public:
   explicit Stabilized(Work& work) : work_(work), tableaus_(most_stages + 1) {}
 
-  // The last stages magnify rounding by (h rho)^4 / 100, which must stay well inside the tolerance.
   void start(double rtol, bool linear, double low, double high) override {
-    // The estimate is of order 3. Linear equations do not amplify the true error, which is far below it.
-    error_scale_ = linear ? 0.1 : 1;
-    reach_ = std::min(StabilizedTableau::reach(most_stages), std::sqrt(std::sqrt(10 * rtol / epsilon<Scalar>)));
+    error_scale_ = linear ? linear_error_scale : 1;
+    reach_ = std::min(StabilizedTableau::reach(most_stages),
+                      std::sqrt(std::sqrt(most_magnification * rtol / epsilon<Scalar>)));
     low_ = low;
     high_ = high;
   }
 
-  [[nodiscard]] double longest_step() const override { return rate_ > 0 ? 0.95 * reach_ / rate_ : infinity; }
+  [[nodiscard]] double longest_step() const override { return rate_ > 0 ? share_of_reach * reach_ / rate_ : infinity; }
   [[nodiscard]] std::size_t stages() const override { return stages_; }
 
   void reshape(Shape shape) override {
@@ -43,6 +42,7 @@ class Stabilized final : public StabilizedMethod<Scalar> {
     points_.assign(2 * width_, 0);
     cubic_.assign(4 * width_, 0);
     defect_.assign(width_, 0);
+    // The quadrature is 2/5 of Simpson's rule and 3/5 of Gauss's, in which their leading errors cancel.
     terms_ = {{1.0 / 15, slope(first)},
               {4.0 / 15, slope(inner)},
               {1.0 / 15, slope(last)},
@@ -54,34 +54,36 @@ class Stabilized final : public StabilizedMethod<Scalar> {
 
   void restart() override {
     has_slope_ = false;
-    trust_ = 0;
+    bound_lasts_ = 0;
   }
 
   void carry_on() override {
     std::copy_n(slope(last), shape_.width(), slope(first));
-    std::copy_n(slope(calm_last), width_, slope(calm_first));
-    trust_ = trust_after_step_;
+    std::copy_n(slope(smoothed_last), width_, slope(smoothed_first));
+    bound_lasts_ = bound_lasts_after_step_;
   }
 
   void save_or_restore(Snapshot& snapshot) override {
-    snapshot(has_slope_, trust_, rate_);
+    snapshot(has_slope_, bound_lasts_, rate_);
     snapshot.pass_bytes(slope(first), 2 * shape_.width() * sizeof(Scalar));
   }
 
-  bool step(System<Scalar>& system, const Interval& interval, const Scalar* y, Scalar* y_next) override {
-    interval_ = interval;
-    h_ = static_cast<Scalar>(interval.length);
+  bool step(System<Scalar>& system, const StepTimes& times, const Scalar* y, Scalar* y_next) override {
+    times_ = times;
+    h_ = static_cast<Scalar>(times.length);
     y_ = y;
-    if (!std::exchange(has_slope_, true)) {
+    if (!has_slope_) {
+      has_slope_ = true;
       evaluate(system, 0, y, first, true);
-      std::copy_n(slope(first), width_, slope(calm_first));
+      std::copy_n(slope(first), width_, slope(smoothed_first));
     }
     // The bound on the rates is renewed now and then, and after a rejection.
-    if (trust_ == 0) {
-      system.linearize(interval.begin, y, slope(first));
-      rate_ = 1.01 * system.fastest_rate();
+    if (bound_lasts_ == 0) {
+      system.linearize(times.begin, y, slope(first));
+      rate_ = rate_margin * system.fastest_rate();
     }
-    trust_after_step_ = trust_ == 0 ? 8 : std::exchange(trust_, 0) - 1;
+    bound_lasts_after_step_ = bound_lasts_ == 0 ? steps_per_bound : bound_lasts_ - 1;
+    bound_lasts_ = 0;  // until carry_on() shows that the step was accepted
     if (!(std::abs(h_) * rate_ <= reach_)) {
       return false;
     }
@@ -91,10 +93,11 @@ class Stabilized final : public StabilizedMethod<Scalar> {
     }
     run_stages(system, tableaus_[stages_], y_next);
     combine(tableaus_[stages_].error, 1, nullptr, defect_.data());
-    std::transform(defect_.begin(), defect_.end(), slope(last), slope(calm_last),
+    std::transform(defect_.begin(), defect_.end(), slope(last), slope(smoothed_last),
                    [](Scalar defect, Scalar end) { return end - defect; });
-    hermite_coefficients(y, y_next, slope(calm_first), slope(calm_last), h_, width_, cubic_.data());
+    hermite_coefficients(y, y_next, slope(smoothed_first), slope(smoothed_last), h_, width_, cubic_.data());
     if (shape_.integrals > 0) {
+      // These are the middle of the step and the two points of Gauss's rule.
       const std::array<double, 3> nodes{0.5, 0.21132486540518713, 0.7886751345948129};
       for (std::size_t k = 0; k < nodes.size(); ++k) {
         evaluate_piece(cubic_.data(), std::size_t{3}, width_, static_cast<Scalar>(nodes[k]), points_.data());
@@ -122,11 +125,12 @@ class Stabilized final : public StabilizedMethod<Scalar> {
     return all_finite(r + 3 * width_, width_);
   }
 
-  void measure_noise(System<Scalar>& system, double rtol, Scalar* noise) override {
-    const auto fraction = static_cast<Scalar>(std::max(epsilon<Scalar>, 1e-3 * rtol / (1 + std::abs(h_) * rate_)));
+  void measure_rounding(System<Scalar>& system, double rtol, Scalar* rounding) override {
+    const auto fraction =
+        static_cast<Scalar>(std::max(epsilon<Scalar>, negligible_share_of_rtol * rtol / (1 + std::abs(h_) * rate_)));
     std::transform(y_, y_ + width_, points_.begin(), [&](Scalar value) { return fraction * std::abs(value); });
-    system.rounding_error(interval_.begin, y_, rate(), points_.data(), fraction, noise);
-    std::transform(noise, noise + shape_.width(), noise,
+    system.rounding_error(times_.begin, y_, rate(), points_.data(), fraction, rounding);
+    std::transform(rounding, rounding + shape_.width(), rounding,
                    [&](Scalar value) { return std::isfinite(value) ? std::abs(h_) * value : 0; });
   }
 
@@ -136,23 +140,35 @@ class Stabilized final : public StabilizedMethod<Scalar> {
   }
 
  private:
+  // This bounds the work of one step, and the number of tableaus to keep.
   static constexpr std::size_t most_stages = 64;
+  // The last stages magnify rounding by (h rho)^4 / 100. With (h rho)^4 at most this many times rtol / epsilon, that is
+  // a tenth of the tolerance.
+  static constexpr double most_magnification = 10;
+  // The estimate is of order 3, and the true error is far below it. Linear equations do not amplify that error, so
+  // their estimate is scaled down.
+  static constexpr double linear_error_scale = 0.1;
+  // The bound on the rates serves for so many further steps, and is raised by a margin since the rates may grow.
+  static constexpr int steps_per_bound = 8;
+  static constexpr double rate_margin = 1.01;
+  // A step uses only this share of the stable range, so that it still fits if the bound is renewed and has risen.
+  static constexpr double share_of_reach = 0.95;
 
-  // The slopes are those of the last four stages, the ends of the step as they are and for the interpolant, and the
-  // points inside for the integrals.
+  // These are the places of the slopes. Those of the last four stages come first. Then follow the slopes at the two
+  // ends of the step, the same less the error estimate for the interpolant, and three inner ones for the integrals.
   static constexpr std::size_t last = 4;
   static constexpr std::size_t first = 5;
-  static constexpr std::size_t calm_first = 6;
-  static constexpr std::size_t calm_last = 7;
+  static constexpr std::size_t smoothed_first = 6;
+  static constexpr std::size_t smoothed_last = 7;
   static constexpr std::size_t inner = 8;
   static constexpr std::size_t slope_count = 11;
 
   Scalar* slope(std::size_t k) { return slopes_.data() + k * shape_.width(); }
 
-  // The error estimate sees what holding back the last stage at the end of the span costs.
+  // A stage that would lie outside the span is held at its end. The error estimate sees what that costs.
   void evaluate(System<Scalar>& system, double c, const Scalar* point, std::size_t k, bool with_integrals = false) {
-    const Instant t = c >= 0 && c <= 1 ? stage_time(c, interval_.begin, interval_.end)
-                                       : Instant(std::clamp(interval_.begin + c * interval_.length, low_, high_));
+    const Instant t = c >= 0 && c <= 1 ? stage_time(c, times_.begin, times_.end)
+                                       : Instant(std::clamp(times_.begin + c * times_.length, low_, high_));
     system.slope(t, point, slope(k), with_integrals);
     ++work_.evaluations;
   }
@@ -207,11 +223,11 @@ class Stabilized final : public StabilizedMethod<Scalar> {
   Buffer<Scalar> defect_;
   std::vector<WeightedSlope<Scalar>> terms_;
   bool has_slope_ = false;
-  double rate_ = 0;  // rho
-  int trust_ = 0;    // steps for which it serves
-  int trust_after_step_ = 0;
+  double rate_ = 0;      // rho, a bound on the rates
+  int bound_lasts_ = 0;  // the number of steps for which rho still serves
+  int bound_lasts_after_step_ = 0;
   std::size_t stages_ = 0;
-  Interval interval_;
+  StepTimes times_;
   Scalar h_ = 0;
   const Scalar* y_ = nullptr;
 };

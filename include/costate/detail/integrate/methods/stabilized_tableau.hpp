@@ -25,9 +25,13 @@ class StabilizedTableau {
  public:
   static constexpr std::size_t fewest_stages = 6;
 
-  static double reach(std::size_t stages) { return 0.33 * static_cast<double>(stages * stages) - 3; }
+  // The largest stable h rho for this many stages, and the inverse of that function.
+  static double reach(std::size_t stages) {
+    return reach_per_square * static_cast<double>(stages * stages) - reach_offset;
+  }
   static std::size_t stages_for(double reach) {
-    return std::max(fewest_stages, static_cast<std::size_t>(std::ceil(std::sqrt((reach + 3) / 0.33))));
+    return std::max(fewest_stages,
+                    static_cast<std::size_t>(std::ceil(std::sqrt((reach + reach_offset) / reach_per_square))));
   }
 
   StabilizedTableau() = default;
@@ -38,6 +42,7 @@ class StabilizedTableau {
     double ratio = 1;  // of the polynomial at 1 to the one before
     for (std::size_t stage = 0; stage + 4 < stages; ++stage) {
       const auto j = static_cast<double>(stage);
+      // This is the three-term recurrence of Jacobi's polynomials, with alpha + beta = 7.
       const double k = 2 * j + 7;
       const double older = 4 * j * (j + 7.5) * (j - 0.5) * (j + 7) / (k * k * (k * k - 1)) / ratio;
       ratio = 1 + 56 / (k * (k + 2)) - older;
@@ -58,6 +63,15 @@ class StabilizedTableau {
   Weights error;             // of the last four slopes and that at the end; it vanishes to third order
 
  private:
+  // These give the stable range that the opening comment states.
+  static constexpr double reach_per_square = 0.33;
+  static constexpr double reach_offset = 3;
+  // Newton's method takes a fixed number of iterations. Its Jacobian comes from differences with about the root of
+  // epsilon as their step.
+  static constexpr int newton_iterations = 12;
+  static constexpr double difference_step = 1e-7;
+  static constexpr double inverse_step = 1e7;
+
   // The coefficients of a B-series for the trees of up to four nodes.
   using Series = Buffer<double>;
   static constexpr std::size_t trees = 8;
@@ -67,7 +81,7 @@ class StabilizedTableau {
     return {1, y[0], y[0] * y[0], y[1], y[0] * y[0] * y[0], y[0] * y[1], y[2], y[3]};
   }
 
-  // Sets `a` from its free entries, and returns the four slopes and then the miss of the step.
+  // Sets `a` from its free entries, and returns the series of the four slopes and then that of the step's error.
   std::vector<Series> run(const Series& g, const Buffer<double>& free) {
     const double rest = 1 - g[0];
     a = {Weights{rest / 3},
@@ -100,18 +114,18 @@ class StabilizedTableau {
     }
   }
 
-  // Newton's method on the eight order conditions, from Kutta's 3/8 rule.
+  // Finds the last four stages by Newton's method on the eight order conditions, starting from Kutta's 3/8 rule.
   void finish(const Series& g) {
     Buffer<double> free;
     add_scaled(free, 1 - g[0], {1, 1, -1, 1, 0.125, 0.375, 0.375, 0.125});
-    for (int iteration = 0; iteration < 12; ++iteration) {
+    for (int iteration = 0; iteration < newton_iterations; ++iteration) {
       const Series miss = run(g, free).back();
       std::vector<Series> columns(trees);
       for (std::size_t j = 0; j < trees; ++j) {
         Buffer<double> moved = free;
-        moved[j] += 1e-7;
-        add_scaled(columns[j], 1e7, run(g, moved).back());
-        add_scaled(columns[j], -1e7, miss);
+        moved[j] += difference_step;
+        add_scaled(columns[j], inverse_step, run(g, moved).back());
+        add_scaled(columns[j], -inverse_step, miss);
       }
       subtract_solution(free, columns, miss);
     }

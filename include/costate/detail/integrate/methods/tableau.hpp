@@ -20,7 +20,7 @@
 
 namespace costate::detail {
 
-// Weights of stages; those past the end are zero.
+// A weight for each stage. Those past the end are zero.
 using Weights = Buffer<double>;
 
 inline double weight(const Weights& weights, std::size_t stage) { return stage < weights.size() ? weights[stage] : 0; }
@@ -81,8 +81,10 @@ inline void raise_dense_degree(Tableau& tableau) {
   Buffer<double> slopes;
   std::vector<Weights> defects;
   for (std::size_t i = 0; i < count; ++i) {
-    // Off centre, because symmetric points can make the conditions singular.
-    const double s = (static_cast<double>(i) + 0.7) / (static_cast<double>(count) + 1.5);
+    // The points are evenly spaced but off centre, because symmetric ones can make the conditions singular.
+    constexpr double first_point = 0.7;
+    constexpr double extra_spaces = 1.5;
+    const double s = (static_cast<double>(i) + first_point) / (static_cast<double>(count) + extra_spaces);
     Weights point;
     Weights defect = only_stage(tableau.a.size());
     for (std::size_t k = 1; k < r.size(); ++k) {
@@ -111,11 +113,12 @@ inline Tableau with_dense_output(Tableau tableau) {
   }
   // Some estimates, such as that of Fehlberg's 7(8), are zero whenever f depends on t alone. The last term of the
   // interpolant sees what they miss.
+  constexpr double only_rounding = 1e-12;  // a smaller sum of weights is zero in truth
   double leading = 0;
   for (std::size_t j = 0; j < tableau.error.size(); ++j) {
     leading += tableau.error[j] * std::pow(tableau.c[j], tableau.error_exponent - 1);
   }
-  if (!tableau.error.empty() && !tableau.dense.empty() && std::abs(leading) < 1e-12) {
+  if (!tableau.error.empty() && !tableau.dense.empty() && std::abs(leading) < only_rounding) {
     add_scaled(tableau.error, dense_basis(tableau.degree(), 0.5).first, tableau.dense.back());
     tableau.error_exponent = static_cast<int>(tableau.degree());
   }

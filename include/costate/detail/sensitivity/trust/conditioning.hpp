@@ -31,7 +31,7 @@ inline constexpr std::size_t sampling_in_lanes = 3;
 struct Conditioning {
   Amplification amplification{};
   double tolerance = 0;    // of the steps, or the precision of the numbers if the steps are fixed
-  double excused = 0;      // the relative error of a step that rounding has excused; see noise_ledger.hpp
+  double excused = 0;      // the relative error of a step that rounding has excused; see rounding_ledger.hpp
   double of_formulas = 0;  // the relative error that a derivative may have near a removable 0 / 0
   double step_rate = 0;    // of fixed explicit steps: their length times the fastest rate of the model
 
