@@ -1,3 +1,4 @@
+// The type of the arguments that take a vector of numbers.
 #pragma once
 
 #include <Eigen/Core>

@@ -1,5 +1,5 @@
-// log|Gamma| and its derivative psi, by reflection, recurrence up to x >= 12, and Stirling's series (Abramowitz and
-// Stegun, sections 6.1 and 6.3). std::lgamma writes a global, and Boost.Math would add a second to every build.
+// Computes log|Gamma| and its derivative psi, by reflection, recurrence and Stirling's series (Abramowitz and
+// Stegun, sections 6.1 and 6.3). std::lgamma will not do, because it writes a global on which threads would race.
 #pragma once
 
 #include <cmath>
@@ -9,7 +9,9 @@ namespace costate::detail {
 
 inline double log_gamma(double x) {
   constexpr double pi = std::numbers::pi;
-  if (std::abs(x) < 100) {
+  // Below this, Gamma is far from overflow. Above it, three terms of the series reach the rounding of a double.
+  constexpr double series_from = 100;
+  if (std::abs(x) < series_from) {
     return std::log(std::abs(std::tgamma(x)));
   }
   const double z = x < 0 ? 1 - x : x;
@@ -21,7 +23,9 @@ inline double log_gamma(double x) {
 inline double digamma(double x) {
   double value = x < 0 ? -std::numbers::pi / std::tan(std::numbers::pi * std::remainder(x, 1.0)) : 0;
   double z = x < 0 ? 1 - x : x;
-  while (z < 12) {
+  // From here on, the six terms of the series below are accurate to about the rounding of a double.
+  constexpr double series_from = 12;
+  while (z < series_from) {
     value -= 1 / z;
     z += 1;
   }

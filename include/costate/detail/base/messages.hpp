@@ -25,32 +25,41 @@ class MessagePart {
 
   template <class T>
     requires std::is_arithmetic_v<T>
-  MessagePart(T number) : number_(static_cast<double>(number)), digits_(std::is_integral_v<T> ? 15 : 9) {}
+  MessagePart(T number)
+      : number_(static_cast<double>(number)), digits_(std::is_integral_v<T> ? integer_digits : real_digits) {}
 
   MessagePart(double number, int digits) : number_(number), digits_(digits) {}
 
-  [[gnu::cold, gnu::noinline]] static std::string join(std::initializer_list<MessagePart> words) {
+  [[gnu::cold, gnu::noinline]] static std::string join(std::initializer_list<MessagePart> parts) {
     std::ostringstream out;
     out.imbue(std::locale::classic());
-    for (const MessagePart& word : words) {
-      out.precision(word.digits_);
-      word.digits_ == 0 ? out << word.text_ : out << (std::isnan(word.number_) ? NAN : word.number_);  // not -nan
+    for (const MessagePart& part : parts) {
+      out.precision(part.digits_);
+      if (part.digits_ == 0) {
+        out << part.text_;
+      } else {
+        out << (std::isnan(part.number_) ? NAN : part.number_);  // a NaN is never written as -nan
+      }
     }
     return out.str();
   }
 
   [[noreturn, gnu::cold, gnu::noinline]] static void raise(std::optional<ErrorKind> kind,
-                                                           std::initializer_list<MessagePart> words) {
+                                                           std::initializer_list<MessagePart> parts) {
     if (kind) {
-      throw Error(*kind, join(words));
+      throw Error(*kind, join(parts));
     }
-    throw std::invalid_argument(std::string(message_prefix) + join(words));
+    throw std::invalid_argument(std::string(message_prefix) + join(parts));
   }
 
  private:
+  // A count is written in full. A real number gets enough digits to tell nearby times apart, and hides its rounding.
+  static constexpr int integer_digits = 15;
+  static constexpr int real_digits = 9;
+
   std::string_view text_;
   double number_ = 0;
-  int digits_ = 0;
+  int digits_ = 0;  // zero for text
 };
 
 template <class T>
@@ -61,11 +70,13 @@ std::string text(const Parts&... parts) {
   return MessagePart::join({parts...});
 }
 
+// Throws std::invalid_argument.
 template <Printable... Parts>
 [[noreturn, gnu::cold]] void misuse(const Parts&... parts) {
   MessagePart::raise(std::nullopt, {parts...});
 }
 
+// Throws costate::Error.
 template <Printable... Parts>
 [[noreturn, gnu::cold]] void fail(ErrorKind kind, const Parts&... parts) {
   MessagePart::raise(kind, {parts...});
@@ -76,8 +87,8 @@ template <Printable... Parts>
   throw Unsupported(text(message_prefix, parts...));
 }
 
-// For a trial at a p that the library has chosen. Misuse counts as failure too, since p may have overflowed or moved an
-// end of the span past an observation.
+// Runs a trial at a p that the library has chosen, and returns whether it threw nothing. Misuse counts as failure too,
+// since p may have overflowed or moved an end of the span past an observation.
 template <std::invocable Trial>
 bool succeeds(Trial trial, std::string* message = nullptr) {
   const auto failed = [&](const std::exception& error) {

@@ -1,5 +1,5 @@
-// Four numbers handled at once. Vectors are padded with zeros to whole packs, so one loop without a remainder serves
-// every size. These are the compiler's vector types, since Eigen's arrays here would add seconds to every build.
+// A pack is four numbers that are handled at once, in the compiler's vector types. Vectors are padded with zeros to
+// whole packs, so one loop without a remainder serves every size.
 #pragma once
 
 #include <algorithm>
@@ -51,13 +51,14 @@ class Pack {
     return pack;
   }
 
-  // From aligned memory. Compilers would otherwise read a pack again for each use, and loads are the scarcer.
+  // Loads from aligned memory, exactly once. Compilers would otherwise read a pack again for each use, and in the loops
+  // that call this, loads are scarcer than registers.
   [[gnu::always_inline]] static Pack load_once(const Scalar* first) {
     const auto* const registers = reinterpret_cast<const volatile Register*>(first);
     return {Register(registers[0]), lanes < pack_size ? Register(registers[1]) : Register{}};
   }
 
-  // Entry by entry. A vector load of numbers that were just stored one at a time stalls the processor.
+  // Loads entry by entry, because a vector load of numbers that were just stored one at a time stalls the processor.
   [[gnu::always_inline]] static Pack load_fresh(const volatile Scalar* first) {
     return {first[0], first[1], first[2], first[3]};
   }
@@ -101,7 +102,7 @@ class Pack {
   }
   [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack(-a.low_, -a.high_)); }
 
-  // The sums of neighbours in `a`, and then in `b`. For packs of one register.
+  // The sums of neighbouring entries of `a`, followed by those of `b`. Each pack must fit in one register.
   [[gnu::always_inline]] friend Pack pair_sums(const Pack& a, const Pack& b) {
     return a.add_pairs(b, std::make_index_sequence<lanes>());
   }
@@ -115,9 +116,16 @@ class Pack {
   template <std::size_t... Lane>
   [[nodiscard, gnu::always_inline]] Pack add_pairs(const Pack& b, std::index_sequence<Lane...> /*lanes*/) const {
     static_assert(lanes == Size);
-    return {
-        __builtin_shufflevector(low_, b.low_, (2 * Lane)...) + __builtin_shufflevector(low_, b.low_, (2 * Lane + 1)...),
-        high_};
+    // GCC 11 and Clang have no shuffle in common, and GCC compiles a plain list of the entries to scalar moves.
+#ifdef __clang__
+    const Register even = __builtin_shufflevector(low_, b.low_, (2 * Lane)...);
+    const Register odd = __builtin_shufflevector(low_, b.low_, (2 * Lane + 1)...);
+#else
+    using Places = decltype(low_ < low_);
+    const Register even = __builtin_shuffle(low_, b.low_, Places{(2 * Lane)...});
+    const Register odd = __builtin_shuffle(low_, b.low_, Places{(2 * Lane + 1)...});
+#endif
+    return {even + odd, high_};
   }
 
   [[nodiscard, gnu::always_inline]] auto half(std::size_t k) const {
@@ -143,8 +151,11 @@ template <Precision Scalar, std::invocable<Pack<Scalar>, std::size_t> Body>
   std::size_t i = 0;
   if constexpr (WidePack<Scalar>::size > pack_size) {
     // A short vector was likely just stored in narrow packs, and a wide load would wait for those to reach the cache.
-    for (; size > 4 * pack_size && i + WidePack<Scalar>::size <= size; i += WidePack<Scalar>::size) {
-      body(WidePack<Scalar>(), i);
+    constexpr std::size_t longest_short_vector = 4 * pack_size;
+    if (size > longest_short_vector) {
+      for (; i + WidePack<Scalar>::size <= size; i += WidePack<Scalar>::size) {
+        body(WidePack<Scalar>(), i);
+      }
     }
   }
   for (; i + pack_size <= size; i += pack_size) {
@@ -176,6 +187,7 @@ void add_scaled(Scalar* sum, std::type_identity_t<Scalar> factor, const Scalar* 
   }
 }
 
+// Zero times an entry is NaN unless the entry is finite, so one sum tests them all.
 template <Precision Scalar>
 bool all_finite(const Scalar* values, std::size_t size) {
   WidePack<Scalar> wide_zeros;

@@ -1,4 +1,5 @@
-// The state of several objects as bytes. Each object names its fields once, in save_or_restore().
+// Holds the state of several objects as bytes. Each object names its fields once, in a function save_or_restore(), so
+// that saving and restoring cannot disagree about their order.
 #pragma once
 
 #include <cstddef>

@@ -1,10 +1,11 @@
+// Runs independent tasks on several threads.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
+#include <concepts>
 #include <cstddef>
 #include <exception>
-#include <functional>
 #include <mutex>
 #include <system_error>
 #include <thread>
@@ -14,15 +15,29 @@
 
 namespace costate::detail {
 
-// For Options::threads.
+// The number of threads that Options::threads asks for, where zero means one for each processor.
 inline std::size_t thread_count(int requested) {
   return requested > 0 ? static_cast<std::size_t>(requested) : std::max(1U, std::thread::hardware_concurrency());
 }
 
+// Threads that are joined when this object ends, also if an exception ends it. libc++ 16 has no std::jthread.
+struct JoinedThreads {
+  std::vector<std::thread> threads;
+
+  JoinedThreads() = default;
+  JoinedThreads(const JoinedThreads&) = delete;
+  JoinedThreads& operator=(const JoinedThreads&) = delete;
+  ~JoinedThreads() {
+    for (std::thread& thread : threads) {
+      thread.join();
+    }
+  }
+};
+
 // Calls work(thread, index) for each index below `count`; the caller is thread 0. If any throw, so does this, with the
 // exception of the least index, whatever the number of threads.
-inline void in_parallel(std::size_t count, std::size_t threads,
-                        const std::function<void(std::size_t thread, std::size_t index)>& work) {
+template <std::invocable<std::size_t, std::size_t> Task>
+void in_parallel(std::size_t count, std::size_t threads, const Task& work) {
   std::atomic<std::size_t> next = 0;
   std::mutex mutex;
   std::size_t failed = count;
@@ -40,10 +55,10 @@ inline void in_parallel(std::size_t count, std::size_t threads,
     }
   };
   {
-    std::vector<std::jthread> others;
+    JoinedThreads others;
     for (std::size_t thread = 1; thread < std::min(threads, count); ++thread) {
       try {
-        others.push_back(std::jthread(loop, thread));
+        others.threads.emplace_back(loop, thread);
       } catch (const std::system_error& error) {
         next = count;
         fail(ErrorKind::limit, "the system refused to start thread ", thread + 1, " of ", std::min(threads, count),

@@ -27,7 +27,7 @@ void require_finite(const Values& values, std::string_view name) {
   }
 }
 
-// A point that is in no way special, with each entry moved by about this fraction, or by this much if it is zero.
+// Returns a point that is in no way special. Each entry moves by about this fraction, or by this much if it is zero.
 inline Values nearby(const Values& values, double fraction) {
   Buffer<double> moved(values.begin(), values.end());
   for (std::size_t i = 0; i < moved.size(); ++i) {
@@ -36,7 +36,7 @@ inline Values nearby(const Values& values, double fraction) {
   return moved;
 }
 
-// `size` entries from that many, from one for all, or from none and the default.
+// Returns `size` entries. The user may give that many, or one for all, or none, in which case they are `otherwise`.
 inline Buffer<double> broadcast(const Values& values, std::size_t size, double otherwise, std::string_view name) {
   if (values.size() > 1) {
     require_size(values, size, name);

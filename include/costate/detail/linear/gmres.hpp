@@ -1,6 +1,6 @@
 // Restarted GMRES: the x in the Krylov space of A and b that minimises |b - A x|, by Arnoldi's process and Givens
-// rotations (Saad and Schultz, SIAM Journal on Scientific and Statistical Computing 7, 1986). Eigen's allocates in
-// every iteration and has no absolute tolerance.
+// rotations (Saad and Schultz, SIAM Journal on Scientific and Statistical Computing 7, 1986). Eigen's GMRES allocates
+// in every iteration and has no absolute tolerance.
 #pragma once
 
 #include <algorithm>
@@ -33,7 +33,7 @@ class Gmres {
       }
       residual_[0] = normalize(vector(0));
       std::size_t k = 0;
-      // At least one iteration, so that a small b does not pass for a solution of zero.
+      // At least one iteration is taken, so that a small b does not pass for a solution of zero.
       for (; k < dimension && std::abs(residual_[k]) > (k == 0 ? 0 : target); ++k) {
         apply(vector(k), vector(k + 1));
         orthogonalize(k);
@@ -49,7 +49,9 @@ class Gmres {
   }
 
  private:
+  // The basis is restarted at this size, which bounds its memory and the work of keeping it orthogonal.
   static constexpr std::size_t dimension = 30;
+  // A system that needs more cycles is better served by a shorter step, which makes it easier.
   static constexpr int max_cycles = 3;
 
   Scalar* vector(std::size_t k) { return basis_.data() + k * size_; }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <functional>
 
 #include "costate/detail/linear/gmres.hpp"
 #include "costate/detail/linear/lu.hpp"
@@ -33,7 +34,7 @@ class Krylov {
  public:
   explicit Krylov(std::size_t size) : n_(size), weights_(size), rhs_(2 * size), plain_(2 * size), shifted_(size) {}
 
-  // The products with the matrix that a recent solve took.
+  // The number of products with the matrix that a recent solve took.
   [[nodiscard]] double products() const { return products_; }
 
   // See System::solve.
@@ -58,6 +59,7 @@ class Krylov {
   // or to this share of the tolerance of the step.
   static constexpr double absolute_tolerance = 0.005;
 
+  // Solves for one shift. `parts` is 1 for a real vector, and 2 for a complex one.
   bool solve_one(ShiftedOperator<Scalar>& matrix, Scalar real, Scalar imaginary, Scalar* b, std::size_t parts,
                  std::size_t stride) {
     const auto condition = [&](Scalar* v) {
@@ -65,7 +67,8 @@ class Krylov {
       std::transform(v, v + n_, weights_.begin(), v, std::multiplies<>());
     };
     for (std::size_t part = 0; part < parts; ++part) {
-      condition(std::copy_n(b + part * stride, n_, rhs_.data() + part * n_) - n_);
+      std::copy_n(b + part * stride, n_, rhs_.data() + part * n_);
+      condition(rhs_.data() + part * n_);
     }
     const Scalar largest = largest_magnitude(rhs_.data(), parts * n_);
     const Scalar size = largest > 0 ? largest : 1;
@@ -79,8 +82,9 @@ class Krylov {
       for (std::size_t part = 0; part < parts; ++part) {
         std::fill(shifted_.begin(), shifted_.end(), 0);
         add_scaled(shifted_.data(), real, plain_.data() + part * n_, n_);
-        add_scaled(shifted_.data(), part == 0 ? -imaginary : imaginary, plain_.data() + (1 - part) * n_,
-                   parts == 2 ? n_ : 0);
+        if (parts == 2) {
+          add_scaled(shifted_.data(), part == 0 ? -imaginary : imaginary, plain_.data() + (1 - part) * n_, n_);
+        }
         matrix.apply(shifted_.data(), plain_.data() + part * n_, out + part * n_);
         condition(out + part * n_);
         ++products_;

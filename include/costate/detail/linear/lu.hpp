@@ -20,7 +20,8 @@
 
 namespace costate::detail {
 
-// The first shift is real. Vectors come as real parts and imaginary parts in turn: `count` = 1, 3, 5 or 7 of them.
+// The first shift is real. A solve takes 1, 3, 5 or 7 real vectors: one for the first shift, and then a real and an
+// imaginary part for each further shift.
 template <Precision Scalar>
 struct Shifts {
   std::array<Scalar, pack_size> real{};
@@ -34,7 +35,7 @@ struct Fill {
   Indices alike{};        // how many rows of U from this one on have the same columns beyond each other
   double operations = 0;  // of one factorisation
 
-  // Stops early once there are more than `limit` operations.
+  // Finds the fill of `matrix` for these pivots. It stops early once there are more than `limit` operations.
   static Fill of(const Pattern& matrix, const Indices& rows, const Indices& place_of_column, double limit = infinity) {
     Fill fill;
     Indices seen(matrix.size(), matrix.size());
@@ -58,22 +59,30 @@ struct Fill {
           fill.diagonal.push_back(fill.pattern.entries());
         }
         fill.pattern.columns.push_back(j);
-        for (std::uint32_t e = j < k ? fill.diagonal[j] + 1 : 0; j < k && e < fill.pattern.starts[j + 1]; ++e) {
+        if (j >= k) {
+          continue;
+        }
+        for (std::uint32_t e = fill.diagonal[j] + 1; e < fill.pattern.starts[j + 1]; ++e) {
           add(fill.pattern.columns[e]);
           ++fill.operations;
         }
       }
       fill.pattern.end_row();
     }
-    fill.alike.assign(fill.diagonal.size(), 1);
-    for (auto k = static_cast<std::uint32_t>(fill.alike.size()); k-- > 1;) {
-      const std::uint32_t* const columns = fill.pattern.columns.data();
-      if (std::equal(columns + fill.diagonal[k - 1] + 1, columns + fill.pattern.starts[k], columns + fill.diagonal[k],
-                     columns + fill.pattern.starts[k + 1])) {
-        fill.alike[k - 1] += fill.alike[k];
+    fill.count_alike();
+    return fill;
+  }
+
+ private:
+  void count_alike() {
+    alike.assign(diagonal.size(), 1);
+    for (auto k = static_cast<std::uint32_t>(alike.size()); k-- > 1;) {
+      const std::uint32_t* const columns = pattern.columns.data();
+      if (std::equal(columns + diagonal[k - 1] + 1, columns + pattern.starts[k], columns + diagonal[k],
+                     columns + pattern.starts[k + 1])) {
+        alike[k - 1] += alike[k];
       }
     }
-    return fill;
   }
 };
 
@@ -96,7 +105,8 @@ class Lu {
 
   // The values are in the order of the pattern given. Returns false if a matrix is singular to working precision.
   bool factor(const Scalar* a, const Scalar* b, const Shifts<Scalar>& shifts) {
-    if (refactor(a, b, shifts) && growth_.sizes.largest() <= std::max<Scalar>(1e4, 100 * first_growth_)) {
+    if (refactor(a, b, shifts) &&
+        growth_.sizes.largest() <= std::max(harmless_growth, most_added_growth * first_growth_)) {
       return true;
     }
     const bool regular = choose_pivots(a, b, shifts.real[0]) && refactor(a, b, shifts);
@@ -107,22 +117,26 @@ class Lu {
   // The next factorisation searches for its pivots.
   void forget_pivots() { factors_.clear(); }
 
-  // The pivots alone; refactor() then brings back the factors.
+  // Covers only the pivots. After restoring them, refactor() brings back the factors.
   void save_or_restore(Snapshot& snapshot) {
     bool chosen = !factors_.empty();
     snapshot(chosen, pivots_.rows, pivots_.columns, first_growth_);
     if (snapshot.restoring()) {
-      chosen ? lay_out_factors() : forget_pivots();
+      if (chosen) {
+        lay_out_factors();
+      } else {
+        forget_pivots();
+      }
     }
   }
 
-  // With the pivots as they are.
+  // Factors with the pivots as they are. Returns false if there are none, or if one of them vanishes.
   bool refactor(const Scalar* a, const Scalar* b, const Shifts<Scalar>& shifts) {
     if (factors_.empty()) {
       return false;
     }
     const std::uint32_t n = pattern_.size();
-    const std::uint32_t size = fill_.operations > 20.0 * n ? group : 1;
+    const std::uint32_t size = fill_.operations > operations_per_row_for_groups * n ? group : 1;
     growth_ = {};
     std::array<Row, group> rows;
     for (std::uint32_t first = 0; first < n; first += size) {
@@ -130,11 +144,8 @@ class Lu {
       for (std::uint32_t r = 0; r < count; ++r) {
         rows[r] = scatter(first + r, work_.data() + r * (n | 1U) * Number::size, a, b, shifts);
       }
-      for (std::uint32_t limit = band; count > 1 && limit < first + band; limit += band) {
-        for (std::uint32_t r = 0; r < count; ++r) {
-          eliminate_before(std::min(limit, first), rows[r], first + r);
-        }
-        limit = std::max(limit, next_column(rows, count) / band * band);
+      if (count > 1) {
+        eliminate_in_bands(rows, first, count);
       }
       for (std::uint32_t r = 0; r < count; ++r) {
         eliminate_before(first + r, rows[r], first + r);
@@ -147,7 +158,7 @@ class Lu {
     return true;
   }
 
-  // Of one real matrix.
+  // Factors one real matrix.
   bool factor(const Scalar* values) { return factor(values, values, {}); }
 
   // Solves in place for `count` vectors, `stride` apart.
@@ -163,7 +174,7 @@ class Lu {
     const Scalar* const factors = factors_.data();
     Scalar* const x = work_.data();
     const auto remainder = [&](Number value, std::uint32_t first, std::uint32_t last) {
-      // In two sums, so that the additions overlap.
+      // The terms go into two sums, so that the additions overlap.
       const auto term = [&](std::uint32_t e) { return Number::at(factors, e) * Number::at(x, columns[e]); };
       Number other;
       std::uint32_t e = first;
@@ -222,14 +233,14 @@ class Lu {
     [[nodiscard, gnu::always_inline]] Pack<Scalar> norm() const { return magnitude(real) + magnitude(imaginary); }
   };
 
-  // Padded to the same layout for registers of any width.
-  struct alignas(64) Largest {
+  // The alignment gives this the same layout for registers of any width.
+  struct alignas(cache_line_bytes) Largest {
     Pack<Scalar> sizes;
 
     [[gnu::always_inline]] void add(const Number& number) { sizes = larger(sizes, number.norm()); }
   };
 
-  // With the first shift alone.
+  // Solves with the first shift alone.
   void solve_real(Scalar* b) {
     const std::uint32_t* const columns = fill_.pattern.columns.data();
     const Scalar* const factors = factors_.data();
@@ -290,6 +301,16 @@ class Lu {
   // Large factors do not fit the caches, so a group of rows takes turns with a band of pivot rows.
   static constexpr std::uint32_t group = 8;
   static constexpr std::uint32_t band = 16;
+  // With fewer operations for each row, the turns would cost more than they save.
+  static constexpr double operations_per_row_for_groups = 20;
+  // Old pivots are kept while the multipliers stay below this size, which costs few digits,
+  static constexpr Scalar harmless_growth = 1e4;
+  // or within this factor of their size when the pivots were chosen, since a new search might do no better.
+  static constexpr Scalar most_added_growth = 100;
+  // A pivot is taken to carry one rounding for each row, and these few more. The share of its terms that counts as
+  // rounding is capped, because a large matrix in float would otherwise seem singular.
+  static constexpr std::uint32_t fewest_roundings = 8;
+  static constexpr double most_pivot_rounding = 1e-5;
 
   // A row while it is eliminated.
   struct Row {
@@ -298,6 +319,7 @@ class Lu {
     Largest terms;       // the largest that its pivot has been
   };
 
+  // Spreads row k of the matrices over `values`, by column.
   [[gnu::always_inline]] Row scatter(std::uint32_t k, Scalar* values, const Scalar* a, const Scalar* b,
                                      const Shifts<Scalar>& shifts) const {
     const Number shift{load(shifts.real.data()), load(shifts.imaginary.data())};
@@ -310,6 +332,16 @@ class Lu {
           values, place_of_column_[pattern_.columns[e]]);
     }
     return {values, fill_.pattern.starts[k], {}};
+  }
+
+  // Eliminates the columns before `first` from a group of rows that starts there.
+  void eliminate_in_bands(std::array<Row, group>& rows, std::uint32_t first, std::uint32_t count) {
+    for (std::uint32_t limit = band; limit < first + band; limit += band) {
+      for (std::uint32_t r = 0; r < count; ++r) {
+        eliminate_before(std::min(limit, first), rows[r], first + r);
+      }
+      limit = std::max(limit, next_column(rows, count) / band * band);
+    }
   }
 
   [[nodiscard]] std::uint32_t next_column(const std::array<Row, group>& rows, std::uint32_t count) const {
@@ -368,9 +400,10 @@ class Lu {
 
   // Stores row k of U with the inverse of its pivot, unless that pivot is only the rounding of its terms.
   [[gnu::always_inline]] bool store(const Row& row, std::uint32_t k) {
-    const auto rounding = static_cast<Scalar>(std::min(epsilon<Scalar> * (8 + pattern_.size()), 1e-5));
+    const auto rounding =
+        static_cast<Scalar>(std::min(epsilon<Scalar> * (fewest_roundings + pattern_.size()), most_pivot_rounding));
     const Number pivot = Number::at(row.values, k);
-    // Scaled, since the square of a pivot may overflow.
+    // The pivot is scaled before it is inverted, since its square may overflow.
     const Pack<Scalar> scale = Scalar{1} / pivot.norm();
     const Number unit{pivot.real * scale, pivot.imaginary * scale};
     const Pack<Scalar> factor = scale / (unit.real * unit.real + unit.imaginary * unit.imaginary);

@@ -13,7 +13,7 @@
 namespace costate::detail {
 
 template <Precision Scalar>
-inline constexpr std::size_t line_size = 64 / sizeof(Scalar);
+inline constexpr std::size_t line_size = cache_line_bytes / sizeof(Scalar);
 
 template <Precision Scalar>
 constexpr std::size_t padded_row(std::size_t size) {
@@ -27,10 +27,10 @@ class AlignedMatrix {
   using Wide = Pack<Scalar, register_bytes / sizeof(Scalar)>;
 
  public:
-  // Of the rows and of the columns.
+  // A matrix must have at least this many rows, and as many columns.
   static constexpr std::size_t fewest = line_size<Scalar>;
 
-  // From a matrix stored by columns.
+  // Copies a matrix that is stored by columns.
   void assign(const Scalar* a, std::size_t rows, std::size_t columns) {
     rows_ = rows;
     columns_ = columns;
@@ -55,7 +55,7 @@ class AlignedMatrix {
     multiply_rows<1>(x, y, first);
   }
 
-  // y = A' x. A second copy would push the first out of the cache.
+  // y = A' x. This reads the same copy, because a transposed one would push it out of the cache.
   void multiply_transposed(const Scalar* x, Scalar* y) const {
     const std::size_t height = height_;
     const std::size_t last = height - line_size<Scalar>;
@@ -90,7 +90,7 @@ class AlignedMatrix {
     return place + line_size<Scalar> < height_ ? place : place - (height_ - rows_);
   }
 
-  // `Count` registers at a time, so that their additions overlap.
+  // Takes `Count` registers of rows at a time, so that their additions overlap, for as long as that many are left.
   template <std::size_t Count>
   [[gnu::always_inline]] void multiply_rows(const Scalar* x, Scalar* y, std::size_t& first) const {
     for (; first + Count * Wide::size <= height_; first += Count * Wide::size) {
@@ -112,7 +112,7 @@ class AlignedMatrix {
   std::size_t columns_ = 0;
   std::size_t height_ = 0;
   Buffer<Scalar> entries_;
-  std::array<Scalar, line_size<Scalar>> is_new_{};  // in the last line
+  std::array<Scalar, line_size<Scalar>> is_new_{};  // 1 for the rows of the last line that the line before lacks
 };
 
 // The matrices that a solve's kernels read from p, each copied once.
@@ -126,7 +126,7 @@ class AlignedMatrices {
     used_ = 0;
   }
 
-  // Null if `a`, which is stored by columns, is no part of p.
+  // Returns the copy of `a`, which is stored by columns. It is null if `a` is no part of p, or if there is no room.
   AlignedMatrix<Scalar>* find(const Scalar* a, std::size_t rows, std::size_t columns) {
     if (std::less<>()(a, p_) || !std::less<>()(a, end_)) {
       return nullptr;
@@ -149,6 +149,7 @@ class AlignedMatrices {
   }
 
  private:
+  // The copies are searched in turn at each product, so their number is kept small.
   static constexpr std::size_t most_copies = 16;
 
   struct Copy {

@@ -23,7 +23,7 @@ class NullSpace {
     Indices rows{};
     Indices columns{};
     Indices free{};          // among the columns
-    Buffer<double> basis{};  // a null vector after another, each over the columns
+    Buffer<double> basis{};  // one null vector after another, each over the columns
   };
 
   // A consists of the entries of `pattern` that are `present`. Without `search`, every block is reduced densely.
@@ -63,14 +63,15 @@ class NullSpace {
     }
   }
 
-  // Returns the dimension.
+  // Finds the null space for these values of the entries, and returns its dimension.
   std::size_t analyze(const Scalar* values) {
     values_ = values;
     std::fill(free_.begin(), free_.end(), false);
     std::size_t dimension = 0;
     for (Block& block : blocks_) {
       // Boundary conditions leave a large block with too few rows, and a floating network with one dependent row.
-      const bool large = block.columns.size() > 32 && block.rows.size() <= block.columns.size() && search_ != nullptr;
+      const bool large =
+          block.columns.size() > largest_small_block && block.rows.size() <= block.columns.size() && search_ != nullptr;
       if (!large || !(solve_sparse(block, block.rows.size()) || solve_sparse(block, block.rows.size() - 1))) {
         reduce(block);
       }
@@ -102,6 +103,12 @@ class NullSpace {
   }
 
  private:
+  // Up to this size, dense elimination is quick enough that the sparse way is not tried.
+  static constexpr std::size_t largest_small_block = 32;
+  // An entry within so many roundings of the terms that made it counts as zero, and so lowers the rank.
+  static constexpr double zero_roundings = 200;
+  // Dense elimination takes cubic time, and the null vectors are stored in full. These two bound the time and the
+  // memory.
   static constexpr std::size_t largest_dense_block = 2000;
   static constexpr std::size_t max_basis_entries = 50'000'000;
 
@@ -115,8 +122,8 @@ class NullSpace {
     }
   }
 
-  // On the guess that the first `rank` rows are independent and span the rest: puts each where its largest entry falls
-  // on the diagonal, fills up with rows of the identity, and solves for the null vectors.
+  // Guesses that the first `rank` rows are independent and span the rest. It puts each where its largest entry falls on
+  // the diagonal, fills up with rows of the identity, and solves for the null vectors. Returns false on a wrong guess.
   bool solve_sparse(Block& block, std::size_t rank) {
     const std::size_t size = block.columns.size();
     Indices row_at(size, pattern_.size());
@@ -186,7 +193,7 @@ class NullSpace {
            " coupled variables, and the limit is ", largest_dense_block,
            "; write the algebraic equations without xdot");
     }
-    RowReduction matrix(rows, size, 200 * epsilon<Scalar>);
+    RowReduction matrix(rows, size, zero_roundings * epsilon<Scalar>);
     for (std::size_t i = 0; i < rows; ++i) {
       for_each_entry(block.rows[i], [&](std::uint32_t j, Scalar value) { matrix.set(i, j, value); });
     }

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <numeric>
 #include <span>
 
@@ -13,7 +14,7 @@
 
 namespace costate::detail {
 
-// By rows. The entries of row i are those from starts[i] up to starts[i + 1].
+// The pattern is stored by rows. The entries of row i are those from starts[i] up to starts[i + 1].
 struct Pattern {
   Indices starts{0};
   Indices columns{};
@@ -26,7 +27,7 @@ struct Pattern {
     return {columns.data() + starts[i], columns.data() + starts[i + 1]};
   }
 
-  // `sources` receives the entry of this pattern that each of the result's is.
+  // For each entry of the result, `sources` receives its index in this pattern.
   [[nodiscard]] Pattern transposed(Indices& sources) const {
     Pattern result{Indices(starts.size(), 0), columns};
     sources.resize(entries());
@@ -51,25 +52,28 @@ struct Pivots {
   Indices columns{};
 };
 
-// `precision` is that of the values.
+// `precision` is the epsilon of the type in which the values were computed.
 using PivotSearch = Pivots (*)(const Pattern& pattern, const Buffer<double>& values, double precision);
 
 // The diagonal is preferred while it is at least this fraction of the best entry in its column.
 inline constexpr double pivot_threshold = 0.01;
 
-// For a small matrix: always the diagonal pivot whose row and column have the fewest entries left to multiply
-// (Markowitz, Management Science 3, 1957). A larger one keeps its order.
+// Always takes the diagonal pivot whose row and column have the fewest entries left to multiply (Markowitz, Management
+// Science 3, 1957). Each row is held as the bits of one word, so a larger matrix than that keeps its order.
 inline Indices markowitz_order(const Pattern& pattern) {
   const std::uint32_t n = pattern.size();
   Indices order(n);
   std::iota(order.begin(), order.end(), 0U);
-  std::array<std::uint64_t, 64> rows{};
-  for (std::uint32_t i = 0; n <= rows.size() && i < n; ++i) {
+  std::array<std::uint64_t, std::numeric_limits<std::uint64_t>::digits> rows{};
+  if (n > rows.size()) {
+    return order;
+  }
+  for (std::uint32_t i = 0; i < n; ++i) {
     for (const std::uint32_t j : pattern.row(i)) {
       rows[i] |= std::uint64_t{1} << j;
     }
   }
-  for (auto next = order.begin(); n <= rows.size() && next != order.end(); ++next) {
+  for (auto next = order.begin(); next != order.end(); ++next) {
     const auto cost = [&](std::uint32_t j) {
       const auto below =
           std::count_if(next, order.end(), [&](std::uint32_t i) { return i != j && (rows[i] >> j & 1U) != 0; });
@@ -84,10 +88,11 @@ inline Indices markowitz_order(const Pattern& pattern) {
   return order;
 }
 
-// Dense LU with threshold partial pivoting.
+// Finds the pivots by a dense LU with threshold partial pivoting.
 inline Pivots dense_pivots(const Pattern& pattern, const Buffer<double>& values, double precision) {
   const std::uint32_t n = pattern.size();
-  RowReduction matrix(n, n, 16 * precision);
+  constexpr double roundings = 16;  // a difference within so many roundings of its terms counts as zero
+  RowReduction matrix(n, n, roundings * precision);
   for (std::uint32_t i = 0; i < n; ++i) {
     for (std::uint32_t e = pattern.starts[i]; e < pattern.starts[i + 1]; ++e) {
       matrix.set(i, pattern.columns[e], values[e]);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 
 #include "costate/detail/base/vectors.hpp"
 
@@ -29,12 +30,12 @@ class RowReduction {
 
   [[nodiscard]] double operator()(std::size_t i, std::size_t j) const { return values_[i * columns_ + j]; }
 
-  // Of an entry as a pivot: its size within its row, and zero if that row has served already.
+  // The merit of an entry as a pivot is its size within its row, or zero if that row has a pivot already.
   [[nodiscard]] double merit(std::size_t i, std::size_t j) const {
     return row_sizes_[i] > 0 ? std::abs((*this)(i, j)) / row_sizes_[i] : 0;
   }
 
-  // The number of rows if the column has no pivot left.
+  // Returns the row of the best pivot in this column, or the number of rows if there is none.
   [[nodiscard]] std::size_t best_row(std::size_t column) const {
     std::size_t best = rows_;
     for (std::size_t i = 0; i < rows_; ++i) {
@@ -43,7 +44,7 @@ class RowReduction {
     return best;
   }
 
-  // Clears `column` in the other rows; in those that have served only if `fully`.
+  // Clears `column` in the rows that have no pivot yet, and with `fully` in all other rows.
   void eliminate(std::size_t row, std::size_t column, bool fully) {
     row_sizes_[row] = 0;
     for (std::size_t i = 0; i < rows_; ++i) {
@@ -87,7 +88,7 @@ class RowReduction {
   Buffer<double> row_sizes_;
 };
 
-// Of a regular matrix stored by rows.
+// Inverts a regular matrix that is stored by rows.
 inline Buffer<double> inverse(const Buffer<double>& matrix, std::size_t size) {
   RowReduction both(size, 2 * size, epsilon<double>);
   for (std::size_t k = 0; k < matrix.size(); ++k) {

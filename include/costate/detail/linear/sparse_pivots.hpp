@@ -40,7 +40,8 @@ inline Indices inverse_permutation(const Indices& order) {
   return place;
 }
 
-// Minimum degree where pivots can be expected on the diagonal, else its column variant, which suits any row order.
+// Orders by minimum degree if the pivots can be expected on the diagonal. Otherwise it takes the column variant of that
+// ordering, which suits any order of the rows.
 template <Precision Value>
 Indices sparse_order(const Pattern& pattern) {
   Indices order(pattern.size());
