@@ -1,3 +1,4 @@
+// What the calls on a batch take and return, and what they throw.
 #pragma once
 
 #include <Eigen/Core>
@@ -25,10 +26,10 @@ struct Subset {
   std::span<const std::size_t> indices;
 };
 
-// Of the members that this process solved.
+// The work for the members that this process solved.
 struct BatchStats {
   std::size_t together = 0;  // members solved side by side, in SIMD lanes or by matrix products
-  std::size_t alone = 0;     // and one at a time
+  std::size_t alone = 0;     // members solved one at a time
   Work forward{};            // a step that members share counts once
   Work reverse{};
   std::size_t bytes = 0;  // the most that one thread stored of a solution
@@ -56,7 +57,7 @@ struct BatchGradient {
   BatchStats stats{};
 };
 
-// For each row of parameters.
+// F and its gradient, with one row for each row of the parameters.
 struct Gradients {
   Eigen::VectorXd values{};
   Eigen::MatrixXd gradients{};

@@ -1,4 +1,5 @@
-// The least-squares costs of a problem as one residual block of Ceres. Link Ceres.
+// The least-squares costs of a problem as one residual block of Ceres. Link Ceres. The compiled library knows nothing
+// of Ceres, so this adapter is compiled into the program in both forms.
 #pragma once
 
 #include <Eigen/Core>
@@ -55,7 +56,7 @@ class CeresCost final : public ceres::CostFunction {
     return solver;
   }
 
-  Solver<> original_;  // is only copied
+  Solver<> original_;  // never solves, so that any thread may copy it
   mutable std::mutex mutex_;
   mutable std::vector<Solver<>> idle_;
 };

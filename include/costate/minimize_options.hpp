@@ -1,17 +1,16 @@
+// The options of minimize and maximize.
 #pragma once
 
 #include <Eigen/Core>
-#include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "costate/detail/io/progress.hpp"
+#include "costate/detail/base/access.hpp"
 #include "costate/options.hpp"
+#include "costate/progress.hpp"
 
 namespace costate {
 
@@ -19,40 +18,29 @@ namespace costate {
 class Selection {
  public:
   Selection() = default;
-  Selection(std::initializer_list<int> places) : places_(places) {}
-  Selection(const std::vector<int>& places) : places_(places.data(), places.data() + places.size()) {}
-  Selection(std::initializer_list<const char*> names) : names_(names.begin(), names.end()) {}
+  Selection(std::initializer_list<int> places) : listed_{.places = places} {}
+  Selection(const std::vector<int>& places) : listed_{.places = places} {}
+  Selection(std::initializer_list<const char*> names)
+      : listed_{.names = std::vector<std::string>(names.begin(), names.end())} {}
 
   static Selection all() {
     Selection selection;
-    selection.all_ = true;
+    selection.listed_.all = true;
     return selection;
   }
 
-  // Whether each parameter is selected. `option` is for messages.
-  [[nodiscard]] std::vector<bool> among(const std::vector<std::string>& names, std::string_view option) const {
-    std::vector<bool> selected(names.size(), all_);
-    for (const int place : places_) {
-      if (place < 0 || static_cast<std::size_t>(place) >= names.size()) {
-        detail::misuse(option, " lists the parameter ", place, ", expected 0 to ", names.size() - 1);
-      }
-      selected[static_cast<std::size_t>(place)] = true;
-    }
-    for (const std::string& name : names_) {
-      const auto found = std::find(names.begin(), names.end(), name);
-      if (found == names.end()) {
-        detail::misuse(option, " lists the parameter \"", name,
-                       "\", expected one of the names in MinimizeOptions::names");
-      }
-      selected[static_cast<std::size_t>(found - names.begin())] = true;
-    }
-    return selected;
-  }
-
  private:
-  std::vector<int> places_;
-  std::vector<std::string> names_;
-  bool all_ = false;
+  friend detail::Access;
+
+  struct Listed {
+    std::vector<int> places{};
+    std::vector<std::string> names{};
+    bool all = false;
+  };
+
+  [[nodiscard]] const Listed& inside() const { return listed_; }
+
+  Listed listed_;
 };
 
 // The state of a search after one of its steps.
@@ -71,9 +59,9 @@ struct MinimizeOptions {
   std::vector<std::string> names{};
   Selection fixed{};      // these keep their starting values
   Selection log_scale{};  // these are positive, and are searched by their logarithms
-  int starts = 1;         // the given one, and then random ones
+  int starts = 1;         // the given start, and then random ones
   std::uint64_t seed = 0;
-  std::function<bool(const Iteration&)> stop_if{};
+  std::function<bool(const Iteration&)> stop_if{};  // is called after each step; true ends the run
   Progress progress = Progress::on_terminal;
   bool likelihood = false;  // F is a negative log-likelihood, so its Hessian gives standard errors
 };

@@ -1,18 +1,13 @@
+// The result of minimize: the best point, why the search ended there, and how well the data determine it.
 #pragma once
 
 #include <Eigen/Core>
-#include <algorithm>
-#include <cmath>
-#include <cstddef>
-#include <iomanip>
-#include <ostream>
-#include <sstream>
+#include <iosfwd>
+#include <limits>
 #include <string>
 #include <vector>
 
-#include "costate/detail/base/masked_traps.hpp"
-#include "costate/detail/base/messages.hpp"
-#include "costate/detail/base/vectors.hpp"
+#include "costate/concepts.hpp"
 
 namespace costate {
 
@@ -38,7 +33,7 @@ struct LocalMinimum {
   bool feasible = true;  // it meets the constraints, if there are any
 };
 
-// The best of them.
+// The best end of all starts.
 template <Precision Scalar = double>
 struct Minimum : LocalMinimum<Scalar> {
   int evaluations = 0;  // of F, from all starts
@@ -48,48 +43,20 @@ struct Minimum : LocalMinimum<Scalar> {
   std::vector<int> fixed{};
   std::vector<int> at_bound{};
   std::vector<int> undetermined{};  // by the data
-  // NaN where a parameter is fixed or at a bound, or if F says nothing about uncertainty.
+  // These are NaN where a parameter is fixed or at a bound, or if F says nothing about uncertainty.
   Eigen::VectorX<Scalar> standard_errors{};
   Eigen::MatrixX<Scalar> covariance{};
   Eigen::MatrixX<Scalar> correlations{};
-  double residual_sd = detail::not_a_number;  // of least squares, in units of sigma if that was given
+  // The standard deviation of the residuals of least squares, in units of sigma if that was given.
+  double residual_sd = std::numeric_limits<double>::quiet_NaN();
 };
 
+// Prints a summary, with a line for each parameter.
 template <Precision Scalar>
-std::ostream& operator<<(std::ostream& out, const Minimum<Scalar>& minimum) {
-  const detail::MaskedTraps traps;
-  std::ostringstream text;
-  text << minimum.algorithm << (minimum.converged ? " converged" : " has NOT converged") << " after "
-       << minimum.iterations << " iterations: " << minimum.reason << "\nF = " << std::setprecision(9) << minimum.value
-       << std::setprecision(6);
-  if (std::isfinite(minimum.residual_sd)) {
-    text << ", residual standard deviation = " << minimum.residual_sd;
-  }
-  if (minimum.starts.size() > 1) {
-    text << ", reached from "
-         << std::ranges::count_if(minimum.starts,
-                                  [&](const LocalMinimum<Scalar>& start) {
-                                    return std::abs(start.value - minimum.value) <= 1e-5 * std::abs(minimum.value);
-                                  })
-         << " of " << minimum.starts.size() << " starts";
-  }
-  std::size_t width = 0;
-  for (const std::string& name : minimum.names) {
-    width = std::max(width, name.size());
-  }
-  for (int i = 0; i < minimum.parameters.size(); ++i) {
-    const auto is_in = [&](const std::vector<int>& list) { return std::ranges::binary_search(list, i); };
-    text << "\n  " << std::left << std::setw(static_cast<int>(width)) << minimum.names.data()[i] << " = " << std::right
-         << std::setw(12) << minimum.parameters[i];
-    if (is_in(minimum.fixed) || is_in(minimum.at_bound)) {
-      text << (is_in(minimum.fixed) ? "  fixed" : "  at a bound");
-    } else if (is_in(minimum.undetermined)) {
-      text << "  NOT determined by the data";
-    } else if (!std::isnan(minimum.standard_errors[i])) {
-      text << " +- " << std::setprecision(3) << minimum.standard_errors[i] << std::setprecision(6);
-    }
-  }
-  return out << text.str() << '\n';
-}
+std::ostream& operator<<(std::ostream& out, const Minimum<Scalar>& minimum);
 
 }  // namespace costate
+
+#ifndef COSTATE_COMPILED
+#include "costate/detail/optimize/minimum_definitions.hpp"
+#endif

@@ -8,10 +8,12 @@
 #include <list>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "costate/batch.hpp"
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/base/threads.hpp"
 #include "costate/detail/batch/lane_solver.hpp"
@@ -20,33 +22,36 @@
 
 namespace costate::detail {
 
-// What lanes can do of a task.
+// Which result of a task the SIMD lanes can compute. Whatever they cannot is left to Task::solve.
 enum class InLanes { nothing, value, gradient };
 
+// A number of jobs, each of which solves one member at one p and writes a row of numbers.
 template <Precision Scalar>
 struct Task {
+  using Solve = std::function<Stats(Solver<Scalar>& solver, std::size_t member, const Values& p, double* row)>;
+
   InLanes in_lanes;
-  std::size_t width;  // of each result
-  std::size_t count;
+  std::size_t width;  // of each row
+  std::size_t count;  // of the jobs
   std::function<std::size_t(std::size_t job)> member;
   std::span<const double> p;
-  bool p_for_each;
-  std::function<Stats(Solver<Scalar>& solver, std::size_t member, const Values& p, double* result)> solve;
-  std::function<void(std::size_t job, const double* result)> receive;
+  bool p_for_each;  // p holds the parameters of one job after another, and not one set for all
+  Solve solve;      // does one job alone, on any thread
+  std::function<void(std::size_t job, const double* row)> receive;  // is called in the order of the jobs
 };
 
 template <Precision Scalar>
 class Dispatcher {
  public:
-  Dispatcher(const Batch<Scalar>& batch, const Options& options)
-      : batch_(batch),
-        problem_(Access::inside(batch).complete_problem()),
+  Dispatcher(const BatchDefinition& batch, const Options& options)
+      : batch_(Access::make<Batch<Scalar>>(batch)),
+        problem_(batch.complete_problem()),
         settings_(options, problem_),
         threads_(thread_count(options.threads)) {}
 
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
-  ~Dispatcher();
+  ~Dispatcher() = default;
 
   [[nodiscard]] const Batch<Scalar>& batch() const { return batch_; }
   [[nodiscard]] const Options& options() const { return settings_.options; }
@@ -59,21 +64,15 @@ class Dispatcher {
     }
   }
 
-  // On all ranks, with the same outcome. `work` returns a digest of what must be the same on all.
-  static void together(const Ranks* ranks, const std::function<std::size_t()>& work) {
-    ranks != nullptr ? ranks->together(work) : static_cast<void>(work());
-  }
-
-  // `validate` is called first, and may throw.
+  // Runs the task. `validate` is called first, and what it throws on one rank is thrown on all.
   BatchStats run(const Task<Scalar>& task, const std::function<void()>& validate) {
     const MaskedTraps traps;
     const Ranks* const ranks = Access::inside(batch_).ranks.get();
-    // In rounds, so that many members with long results need little memory.
-    const std::size_t round = std::max<std::size_t>((1U << 22U) / task.width / most_lanes, 1) * most_lanes;
+    const std::size_t round = std::max<std::size_t>(most_numbers_in_round / task.width / most_lanes, 1) * most_lanes;
     std::size_t first = 0;
     do {
       const std::size_t count = std::min(round, task.count - first);
-      together(ranks, [&] {
+      on_all_ranks(ranks, [&] {
         if (first == 0) {
           validate();
           begin(task);
@@ -98,37 +97,49 @@ class Dispatcher {
   }
 
  private:
-  static constexpr std::size_t most_lanes = 512 / sizeof(Scalar);
+  // A wide group spreads the cost of step control over more members. One variable of a group fills between one and
+  // eight cache lines, each of which is also one register of AVX-512.
+  static constexpr std::size_t fewest_lanes = cache_line_bytes / sizeof(Scalar);
+  static constexpr std::size_t most_lanes = 8 * fewest_lanes;
+  // A small batch gets narrower groups, so that there are at least this many to share among threads and ranks.
+  static constexpr std::size_t fewest_groups = 8;
+  // A large model gets narrower groups too, so that the states and parameters of a group stay in the cache.
+  static constexpr std::size_t most_numbers_in_group = 8 * most_lanes;
+  // The jobs are done in rounds whose rows take about this many numbers (32 MB), so that many members with long rows,
+  // such as Hessians, need little memory.
+  static constexpr std::size_t most_numbers_in_round = std::size_t{1} << 22U;
 
+  // What one thread keeps between calls.
   struct Worker {
     std::unique_ptr<MemberSolver<Scalar>> alone;
-    std::list<LaneSolver<Scalar>> lane_solvers;  // of each width
-    LaneSolver<Scalar>* in_lanes = nullptr;      // once it has been checked in this call
+    std::list<LaneSolver<Scalar>> lane_solvers;  // one for each number of lanes that has been used
+    LaneSolver<Scalar>* in_lanes = nullptr;      // one of those, once this call has checked that its traces are current
     BatchStats stats;
   };
 
+  // Resets the workers, and decides how many members go side by side.
   void begin(const Task<Scalar>& task) {
     workers_.resize(std::max(workers_.size(), std::clamp<std::size_t>(task.count, 1, threads_)));
     for (Worker& worker : workers_) {
       worker.in_lanes = nullptr;
       worker.stats = {};
     }
-    // Wide groups spread the cost of step control, as long as they stay in the cache and there are enough of them.
+    const std::size_t numbers = problem_.states + problem_.parameters;
     lanes_ = most_lanes;
-    while (lanes_ > most_lanes / 8 &&
-           (8 * lanes_ > task.count || lanes_ * (problem_.states + problem_.parameters) > 8 * most_lanes)) {
+    while (lanes_ > fewest_lanes && (fewest_groups * lanes_ > task.count || lanes_ * numbers > most_numbers_in_group)) {
       lanes_ /= 2;
     }
     const GradientMethod method = settings_.options.method;
-    const bool usual =
+    const bool is_default_method =
         method == GradientMethod::automatic ||
         method == (settings_.adaptive ? GradientMethod::continuous_adjoint : GradientMethod::discrete_adjoint);
-    if (task.in_lanes == InLanes::nothing || task.count < 2 || !usual || !may_use_lanes(problem_, settings_) ||
-        lanes_of(workers_[0]) == nullptr) {
+    if (task.in_lanes == InLanes::nothing || task.count < 2 || !is_default_method ||
+        !may_use_lanes(problem_, settings_) || lanes_of(workers_[0]) == nullptr) {
       lanes_ = 1;
     }
   }
 
+  // Returns the worker's solver for the present number of lanes, or null if the model cannot run in lanes.
   LaneSolver<Scalar>* lanes_of(Worker& worker) {
     if (worker.in_lanes == nullptr) {
       auto& known = worker.lane_solvers;
@@ -140,7 +151,7 @@ class Dispatcher {
     return worker.in_lanes;
   }
 
-  // The results of other ranks stay zero.
+  // Does this rank's share of the jobs. The rows of the other ranks stay zero, so that a sum over the ranks fills them.
   void solve_round(const Task<Scalar>& task, std::size_t first, std::size_t count) {
     const Ranks* const ranks = Access::inside(batch_).ranks.get();
     results_.assign(count * task.width, 0);
@@ -152,25 +163,32 @@ class Dispatcher {
                          results_.data() + k * task.width});
       }
     }
-    in_parallel(lanes_ > 1 ? (jobs_.size() + lanes_ - 1) / lanes_ : 0, threads_,
-                [&](std::size_t thread, std::size_t group) {
-                  if (LaneSolver<Scalar>* const solver = lanes_of(workers_[thread])) {
-                    solver->run({&jobs_[group * lanes_], std::min(lanes_, jobs_.size() - group * lanes_)},
-                                task.in_lanes == InLanes::gradient, workers_[thread].stats);
-                  }
-                });
-    jobs_.resize(static_cast<std::size_t>(
-        std::remove_if(jobs_.begin(), jobs_.end(), [](const Job& job) { return job.done; }) - jobs_.begin()));
+    if (lanes_ > 1) {
+      solve_in_lanes(task.in_lanes == InLanes::gradient);
+    }
     in_parallel(jobs_.size(), threads_, [&](std::size_t thread, std::size_t k) {
       const auto job = first + static_cast<std::size_t>(jobs_[k].result - results_.data()) / task.width;
       solve_alone(task, jobs_[k], job, workers_[thread]);
     });
   }
 
+  // Removes the jobs that the lanes have finished. The others are left to be solved alone.
+  void solve_in_lanes(bool with_gradient) {
+    in_parallel((jobs_.size() + lanes_ - 1) / lanes_, threads_, [&](std::size_t thread, std::size_t group) {
+      if (LaneSolver<Scalar>* const solver = lanes_of(workers_[thread])) {
+        solver->run({&jobs_[group * lanes_], std::min(lanes_, jobs_.size() - group * lanes_)}, with_gradient,
+                    workers_[thread].stats);
+      }
+    });
+    std::erase_if(jobs_, [](const Job& job) { return job.done; });
+  }
+
   void solve_alone(const Task<Scalar>& task, const Job& job, std::size_t index, Worker& worker) {
     if (!worker.alone) {
       worker.alone = std::make_unique<MemberSolver<Scalar>>(problem_, settings_.options);
     }
+    // Where there are several members or rows, a message names the one that failed. Its pivots are then found afresh,
+    // because they would otherwise depend on which job this thread did before.
     const bool is_named = batch_.size() > 1 || task.p_for_each;
     if (is_named) {
       worker.alone->forget_pivots();
@@ -186,12 +204,22 @@ class Dispatcher {
                                      Buffer<double>(job.p, job.p + problem_.parameters), job.result);
       worker.stats += {.alone = 1, .forward = stats.forward, .reverse = stats.reverse, .bytes = stats.bytes};
     } catch (const Error& error) {
-      is_named ? throw MemberError(error.kind(), name() + error.cause(), number) : throw;
+      if (!is_named) {
+        throw;
+      }
+      throw MemberError(error.kind(), name() + error.cause(), number);
     } catch (const Unsupported& error) {
-      is_named ? unsupported(name(), error.what() + message_prefix.size()) : throw;
+      if (!is_named) {
+        throw;
+      }
+      unsupported(name(), error.what() + message_prefix.size());
     } catch (const std::invalid_argument& error) {
+      // An exception without the library's prefix was thrown by the user's model, and passes unchanged.
       const std::string_view message = error.what();
-      is_named&& message.starts_with(message_prefix) ? misuse(name(), message.substr(message_prefix.size())) : throw;
+      if (!is_named || !message.starts_with(message_prefix)) {
+        throw;
+      }
+      misuse(name(), message.substr(message_prefix.size()));
     }
   }
 
@@ -204,8 +232,5 @@ class Dispatcher {
   std::vector<Job> jobs_;
   Buffer<double> results_;
 };
-
-template <Precision Scalar>
-Dispatcher<Scalar>::~Dispatcher() = default;
 
 }  // namespace costate::detail

@@ -1,11 +1,11 @@
-// Bounds on the entries of a vector. Here and in the optimisers the vector type is a template parameter, so that only
-// programs that minimise compile its Eigen expressions.
+// Bounds on the entries of a vector. Here and in the optimisers, `Working` is the precision in which a search computes.
+// The library always chooses double, whatever the scalar of the problem.
 #pragma once
 
 #include <Eigen/Core>
 #include <cmath>
-#include <concepts>
 #include <cstddef>
+#include <limits>
 #include <random>
 
 #include "costate/detail/base/messages.hpp"
@@ -15,8 +15,13 @@
 
 namespace costate::detail {
 
-// Uniform in [0, 1). Unlike the distributions of the standard library, it is the same with every compiler.
-inline double random_fraction(std::mt19937_64& random) { return std::ldexp(static_cast<double>(random() >> 11), -53); }
+// Draws a number uniformly from [0, 1). Unlike the distributions of the standard library, it gives the same number with
+// every compiler.
+inline double random_fraction(std::mt19937_64& random) {
+  constexpr int kept_bits = std::numeric_limits<double>::digits;
+  constexpr unsigned spare_bits = std::mt19937_64::word_size - kept_bits;
+  return std::ldexp(static_cast<double>(random() >> spare_bits), -kept_bits);
+}
 
 template <Precision Working>
 struct Bounds {
@@ -36,18 +41,20 @@ struct Bounds {
     return project((p.array() < lower.array()).select(2 * lower - p, p.cwiseMin(2 * upper - p)));
   }
 
-  // Each entry by its distance towards its farther bound, and not beyond it, where a model may be undefined.
+  // Moves each entry by its distance towards its farther bound. No entry passes a bound, since a model may be undefined
+  // there.
   [[nodiscard]] VectorX moved(const VectorX& p, const VectorX& distances) const {
     return project(p + ((upper - p).array() >= (p - lower).array()).select(distances, -distances));
   }
 
-  // 0 for a variable that the gradient presses against its bound, else 1.
+  // Gives 0 for a variable that the gradient presses against its bound, and 1 for any other.
   [[nodiscard]] VectorX free_variables(const VectorX& p, const VectorX& gradient) const {
     return VectorX::NullaryExpr(
         p.size(), [&](Eigen::Index i) { return p[i] == (gradient[i] > 0 ? lower[i] : upper[i]) ? 0.0 : 1.0; });
   }
 };
 
+// Checks the bounds that a user has given for `size` entries. `name` is that of the vector, for messages.
 template <Precision Working>
 Bounds<Working> read_bounds(const Values& lower, const Values& upper, std::size_t size, const char* name = "p") {
   Bounds<Working> bounds{to_eigen(broadcast(lower, size, -infinity, "lower").data(), size),

@@ -14,7 +14,8 @@
 
 namespace costate::detail {
 
-// How a parameter on a linear scale is measured: as given, or by its start if that is far from 1.
+// How a parameter on a linear scale is measured: as given, or by its start if that is far from 1. Ipopt needs the
+// second, because its tolerances are absolute.
 enum class Units { as_given, of_start };
 
 template <Precision Working>
@@ -32,8 +33,8 @@ class Coordinates {
     while (names_.size() < size) {
       names_.push_back(text("p[", names_.size(), "]"));
     }
-    const std::vector<bool> fixed = options.fixed.among(names_, "fixed");
-    is_log_ = options.log_scale.among(names_, "log_scale");
+    const std::vector<bool> fixed = selected(options.fixed, "fixed");
+    is_log_ = selected(options.log_scale, "log_scale");
     start_ = of_p_.project(to_eigen(start.begin(), size));
     unit_ = VectorX::Ones(start_.size());
     for (Eigen::Index i = 0; i < start_.size(); ++i) {
@@ -52,12 +53,13 @@ class Coordinates {
   [[nodiscard]] bool is_log(Eigen::Index i) const { return is_log_[static_cast<std::size_t>(i)]; }
   [[nodiscard]] bool is_fixed(Eigen::Index i) const { return of_p_.lower[i] == of_p_.upper[i]; }
 
-  // Whether p has a z.
+  // Whether any z stands for this p. On a log scale only positive numbers have one.
   [[nodiscard]] bool admits(const VectorX& p) const { return to_z(p).allFinite(); }
 
-  // How far one step may move each z. A leap on a log scale lands where F is flat.
+  // How far one step may move each z.
   [[nodiscard]] VectorX reach() const {
-    return VectorX::NullaryExpr(start_.size(), [&](Eigen::Index i) { return is_log(i) ? std::log(100.0) : infinity; });
+    return VectorX::NullaryExpr(start_.size(),
+                                [&](Eigen::Index i) { return is_log(i) ? std::log(largest_log_step) : infinity; });
   }
 
   [[nodiscard]] VectorX to_z(const VectorX& p) const {
@@ -66,7 +68,7 @@ class Coordinates {
     });
   }
 
-  // Exactly on a bound where z is.
+  // If z is on a bound, p is exactly on that bound, whatever the rounding of exp.
   [[nodiscard]] VectorX to_p(const VectorX& z) const {
     return VectorX::NullaryExpr(z.size(), [&](Eigen::Index i) {
       if (z[i] <= of_z_.lower[i] || z[i] >= of_z_.upper[i]) {
@@ -92,7 +94,7 @@ class Coordinates {
     return (widths.array() > 0).select(magnitudes(z).cwiseMax(1).cwiseMin(widths), 1);
   }
 
-  // Uniform between the bounds. Where there is none, up to ten times as far from zero as the start, or as near.
+  // Draws a start uniformly between the bounds. A parameter that lacks a bound is drawn from near its given start.
   [[nodiscard]] VectorX random_z(std::mt19937_64& random) const {
     VectorX z = to_z(start_);
     for (Eigen::Index i = 0; i < z.size(); ++i) {
@@ -102,15 +104,42 @@ class Coordinates {
       if (std::isfinite(upper - lower)) {
         z[i] = lower + u * (upper - lower);
       } else if (is_log(i) || z[i] == 0) {
-        z[i] += (2 * u - 1) * (is_log(i) ? std::log(10.0) : 1);
+        z[i] += (2 * u - 1) * (is_log(i) ? std::log(start_spread) : 1);
       } else {
-        z[i] *= std::pow(10, 2 * u - 1);
+        z[i] *= std::pow(start_spread, 2 * u - 1);
       }
     }
     return of_z_.mirror(z);
   }
 
  private:
+  // One step changes a parameter on a log scale by at most this factor, because a longer leap lands where F is flat.
+  static constexpr double largest_log_step = 100;
+  // Without both bounds, a random start lies within this factor of the given one.
+  static constexpr double start_spread = 10;
+  // With Units::of_start, a start whose binary exponent is beyond this in either direction counts as far from 1.
+  static constexpr int largest_plain_exponent = 6;
+
+  // Tells for each parameter whether it is selected. `option` is the name of the selection, for messages.
+  [[nodiscard]] std::vector<bool> selected(const Selection& selection, const char* option) const {
+    const auto& listed = Access::inside(selection);
+    std::vector<bool> result(names_.size(), listed.all);
+    for (const int place : listed.places) {
+      if (place < 0 || static_cast<std::size_t>(place) >= names_.size()) {
+        misuse(option, " lists the parameter ", place, ", expected 0 to ", names_.size() - 1);
+      }
+      result[static_cast<std::size_t>(place)] = true;
+    }
+    for (const std::string& name : listed.names) {
+      const auto found = std::find(names_.begin(), names_.end(), name);
+      if (found == names_.end()) {
+        misuse(option, " lists the parameter \"", name, "\", expected one of the names in MinimizeOptions::names");
+      }
+      result[static_cast<std::size_t>(found - names_.begin())] = true;
+    }
+    return result;
+  }
+
   void choose_unit(Eigen::Index i, Units units) {
     is_log_[static_cast<std::size_t>(i)] = is_log(i) && !is_fixed(i);
     if (is_log(i) && start_[i] <= 0) {
@@ -119,7 +148,7 @@ class Coordinates {
     }
     if (is_log(i)) {
       unit_[i] = start_[i];
-    } else if (units == Units::of_start && start_[i] != 0 && std::abs(std::ilogb(start_[i])) > 6) {
+    } else if (units == Units::of_start && start_[i] != 0 && std::abs(std::ilogb(start_[i])) > largest_plain_exponent) {
       unit_[i] = std::exp2(std::ilogb(start_[i]));  // a power of two, which rounds nothing
     }
   }

@@ -4,8 +4,8 @@
 // either the residual falls below any such part of b, which shows a minimum, or a direction without upward curvature
 // appears (as in Steihaug's method; Nocedal and Wright, Numerical Optimization, section 7.1).
 //
-// The preconditioner is  M = N + c |F| / size^2,  with N the matrix of information.hpp where there is one. For an
-// ordinary fit H is close to N, and one or two products settle the matter whatever the number of parameters.
+// The preconditioner is  M = N + c |F| / size^2,  with N the matrix of objective/curvature.hpp where there is one.
+// For an ordinary fit H is close to N, and one or two products settle the matter whatever the number of parameters.
 #pragma once
 
 #include <Eigen/Cholesky>
@@ -43,16 +43,20 @@ class CurvatureTest {
 
  public:
   CurvatureTest(const StationaryPoint<Working>& point, Evaluate<Working> evaluate)
-      : point_(point), evaluate_(std::move(evaluate)), step_share_(std::max(least_step_share, 1e4 * point.noise)) {
+      : point_(point),
+        evaluate_(std::move(evaluate)),
+        step_share_(std::max(least_step_share, step_over_noise * point.noise)) {
     scale_ = std::max(std::abs(point.at.value), point.noise * point.response / step_share_);
     scale_ = scale_ > 0 ? scale_ : 1;
     form_preconditioner();
   }
 
-  // A direction along which F may fall, whose largest entry is the size of its variable. Nothing if F curves upwards
-  // in all directions that no bound closes. `evaluations` is the cost of the search that ended here.
+  // Returns a direction along which F may fall, scaled so that no variable moves by more than its size. It returns
+  // nothing if F curves upwards in all directions that no bound closes. `evaluations` is the cost of the search that
+  // ended here, and `after_symmetry` is what shows_symmetry found.
   std::optional<VectorX> run(bool after_symmetry, int evaluations) && {
-    const int most_products = std::max(after_symmetry ? products_after_symmetry : usual_products, evaluations / 10);
+    const int most_products =
+        std::max(after_symmetry ? products_after_symmetry : usual_products, evaluations / search_over_test);
     const double settled = after_symmetry || !is_regular_ ? strict_residual : usual_residual;
     // The vectors of the method are in the variables in which M is the identity.
     VectorX residual = generic_vector<Working>(free_.size()).cwiseProduct(free_);
@@ -86,24 +90,29 @@ class CurvatureTest {
   }
 
  private:
-  // c above. Together with `flat`, it calls a variable flat if a change by its whole size moves F by under 1/1000.
+  // This is the c of the preconditioner. Together with `flat`, it calls a variable flat if a change by its whole size
+  // moves F by under 1/1000.
   static constexpr double floor_share = 1e-2;
-  // Of d' H d / d' M d. Below this, terms of higher order may decide whether F falls.
+  // A direction d is flat if d' H d / d' M d is below this. Terms of higher order may then decide whether F falls.
   static constexpr double flat = 0.1;
-  // The residuals at which the test ends. Each entry of b is at least 1/2, and its part along a general direction is
-  // below the second once in 300 times. The first serves where N is regular and no symmetry shows.
+  // The test ends at the usual residual if N is regular and no symmetry shows, and otherwise at the strict one. Each
+  // entry of b is at least 1/2, and the part of b along a general direction is below the strict one once in 300 times.
   static constexpr double usual_residual = 0.25;
   static constexpr double strict_residual = 0.003;
-  // The test may take a tenth as many gradients as the search did, and at least these.
+  // The test may take a tenth as many gradients as the search did, and at least the numbers that follow.
+  static constexpr int search_over_test = 10;
   static constexpr int usual_products = 10;
   static constexpr int products_after_symmetry = 100;
   // A difference changes F by this share: far above its noise, and far below where a fit stops being quadratic.
   static constexpr double least_step_share = 1e-5;
+  // Where F is noisy, as in float or at a loose tolerance, the share is raised to this many times the noise.
+  static constexpr double step_over_noise = 1e4;
   // No difference moves a variable by more than this share of its size.
   static constexpr double longest_step = 0.1;
   // The change of F may differ by this share from that of a parabola. For p^3 at 0 it differs by 1/3.
   static constexpr double parabola_tolerance = 0.1;
-  // In units of the floor of M. A singular N leaves a pivot that is the sum of the floors of the variables involved.
+  // N is regular if each pivot of M is this many times its floor, c |F| / size^2. A singular N leaves a pivot that is
+  // only the sum of the floors of the variables involved.
   static constexpr double regular_pivot = 10;
   // Where N is not regular, a first step that is too short does less harm than one that is too long.
   static constexpr double unknown_stiffness = 1e4;
@@ -141,7 +150,7 @@ class CurvatureTest {
     stiffness_ = is_regular_ ? 1 : unknown_stiffness;
   }
 
-  // `length` is that of the direction in the norm of M. Nothing where the solve fails or F is no parabola.
+  // `length` is that of the direction in the norm of M. Returns nothing where the solve fails or F is no parabola.
   std::optional<VectorX> hessian_times(const VectorX& direction, double length) {
     const Iterate<Working>& at = point_.at;
     const double rounding = point_.noise * diagonal_.cwiseProduct(free_).dot(point_.magnitudes.cwiseAbs2());
@@ -172,9 +181,9 @@ class CurvatureTest {
   const StationaryPoint<Working>& point_;
   Evaluate<Working> evaluate_;
   double step_share_;
-  double scale_ = 1;      // of F
+  double scale_ = 1;      // the size of F
   double stiffness_ = 1;  // d' H d / d' M d of the last direction
-  VectorX diagonal_;      // of M
+  VectorX diagonal_;      // the diagonal of M
   VectorX free_;          // 1 for each variable that takes part, else 0
   VectorX units_;         // these scale M to a unit diagonal
   Eigen::LLT<MatrixX> factors_;

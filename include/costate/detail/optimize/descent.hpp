@@ -1,4 +1,4 @@
-// What the local searches share.
+// What the local searches share: the point that they hold, how they evaluate F, and how a step can end.
 #pragma once
 
 #include <Eigen/Core>
@@ -18,13 +18,20 @@ struct Iterate {
   Eigen::MatrixX<Working> curvature{};  // J' J, for least squares
 };
 
-// Gives nothing where the objective cannot be computed.
+// Evaluates F and its derivatives. It returns nothing where they cannot be computed.
 template <Precision Working>
 using Evaluate = std::function<std::optional<Iterate<Working>>(const Eigen::VectorX<Working>&)>;
 
-// The least fall of F that stands well clear of its relative error, `noise`.
-inline double least_real_gain(double value, double noise) { return 1e3 * noise * std::abs(value); }
+// A fall of F is taken as real only if it is this many times the error of F.
+inline constexpr double noise_margin = 1e3;
 
-enum class StepOutcome { moved, converged, stuck };
+// The least fall of F that is real. `noise` is the relative error of F.
+inline double least_real_gain(double value, double noise) { return noise_margin * noise * std::abs(value); }
+
+enum class StepOutcome {
+  moved,
+  converged,  // F no longer falls
+  stuck,      // F would fall, but cannot be computed there
+};
 
 }  // namespace costate::detail

@@ -5,6 +5,9 @@
 // D follows the norms of the columns of J, so units do not matter. A variable that would pass a bound is put on it, and
 // the others are solved for again. lambda follows the ratio of the actual to the predicted gain (Madsen, Nielsen and
 // Tingleff, Methods for Non-Linear Least Squares Problems, algorithm 3.16).
+//
+// The library has this method of its own because the one packaged header-only version, Eigen's port of MINPACK, has no
+// bounds, and ends its search when the function reports a failure.
 #pragma once
 
 #include <Eigen/Cholesky>
@@ -25,7 +28,7 @@ class LevenbergMarquardt {
   using MatrixX = Eigen::MatrixX<Working>;
 
  public:
-  // Each gives nothing where it cannot be computed.
+  // `Value` gives F alone, and `Model` also its gradient and J' J. Each returns nothing where it cannot be computed.
   using Value = std::function<std::optional<double>(const VectorX&)>;
   using Model = Evaluate<Working>;
 
@@ -44,7 +47,7 @@ class LevenbergMarquardt {
 
   StepOutcome step() {
     // A column that has just become small is remembered, or its variable would leap.
-    scale_ = (scale_ / 10).cwiseMax(now_.curvature.diagonal().cwiseSqrt());
+    scale_ = (scale_ / scale_decay).cwiseMax(now_.curvature.diagonal().cwiseSqrt());
     const double least_gain = noise_ * now_.value;
     const double most_gain = predicted_gain(propose(least_damping));
     if (most_gain >= 0 && most_gain <= least_gain) {
@@ -55,19 +58,32 @@ class LevenbergMarquardt {
       return StepOutcome::moved;
     }
     const bool blocked = blocked_;
-    if (!(most_gain <= 1e3 * least_gain) && escape(damping, 1e3 * least_gain)) {
+    if (!(most_gain <= noise_margin * least_gain) && escape(damping, noise_margin * least_gain)) {
       return StepOutcome::moved;
     }
     return blocked ? StepOutcome::stuck : StepOutcome::converged;
   }
 
  private:
+  // lambda is relative to the diagonal of J' J. It starts fairly large, since a start may be far from the minimum.
   static constexpr double first_damping = 0.1;
+  // This lambda gives the Gauss-Newton step, but keeps a singular J' J solvable.
   static constexpr double least_damping = 1e-14;
+  // At this lambda no step is left, so the trials end even if every one of them fails.
+  static constexpr double most_damping = 1e30;
+  // After a step that went as predicted, lambda shrinks by at most this factor.
+  static constexpr double fastest_relief = 0.1;
+  // A step is accepted if it gains this share of what the model predicts.
+  static constexpr double sufficient_gain = 1e-4;
+  // An entry of D shrinks by at most this factor in one step.
+  static constexpr double scale_decay = 10;
+  // A search that has stalled tries bolder steps, and divides lambda by this for each.
+  static constexpr double escape_ratio = 100;
 
+  // Raises lambda ever faster, until a step succeeds or promises no more than `least_gain`.
   bool damp_until_better(double least_gain) {
     blocked_ = false;
-    for (double growth = 2; damping_ < 1e30; damping_ *= std::exchange(growth, 2 * growth)) {
+    for (double growth = 2; damping_ < most_damping; damping_ *= std::exchange(growth, 2 * growth)) {
       const VectorX p = propose(damping_);
       if (const double gain = predicted_gain(p); p == now_.p || (gain >= 0 && gain <= least_gain)) {
         break;
@@ -79,10 +95,10 @@ class LevenbergMarquardt {
     return false;
   }
 
-  // For a search that has stalled although the model promises more.
+  // Tries to move a search that has stalled although the model promises more.
   bool escape(double damping, double least_gain) {
     // Along a narrow valley a damped step may gain less than the noise, and a bolder one more.
-    for (damping_ = damping / 100; damping_ >= least_damping; damping_ /= 100) {
+    for (damping_ = damping / escape_ratio; damping_ >= least_damping; damping_ /= escape_ratio) {
       if (try_move(propose(damping_), least_gain)) {
         return true;
       }
@@ -98,6 +114,7 @@ class LevenbergMarquardt {
     return -d.dot(now_.gradient + now_.curvature * d / 2);
   }
 
+  // Returns the point to which the step with this damping leads.
   [[nodiscard]] VectorX propose(double damping) const {
     VectorX inverse_scale =
         bounds_.free_variables(now_.p, now_.gradient).binaryExpr(scale_, [](double free, double scale) {
@@ -129,12 +146,13 @@ class LevenbergMarquardt {
     }
     const std::optional<double> value = value_(p);
     const double gain = value ? now_.value - *value : 0;
-    const bool good = gain > std::max(least_gain, 1e-4 * predicted);
+    const bool good = gain > std::max(least_gain, sufficient_gain * predicted);
     std::optional<Iterate<Working>> next = good ? model_(p) : std::nullopt;
     blocked_ = !value || (good && !next);
     if (next) {
       now_ = std::move(*next);
-      damping_ = std::max(least_damping, damping_ * std::max(0.1, 1 - std::pow(2 * gain / predicted - 1, 3)));
+      damping_ =
+          std::max(least_damping, damping_ * std::max(fastest_relief, 1 - std::pow(2 * gain / predicted - 1, 3)));
     }
     return next.has_value();
   }

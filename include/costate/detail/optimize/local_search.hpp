@@ -1,57 +1,60 @@
-// The search for a minimum from one start after another. Each thread has its own.
+// The search for a minimum from one start. It descends until F stops falling, which does not prove a minimum. So it
+// then looks for a lower point, first by a second opinion and then by a test for a saddle, and descends again from any
+// that it finds. Each thread has its own LocalSearch, and uses it for one start after another.
 #pragma once
 
 #include <Eigen/Core>
 #include <cmath>
 #include <concepts>
-#include <limits>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "costate/detail/optimize/curvature_test.hpp"
-#include "costate/detail/optimize/information.hpp"
 #include "costate/detail/optimize/lbfgs.hpp"
 #include "costate/detail/optimize/levenberg_marquardt.hpp"
 #include "costate/detail/optimize/multi_start.hpp"
+#include "costate/detail/optimize/objective/curvature.hpp"
 #include "costate/detail/optimize/saddle_escape.hpp"
 #include "costate/detail/optimize/second_opinion.hpp"
 
 namespace costate::detail {
 
-template <Precision Scalar>
+template <Precision Working>
 class LocalSearch {
-  using Point = typename ObjectiveSolver<Scalar>::Point;
-  using Working = typename Point::Scalar;
+  using VectorX = Eigen::VectorX<Working>;
 
  public:
-  // `solver` replaces that of the options.
-  LocalSearch(const Objective<Scalar>& objective, const MinimizeOptions& options, const Options& solver,
-              const Coordinates<Working>& coordinates, MultiStart<Working>& starts)
-      : options_(options),
+  // The solves use the options `solver`, and not those in `options`.
+  LocalSearch(const ObjectiveDefinition& objective, const ProblemScalar& scalar, const MinimizeOptions& options,
+              const Options& solver, const Coordinates<Working>& coordinates, MultiStart<Working>& starts)
+      : scalar_(scalar),
+        options_(options),
         coordinates_(coordinates),
         starts_(starts),
-        solver_(objective, solver),
-        information_(objective, solver_),
-        rtol_(effective_rtol<Scalar>(solver)),
-        noise_(noise_of_objective<Scalar>(solver)) {}
+        solver_(objective, scalar, solver),
+        curvature_(objective, solver_),
+        rtol_(scalar.rtol(solver)),
+        noise_(scalar.noise(solver)) {}
 
-  [[nodiscard]] const char* algorithm() const { return information_.has_jacobian() ? "Levenberg-Marquardt" : "L-BFGS"; }
-  Information<Scalar>& information() { return information_; }
+  [[nodiscard]] const char* algorithm() const { return curvature_.has_jacobian() ? "Levenberg-Marquardt" : "L-BFGS"; }
+  Curvature<Working>& curvature() { return curvature_; }
   [[nodiscard]] int evaluations() const { return evaluations_; }
 
-  LocalMinimum<Scalar> from(const Point& z, int iterations = 0) {
+  // `iterations` is the number that this start has already taken.
+  LocalMinimum<Working> from(const VectorX& z, int iterations = 0) {
+    // What is left of the start before would make the last bits depend on which thread ran it.
     solver_.forget_pivots();
-    information_.forget();
+    curvature_.forget();
     const int evaluations_before = evaluations_;
-    LocalMinimum<Scalar> local = descend_from(z, iterations);
+    LocalMinimum<Working> local = descend_from(z, iterations);
     while (!starts_.has_stopped() && (local.converged || local.stop == Stop::blocked)) {
-      std::optional<Point> lower;
+      std::optional<VectorX> lower;
       succeeds([&] { lower = look_lower(local, z, evaluations_ - evaluations_before); });
       if (!lower) {
         break;
       }
-      LocalMinimum<Scalar> next;
+      LocalMinimum<Working> next;
       if (!succeeds([&] { next = descend_from(*lower, local.iterations); }, &failure_)) {
         end_as_blocked(local);
         break;
@@ -65,26 +68,27 @@ class LocalSearch {
   }
 
  private:
-  // Of a search from a point beside a saddle. At a true minimum they are spent in vain.
+  // A search from a point beside a possible saddle takes at most this many steps, since at a true minimum they are
+  // spent in vain.
   static constexpr int short_search_steps = 20;
-  // A search that stops below this was stopped by overflow.
-  static constexpr double bottomless = 1e-8 * std::numeric_limits<Scalar>::lowest();
+  // A search that ends below this share of the lowest number that the scalar can hold was stopped by overflow.
+  static constexpr double bottomless_share = 1e-8;
 
-  // For least squares this gives the curvature too, and `information` remembers it.
-  Iterate<Working> evaluate_in_p(const Point& p, Information<Scalar>& information) {
+  // For least squares this also gives J' J, and `curvature` remembers it.
+  Iterate<Working> evaluate_in_p(const VectorX& p, Curvature<Working>& curvature) {
     ++evaluations_;
-    if (information.has_jacobian()) {
-      const auto& squares = information.at(p);
+    if (curvature.has_jacobian()) {
+      const auto& squares = curvature.at(p);
       return {p, squares.value, squares.gradient, squares.matrix};
     }
     Iterate<Working> at{p, 0, {}};
-    at.value = solver_(p, at.gradient);
+    at.value = solver_.value_and_gradient(p, at.gradient);
     return at;
   }
 
-  // The same point, with derivatives with respect to z.
-  [[nodiscard]] Iterate<Working> in_z(Iterate<Working> at, const Point& z) const {
-    const Point slopes = coordinates_.slopes(at.p);
+  // Turns derivatives with respect to p into those with respect to z.
+  [[nodiscard]] Iterate<Working> in_z(Iterate<Working> at, const VectorX& z) const {
+    const VectorX slopes = coordinates_.slopes(at.p);
     at.p = z;
     at.gradient.array() *= slopes.array();
     if (at.curvature.size() > 0) {
@@ -96,63 +100,67 @@ class LocalSearch {
     return at;
   }
 
-  Iterate<Working> evaluate(const Point& z) { return in_z(evaluate_in_p(coordinates_.to_p(z), information_), z); }
+  Iterate<Working> evaluate(const VectorX& z) { return in_z(evaluate_in_p(coordinates_.to_p(z), curvature_), z); }
 
-  std::optional<double> try_value(const Point& p) {
+  std::optional<double> try_value(const VectorX& p) {
     std::optional<double> value;
     ++evaluations_;
     succeeds([&] { value = solver_.value(p); }, &failure_);
     return value;
   }
 
-  // A z with a lower F than the end of a search from `start`, which has taken `evaluations`.
-  std::optional<Point> look_lower(const LocalMinimum<Scalar>& end, const Point& start, int evaluations) {
-    Iterate<Working> at = evaluate_in_p(end.parameters.template cast<double>(), information_);
-    if (information_.is_affordable()) {
-      at.curvature = information_.at(at.p).matrix;
+  // Looks for a z with a lower F than at `end`. The search that ended there began at `start`, and took `evaluations`.
+  std::optional<VectorX> look_lower(const LocalMinimum<Working>& end, const VectorX& start, int evaluations) {
+    Iterate<Working> at = evaluate_in_p(end.parameters, curvature_);
+    if (curvature_.is_affordable()) {
+      at.curvature = curvature_.at(at.p).matrix;
       if (const auto lower = find_lower_point<Working>(at, coordinates_, least_real_gain(end.value, noise_),
-                                                       [&](const Point& trial) { return try_value(trial); })) {
+                                                       [&](const VectorX& trial) { return try_value(trial); })) {
         return coordinates_.to_z(*lower);
       }
     }
     if (!at.curvature.allFinite()) {
       at.curvature.resize(0, 0);
     }
-    const Point z = coordinates_.bounds().project(coordinates_.to_z(at.p));
+    const VectorX z = coordinates_.bounds().project(coordinates_.to_z(at.p));
     return leave_saddle({in_z(std::move(at), z), coordinates_, rtol_, noise_}, start, evaluations);
   }
 
-  std::optional<Point> leave_saddle(const StationaryPoint<Working>& point, const Point& start, int evaluations) {
+  std::optional<VectorX> leave_saddle(const StationaryPoint<Working>& point, const VectorX& start, int evaluations) {
     // A sum of squares cannot fall below zero.
-    if (information_.has_jacobian() && point.at.value <= point.least_gain) {
+    if (curvature_.has_jacobian() && point.at.value <= point.least_gain) {
       return std::nullopt;
     }
-    // A copy, so that the standard errors still find the matrix of the best point in the original.
-    Information<Scalar> beside = information_;
-    const auto gradient = [&](const Point& z) {
+    // The test works on a copy, so that the standard errors still find the matrix of the best point in the original.
+    Curvature<Working> beside = curvature_;
+    const auto gradient = [&](const VectorX& z) {
       std::optional<Iterate<Working>> at;
       succeeds([&] { at = in_z(evaluate_in_p(coordinates_.to_p(z), beside), z); });
       return at;
     };
-    const std::optional<Point> doubtful =
+    const std::optional<VectorX> doubtful =
         CurvatureTest<Working>(point, gradient).run(shows_symmetry(start, point), evaluations);
     if (!doubtful) {
       return std::nullopt;
     }
     return SaddleEscape<Working>(
-               point, [&](const Point& z) { return try_value(coordinates_.to_p(z)).value_or(infinity); },
-               [&](const Point& z, double target) { return search_briefly(z, target); })
+               point, [&](const VectorX& z) { return try_value(coordinates_.to_p(z)).value_or(infinity); },
+               [&](const VectorX& z, double target) { return search_briefly(z, target); })
         .along(*doubtful);
   }
 
-  std::optional<Point> search_briefly(const Point& z, double target) {
-    std::optional<Point> lower;
+  // Returns the point that a few steps from z reach, if F there is below the target.
+  std::optional<VectorX> search_briefly(const VectorX& z, double target) {
+    std::optional<VectorX> lower;
     const auto take_steps = [&](auto search) {
-      for (int steps = 0;
-           search.best().value >= target && steps < short_search_steps && search.step() == StepOutcome::moved;) {
-        ++steps;
+      for (int steps = 0; steps < short_search_steps && search.best().value >= target; ++steps) {
+        if (search.step() != StepOutcome::moved) {
+          break;
+        }
       }
-      lower = search.best().value < target ? std::optional(search.best().p) : std::nullopt;
+      if (search.best().value < target) {
+        lower = search.best().p;
+      }
     };
     succeeds([&] { with_search_from(z, take_steps); });
     return lower;
@@ -160,32 +168,32 @@ class LocalSearch {
 
   // Calls `use` with the search that suits the objective. A failure at z itself is thrown.
   template <std::invocable<Lbfgs<Working>> Use>
-  auto with_search_from(const Point& z, Use use) {
-    const auto try_evaluate = [&](const Point& trial) {
+  auto with_search_from(const VectorX& z, Use use) {
+    const auto try_evaluate = [&](const VectorX& trial) {
       std::optional<Iterate<Working>> at;
       succeeds([&] { at = evaluate(trial); }, &failure_);
       return at;
     };
-    if (information_.has_jacobian()) {
-      const auto value = [&](const Point& trial) { return try_value(coordinates_.to_p(trial)); };
+    if (curvature_.has_jacobian()) {
+      const auto value = [&](const VectorX& trial) { return try_value(coordinates_.to_p(trial)); };
       return use(LevenbergMarquardt<Working>(value, try_evaluate, evaluate(z), coordinates_.bounds(),
                                              coordinates_.reach(), noise_));
     }
     return use(Lbfgs<Working>(try_evaluate, evaluate(z), coordinates_.bounds(), noise_));
   }
 
-  LocalMinimum<Scalar> descend_from(const Point& z, int iterations) {
+  LocalMinimum<Working> descend_from(const VectorX& z, int iterations) {
     return with_search_from(z, [&](auto search) { return this->descend(std::move(search), iterations); });
   }
 
   template <class Search>
-  LocalMinimum<Scalar> descend(Search search, int iterations) {
-    LocalMinimum<Scalar> local{.stop = Stop::max_iterations, .reason = "max_iterations was reached"};
+  LocalMinimum<Working> descend(Search search, int iterations) {
+    LocalMinimum<Working> local{.stop = Stop::max_iterations, .reason = "max_iterations was reached"};
     local.iterations = iterations;
     while (local.stop == Stop::max_iterations && local.iterations < options_.max_iterations) {
       const StepOutcome outcome = search.step();
       const bool requested = starts_.should_stop(++local.iterations, search.best().value, search.best().p);
-      if (outcome != StepOutcome::moved && search.best().value < bottomless) {
+      if (outcome != StepOutcome::moved && search.best().value < bottomless_share * scalar_.lowest) {
         local.stop = Stop::blocked;
         local.reason = "F falls without bound";
       } else if (outcome == StepOutcome::converged) {
@@ -198,27 +206,29 @@ class LocalSearch {
         local.reason = "stop_if asked for the end";
       }
     }
-    local.parameters = coordinates_.to_p(search.best().p).template cast<Scalar>();
-    local.value = static_cast<Scalar>(search.best().value);
+    // The result is rounded to the problem's scalar at once, so that all later checks are made where the user gets it.
+    local.parameters = coordinates_.to_p(search.best().p).unaryExpr(scalar_.round);
+    local.value = scalar_.round(search.best().value);
     local.converged = local.stop == Stop::converged;
     return local;
   }
 
-  void end_as_blocked(LocalMinimum<Scalar>& local) const {
+  void end_as_blocked(LocalMinimum<Working>& local) const {
     local.converged = false;
     local.stop = Stop::blocked;
     local.reason = "F falls towards points where the solve fails (" + failure_ + ")";
   }
 
+  ProblemScalar scalar_;
   const MinimizeOptions& options_;
   const Coordinates<Working>& coordinates_;
   MultiStart<Working>& starts_;
-  ObjectiveSolver<Scalar> solver_;
-  Information<Scalar> information_;
+  ObjectiveEngine<Working> solver_;
+  Curvature<Working> curvature_;
   double rtol_;
-  double noise_;  // relative, of F
+  double noise_;  // the relative error of F
   int evaluations_ = 0;
-  std::string failure_;  // of the last trial that failed
+  std::string failure_;  // the message of the last trial that failed
 };
 
 }  // namespace costate::detail

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <cstddef>
 #include <exception>
 #include <map>
 #include <mutex>
@@ -13,7 +14,9 @@
 #include <vector>
 
 #include "costate/detail/base/threads.hpp"
+#include "costate/detail/io/progress.hpp"
 #include "costate/detail/optimize/coordinates.hpp"
+#include "costate/detail/optimize/objective/term_solver.hpp"
 #include "costate/minimum.hpp"
 
 namespace costate::detail {
@@ -32,7 +35,7 @@ class MultiStart {
     }
   }
 
-  // For the local search to call after each step.
+  // The local search calls this after each step. It shows the progress, and asks stop_if.
   bool should_stop(int iteration, double value, const VectorX& z) {
     const std::lock_guard lock(mutex_);
     best_ = std::min(best_, sign_ * value);
@@ -49,18 +52,19 @@ class MultiStart {
   }
 
   // Calls search(thread, z). A start at which the solve fails is passed over. If all are, the first failure is thrown.
-  template <Precision Scalar, std::invocable<std::size_t, const VectorX&> Search>
-  void run(Search search, std::size_t threads, Minimum<Scalar>& result) {
+  template <std::invocable<std::size_t, const VectorX&> Search>
+  void run(Search search, std::size_t threads, Minimum<Working>& result) {
     std::mt19937_64 random(options_.seed);
     std::exception_ptr failure;
-    std::multimap<std::pair<bool, double>, LocalMinimum<Scalar>> ranked;  // ties stay in order
+    // Feasible ends come first, and among them the best. Equal ones stay in the order of their starts.
+    std::multimap<std::pair<bool, double>, LocalMinimum<Working>> ranked;
     const auto starts = static_cast<std::size_t>(options_.starts);
     for (std::size_t first = 0; first < starts && !stopped_;) {
-      std::vector<VectorX> points(std::min<std::size_t>(threads == 1 ? 1 : 4096, starts - first));
+      std::vector<VectorX> points(std::min<std::size_t>(threads == 1 ? 1 : starts_in_round, starts - first));
       for (std::size_t k = 0; k < points.size(); ++k) {
         points[k] = first + k == 0 ? coordinates_.to_z(coordinates_.start_of_p()) : coordinates_.random_z(random);
       }
-      std::vector<std::optional<LocalMinimum<Scalar>>> ends(points.size());
+      std::vector<std::optional<LocalMinimum<Working>>> ends(points.size());
       in_parallel(points.size(), threads, [&](std::size_t thread, std::size_t k) {
         announce(static_cast<int>(first + k));
         std::exception_ptr own = failure_of([&] { ends[k] = search(thread, points[k]); });
@@ -68,7 +72,7 @@ class MultiStart {
           failure = std::move(own);
         }
       });
-      for (std::optional<LocalMinimum<Scalar>>& end : ends) {
+      for (std::optional<LocalMinimum<Working>>& end : ends) {
         if (end) {
           const std::pair<bool, double> rank(!end->feasible, sign_ * end->value);
           ranked.emplace(rank, std::move(*end));
@@ -86,9 +90,9 @@ class MultiStart {
 
   [[nodiscard]] bool has_stopped() const { return stopped_; }
 
-  template <Precision Scalar>
-  void report_best(Minimum<Scalar>& result) const {
-    static_cast<LocalMinimum<Scalar>&>(result) = result.starts[0];
+  // Makes the best start the result, and lists its parameters that are fixed or at a bound.
+  void report_best(const ProblemScalar& scalar, Minimum<Working>& result) const {
+    static_cast<LocalMinimum<Working>&>(result) = result.starts[0];
     if (stopped_ && result.stop != Stop::requested) {
       result.stop = Stop::requested;
       result.reason += text("; stop_if ended the search at start ", start_ + 1, " of ", options_.starts);
@@ -96,20 +100,25 @@ class MultiStart {
     result.names = coordinates_.names();
     const Bounds<Working>& bounds = coordinates_.bounds_of_p();
     for (int i = 0; i < result.parameters.size(); ++i) {
-      const Scalar p = result.parameters[i];
-      if (p == static_cast<Scalar>(bounds.lower[i]) || p == static_cast<Scalar>(bounds.upper[i])) {
-        (coordinates_.is_fixed(i) ? result.fixed : result.at_bound).push_back(i);
+      const double p = result.parameters[i];
+      if (p == scalar.round(bounds.lower[i]) || p == scalar.round(bounds.upper[i])) {
+        std::vector<int>& list = coordinates_.is_fixed(i) ? result.fixed : result.at_bound;
+        list.push_back(i);
       }
     }
   }
 
  private:
+  // With several threads the random starts are drawn in rounds of this many. That keeps the threads busy, and yet a
+  // huge number of starts is never held in memory at once.
+  static constexpr std::size_t starts_in_round = 4096;
+
   void announce(int start) {
     const std::lock_guard lock(mutex_);
     start_ = start;
   }
 
-  // Null if the trial succeeds.
+  // Returns the exception with which the trial fails, or null. What does not count as a failed trial is thrown.
   template <std::invocable Trial>
   static std::exception_ptr failure_of(Trial trial) {
     std::exception_ptr failure;
@@ -129,7 +138,7 @@ class MultiStart {
   double sign_;
   std::mutex mutex_;
   ProgressLine line_;
-  int start_ = 0;  // the latest
+  int start_ = 0;  // the start that began last
   double best_ = infinity;
   bool stopped_ = false;
 };

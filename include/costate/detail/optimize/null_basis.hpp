@@ -1,24 +1,26 @@
+// The null space of a few rows, from the eigenvectors of A' A.
 #pragma once
 
 #include <Eigen/Eigenvalues>
-#include <concepts>
+
+#include "costate/concepts.hpp"
 
 namespace costate::detail {
 
-template <class T>
-concept DoubleMatrix = std::same_as<T, Eigen::MatrixXd>;
-
-// Orthonormal columns for the directions at right angles to all rows. Rows within 1e-6 of dependent count as such.
-template <DoubleMatrix Square>
-Square null_basis(Square rows) {
+// Returns orthonormal columns for the directions that are at right angles to all rows.
+template <Precision Working>
+Eigen::MatrixX<Working> null_basis(Eigen::MatrixX<Working> rows) {
+  using MatrixX = Eigen::MatrixX<Working>;
+  // The eigenvalues are squares of singular values, so rows that are within 1e-6 of dependent count as dependent.
+  constexpr double largest_zero_eigenvalue = 1e-12;
   if (rows.size() == 0) {
-    return Square::Identity(rows.cols(), rows.cols());
+    return MatrixX::Identity(rows.cols(), rows.cols());
   }
   for (Eigen::Index k = 0; k < rows.rows(); ++k) {
     rows.row(k).normalize();
   }
-  const Eigen::SelfAdjointEigenSolver<Square> modes(Square(rows.transpose() * rows));
-  return modes.eigenvectors().leftCols((modes.eigenvalues().array() <= 1e-12).count());
+  const Eigen::SelfAdjointEigenSolver<MatrixX> modes(MatrixX(rows.transpose() * rows));
+  return modes.eigenvectors().leftCols((modes.eigenvalues().array() <= largest_zero_eigenvalue).count());
 }
 
 }  // namespace costate::detail

@@ -19,7 +19,7 @@ class SaddleEscape {
   using VectorX = Eigen::VectorX<Working>;
 
  public:
-  // Gives infinity where the solve fails.
+  // Computes F, and gives infinity where the solve fails.
   using Value = std::function<double(const VectorX&)>;
   // Gives the point that a few steps from this one reach, if F there is below the target.
   using ShortSearch = std::function<std::optional<VectorX>(const VectorX&, double target)>;
@@ -27,7 +27,7 @@ class SaddleEscape {
   SaddleEscape(const StationaryPoint<Working>& point, Value value, ShortSearch search)
       : point_(point), value_(std::move(value)), search_(std::move(search)) {}
 
-  // A point where F is clearly lower.
+  // Looks for a point where F is clearly lower, by ever more costly means.
   [[nodiscard]] std::optional<VectorX> along(const VectorX& direction) const {
     const Profile forwards = probe(direction);
     if (std::optional<VectorX> lower = nearest_valley(direction, forwards)) {
@@ -35,8 +35,12 @@ class SaddleEscape {
     }
     const Profile backwards = probe(-direction);
     std::optional<VectorX> lower = nearest_valley(-direction, backwards);
-    lower = lower ? lower : with_one_sign_changed(direction);
-    lower = lower ? lower : search_beside(direction, forwards);
+    if (!lower) {
+      lower = with_one_sign_changed(direction);
+    }
+    if (!lower) {
+      lower = search_beside(direction, forwards);
+    }
     return lower ? lower : search_beside(-direction, backwards);
   }
 
@@ -47,10 +51,11 @@ class SaddleEscape {
   // Lengths are in units of the sizes of the variables. Those are only a guess for a variable near zero, so the lengths
   // range this far to either side of 1.
   static constexpr double range = 0x1p36;
-  // Of successive lengths, before and after F has begun to change.
+  // Each length is the coarse ratio times the one before until F begins to change, and the fine ratio from then on.
   static constexpr double coarse_ratio = 64;
   static constexpr double fine_ratio = 4;
-  // Only so many of the entries above this share of their sizes have their signs changed, since each costs a profile.
+  // Each change of sign costs a profile. So only this many are tried, and only for entries of the direction that are
+  // above the given share of their sizes.
   static constexpr int most_sign_changes = 4;
   static constexpr double least_entry = 0.1;
   // A short search starts where F has risen by at most this share, so that it stays in the same basin.
@@ -85,8 +90,8 @@ class SaddleEscape {
     return profile;
   }
 
-  // If the profile ends in a gain, goes on while F falls. A search from a point with almost no slope would begin with a
-  // leap, and could pass over the nearest minimum.
+  // If the profile ends in a gain, this goes on while F falls. A search from a point with almost no slope would begin
+  // with a leap, and could pass over the nearest minimum.
   [[nodiscard]] std::optional<VectorX> nearest_valley(const VectorX& direction, const Profile& profile) const {
     auto [length, change] = std::pair<double, double>(*profile.rbegin());
     if (!is_gain(change)) {
@@ -105,10 +110,13 @@ class SaddleEscape {
 
   // A product such as p1 p2 p3 p4 has the same sign in opposite directions, and changes it with one of its factors.
   [[nodiscard]] std::optional<VectorX> with_one_sign_changed(const VectorX& direction) const {
-    const Eigen::ArrayX<bool> is_factor =
-        point_.at.gradient.array() == 0 && direction.array().abs() > least_entry * point_.sizes.array();
+    const auto is_factor =
+        (point_.at.gradient.array() == 0 && direction.array().abs() > least_entry * point_.sizes.array()).eval();
+    if (is_factor.count() < 2) {
+      return std::nullopt;
+    }
     std::optional<VectorX> lower;
-    for (Eigen::Index i = 0, tried = 0; !lower && is_factor.count() > 1 && i < direction.size(); ++i) {
+    for (Eigen::Index i = 0, tried = 0; !lower && i < direction.size(); ++i) {
       if (is_factor[i] && ++tried <= most_sign_changes) {
         VectorX other = direction;
         other[i] = -other[i];

@@ -1,6 +1,6 @@
 // A search can stall far from a minimum: on a log scale where a parameter has collapsed, in a very narrow valley, or
 // where F dwarfs what a modest step can gain. So before it ends, Newton's step  d = -|N|^-1 g  is tried in p itself, N
-// being the matrix of information.hpp, and then that of each parameter alone.
+// being the matrix of objective/curvature.hpp, and then that of each parameter alone.
 #pragma once
 
 #include <Eigen/Eigenvalues>
@@ -13,14 +13,23 @@
 
 namespace costate::detail {
 
-// A point where `value` is more than `least_gain` below that `at` the end of a search. Both points are in p.
+// Looks for a point where F is more than `least_gain` lower than at the end of a search. `value` computes F. Both
+// points are in p.
 template <Precision Working>
 std::optional<Eigen::VectorX<Working>> find_lower_point(
     const Iterate<Working>& at, const Coordinates<Working>& coordinates, double least_gain,
     const std::function<std::optional<double>(const Eigen::VectorX<Working>&)>& value) {
-  const auto search_along = [&](const Eigen::VectorX<Working>& step) -> std::optional<Eigen::VectorX<Working>> {
-    for (double length = 1; length > 1e-7; length /= 10) {
-      Eigen::VectorX<Working> p = coordinates.bounds_of_p().project(at.p + length * step);
+  using VectorX = Eigen::VectorX<Working>;
+  using MatrixX = Eigen::MatrixX<Working>;
+  // Far from a minimum Newton's step can be much too long, so it is divided by the ratio until it is this short.
+  constexpr double shortest_length = 1e-7;
+  constexpr double length_ratio = 10;
+  // N is scaled to a unit diagonal, so a smaller eigenvalue is only rounding error. It is raised to keep the step
+  // finite.
+  constexpr double least_eigenvalue = 1e-15;
+  const auto search_along = [&](const VectorX& step) -> std::optional<VectorX> {
+    for (double length = 1; length > shortest_length; length /= length_ratio) {
+      VectorX p = coordinates.bounds_of_p().project(at.p + length * step);
       if (at.gradient.dot(at.p - p) > least_gain && coordinates.admits(p) &&
           value(p).value_or(infinity) < at.value - least_gain) {
         return p;
@@ -28,22 +37,20 @@ std::optional<Eigen::VectorX<Working>> find_lower_point(
     }
     return std::nullopt;
   };
-  const Eigen::VectorX<Working> free = coordinates.bounds_of_p().free_variables(at.p, at.gradient);
-  const Eigen::VectorX<Working> unit = Eigen::VectorX<Working>::NullaryExpr(at.p.size(), [&](Eigen::Index i) {
+  const VectorX free = coordinates.bounds_of_p().free_variables(at.p, at.gradient);
+  const VectorX unit = VectorX::NullaryExpr(at.p.size(), [&](Eigen::Index i) {
     const double root = std::sqrt(std::abs(at.curvature(i, i)));
     return root > 0 ? free[i] / root : 0;
   });
-  const Eigen::SelfAdjointEigenSolver<Eigen::MatrixX<Working>> modes(
-      Eigen::MatrixX<Working>(unit.asDiagonal() * at.curvature * unit.asDiagonal()));
-  const Eigen::VectorX<Working> slopes =
-      modes.eigenvectors().transpose() * Eigen::VectorX<Working>(unit.cwiseProduct(at.gradient));
-  const Eigen::VectorX<Working> lengths = slopes.cwiseQuotient(modes.eigenvalues().cwiseAbs().cwiseMax(1e-15));
-  std::optional<Eigen::VectorX<Working>> lower = search_along(-unit.cwiseProduct(modes.eigenvectors() * lengths));
+  const Eigen::SelfAdjointEigenSolver<MatrixX> modes(MatrixX(unit.asDiagonal() * at.curvature * unit.asDiagonal()));
+  const VectorX slopes = modes.eigenvectors().transpose() * VectorX(unit.cwiseProduct(at.gradient));
+  const VectorX lengths = slopes.cwiseQuotient(modes.eigenvalues().cwiseAbs().cwiseMax(least_eigenvalue));
+  std::optional<VectorX> lower = search_along(-unit.cwiseProduct(modes.eigenvectors() * lengths));
   for (Eigen::Index i = 0; !lower && i < at.p.size(); ++i) {
     // Without any curvature, the step is that over which the slope would use up F.
     const double step =
         unit[i] > 0 ? at.gradient[i] * unit[i] * unit[i] : free[i] * std::abs(at.value) / at.gradient[i];
-    lower = search_along(-step * Eigen::VectorX<Working>::Unit(at.p.size(), i));
+    lower = search_along(-step * VectorX::Unit(at.p.size(), i));
   }
   return lower;
 }

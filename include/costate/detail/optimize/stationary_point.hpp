@@ -12,8 +12,8 @@
 
 namespace costate::detail {
 
-// Random signs, and magnitudes between 1/2 and 1. No symmetry of a model maps this vector onto itself, and no entry is
-// small. It is the same in every call, so that results can be repeated.
+// Returns a vector with random signs, and magnitudes between 1/2 and 1. No symmetry of a model maps it onto itself, and
+// no entry is small. It is the same in every call, so that results can be repeated.
 template <Precision Working>
 Eigen::VectorX<Working> generic_vector(Eigen::Index size) {
   std::mt19937_64 random(static_cast<std::uint64_t>(size));
@@ -39,15 +39,18 @@ struct StationaryPoint {
     if (at.curvature.size() > 0) {
       response = at.curvature.diagonal().cwiseAbs().dot(magnitudes.cwiseAbs2());
     }
-    // Where predictions nearly cancel the data, the errors of the solve weigh more than their share of F.
-    least_gain = least_real_gain(at.value, noise) + 3 * rtol * std::sqrt(std::abs(at.value) * response);
+    // Where predictions nearly cancel the data, the errors of the solve weigh more than their share of F. An error of
+    // rtol in the predictions changes F by about rtol sqrt(F response), and a gain must be this many times that.
+    constexpr double solve_error_margin = 3;
+    least_gain =
+        least_real_gain(at.value, noise) + solve_error_margin * rtol * std::sqrt(std::abs(at.value) * response);
   }
 
   Iterate<Working> at;
   Bounds<Working> bounds;
-  VectorX magnitudes;
+  VectorX magnitudes;  // see Coordinates, for this and the next
   VectorX sizes;
-  double noise;
+  double noise;         // the relative error of F
   double response = 0;  // about how much F would change if every parameter were doubled; 0 if that is not known
   double least_gain;    // a smaller change of F may be noise
 };

@@ -2,8 +2,8 @@
 //
 //   N^-1 (s^2 (N - K) + K) N^-1.
 //
-// N is the matrix of information.hpp. K is the part of it whose scale is known: that of data with a sigma, and of
-// priors. s^2 is the sum of the other squares over their degrees of freedom. For K = 0 this is s^2 N^-1 (Bates and
+// N is the matrix of objective/curvature.hpp. K is the part of it whose scale is known: that of data with a sigma, and
+// of priors. s^2 is the sum of the other squares over their degrees of freedom. For K = 0 this is s^2 N^-1 (Bates and
 // Watts, Nonlinear Regression Analysis and Its Applications, section 2.3). N is scaled to a unit diagonal, and a
 // parameter that takes part in an eigenvector of eigenvalue zero is not determined.
 #pragma once
@@ -13,37 +13,32 @@
 #include <cmath>
 #include <vector>
 
-#include "costate/detail/optimize/information.hpp"
 #include "costate/detail/optimize/null_basis.hpp"
+#include "costate/detail/optimize/objective/curvature.hpp"
 #include "costate/minimize_options.hpp"
 #include "costate/minimum.hpp"
 
 namespace costate::detail {
 
-template <Precision Scalar>
+template <Precision Working>
 class Uncertainty {
-  using Point = typename ObjectiveSolver<Scalar>::Point;
-  using Working = typename Point::Scalar;
-  using Square = typename ObjectiveSolver<Scalar>::Square;
+  using VectorX = Eigen::VectorX<Working>;
+  using MatrixX = Eigen::MatrixX<Working>;
 
  public:
-  Uncertainty(Information<Scalar>& information, Eigen::Index parameters, const MinimizeOptions& options)
-      : information_(information),
-        m_(parameters),
-        rtol_(effective_rtol<Scalar>(options.solver)),
-        likelihood_(options.likelihood) {}
+  Uncertainty(Curvature<Working>& curvature, Eigen::Index parameters, double rtol, bool likelihood)
+      : curvature_(curvature), m_(parameters), rtol_(rtol), likelihood_(likelihood) {}
 
-  // `held` has the gradient of each active constraint as a row.
-  void add_to(Minimum<Scalar>& result, const Point& start, const Square& held) const {
-    if (m_ > Information<Scalar>::most_for_jacobian) {
-      result.standard_errors.setConstant(m_, static_cast<Scalar>(not_a_number));
+  void add_to(Minimum<Working>& result, const VectorX& start, const MatrixX& held) const {
+    if (m_ > Curvature<Working>::most_for_jacobian) {
+      result.standard_errors.setConstant(m_, not_a_number);
       return;
     }
-    Square covariance = Square::Constant(m_, m_, not_a_number);
-    const Point p = result.parameters.template cast<double>();
-    const bool meaningful = likelihood_ || information_.has_data() || information_.has_jacobian();
-    if (meaningful && information_.is_affordable()) {
-      succeeds([&] { covariance = estimate(information_.at(p), held, result); });
+    MatrixX covariance = MatrixX::Constant(m_, m_, not_a_number);
+    const VectorX& p = result.parameters;
+    const bool meaningful = likelihood_ || curvature_.has_data() || curvature_.has_jacobian();
+    if (meaningful && curvature_.is_affordable()) {
+      succeeds([&] { covariance = estimate(curvature_.at(p), held, result); });
     }
     // A start at zero says nothing of a parameter's size.
     const auto size = [](double end, double first) {
@@ -53,21 +48,47 @@ class Uncertainty {
   }
 
  private:
+  // Priors make the degrees of freedom a fraction. Fewer than this are none at all, up to rounding.
+  static constexpr double least_freedom = 1e-6;
+  // A parameter takes part in the directions that the data do not determine if more than this much of it lies in them.
+  static constexpr double least_part = 1e-3;
+  // A parameter whose standard error is this many times its size is as good as undetermined.
+  static constexpr double hopeless_error = 1e3;
+
   struct Inverse {
-    Square matrix;  // on the `rank` directions that are free and determined
+    MatrixX matrix;  // inverts N on the `rank` directions that are free and determined, and is zero on the others
     Eigen::Index rank = 0;
     std::vector<Eigen::Index> undetermined{};
   };
 
-  // The covariance. Also sets the residual standard deviation.
-  Square estimate(const typename Information<Scalar>::At& at, const Square& held, Minimum<Scalar>& result) const {
+  // An eigenvalue of the scaled N counts as zero up to this size, which allows for the error of N.
+  [[nodiscard]] double largest_zero_eigenvalue() const {
+    if (curvature_.is_differenced()) {
+      // Central differences keep about two thirds of the digits of the gradient, and their error enters N directly.
+      constexpr double kept_digits = 0.7;
+      constexpr double margin = 10;
+      constexpr double least = 1e-8;
+      constexpr double most = 1e-3;
+      return std::clamp(margin * std::pow(rtol_, kept_digits), least, most);
+    }
+    // Along a direction that J does not feel, J' J holds only the square of the error of J. At the default tolerance
+    // the lower limit applies: a change that moves the predictions by a millionth of what each of its parts does.
+    constexpr double margin = 100;
+    constexpr double least = 1e-12;
+    constexpr double most = 1e-6;
+    return std::clamp(std::pow(margin * rtol_, 2), least, most);
+  }
+
+  // Returns the covariance, and sets the residual standard deviation.
+  MatrixX estimate(const typename Curvature<Working>::AtPoint& at, const MatrixX& held,
+                   Minimum<Working>& result) const {
     const Inverse inverse = invert(at.matrix, held, result);
-    const Square share = inverse.matrix * at.rest;
-    const double freedom = information_.sample_size() - static_cast<double>(inverse.rank) + share.trace();
-    result.residual_sd = freedom > 1e-6 ? std::sqrt(at.squares / freedom) : not_a_number;
-    const double variance = likelihood_ || information_.knows_sigma() ? 1 : std::pow(result.residual_sd, 2);
-    const Square known = share * inverse.matrix;
-    Square covariance = variance * (inverse.matrix - known) + known;
+    const MatrixX share = inverse.matrix * at.outside_sample;
+    const double freedom = curvature_.sample_size() - static_cast<double>(inverse.rank) + share.trace();
+    result.residual_sd = freedom > least_freedom ? std::sqrt(at.sample_squares / freedom) : not_a_number;
+    const double variance = likelihood_ || curvature_.knows_sigma() ? 1 : std::pow(result.residual_sd, 2);
+    const MatrixX known = share * inverse.matrix;
+    MatrixX covariance = variance * (inverse.matrix - known) + known;
     for (const Eigen::Index i : inverse.undetermined) {
       erase(covariance, i);
       covariance(i, i) = infinity;
@@ -75,10 +96,10 @@ class Uncertainty {
     return covariance;
   }
 
-  [[nodiscard]] Inverse invert(const Square& information, const Square& held, const Minimum<Scalar>& result) const {
-    const Point unit =
-        information.diagonal().unaryExpr([](double entry) { return entry > 0 ? 1 / std::sqrt(entry) : 1; });
-    Square pinned = Square::Zero(held.rows() + std::ssize(result.fixed) + std::ssize(result.at_bound), m_);
+  [[nodiscard]] Inverse invert(const MatrixX& matrix, const MatrixX& held, const Minimum<Working>& result) const {
+    const VectorX unit = matrix.diagonal().unaryExpr([](double entry) { return entry > 0 ? 1 / std::sqrt(entry) : 1; });
+    // Each row is a direction in which p cannot move: a constraint, a fixed parameter, or one at a bound.
+    MatrixX pinned = MatrixX::Zero(held.rows() + std::ssize(result.fixed) + std::ssize(result.at_bound), m_);
     Eigen::Index row = held.rows();
     pinned.topRows(row) = held * unit.asDiagonal();
     for (const std::vector<int>* list : {&result.fixed, &result.at_bound}) {
@@ -86,54 +107,67 @@ class Uncertainty {
         pinned(row++, i) = 1;
       }
     }
-    const Square basis = null_basis(pinned);
+    const MatrixX basis = null_basis(pinned);
     if (basis.cols() == 0) {
-      return {Square::Zero(m_, m_)};
+      return {MatrixX::Zero(m_, m_)};
     }
-    const Square scaled = unit.asDiagonal() * information * unit.asDiagonal();
-    const Eigen::SelfAdjointEigenSolver<Square> modes(Square(basis.transpose() * scaled * basis));
-    const Square directions = basis * modes.eigenvectors();
-    const double zero = information_.is_rough() ? std::clamp(10 * std::pow(rtol_, 0.7), 1e-8, 1e-3)
-                                                : std::clamp(std::pow(100 * rtol_, 2), 1e-12, 1e-6);
-    const Eigen::Index lost = (modes.eigenvalues().array() <= zero).count();
+    const MatrixX scaled = unit.asDiagonal() * matrix * unit.asDiagonal();
+    const Eigen::SelfAdjointEigenSolver<MatrixX> modes(MatrixX(basis.transpose() * scaled * basis));
+    const MatrixX directions = basis * modes.eigenvectors();
+    const Eigen::Index lost = (modes.eigenvalues().array() <= largest_zero_eigenvalue()).count();
     const Eigen::Index rank = basis.cols() - lost;
-    const Square kept = unit.asDiagonal() * directions.rightCols(rank);
+    const MatrixX kept = unit.asDiagonal() * directions.rightCols(rank);
     Inverse inverse{kept * modes.eigenvalues().tail(rank).cwiseInverse().asDiagonal() * kept.transpose(), rank};
     for (Eigen::Index i = 0; i < m_; ++i) {
-      if (directions.row(i).head(lost).norm() > 1e-3) {
+      if (directions.row(i).head(lost).norm() > least_part) {
         inverse.undetermined.push_back(i);
       }
     }
     return inverse;
   }
 
-  static void erase(Square& matrix, Eigen::Index i) {
+  static void erase(MatrixX& matrix, Eigen::Index i) {
     matrix.row(i).setConstant(not_a_number);
     matrix.col(i).setConstant(not_a_number);
   }
 
-  // A parameter whose error is a thousand times its `size` is as good as undetermined.
-  void report(Square& covariance, const Point& size, Minimum<Scalar>& result) const {
+  void report(MatrixX& covariance, const VectorX& size, Minimum<Working>& result) const {
     for (const std::vector<int>* list : {&result.fixed, &result.at_bound}) {
       for (const int i : *list) {
         erase(covariance, i);
       }
     }
-    const Point errors = covariance.diagonal().cwiseSqrt();
+    const VectorX errors = covariance.diagonal().cwiseSqrt();
     for (int i = 0; i < m_; ++i) {
-      if (std::isinf(errors[i]) || (size[i] > 0 && errors[i] > 1e3 * size[i])) {
+      if (std::isinf(errors[i]) || (size[i] > 0 && errors[i] > hopeless_error * size[i])) {
         result.undetermined.push_back(i);
       }
     }
-    result.standard_errors = errors.template cast<Scalar>();
-    result.covariance = covariance.template cast<Scalar>();
-    result.correlations = covariance.cwiseQuotient(errors * errors.transpose()).template cast<Scalar>();
+    result.standard_errors = errors;
+    result.covariance = covariance;
+    result.correlations = covariance.cwiseQuotient(errors * errors.transpose());
   }
 
-  Information<Scalar>& information_;
-  Eigen::Index m_;
+  Curvature<Working>& curvature_;
+  Eigen::Index m_;  // the number of parameters
   double rtol_;
   bool likelihood_;
 };
+
+// Fills in the standard errors, the covariance and what goes with them, for a search that began at `start`. `held` has
+// the gradient of each active constraint as a row.
+template <Precision Working>
+void add_uncertainty(Curvature<Working>& curvature, const ProblemScalar& scalar, const MinimizeOptions& options,
+                     const Eigen::VectorX<Working>& start, const Eigen::MatrixX<Working>& held,
+                     Minimum<Working>& result) {
+  Uncertainty<Working>(curvature, start.size(), scalar.rtol(options.solver), options.likelihood)
+      .add_to(result, start, held);
+}
+
+#ifdef COSTATE_COMPILED
+// The part of the compiled form that needs Ipopt is built apart, and would otherwise compile this a second time.
+extern template void add_uncertainty(Curvature<double>&, const ProblemScalar&, const MinimizeOptions&,
+                                     const Eigen::VectorXd&, const Eigen::MatrixXd&, Minimum<double>&);
+#endif
 
 }  // namespace costate::detail

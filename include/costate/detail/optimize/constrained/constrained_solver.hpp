@@ -1,55 +1,56 @@
+// Evaluates the objective F and the constraints g of a problem together, in double whatever its scalar.
 #pragma once
 
+#include <Eigen/Core>
+#include <iterator>
 #include <vector>
 
+#include "costate/constrained_problem.hpp"
 #include "costate/detail/optimize/bounds.hpp"
-#include "costate/detail/optimize/constrained/constraints.hpp"
-#include "costate/detail/optimize/objective_solver.hpp"
+#include "costate/detail/optimize/objective/objective_engine.hpp"
 
 namespace costate::detail {
 
-// Evaluates the objective and the constraints of a problem together.
-template <Precision Scalar>
 class ConstrainedSolver {
  public:
-  using Point = typename ObjectiveSolver<Scalar>::Point;
-  using Working = typename Point::Scalar;
-  using Square = typename ObjectiveSolver<Scalar>::Square;
-
   struct Linearized {
     double value = 0;
-    Point gradient;
-    Point constraints;
-    Square jacobian;  // a row for each constraint
+    Eigen::VectorXd gradient;
+    Eigen::VectorXd constraints;
+    Eigen::MatrixXd jacobian;  // a row for each constraint
   };
 
+  template <Precision Scalar>
   ConstrainedSolver(const ConstrainedProblem<Scalar>& problem, const Options& options)
-      : objective_(problem.objective(), options),
-        limits_{Point(problem.constraints().size()), Point(problem.constraints().size())} {
+      : scalar_(problem_scalar<Scalar>()),
+        exact_hessian_(exact_hessian<Scalar>),
+        objective_(Access::inside(problem.objective()), scalar_, options),
+        limits_(Bounds<double>::none(std::ssize(problem.constraints()))) {
     for (const auto& constraint : problem.constraints()) {
       limits_.lower[size()] = constraint.lower;
       limits_.upper[size()] = constraint.upper;
-      constraints_.push_back(ObjectiveSolver<Scalar>(constraint.function, options));
+      constraints_.emplace_back(Access::inside(constraint.function), scalar_, options);
     }
   }
 
+  [[nodiscard]] const ProblemScalar& scalar() const { return scalar_; }
   [[nodiscard]] Eigen::Index size() const { return static_cast<Eigen::Index>(constraints_.size()); }
-  [[nodiscard]] const Bounds<Working>& limits() const { return limits_; }
-  ObjectiveSolver<Scalar>& objective() { return objective_; }
+  [[nodiscard]] const Bounds<double>& limits() const { return limits_; }
+  ObjectiveEngine<double>& objective() { return objective_; }
 
-  Linearized linearize(const Point& p) {
-    Linearized at{0, {}, Point(size()), Square(size(), p.size())};
-    at.value = objective_(p, at.gradient);
-    Point row;
+  Linearized linearize(const Eigen::VectorXd& p) {
+    Linearized at{0, {}, Eigen::VectorXd(size()), Eigen::MatrixXd(size(), p.size())};
+    at.value = objective_.value_and_gradient(p, at.gradient);
+    Eigen::VectorXd row;
     for (Eigen::Index k = 0; k < size(); ++k) {
-      at.constraints[k] = constraints_.data()[k](p, row);
+      at.constraints[k] = constraints_.data()[k].value_and_gradient(p, row);
       at.jacobian.row(k) = row;
     }
     return at;
   }
 
-  // F + multipliers' g
-  double lagrangian(const Point& p, const Point& multipliers) {
+  // Returns  F + multipliers' g.
+  double lagrangian(const Eigen::VectorXd& p, const Eigen::VectorXd& multipliers) {
     double sum = objective_.value(p);
     for (Eigen::Index k = 0; k < size(); ++k) {
       if (multipliers[k] != 0) {
@@ -59,21 +60,23 @@ class ConstrainedSolver {
     return sum;
   }
 
-  // Of  weight * F + multipliers' g.
-  Square hessian(const Point& p, double weight, const Point& multipliers) {
-    Square sum = weight * objective_.hessian(p);
+  // Returns the Hessian of  weight * F + multipliers' g.
+  Eigen::MatrixXd hessian(const Eigen::VectorXd& p, double weight, const Eigen::VectorXd& multipliers) {
+    Eigen::MatrixXd sum = weight * objective_.hessian(p, exact_hessian_);
     for (Eigen::Index k = 0; k < size(); ++k) {
       if (multipliers[k] != 0) {
-        sum += multipliers[k] * constraints_.data()[k].hessian(p);
+        sum += multipliers[k] * constraints_.data()[k].hessian(p, exact_hessian_);
       }
     }
     return sum;
   }
 
  private:
-  ObjectiveSolver<Scalar> objective_;
-  std::vector<ObjectiveSolver<Scalar>> constraints_;
-  Bounds<Working> limits_;
+  ProblemScalar scalar_;
+  ExactHessian exact_hessian_;
+  ObjectiveEngine<double> objective_;
+  std::vector<ObjectiveEngine<double>> constraints_;
+  Bounds<double> limits_;
 };
 
 }  // namespace costate::detail

@@ -10,11 +10,11 @@
 
 namespace costate::detail {
 
-// An empty range if the cone is only the origin.
+// The range is empty, with least > greatest, if the cone is only the origin.
 struct CurvatureRange {
   double least = infinity;
   double greatest = -infinity;
-  bool attained = true;               // otherwise these are only bounds
+  bool attained = true;               // otherwise the two are only bounds
   Eigen::VectorXd least_direction{};  // each up to its sign
   Eigen::VectorXd greatest_direction{};
 
@@ -30,26 +30,30 @@ struct CurvatureRange {
   }
 };
 
-// The rows of B have length 1. With too many of them to try all faces, B is left out.
-template <DoubleMatrix Square>
-CurvatureRange curvature_on_cone(const Square& hessian, const Square& a, const Square& b) {
-  CurvatureRange range{.attained = b.rows() <= 10};
+// The rows of B must have length 1.
+inline CurvatureRange curvature_on_cone(const Eigen::MatrixXd& hessian, const Eigen::MatrixXd& a,
+                                        const Eigen::MatrixXd& b) {
+  // The number of faces doubles with each row of B. With more rows than this, B is left out.
+  constexpr Eigen::Index most_sides = 10;
+  // A direction that leaves a side of the cone by no more than this is on that side, up to the error of the gradients.
+  constexpr double slack = 1e-6;
+  CurvatureRange range{.attained = b.rows() <= most_sides};
   const Eigen::Index sides = range.attained ? b.rows() : 0;
   for (unsigned face = 0; face < 1U << sides; ++face) {
-    Square held = Square::Zero(a.rows() + sides, a.cols());
+    Eigen::MatrixXd held = Eigen::MatrixXd::Zero(a.rows() + sides, a.cols());
     held.topRows(a.rows()) = a;
     for (Eigen::Index k = 0; k < sides; ++k) {
       held.row(a.rows() + k) = (face >> k & 1U) * b.row(k);
     }
-    const Square basis = null_basis(held);
+    const Eigen::MatrixXd basis = null_basis(held);
     if (basis.cols() == 0) {
       continue;
     }
-    const Eigen::SelfAdjointEigenSolver<Square> modes(Square(basis.transpose() * hessian * basis));
-    const Square directions = basis * modes.eigenvectors();
-    const Square slopes = b.topRows(sides) * directions;
+    const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> modes(Eigen::MatrixXd(basis.transpose() * hessian * basis));
+    const Eigen::MatrixXd directions = basis * modes.eigenvectors();
+    const Eigen::MatrixXd slopes = b.topRows(sides) * directions;
     for (Eigen::Index j = 0; j < basis.cols(); ++j) {
-      if ((slopes.col(j).array() <= 1e-6).all() || (slopes.col(j).array() >= -1e-6).all()) {
+      if ((slopes.col(j).array() <= slack).all() || (slopes.col(j).array() >= -slack).all()) {
         range.add(modes.eigenvalues()[j], directions.col(j));
       }
     }

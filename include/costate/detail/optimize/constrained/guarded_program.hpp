@@ -8,13 +8,14 @@
 #include <concepts>
 #include <exception>
 #include <mutex>
+#include <utility>
 
 #include "costate/detail/optimize/constrained/ipopt_application.hpp"
 
 namespace costate::detail {
 
 // MUMPS keeps global state, which Ipopt guards only from version 3.14 on.
-inline constexpr bool ipopt_guards_mumps = 100 * IPOPT_VERSION_MAJOR + IPOPT_VERSION_MINOR >= 314;
+inline constexpr bool ipopt_guards_mumps = std::pair(IPOPT_VERSION_MAJOR, IPOPT_VERSION_MINOR) >= std::pair(3, 14);
 
 // A thread holds this lock while it sets Ipopt up, and with an older Ipopt until the application is destroyed. It lets
 // go in each callback, so that the models of several searches run at once, and a callback may start a search of its
@@ -24,7 +25,7 @@ inline constexpr bool ipopt_guards_mumps = 100 * IPOPT_VERSION_MAJOR + IPOPT_VER
   return mutex;
 }
 
-// It must be owned by an Ipopt::SmartPtr.
+// An object of this class must be owned by an Ipopt::SmartPtr.
 class GuardedProgram : public Ipopt::TNLP {
  public:
   Ipopt::ApplicationReturnStatus solve_with(const IpoptSettings& settings) {
@@ -51,7 +52,7 @@ class GuardedProgram : public Ipopt::TNLP {
   }
 
  protected:
-  // For Ipopt's callbacks alone. What `work` returns, or false once anything has thrown.
+  // Only Ipopt's callbacks may call this. It returns what `work` returns, or false once anything has thrown.
   template <std::predicate Work>
   bool guarded(Work work) {
     bool result = false;
@@ -70,7 +71,7 @@ class GuardedProgram : public Ipopt::TNLP {
   }
 
  private:
-  // Is asked after each iteration.
+  // This is asked after each iteration, and false ends the search.
   virtual bool goes_on() { return true; }
 
   int iterations_ = 0;

@@ -1,4 +1,4 @@
-// A constrained problem in the coordinates of the search, as Ipopt wants it. All derivatives are dense.
+// Presents a constrained problem to Ipopt, in the coordinates z of the search. All derivatives are dense.
 #pragma once
 
 #include <Eigen/QR>
@@ -15,17 +15,13 @@
 
 namespace costate::detail {
 
-template <Precision Scalar>
 class IpoptProgram final : public GuardedProgram {
-  using Point = typename ConstrainedSolver<Scalar>::Point;
-  using Working = typename Point::Scalar;
-  using Square = typename ConstrainedSolver<Scalar>::Square;
   using Index = Ipopt::Index;
 
  public:
   // `sign` is -1 to maximise. A failure at `start` is thrown.
-  IpoptProgram(ConstrainedSolver<Scalar>& solver, const Coordinates<Working>& coordinates, MultiStart<Working>& starts,
-               const Point& start, double sign)
+  IpoptProgram(ConstrainedSolver& solver, const Coordinates<double>& coordinates, MultiStart<double>& starts,
+               const Eigen::VectorXd& start, double sign)
       : solver_(solver),
         coordinates_(coordinates),
         starts_(starts),
@@ -35,11 +31,11 @@ class IpoptProgram final : public GuardedProgram {
     drop_repeated_equalities();
     // Ipopt's tolerances are absolute, so each function is scaled to change by about 1.
     const auto weight = [](double size) { return size > 0 ? 1 / size : 1; };
-    weight_ = sign * weight(std::max(at_.gradient.norm(), 1e-3 * std::abs(at_.value)));
-    row_weights_ = at_.jacobian.rowwise().norm().cwiseMax(1e-3 * at_.constraints.cwiseAbs()).unaryExpr(weight);
+    weight_ = sign * weight(std::max(at_.gradient.norm(), value_share * std::abs(at_.value)));
+    row_weights_ = at_.jacobian.rowwise().norm().cwiseMax(value_share * at_.constraints.cwiseAbs()).unaryExpr(weight);
   }
 
-  [[nodiscard]] const Point& iterate() const { return iterate_; }
+  [[nodiscard]] const Eigen::VectorXd& iterate() const { return iterate_; }
   [[nodiscard]] int evaluations() const { return evaluations_; }
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
@@ -53,16 +49,16 @@ class IpoptProgram final : public GuardedProgram {
   }
 
   bool get_bounds_info(Index n, double* lower, double* upper, Index m, double* g_lower, double* g_upper) override {
-    Point::Map(lower, n) = coordinates_.bounds().lower;
-    Point::Map(upper, n) = coordinates_.bounds().upper;
-    Point::Map(g_lower, m) = row_weights_.cwiseProduct(limits_.lower);
-    Point::Map(g_upper, m) = row_weights_.cwiseProduct(limits_.upper);
+    Eigen::VectorXd::Map(lower, n) = coordinates_.bounds().lower;
+    Eigen::VectorXd::Map(upper, n) = coordinates_.bounds().upper;
+    Eigen::VectorXd::Map(g_lower, m) = row_weights_.cwiseProduct(limits_.lower);
+    Eigen::VectorXd::Map(g_upper, m) = row_weights_.cwiseProduct(limits_.upper);
     return true;
   }
 
   bool get_starting_point(Index n, bool /*init_x*/, double* z, bool /*init_z*/, double* /*z_lower*/,
                           double* /*z_upper*/, Index /*m*/, bool /*init_lambda*/, double* /*lambda*/) override {
-    Point::Map(z, n) = iterate_;
+    Eigen::VectorXd::Map(z, n) = iterate_;
     return true;
   }
 
@@ -71,27 +67,32 @@ class IpoptProgram final : public GuardedProgram {
   }
 
   bool eval_grad_f(Index n, const double* z, bool /*new_x*/, double* gradient) override {
-    return at(z, [&] { Point::Map(gradient, n) = weight_ * at_.gradient; });
+    return at(z, [&] { Eigen::VectorXd::Map(gradient, n) = weight_ * at_.gradient; });
   }
 
   bool eval_g(Index /*n*/, const double* z, bool /*new_x*/, Index m, double* g) override {
-    return at(z, [&] { Point::Map(g, m) = row_weights_.cwiseProduct(at_.constraints); });
+    return at(z, [&] { Eigen::VectorXd::Map(g, m) = row_weights_.cwiseProduct(at_.constraints); });
   }
 
   bool eval_jac_g(Index n, const double* z, bool /*new_x*/, Index m, Index count, Index* rows, Index* columns,
                   double* values) override {
-    for (Index k = 0; values == nullptr && k < count; ++k) {
+    if (values != nullptr) {
+      return at(z, [&] { Eigen::MatrixXd::Map(values, m, n) = row_weights_.asDiagonal() * at_.jacobian; });
+    }
+    // Ipopt asks for the pattern, which is the whole matrix, column by column.
+    for (Index k = 0; k < count; ++k) {
       rows[k] = k % m;
       columns[k] = k / m;
     }
-    return values == nullptr || at(z, [&] { Square::Map(values, m, n) = row_weights_.asDiagonal() * at_.jacobian; });
+    return true;
   }
 
   bool eval_h(Index n, const double* z, bool /*new_x*/, double factor, Index m, const double* lambda,
               bool /*new_lambda*/, Index /*count*/, Index* rows, Index* columns, double* values) override {
-    Square matrix;
-    if (values != nullptr &&
-        !at(z, [&] { matrix = hessian(factor * weight_, row_weights_.cwiseProduct(Point::Map(lambda, m))); })) {
+    Eigen::MatrixXd matrix;
+    if (values != nullptr && !at(z, [&] {
+          matrix = hessian(factor * weight_, row_weights_.cwiseProduct(Eigen::VectorXd::Map(lambda, m)));
+        })) {
       return false;
     }
     for (Index i = 0, k = 0; i < n; ++i) {
@@ -112,11 +113,23 @@ class IpoptProgram final : public GuardedProgram {
                          double /*value*/, const Ipopt::IpoptData* /*data*/,
                          Ipopt::IpoptCalculatedQuantities* /*quantities*/) override {
     if (status != Ipopt::INVALID_NUMBER_DETECTED && z != nullptr && at(z, [] {})) {
-      iterate_ = Point::Map(z, n);
+      iterate_ = Eigen::VectorXd::Map(z, n);
     }
   }
 
  private:
+  // A function that has almost no slope at the start is scaled by this share of its value instead.
+  static constexpr double value_share = 1e-3;
+  // A start on a bound moves inside by this share of its size, or of the room between its bounds. It is the share that
+  // Ipopt itself uses by default.
+  static constexpr double bound_push = 0.01;
+  // Equalities whose unit normals are this close to dependent repeat one another.
+  static constexpr double rank_threshold = 1e-10;
+  // Each normal is shorter than the one before by this share, so that of two equal ones the pivoting keeps the first.
+  static constexpr double order_bias = 1e-6;
+  // Gradients that are dependent at the start are looked at again about this far away, in z.
+  static constexpr double second_point_distance = 5e-3;
+
   // The point that was evaluated last is the new iterate.
   bool goes_on() override {
     iterate_ = z_;
@@ -124,31 +137,30 @@ class IpoptProgram final : public GuardedProgram {
   }
 
   // Ipopt starts inside the bounds, and the model need not be defined on them.
-  [[nodiscard]] Point off_bounds(const Point& z) const {
-    const Bounds<Working>& bounds = coordinates_.bounds();
-    return Point::NullaryExpr(z.size(), [&](Eigen::Index i) {
-      const double push = 0.01 * std::min(std::max(1.0, std::abs(z[i])), bounds.upper[i] - bounds.lower[i]);
+  [[nodiscard]] Eigen::VectorXd off_bounds(const Eigen::VectorXd& z) const {
+    const Bounds<double>& bounds = coordinates_.bounds();
+    return Eigen::VectorXd::NullaryExpr(z.size(), [&](Eigen::Index i) {
+      const double push = bound_push * std::min(std::max(1.0, std::abs(z[i])), bounds.upper[i] - bounds.lower[i]);
       return z[i] + (z[i] == bounds.lower[i] ? push : 0) - (z[i] == bounds.upper[i] ? push : 0);
     });
   }
 
-  // Those whose gradients are combinations of the gradients of the others, which stay.
+  // Lists the equalities whose gradients are combinations of those of the equalities that are not listed.
   [[nodiscard]] std::vector<Eigen::Index> dependent_equalities() const {
-    const Point free =
-        Point::NullaryExpr(z_.size(), [&](Eigen::Index i) { return coordinates_.is_fixed(i) ? 0.0 : 1.0; });
+    const Eigen::VectorXd free =
+        Eigen::VectorXd::NullaryExpr(z_.size(), [&](Eigen::Index i) { return coordinates_.is_fixed(i) ? 0.0 : 1.0; });
     const auto is_equality = [&](Eigen::Index k) { return limits_.lower[k] == limits_.upper[k]; };
-    Square normals = Square::Zero(z_.size(), solver_.size());
+    Eigen::MatrixXd normals = Eigen::MatrixXd::Zero(z_.size(), solver_.size());
     for (Eigen::Index k = 0; k < solver_.size(); ++k) {
       if (is_equality(k)) {
-        // Each is a little shorter than the one before, so that of two alike the first stays.
-        normals.col(k) = Point(free.cwiseProduct(at_.jacobian.row(k).transpose())).normalized() /
-                         (1 + 1e-6 * static_cast<double>(k));
+        normals.col(k) = Eigen::VectorXd(free.cwiseProduct(at_.jacobian.row(k).transpose())).normalized() /
+                         (1 + order_bias * static_cast<double>(k));
       }
     }
     std::vector<Eigen::Index> dependent;
     if (solver_.size() > 0) {
-      Eigen::ColPivHouseholderQR<Square> factors;
-      factors.setThreshold(1e-10).compute(normals);
+      Eigen::ColPivHouseholderQR<Eigen::MatrixXd> factors;
+      factors.setThreshold(rank_threshold).compute(normals);
       const auto& order = factors.colsPermutation().indices();
       std::copy_if(order.data() + factors.rank(), order.data() + order.size(), std::back_inserter(dependent),
                    is_equality);
@@ -162,8 +174,8 @@ class IpoptProgram final : public GuardedProgram {
     if (dependent_equalities().empty()) {
       return;
     }
-    const Point shift =
-        Point::NullaryExpr(z_.size(), [](Eigen::Index i) { return 5e-3 * std::sin(static_cast<double>(i + 1)); });
+    const Eigen::VectorXd shift = Eigen::VectorXd::NullaryExpr(
+        z_.size(), [](Eigen::Index i) { return second_point_distance * std::sin(static_cast<double>(i + 1)); });
     succeeds([&] {
       linearize(coordinates_.bounds().project(iterate_ + shift));
       for (const Eigen::Index k : dependent_equalities()) {
@@ -174,8 +186,8 @@ class IpoptProgram final : public GuardedProgram {
     linearize(iterate_);
   }
 
-  void linearize(const Point& z) {
-    const Point p = coordinates_.to_p(z);
+  void linearize(const Eigen::VectorXd& z) {
+    const Eigen::VectorXd p = coordinates_.to_p(z);
     ++evaluations_;
     at_ = solver_.linearize(p);
     at_.gradient.array() *= coordinates_.slopes(p).array();
@@ -183,38 +195,38 @@ class IpoptProgram final : public GuardedProgram {
     z_ = z;
   }
 
-  Square hessian(double weight, const Point& multipliers) {
-    const Point p = coordinates_.to_p(z_);
-    const Point slopes = coordinates_.slopes(p);
-    const Point gradient = weight * at_.gradient + at_.jacobian.transpose() * multipliers;
-    Square matrix = slopes.asDiagonal() * solver_.hessian(p, weight, multipliers) * slopes.asDiagonal();
+  Eigen::MatrixXd hessian(double weight, const Eigen::VectorXd& multipliers) {
+    const Eigen::VectorXd p = coordinates_.to_p(z_);
+    const Eigen::VectorXd slopes = coordinates_.slopes(p);
+    const Eigen::VectorXd gradient = weight * at_.gradient + at_.jacobian.transpose() * multipliers;
+    Eigen::MatrixXd matrix = slopes.asDiagonal() * solver_.hessian(p, weight, multipliers) * slopes.asDiagonal();
     for (Eigen::Index i = 0; i < p.size(); ++i) {
       matrix(i, i) += coordinates_.is_log(i) ? gradient[i] : 0;
     }
     return matrix;
   }
 
-  // False where the solve fails, which makes Ipopt back away.
+  // Moves to z and calls `write`. Where the solve fails it returns false, which makes Ipopt back away.
   template <std::invocable Write>
   bool at(const double* z, Write write) {
     const auto evaluate = [&] {
-      if (Point::Map(z, z_.size()) != z_) {
-        linearize(Point::Map(z, z_.size()));
+      if (Eigen::VectorXd::Map(z, z_.size()) != z_) {
+        linearize(Eigen::VectorXd::Map(z, z_.size()));
       }
       write();
     };
     return guarded([&] { return succeeds(evaluate, &failure_); });
   }
 
-  ConstrainedSolver<Scalar>& solver_;
-  const Coordinates<Working>& coordinates_;
-  MultiStart<Working>& starts_;
-  Point iterate_;
-  Bounds<Working> limits_;
-  Point z_;  // where at_ was evaluated
-  typename ConstrainedSolver<Scalar>::Linearized at_;
+  ConstrainedSolver& solver_;
+  const Coordinates<double>& coordinates_;
+  MultiStart<double>& starts_;
+  Eigen::VectorXd iterate_;
+  Bounds<double> limits_;
+  Eigen::VectorXd z_;  // where at_ was evaluated
+  ConstrainedSolver::Linearized at_;
   double weight_ = 1;
-  Point row_weights_;
+  Eigen::VectorXd row_weights_;
   int evaluations_ = 0;
   std::string failure_;
 };

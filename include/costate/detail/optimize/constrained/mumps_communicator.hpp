@@ -31,7 +31,7 @@ inline bool ask_mpi(const char* routine) {
   return answer != 0;
 }
 
-// Unless the program or Ipopt has done so.
+// Starts MPI, unless the program or Ipopt has done so.
 inline void start_mpi() {
   if (ask_mpi("mpi_finalized_")) {
     misuse("the MUMPS of this Ipopt runs on MPI, which has been finalized; call MPI_Finalize after the last search");

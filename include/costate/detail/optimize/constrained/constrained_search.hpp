@@ -1,4 +1,4 @@
-// Constrained optima by Ipopt's interior-point method. Whether it has converged is judged by our own KKT check.
+// Constrained optima by Ipopt's interior-point method. The library's own KKT check judges whether it has converged.
 // Ipopt stops at any KKT point, so beside one that is not clearly an optimum it starts again.
 #pragma once
 
@@ -7,49 +7,27 @@
 #include <cstddef>
 #include <iterator>
 #include <optional>
-#include <ostream>
 #include <string>
 #include <utility>
 
-#include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/optimize/constrained/ipopt_program.hpp"
-#include "costate/detail/optimize/constrained/kkt.hpp"
+#include "costate/detail/optimize/constrained/kkt_findings.hpp"
 #include "costate/detail/optimize/stationary_point.hpp"
 #include "costate/detail/optimize/uncertainty.hpp"
 
-namespace costate {
+namespace costate::detail {
 
-template <Precision Scalar = double>
-struct ConstrainedOptimum : Minimum<Scalar> {
-  Eigen::VectorXd multipliers{};  // of the constraints, in L = F + multipliers' g
-  KktReport kkt{};
-};
-
-template <Precision Scalar>
-std::ostream& operator<<(std::ostream& out, const ConstrainedOptimum<Scalar>& optimum) {
-  return out << static_cast<const Minimum<Scalar>&>(optimum) << optimum.kkt;
-}
-
-namespace detail {
-
-template <Precision Scalar>
 class ConstrainedSearch {
-  using Point = typename ConstrainedSolver<Scalar>::Point;
-  using Working = typename Point::Scalar;
-  using Square = typename ConstrainedSolver<Scalar>::Square;
-
  public:
-  // Beyond this many parameters the Hessian is approximated.
-  static constexpr Eigen::Index most_for_hessian = 100;
-  static constexpr Eigen::Index most_parameters = 2000;
-
+  // `sign` is -1 to maximise.
+  template <Precision Scalar>
   ConstrainedSearch(const ConstrainedProblem<Scalar>& problem, const Values& start, const MinimizeOptions& options,
                     double sign)
       : options_(options),
         sign_(sign),
         coordinates_(start, static_cast<std::size_t>(problem.objective().parameters()), options, Units::of_start),
         solver_(problem, options.solver),
-        information_(problem.objective(), solver_.objective()),
+        curvature_(Access::inside(problem.objective()), solver_.objective()),
         starts_(coordinates_, options, sign) {
     if (problem.objective().parameters() > most_parameters) {
       fail(ErrorKind::limit, "a constrained problem has ", problem.objective().parameters(),
@@ -58,47 +36,66 @@ class ConstrainedSearch {
     }
   }
 
-  ConstrainedOptimum<Scalar> run() && {
+  // Returns the best end, and the KKT report there.
+  std::pair<Minimum<double>, KktReport> run() && {
     result_.algorithm = "Ipopt";
-    starts_.run([&](std::size_t /*thread*/, const Point& z) { return search_from(z); }, 1, result_);
-    starts_.report_best(result_);
-    const Point p = result_.parameters.template cast<double>();
-    result_.kkt = check_at(p).run();
-    result_.multipliers = result_.kkt.multipliers;
+    starts_.run([&](std::size_t /*thread*/, const Eigen::VectorXd& z) { return search_from(z); }, 1, result_);
+    starts_.report_best(scalar(), result_);
+    const Eigen::VectorXd p = result_.parameters;
+    KktReport kkt = examine_at(p).report;
     result_.at_bound.clear();
-    std::ranges::set_difference(result_.kkt.active_bounds, result_.fixed, std::back_inserter(result_.at_bound));
-    const Square held = solver_.linearize(p).jacobian(result_.kkt.active, Eigen::seqN(0, p.size()));
-    Uncertainty<Scalar>(information_, p.size(), options_).add_to(result_, coordinates_.start_of_p(), held);
-    return std::move(result_);
+    std::ranges::set_difference(kkt.active_bounds, result_.fixed, std::back_inserter(result_.at_bound));
+    const Eigen::MatrixXd held = solver_.linearize(p).jacobian(kkt.active, Eigen::seqN(0, p.size()));
+    add_uncertainty(curvature_, scalar(), options_, coordinates_.start_of_p(), held, result_);
+    return {std::move(result_), std::move(kkt)};
   }
 
  private:
-  // In the sizes of the parameters. The first is far beyond the error of a search, and yet local. The second leaves a
-  // point that is flat to a high order.
+  // All derivatives are dense, which limits the number of parameters.
+  static constexpr Eigen::Index most_parameters = 2000;
+  // An exact Hessian costs a second-order solve for each parameter. Beyond this many, Ipopt approximates it.
+  static constexpr Eigen::Index most_for_hessian = 100;
+  // Ipopt aims well below the rtol of the solves, and accepts somewhat above it, where their error may hold it up.
+  // Neither tolerance goes below what rounding lets it reach.
+  static constexpr double tolerance_below_rtol = 100;
+  static constexpr double acceptable_above_rtol = 10;
+  static constexpr double least_tolerance = 1e-12;
+  static constexpr double least_acceptable = 1e-9;
+  // With a loose rtol the KKT check must allow for the error of the gradients, so its tolerance is this many times
+  // rtol.
+  static constexpr double kkt_above_rtol = 100;
+  // The functions are scaled at the start, which may say little about the end. So a search that stalls is scaled anew
+  // and goes on, for this many rounds in all.
+  static constexpr int most_rounds = 3;
+  // A search starts again at these distances from a doubtful point, in the sizes of the parameters. The first is far
+  // beyond the error of a search, and yet local. The second leaves a point that is flat to a high order.
   static constexpr double near_distance = 0.02;
   static constexpr double far_distance = 1;
-  // Of a generic vector in each such move, for where the curvature does not show the way.
+  // Each such move includes this share of a generic vector, in case the curvature does not show the way.
   static constexpr double generic_share = 0.5;
 
   struct End {
-    LocalMinimum<Scalar> local;
-    Point z{};
+    LocalMinimum<double> local;
+    Eigen::VectorXd z{};
     KktReport report{};
-    Point softest{};  // see KktCheck
+    Eigen::VectorXd softest{};  // see KktFindings
   };
 
-  KktCheck<Scalar> check_at(const Point& p) {
-    return {solver_, p, coordinates_.bounds_of_p(), coordinates_.slopes(p).cwiseMin(1), tolerance_};
+  [[nodiscard]] const ProblemScalar& scalar() const { return solver_.scalar(); }
+
+  KktFindings examine_at(const Eigen::VectorXd& p) {
+    return examine_kkt(solver_, p, coordinates_.bounds_of_p(), coordinates_.slopes(p).cwiseMin(1), tolerance_, sign_);
   }
 
   [[nodiscard]] IpoptSettings settings(int iterations) const {
-    const double rtol = effective_rtol<Scalar>(options_.solver);
+    const double rtol = scalar().rtol(options_.solver);
     const char* const hessian = coordinates_.start_of_p().size() > most_for_hessian ? "limited-memory" : "exact";
-    return {std::max(1e-12, rtol / 100), std::max(1e-9, 10 * rtol), iterations,
+    return {std::max(least_tolerance, rtol / tolerance_below_rtol),
+            std::max(least_acceptable, acceptable_above_rtol * rtol), iterations,
             [=](Ipopt::OptionsList& options) { options.SetStringValue("hessian_approximation", hessian); }};
   }
 
-  LocalMinimum<Scalar> search_from(const Point& z) {
+  LocalMinimum<double> search_from(const Eigen::VectorXd& z) {
     End end = descend_from(z, 0);
     while (is_doubtful(end)) {
       std::optional<End> better = search_beside(end);
@@ -110,24 +107,22 @@ class ConstrainedSearch {
     return end.local;
   }
 
-  // The functions are scaled at the start, which may say little about the end. So a search that stalls runs again.
-  End descend_from(const Point& z, int iterations) {
+  End descend_from(const Eigen::VectorXd& z, int iterations) {
     End end{{.iterations = iterations}, z};
-    LocalMinimum<Scalar>& local = end.local;
-    for (int round = 0; round < 3 && local.stop == Stop::stalled; ++round) {
-      const Ipopt::SmartPtr<IpoptProgram<Scalar>> program =
-          new IpoptProgram<Scalar>(solver_, coordinates_, starts_, end.z, sign_);
+    LocalMinimum<double>& local = end.local;
+    for (int round = 0; round < most_rounds && local.stop == Stop::stalled; ++round) {
+      const Ipopt::SmartPtr<IpoptProgram> program = new IpoptProgram(solver_, coordinates_, starts_, end.z, sign_);
       const Ipopt::ApplicationReturnStatus status =
           program->solve_with(settings(options_.max_iterations - local.iterations));
       end.z = program->iterate();
       result_.evaluations += program->evaluations();
       local.iterations += program->iterations();
-      const Point p = coordinates_.to_p(end.z);
-      local.parameters = p.template cast<Scalar>();
-      local.value = static_cast<Scalar>(solver_.objective().value(p));
-      KktCheck<Scalar> check = check_at(p);
-      end.report = check.run();
-      end.softest = check.softest_direction(sign_);
+      const Eigen::VectorXd p = coordinates_.to_p(end.z);
+      local.parameters = p.unaryExpr(scalar().round);
+      local.value = scalar().round(solver_.objective().value(p));
+      KktFindings findings = examine_at(p);
+      end.report = std::move(findings.report);
+      end.softest = std::move(findings.softest);
       judge(status, end.report, program->failure(), local);
     }
     return end;
@@ -142,13 +137,13 @@ class ConstrainedSearch {
       return true;
     }
     // A search that creeps up to a point of inflection stops just short of it, where the curvature is still positive.
-    const Point p = coordinates_.to_p(end.z);
+    const Eigen::VectorXd p = coordinates_.to_p(end.z);
     bool falls = false;
     succeeds([&] {
       const double here = solver_.lagrangian(p, end.report.multipliers);
-      const double noise = least_real_gain(here, noise_of_objective<Scalar>(options_.solver));
+      const double noise = least_real_gain(here, scalar().noise(options_.solver));
       for (const double distance : {near_distance, -near_distance}) {
-        const Point beside = coordinates_.bounds_of_p().project(p + distance * end.softest);
+        const Eigen::VectorXd beside = coordinates_.bounds_of_p().project(p + distance * end.softest);
         falls = falls || sign_ * (solver_.lagrangian(beside, end.report.multipliers) - here) < -noise;
       }
     });
@@ -156,9 +151,9 @@ class ConstrainedSearch {
   }
 
   std::optional<End> search_beside(const End& end) {
-    const Point sizes = coordinates_.sizes(end.z);
-    const Point softest = end.softest.cwiseQuotient(coordinates_.slopes(coordinates_.to_p(end.z)));
-    Point direction = softest + generic_share * generic_vector<Working>(sizes.size()).cwiseProduct(sizes);
+    const Eigen::VectorXd sizes = coordinates_.sizes(end.z);
+    const Eigen::VectorXd softest = end.softest.cwiseQuotient(coordinates_.slopes(coordinates_.to_p(end.z)));
+    Eigen::VectorXd direction = softest + generic_share * generic_vector<double>(sizes.size()).cwiseProduct(sizes);
     for (const double distance : {near_distance, far_distance}) {
       for (const double side : {1.0, -1.0}) {
         std::optional<End> better;
@@ -176,8 +171,8 @@ class ConstrainedSearch {
     return std::nullopt;
   }
 
-  // The end of a search from z, if it is clearly better than `end`.
-  std::optional<End> improve_from(const Point& z, const End& end) {
+  // Returns the end of a search from z, if it is clearly better than `end`.
+  std::optional<End> improve_from(const Eigen::VectorXd& z, const End& end) {
     if (starts_.has_stopped()) {
       return std::nullopt;
     }
@@ -190,8 +185,9 @@ class ConstrainedSearch {
                                                                                   : std::nullopt;
   }
 
+  // Says why the search ended, from the KKT report and the status of Ipopt.
   void judge(Ipopt::ApplicationReturnStatus status, const KktReport& report, const std::string& failure,
-             LocalMinimum<Scalar>& local) const {
+             LocalMinimum<double>& local) const {
     const auto end = [&](Stop stop, const std::string& reason) {
       local.stop = stop;
       local.reason = reason;
@@ -223,28 +219,12 @@ class ConstrainedSearch {
 
   const MinimizeOptions& options_;
   double sign_;
-  Coordinates<Working> coordinates_;
-  ConstrainedSolver<Scalar> solver_;
-  Information<Scalar> information_;
-  MultiStart<Working> starts_;
-  double tolerance_ = std::max(KktOptions().tolerance, 100 * options_.solver.rtol);
-  ConstrainedOptimum<Scalar> result_;
+  Coordinates<double> coordinates_;
+  ConstrainedSolver solver_;
+  Curvature<double> curvature_;
+  MultiStart<double> starts_;
+  double tolerance_ = std::max(KktOptions().tolerance, kkt_above_rtol* options_.solver.rtol);
+  Minimum<double> result_;
 };
 
-}  // namespace detail
-
-template <Precision Scalar>
-ConstrainedOptimum<Scalar> minimize(const ConstrainedProblem<Scalar>& problem, const Values& start,
-                                    const MinimizeOptions& options = {}) {
-  const detail::MaskedTraps traps;
-  return detail::ConstrainedSearch<Scalar>(problem, start, options, 1).run();
-}
-
-template <Precision Scalar>
-ConstrainedOptimum<Scalar> maximize(const ConstrainedProblem<Scalar>& problem, const Values& start,
-                                    const MinimizeOptions& options = {}) {
-  const detail::MaskedTraps traps;
-  return detail::ConstrainedSearch<Scalar>(problem, start, options, -1).run();
-}
-
-}  // namespace costate
+}  // namespace costate::detail

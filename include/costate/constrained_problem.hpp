@@ -28,25 +28,25 @@ class ConstrainedProblem {
   template <int N, int M>
   explicit ConstrainedProblem(const Problem<N, M, Scalar>& problem) : objective_(problem) {}
 
-  // Without an ODE.
+  // The objective is a function of p alone, without an ODE.
   template <Functional Fn>
   ConstrainedProblem(Eigen::Index parameters, Fn objective) : objective_(parameters) {
     objective_.add(std::move(objective));
   }
 
-  // g = value
+  // Requires g = value.
   template <Functional G>
   void equality(G g, double value = 0) {
     between(std::move(g), value, value);
   }
 
-  // g <= most
+  // Requires g <= most.
   template <Functional G>
   void inequality(G g, double most = 0) {
     between(std::move(g), -detail::infinity, most);
   }
 
-  // Either end may be infinite.
+  // Requires lower <= g <= upper. Either limit may be infinite.
   template <Functional G>
   void between(G g, double lower, double upper) {
     if (!(lower <= upper && lower < detail::infinity && upper > -detail::infinity)) {
