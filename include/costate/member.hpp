@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "costate/detail/base/access.hpp"
+#include "costate/detail/base/linkage.hpp"
 #include "costate/detail/model/variation.hpp"
 #include "costate/problem.hpp"
 
@@ -16,46 +17,32 @@ namespace costate {
 // A member is the batch's problem, except for what is set here. The calls are those of a Solver, and they chain.
 class Member {
  public:
-  Member& initial_state(const Values& x0) {
-    detail::require_size(x0, problem_->states, "the initial state");
-    detail::require_finite(x0, "the initial state");
-    variation_.initial_state = x0;
-    return *this;
-  }
-
-  Member& set(const Constants& constants, const Values& values) {
-    detail::offset_of(constants.key(), problem_->constants);  // refuses the constants of another problem
-    for (Constants& block : own_copy(variation_.constants, problem_->constants)) {
-      if (block.key() == constants.key()) {
-        block = block.with(values);
-      }
-    }
-    return *this;
-  }
+  COSTATE_INLINE Member& initial_state(const Values& x0);
+  COSTATE_INLINE Member& set(const Constants& constants, const Values& values);
 
   // Replaces the data, and keeps their times.
   template <class Data>
   Member& set(const Observations& observations, const Eigen::DenseBase<Data>& data) {
-    return set(observations, Values(find(observations).times), data);
+    const Values times = own_entry(variation_.observation_costs, problem_->observation_costs, observations).times;
+    return set(observations, times, data);
   }
 
   // Replaces the times and the data. If no sigma is given, the old one stays.
   template <class Data>
   Member& set(const Observations& observations, const Values& times, const Eigen::DenseBase<Data>& data,
               const Sigma& sigma = {}) {
-    find(observations) = detail::with_data(find(observations), times, detail::to_table(data), sigma);
+    detail::ObservationCost& cost = own_entry(variation_.observation_costs, problem_->observation_costs, observations);
+    cost = detail::with_data(cost, times, detail::to_table(data), sigma);
     return *this;
   }
 
   // Replaces the times of the events, and keeps their data.
-  Member& set(const Schedule& schedule, const Values& times) {
-    find(schedule) = detail::with_data(find(schedule), times, find(schedule).data);
-    return *this;
-  }
+  COSTATE_INLINE Member& set(const Schedule& schedule, const Values& times);
 
   template <class Data>
   Member& set(const Schedule& schedule, const Values& times, const Eigen::DenseBase<Data>& data) {
-    find(schedule) = detail::with_data(find(schedule), times, detail::to_table(data));
+    detail::EventRule& events = own_entry(variation_.events, problem_->events, schedule);
+    events = detail::with_data(events, times, detail::to_table(data));
     return *this;
   }
 
@@ -66,23 +53,15 @@ class Member {
 
   [[nodiscard]] const detail::Variation& inside() const { return variation_; }
 
-  // A member shares each list of the problem until it first changes an entry of that list.
-  template <class Entry>
-  static std::vector<Entry>& own_copy(std::vector<Entry>& own, const std::vector<Entry>& shared) {
+  // Finds the entry that the handle names. A member shares each list of the problem until it first changes an entry of
+  // that list, and then takes a copy.
+  template <class Entry, class Handle>
+  static Entry& own_entry(std::vector<Entry>& own, const std::vector<Entry>& shared, const Handle& handle) {
+    const std::size_t place = detail::place_in(shared, handle);
     if (own.empty()) {
       own = shared;
     }
-    return own;
-  }
-
-  detail::ObservationCost& find(const Observations& handle) {
-    const std::size_t place = detail::place_in(problem_->observation_costs, handle);
-    return own_copy(variation_.observation_costs, problem_->observation_costs)[place];
-  }
-
-  detail::EventRule& find(const Schedule& handle) {
-    const std::size_t place = detail::place_in(problem_->events, handle);
-    return own_copy(variation_.events, problem_->events)[place];
+    return own[place];
   }
 
   std::shared_ptr<const detail::Definition> problem_;
@@ -90,3 +69,7 @@ class Member {
 };
 
 }  // namespace costate
+
+#ifndef COSTATE_COMPILED
+#include "costate/detail/batch/member_definitions.hpp"
+#endif

@@ -277,7 +277,7 @@ TEST_CASE("fast arithmetic moves no switch, and leaves no domain") {
   costate::Problem<> problem(1, 1);
   const auto c = problem.constants({0.3});
   problem.initial_state(0);
-  problem.span(0, 1);
+  double end = 1;
   double expected = 9;
   const auto flow = [&](const std::function<Real(Real)>& rate) {
     problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt[0] = p[0] * rate(t); });
@@ -296,15 +296,15 @@ TEST_CASE("fast arithmetic moves no switch, and leaves no domain") {
   }
   SECTION("a power that ends at zero") {
     flow([](Real t) { return pow(1 - 10 * t, 1.5); });
-    problem.span(0, 0.1);
+    end = 0.1;
     expected /= 25;
   }
   SECTION("a root behind a kink") {
     flow([](Real t) { return sqrt(max(0.1 - t, 0)); });
     expected *= std::pow(0.1, 1.5) / 1.5;
   }
-  problem.observation_cost(VectorXd::Constant(9, problem.definition().end.time),
-                           [](In x, In p, Real t) { return x[0]; });
+  problem.span(0, end);
+  problem.observation_cost(VectorXd::Constant(9, end), [](In x, In p, Real t) { return x[0]; });
   Batch batch(problem, costate::Reduction::mean);
   batch.add();
   batch.add();

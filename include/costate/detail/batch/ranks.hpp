@@ -45,7 +45,7 @@ class Ranks {
     }
     // One reduction finds the first failure with its rank, the least hash and the greatest.
     std::array outcome{failure ? (member + 1) * ranks + static_cast<std::int64_t>(rank()) : none, digest, -digest};
-    least(outcome);
+    least({outcome.data(), outcome.size()});
     if (outcome[0] != none) {
       const auto origin = static_cast<std::size_t>(outcome[0] % ranks);
       broadcast(report, origin);

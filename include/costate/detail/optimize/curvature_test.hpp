@@ -25,7 +25,7 @@ bool shows_symmetry(const Eigen::VectorX<Working>& start, const StationaryPoint<
   constexpr double alike = 1e-10;  // allows for rounding, and seldom holds by chance among thousands of variables
   const Iterate<Working>& at = end.at;
   const Eigen::VectorX<Working> free = end.bounds.free_variables(at.p, at.gradient);
-  Buffer<double> moves{0};
+  Buffer<Working> moves{0};
   for (Eigen::Index i = 0; i < start.size(); ++i) {
     if (end.bounds.lower[i] < end.bounds.upper[i] && (free[i] > 0 || at.gradient[i] == 0)) {
       moves.push_back(at.gradient[i] == 0 ? 0 : std::abs(at.p[i] - start[i]));

@@ -42,7 +42,7 @@ std::ostream& operator<<(std::ostream& out, const Minimum<Scalar>& minimum) {
     width = std::max(width, name.size());
   }
   for (int i = 0; i < minimum.parameters.size(); ++i) {
-    const auto is_in = [&](const std::vector<int>& list) { return std::ranges::binary_search(list, i); };
+    const auto is_in = [&](const std::vector<int>& list) { return std::binary_search(list.begin(), list.end(), i); };
     text << "\n  " << std::left << std::setw(static_cast<int>(width)) << minimum.names.data()[i] << " = " << std::right
          << std::setw(12) << minimum.parameters[i];
     if (is_in(minimum.fixed) || is_in(minimum.at_bound)) {

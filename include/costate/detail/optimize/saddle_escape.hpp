@@ -46,7 +46,7 @@ class SaddleEscape {
 
  private:
   // The change of F at each length along a direction.
-  using Profile = std::map<double, double>;
+  using Profile = std::map<Working, Working>;
 
   // Lengths are in units of the sizes of the variables. Those are only a guess for a variable near zero, so the lengths
   // range this far to either side of 1.
