@@ -6,6 +6,7 @@
 #include <costate/control/shooting.hpp>
 #include <costate/control/successive_approximations.hpp>
 #include <costate/io.hpp>
+#include <costate/neural.hpp>
 #include <sstream>
 
 #include "support/checks.hpp"

@@ -1,5 +1,6 @@
 // Stiff problems, small and large. Expected values are closed forms, or come from other solvers as noted.
 #include <cmath>
+#include <fstream>
 #include <numbers>
 #include <random>
 #include <vector>
