@@ -22,9 +22,6 @@ target_link_libraries(lint_others PRIVATE costate::ipopt)
 target_include_directories(lint_others PRIVATE examples tests)
 target_compile_definitions(lint_others PRIVATE BENCH_REFERENCE_DIR="reference")
 
-add_custom_target(precompiled_headers)
-add_dependencies(precompiled_headers program_header test_header)
-
 # The longest unit comes first, so that the others run beside it.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS examples/*.cpp tests/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/(compile_errors|benchmarks/peers)/")
