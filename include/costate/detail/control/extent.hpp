@@ -39,8 +39,8 @@ class Extent {
   }
 
  private:
-  // A size is at most this many times the distance that its entry moves. If a state near 6.4e6 that moves by 1 were
-  // measured by its magnitude, it could miss its target by 0.03 and still be within the tolerance.
+  // A size is at most this many times the distance that its entry moves. Measured by its magnitude, a state near 6.4e6
+  // could break an inequality by 0.03 and still count as converged.
   static constexpr double motions_per_size = 100;
 
   Eigen::VectorXd least_;

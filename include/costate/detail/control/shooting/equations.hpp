@@ -53,13 +53,11 @@ class ShootingEquations {
       jacobian(row, unknowns_.time(arc_end)) += sign * values.h_t;
     };
     const Index count = problem_.terminal_count();
-    const auto terminal = terminal_.linearize(stack(z.segment(unknowns_.node(unknowns_.segments.size()), 2 * n_),
-                                                    z[unknowns_.time(unknowns_.arcs)], z.tail(count)),
-                                              {});
+    const auto terminal = terminal_.linearize(
+        stack(z.segment(unknowns_.last_node(), 2 * n_), z[unknowns_.last_time()], z.tail(count)), {});
     const auto add_terminal = [&](Index row, Index condition) {
       residual[row] = terminal(condition, 0);
-      jacobian.row(row).segment(unknowns_.node(unknowns_.segments.size()), 2 * n_) =
-          terminal.row(condition).segment(1, 2 * n_);
+      jacobian.row(row).segment(unknowns_.last_node(), 2 * n_) = terminal.row(condition).segment(1, 2 * n_);
       jacobian.row(row).tail(count + 1) = terminal.row(condition).tail(count + 1);
     };
     const VectorXd x0 = hamiltonian_.initial_state({});
@@ -69,9 +67,9 @@ class ShootingEquations {
     }
     fix(unknowns_.time(0), problem_.start);
     if (unknowns_.free_end) {
-      add_terminal(unknowns_.time(unknowns_.arcs), n_);
+      add_terminal(unknowns_.last_time(), n_);
     } else {
-      fix(unknowns_.time(unknowns_.arcs), fixed_end_);
+      fix(unknowns_.last_time(), fixed_end_);
     }
     for (Index k = 0; k < count; ++k) {
       if (unknowns_.active[k]) {

@@ -42,29 +42,7 @@ class GuessReader {
       }
     }
     unknowns_.curvature = (unknowns_.curvature.array() > 0).select(unknowns_.curvature, 1);
-    unknowns_.z.setZero(unknowns_.nu() + problem_.terminal_count());
-    unknowns_.z.segment(unknowns_.time(0), unknowns_.arcs + 1) = times;
-    Extent states(n_);
-    Extent costates(n_);
-    for (std::size_t k = 0; k <= unknowns_.segments.size(); ++k) {
-      const Hamiltonian::Point at =
-          guess_at(k < unknowns_.segments.size()
-                       ? unknowns_.time_at(unknowns_.z, unknowns_.segments[k].arc, unknowns_.segments[k].from)
-                       : guess_.final_time);
-      unknowns_.z.segment(unknowns_.node(k), 2 * n_) = stack(at.x, at.w);
-      states.add(at.x);
-      costates.add(at.w);
-      if (k < unknowns_.segments.size()) {
-        unknowns_.segments[k].u = at.u;
-      }
-    }
-    const auto sizes = [](const Extent& extent, double finest) {
-      const double largest = extent.magnitudes().maxCoeff();
-      return extent.sizes(finest, negligible, largest > 0 ? largest : 1);
-    };
-    const VectorXd size = stack(sizes(states, 1 / shooting_slack), sizes(costates, 1));
-    unknowns_.scale = stack(size.replicate(std::ssize(unknowns_.segments) + 1, 1),
-                            VectorXd::Constant(unknowns_.arcs + 1, length), read_end(size));
+    read_values(times);
     return "";
   }
 
@@ -86,6 +64,31 @@ class GuessReader {
 
   [[nodiscard]] Hamiltonian::Point guess_at(double t) const {
     return {guess_.state(t), guess_.control(t), guess_.costate(t), {}, t};
+  }
+
+  // Gives the unknowns their first values and their sizes. `times` bound the arcs.
+  void read_values(const VectorXd& times) {
+    const double length = guess_.final_time - problem_.start;
+    unknowns_.z.setZero(unknowns_.nu() + problem_.terminal_count());
+    unknowns_.z.segment(unknowns_.time(0), unknowns_.arcs + 1) = times;
+    Extent states(n_);
+    Extent costates(n_);
+    for (std::size_t k = 0; k <= unknowns_.segments.size(); ++k) {
+      const Hamiltonian::Point at = guess_at(k < unknowns_.segments.size() ? unknowns_.start_of(k) : guess_.final_time);
+      unknowns_.z.segment(unknowns_.node(k), 2 * n_) = stack(at.x, at.w);
+      states.add(at.x);
+      costates.add(at.w);
+      if (k < unknowns_.segments.size()) {
+        unknowns_.segments[k].u = at.u;
+      }
+    }
+    const auto sizes = [](const Extent& extent, double finest) {
+      const double largest = extent.magnitudes().maxCoeff();
+      return extent.sizes(finest, negligible, largest > 0 ? largest : 1);
+    };
+    const VectorXd size = stack(sizes(states, 1 / shooting_slack), sizes(costates, 1));
+    unknowns_.scale = stack(size.replicate(std::ssize(unknowns_.segments) + 1, 1),
+                            VectorXd::Constant(unknowns_.arcs + 1, length), read_end(size));
   }
 
   // A control in which H is not convex must stay at one bound throughout the arc, and is held there. Returns false if

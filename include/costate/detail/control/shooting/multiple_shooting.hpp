@@ -151,13 +151,13 @@ class MultipleShooting {
   void collect() {
     unknowns_.z[unknowns_.time(0)] = problem_.start;
     if (!unknowns_.free_end) {
-      unknowns_.z[unknowns_.time(unknowns_.arcs)] = fixed_end();
+      unknowns_.z[unknowns_.last_time()] = fixed_end();
     }
     equations_->evaluate(unknowns_.z, false);
     std::vector<double> starts;
     result_.value = 0;
     for (std::size_t k = 0; k < unknowns_.segments.size(); ++k) {
-      starts.push_back(unknowns_.time_at(unknowns_.z, unknowns_.segments[k].arc, unknowns_.segments[k].from));
+      starts.push_back(unknowns_.start_of(k));
       result_.value += equations_->solutions()[k].value;
     }
     const auto part = [starts, solutions = std::make_shared<const std::vector<Gradient<>>>(equations_->solutions())](
@@ -173,9 +173,8 @@ class MultipleShooting {
     result_.control = [all = part(2 * n_, problem_.controls), bounds = problem_.control_bounds()](double t) {
       return bounds.project(all(t));
     };
-    result_.final_time = unknowns_.z[unknowns_.time(unknowns_.arcs)];
-    result_.switch_times.assign(unknowns_.z.data() + unknowns_.time(1),
-                                unknowns_.z.data() + unknowns_.time(unknowns_.arcs));
+    result_.final_time = unknowns_.z[unknowns_.last_time()];
+    result_.switch_times.assign(unknowns_.z.data() + unknowns_.time(1), unknowns_.z.data() + unknowns_.last_time());
     result_.multipliers = unknowns_.z.tail(problem_.terminal_count());
     result_.value += hamiltonian_.at_end(result_.state(result_.final_time), {}, result_.final_time)(0, 0);
     result_.pontryagin = check_principle(problem_, hamiltonian_, result_);

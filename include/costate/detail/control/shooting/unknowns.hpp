@@ -37,11 +37,16 @@ struct ShootingUnknowns {
   // Where these parts start in z.
   [[nodiscard]] Index node(std::size_t k) const { return 2 * states * static_cast<Index>(k); }
   [[nodiscard]] Index time(Index k) const { return node(segments.size() + 1) + k; }
+  [[nodiscard]] Index last_node() const { return node(segments.size()); }
+  [[nodiscard]] Index last_time() const { return time(arcs); }
   [[nodiscard]] Index nu() const { return time(arcs + 1); }
 
   [[nodiscard]] double time_at(const VectorXd& values, Index arc, double fraction) const {
     return (1 - fraction) * values[time(arc)] + fraction * values[time(arc + 1)];
   }
+
+  // The time at which segment k starts.
+  [[nodiscard]] double start_of(std::size_t k) const { return time_at(z, segments[k].arc, segments[k].from); }
 };
 
 }  // namespace costate::detail
