@@ -1,5 +1,6 @@
 // Controls on a grid, successive approximations and the HJB equation. Expected values are closed forms.
 #include <costate/control.hpp>
+#include <memory>
 
 #include "support/checks.hpp"
 #include "support/controls.hpp"
@@ -28,6 +29,18 @@ TEST_CASE("the gradient of a control on a grid") {
     return solver.gradient({times, times.array().sin().matrix()}).stats.reverse.steps;
   };
   CHECK(steps(1000) <= 11 * steps(100));
+}
+
+TEST_CASE("a copy of a GridSolver outlives its original, and keeps its problem") {
+  const costate::ControlGrid steps{Eigen::Vector2d(0, 0.5), Eigen::Vector2d(1, 3), costate::Interpolation::hold};
+  costate::GridSolver assigned(effort(0));
+  auto original = std::make_unique<costate::GridSolver>(regulator());
+  costate::GridSolver copy = *original;
+  assigned = *original;
+  original.reset();
+  // The effort is (1 + 9) / 4, and x(1) = 3.
+  check_close(copy.solve(steps).value, 2.5 + 4.5);
+  check_close(assigned.gradient(steps).value, 2.5 + 4.5);
 }
 
 TEST_CASE("a control on a grid has derivatives with respect to p and the final time") {

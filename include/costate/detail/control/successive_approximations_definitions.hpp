@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <functional>
@@ -74,6 +75,9 @@ class SuccessiveApproximations {
   // The mean of H is a formula at fixed points, so its only error is rounding.
   static constexpr double relative_error_of_h = 1e-15;
 
+  // H is averaged over these two points of each interval, (3 -+ sqrt(3)) / 6.
+  static constexpr std::array gauss_nodes{0.21132486540518713, 0.7886751345948129};
+
   // A control with its trajectories, their mean cost, and the gradient of that.
   struct SolvedControl {
     ControlGrid control;
@@ -116,7 +120,7 @@ class SuccessiveApproximations {
   [[nodiscard]] std::vector<Hamiltonian::Point> points_of(const SolvedControl& now, Index k) const {
     std::vector<Hamiltonian::Point> points;
     for (const ControlGradient& run : now.runs) {
-      for (const double node : {0.21132486540518713, 0.7886751345948129}) {
+      for (const double node : gauss_nodes) {
         const double t = now.control.times[k] + node * step();
         points.push_back({run.state(t), now.control.values.row(k), run.costate(t), {}, t});
       }
