@@ -1,6 +1,7 @@
 # Lists the units for clang-tidy, which between them reach all code, and gives each a compile command.
 # One unit holds the whole library, with its templates instantiated. Every other source is a unit of its own, and is
-# cheap: it sees the compiled form, through a precompiled header.
+# cheap: it sees the compiled form, through a precompiled header. clang-tidy reports nothing from inside such a header,
+# so the library's unit has none, and neither have the standalone tests, which check tests/support/checks.hpp.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/include" include/*.hpp)
 list(TRANSFORM headers REPLACE "(.+)" "#include <\\1>\n")
 list(JOIN headers "" text)
