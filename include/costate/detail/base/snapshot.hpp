@@ -41,7 +41,8 @@ class Snapshot {
   template <class T>
     requires std::is_trivially_copyable_v<T>
   void pass(T& field) {
-    pass_bytes(&field, sizeof(T));  // NOLINT(bugprone-sizeof-expression): a pointer is kept as it is
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a pointer is kept as it is
+    pass_bytes(static_cast<void*>(&field), sizeof(T));
   }
 
   template <class T, class Allocator>

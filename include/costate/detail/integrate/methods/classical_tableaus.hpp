@@ -24,7 +24,7 @@ inline Tableau rk4_tableau() {
 }
 
 // The pair of Dormand and Prince. The weights of its error are those of order 5 less those of order 4.
-inline Tableau dopri5_tableau() {
+[[gnu::cold]] inline Tableau dopri5_tableau() {
   return with_dense_output(
       {.name = "dopri5",
        .order = 5,

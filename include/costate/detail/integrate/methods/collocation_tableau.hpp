@@ -42,8 +42,8 @@ struct CollocationTableau {
   }
 };
 
-inline CollocationTableau collocation_tableau(std::string name, const Weights& c, Weights eigenvalues,
-                                              const Weights& t) {
+[[gnu::cold]] inline CollocationTableau collocation_tableau(std::string name, const Weights& c, Weights eigenvalues,
+                                                            const Weights& t) {
   const std::size_t s = c.size();
   CollocationTableau method{std::move(name), c, std::move(eigenvalues), t, inverse(t, s)};
   Weights basis;
@@ -65,7 +65,7 @@ inline CollocationTableau implicit_euler_tableau() { return collocation_tableau(
 
 inline constexpr std::size_t radau_stages = 5;
 
-inline CollocationTableau radau_tableau() {
+[[gnu::cold]] inline CollocationTableau radau_tableau() {
   return collocation_tableau(
       "radau9", {0.05710419611451768, 0.2768430136381238, 0.5835904323689168, 0.8602401356562195, 1.0},
       {6.286704751729048, 5.700953298671901, 3.21026560030845, 3.6556943254635224, 6.5437368993601375},
@@ -98,7 +98,7 @@ inline CollocationTableau radau_tableau() {
 
 // The method whose step on the adjoint equations, backwards over a step of `method`, is the exact derivative of that
 // step: the same times, and D' = B^-1 D^T B with B = diag(b) (Hager, Numerische Mathematik 87, 2000).
-inline CollocationTableau adjoint_of(const CollocationTableau& method) {
+[[gnu::cold]] inline CollocationTableau adjoint_of(const CollocationTableau& method) {
   const std::size_t s = method.stages();
   CollocationTableau adjoint = method;
   adjoint.end.assign(s, 0);

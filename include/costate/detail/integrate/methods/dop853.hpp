@@ -10,7 +10,8 @@
 
 namespace costate::detail {
 
-inline Tableau dop853_tableau() {
+// Tableaus are built once, so the functions that build them are marked cold and compile to less code.
+[[gnu::cold]] inline Tableau dop853_tableau() {
   return {.name = "dop853",
           .order = 8,
           .error_exponent = 8,

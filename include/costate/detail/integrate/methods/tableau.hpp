@@ -69,7 +69,7 @@ inline std::pair<double, double> dense_basis(std::size_t k, double s) {
 }
 
 // Adds the stages and the weights that raise the dense output by one degree.
-inline void raise_dense_degree(Tableau& tableau) {
+[[gnu::cold]] inline void raise_dense_degree(Tableau& tableau) {
   std::vector<Weights> r{{}, tableau.b(), only_stage(0), {}};
   add_scaled(r[2], -1, r[1]);
   add_scaled(r[3], 1, r[1]);
