@@ -174,8 +174,7 @@ class DenseOutput {
       const Piece& piece = pieces_[near];
       for (run = 0; done + run < count && run < s.size(); ++run) {
         s[run] = static_cast<Scalar>(times[done + run].since(piece.begin) * piece.inverse_length);
-        const Scalar fraction = s[run];
-        if (run > 0 && !(fraction > 0 && fraction < 1 && piece.degree == common_degree)) {
+        if (run > 0 && !(s[run] > Scalar{0} && s[run] < Scalar{1} && piece.degree == common_degree)) {
           break;
         }
       }
