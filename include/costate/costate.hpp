@@ -4,6 +4,7 @@
 #include "costate/batch_solver.hpp"
 #include "costate/check_gradient.hpp"
 #include "costate/external.hpp"
+#include "costate/integrators.hpp"
 #include "costate/minimize.hpp"
 #include "costate/solver.hpp"
 #include "costate/table.hpp"

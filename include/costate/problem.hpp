@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "costate/detail/base/access.hpp"
+#include "costate/detail/base/linkage.hpp"
 #include "costate/detail/model/definition.hpp"
-#include "costate/detail/model/large_systems.hpp"
 #include "costate/detail/trace/adapt.hpp"
 #include "costate/sigma.hpp"
 
@@ -67,6 +67,7 @@ class Problem {
     definition_.dynamics =
         detail::adapt_vector<N, X, Rate, P, T>("implicit_dynamics", "h", definition_.states, std::move(fn));
     definition_.implicit = true;
+    detail::bring_implicit_dynamics<Scalar>(definition_);
   }
 
   void initial_state(const Values& x0) { definition_.set_initial_state(x0); }
@@ -85,6 +86,7 @@ class Problem {
                   "costate: initial_condition takes (const auto& x0, const auto& p, auto& g)");
     definition_.set_initial_state(
         guess, detail::adapt_vector<N, X, P>("initial_condition", "g", definition_.states, std::move(fn)));
+    detail::bring_initial_condition<Scalar>(definition_);
   }
 
   // Each end is a number or a function of p. The end may come before the start.
@@ -139,7 +141,7 @@ class Problem {
                 .least_squares = true,
                 .times = times,
                 .data = detail::to_table(data),
-                .sigma = sigma.for_columns(data.cols()),
+                .sigma = detail::table_of(sigma, data.cols()),
                 .sigma_is_absolute = sigma.is_absolute()});
   }
 
@@ -267,11 +269,13 @@ class Problem {
     if (!event.times_of_p) {
       event.validate(event.times.size());
     }
+    detail::bring_events<Scalar>(definition_);
     return definition_.events.emplace_back(std::move(event)).handle;
   }
 
   Observations add(detail::ObservationCost cost) {
     cost.validate();
+    detail::bring_observations<Scalar>(definition_);
     return definition_.observation_costs.emplace_back(std::move(cost)).handle;
   }
 
@@ -279,3 +283,7 @@ class Problem {
 };
 
 }  // namespace costate
+
+#ifndef COSTATE_COMPILED
+#include "costate/detail/sensitivity/optional_parts.hpp"
+#endif

@@ -1,3 +1,4 @@
+// What the solving calls return.
 #pragma once
 
 #include <Eigen/Core>
@@ -5,11 +6,14 @@
 #include <cstddef>
 #include <ostream>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "costate/detail/integrate/integrator.hpp"
+#include "costate/detail/base/access.hpp"
+#include "costate/detail/base/messages.hpp"
 #include "costate/options.hpp"
 #include "costate/trajectory.hpp"
+#include "costate/work.hpp"
 
 namespace costate {
 
@@ -69,21 +73,25 @@ template <Precision Scalar = double>
 class Sensitivity {
  public:
   Sensitivity() = default;
-  Sensitivity(const detail::DenseOutput<Scalar>& columns, std::size_t states)
-      : columns_(detail::Access::make<Trajectory<Scalar>>(columns)), states_(states) {}
 
   Eigen::MatrixX<Scalar> operator()(double t) const {
     if (states_ == 0) {
       detail::misuse("this result holds no sensitivities; call sensitivities() to get sensitivity(t)");
     }
     const Eigen::VectorX<Scalar> values = columns_(t);
-    const auto height = static_cast<Eigen::Index>(detail::padded(states_));
+    const auto height = static_cast<Eigen::Index>(stride_);
     return values.reshaped(height, values.size() / height).topRows(static_cast<Eigen::Index>(states_));
   }
 
  private:
+  friend detail::Access;
+
+  Sensitivity(Trajectory<Scalar> columns, std::size_t states, std::size_t stride)
+      : columns_(std::move(columns)), states_(states), stride_(stride) {}
+
   Trajectory<Scalar> columns_;
   std::size_t states_ = 0;
+  std::size_t stride_ = 0;  // between the columns
 };
 
 template <Precision Scalar = double>
@@ -120,6 +128,27 @@ struct Gradient {
   Sensitivity<Scalar> sensitivity{};  // likewise, in place of the costate, from forward sensitivities
   std::vector<Event> events{};
   double final_time = 0;
+};
+
+template <Precision Scalar = double>
+struct AdjointSolution {
+  Eigen::VectorX<Scalar> initial_costate{};  // dF/dx(t0)
+  Eigen::VectorX<Scalar> direct_gradient{};  // dF/dp with x(t0) held fixed
+  Trajectory<Scalar> costate{};              // with Options::keep_trajectory
+  Stats stats{};                             // of both passes
+};
+
+// What gradient_within aims for in each entry:  error <= relative * |entry| + absolute.
+struct Accuracy {
+  double relative = 1e-8;
+  double absolute = 0;
+};
+
+template <Precision Scalar = double>
+struct GradientWithError : Gradient<Scalar> {
+  double value_error = 0;
+  Eigen::VectorXd gradient_error{};
+  double rtol = 0;  // at which the result was computed
 };
 
 }  // namespace costate

@@ -1,3 +1,4 @@
+// The standard deviations, or the weights, of the data in a least-squares cost.
 #pragma once
 
 #include <Eigen/Core>
@@ -5,8 +6,11 @@
 #include <concepts>
 #include <initializer_list>
 
+#include "costate/detail/base/access.hpp"
+#include "costate/detail/base/data_table.hpp"
 #include "costate/detail/base/masked_traps.hpp"
-#include "costate/detail/model/definition.hpp"
+#include "costate/detail/base/vectors.hpp"
+#include "costate/values.hpp"
 
 namespace costate {
 
@@ -42,16 +46,11 @@ class Sigma {
 
   [[nodiscard]] bool is_absolute() const { return table_.size() > 0 && !relative_; }
 
-  // A vector is for the columns, unless the data are a single column.
-  [[nodiscard]] detail::DataTable for_columns(Eigen::Index columns) const {
-    detail::DataTable table = table_;
-    if (table.cols() == 1 && columns > 1) {
-      table.resize(1, table.rows());  // keeps the entries, since their number stays
-    }
-    return table;
-  }
-
  private:
+  friend detail::Access;
+
+  [[nodiscard]] const detail::DataTable& inside() const { return table_; }
+
   detail::DataTable table_;
   bool relative_ = false;
 };

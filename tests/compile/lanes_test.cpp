@@ -25,10 +25,7 @@ std::vector<Scalar> in_lanes(const std::function<Real(Real)>& function, const st
   detail::LaneKernel<Scalar> kernel(detail::simplify(graph), backend, {16});
   std::vector<Scalar> y(x.size());
   for (std::size_t first = 0; first < x.size(); first += 16) {
-    detail::Frame<Scalar> frame;
-    frame.bind(Slot::state, &x[first]);
-    frame.bind_output(0, &y[first]);
-    kernel(frame);
+    kernel({.state = &x[first]}, {&y[first]});
   }
   return y;
 }

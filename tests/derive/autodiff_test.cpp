@@ -74,11 +74,8 @@ std::vector<Scalar> run(const costate::detail::Graph& graph, Backend backend, co
   const std::vector<Scalar> state(x.begin(), x.end());
   const std::vector<Scalar> cotangent(seed.begin(), seed.end());
   std::vector<Scalar> out(graph.outputs[0].size());
-  costate::detail::Frame<Scalar> frame;
-  frame.bind(Slot::state, state.data());
-  frame.bind(Slot::seed, cotangent.data());
-  frame.bind_output(0, out.data());
-  costate::detail::Kernel<Scalar>(graph, backend)(frame);
+  costate::detail::Kernel<Scalar>(graph, backend)({.state = state.data()}, {{Slot::seed, cotangent.data()}},
+                                                  {out.data()});
   return out;
 }
 

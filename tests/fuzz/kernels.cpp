@@ -63,11 +63,7 @@ bool is_exact(const Graph& graph, const std::vector<Scalar>& x) {
 template <class Scalar, class Code>
 std::vector<Scalar> run(Code kernel, const std::vector<Scalar>& x) {
   std::vector<Scalar> y(x.size());
-  Frame<Scalar> frame;
-  frame.bind(Slot::state, x.data());
-  frame.bind(Slot::seed, x.data());
-  frame.bind_output(0, y.data());
-  kernel(frame);
+  kernel({.state = x.data()}, {{Slot::seed, x.data()}}, {y.data()});
   return y;
 }
 

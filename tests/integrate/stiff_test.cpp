@@ -201,8 +201,14 @@ TEST_CASE("every linear solver gives the same gradient, on both sides of the siz
       }
     }
   }
-  CHECK_THAT(misuse_of([] { costate::solve(heat<5>(5), 1, {.linear_solver = LinearSolver::sparse}); }),
-             contains("use Problem<>"));
+}
+
+TEST_CASE("every linear solver serves a problem of a small fixed size") {
+  for (const auto solver : {LinearSolver::dense, LinearSolver::sparse, LinearSolver::krylov}) {
+    const auto result = costate::gradient(heat<5>(5), 1, {.stepper = Stepper::radau(), .linear_solver = solver});
+    check_close(result.gradient, heat_gradient(5));
+    CHECK(result.stats.linear_solver == solver);
+  }
 }
 
 TEST_CASE("a large problem needs no options, and reuses its factorisations", "[slow]") {

@@ -152,15 +152,9 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
         return std::nullopt;
       }
       if (t == span.end) {
-        stepper_.start(*this, -t,
-                       {settings_.rtol,
-                        {},
-                        {-span.end, -span.start},
-                        extent(t, 1),
-                        true,
-                        course_.floor,
-                        true,
-                        stepper_.shape().states > 64 * stepper_.shape().lanes});
+        stepper_.start(
+            *this, -t,
+            {settings_.rtol, {}, {-span.end, -span.start}, extent(t, 1), true, course_.floor, true, course_.is_grid});
       }
       stepper_.jump_to(-t);
       t = pending_ > 0 ? span.later(course_.observations[pending_ - 1], knot) : knot;

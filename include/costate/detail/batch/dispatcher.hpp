@@ -19,6 +19,7 @@
 #include "costate/detail/batch/lane_solver.hpp"
 #include "costate/detail/batch/member_solver.hpp"
 #include "costate/detail/batch/ranks.hpp"
+#include "costate/detail/model/settings.hpp"
 
 namespace costate::detail {
 

@@ -73,8 +73,12 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
   }
 
  private:
+  // Each attempt that fails loses one member. After this many, trouble is likely to be common to them all.
+  static constexpr int most_attempts = 3;
+  static constexpr Scalar one = 1;
+
   void run_active(bool with_gradient, BatchStats& stats) {
-    for (int attempt = 0; attempt < 3 && active_.size() > 1; ++attempt) {
+    for (int attempt = 0; attempt < most_attempts && active_.size() > 1; ++attempt) {
       const std::optional<Trouble> trouble = solve(with_gradient);
       stats += {.forward = forward().work(), .bytes = forward().bytes()};
       if (!trouble) {
@@ -97,7 +101,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
   }
 
   LaneKernel<Scalar>& pullback(LaneFunction<Scalar>& function) {
-    return function.kernel(Base::of_pullback, [&] { return reversed(function, function.products()); });
+    return function.kernel({KernelKind::pullback}, [&] { return reversed(function, function.products()); });
   }
 
   // Spare lanes repeat the jobs.
@@ -130,7 +134,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     if (with_gradient && computes_x0) {
       seed_.assign(adjoint_.initial_costate(), adjoint_.initial_costate() + x0().size());
       for_each_given_state([&](std::size_t entry, double /*given*/) { seed_[entry] = 0; });
-      add_pullback(*model().initial(), course().span.start, x0().data(), seed_.data(), scratch_.data(),
+      add_pullback(*model().initial(), model().at(course().span.start, x0().data()), 0, seed_.data(), scratch_.data(),
                    gradient_.data());
     }
     return std::nullopt;
@@ -161,9 +165,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     }
     if (!settings_.adaptive) {
       const double rate = fastest_.measure([&](const Scalar* v, Scalar* out) {
-        weigh_cost(0);
-        model().frame().bind(Slot::seed, v);
-        model().run(pullback(model().flow()), t, x.start, out, scratch_.data());
+        run_pullback(model().dynamics(), model().at(t, x.start), 0, v, {out, scratch_.data()});
       });
       step_rate_ = std::max(step_rate_, rate * course().span.length() / static_cast<double>(settings_.steps));
     }
@@ -171,7 +173,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
 
   [[nodiscard]] bool is_trusted(std::size_t lane, const Excursion<Scalar>& states, double excused) {
     const ResultSize size{.value = std::abs(this->values()[lane]),
-                          .derivatives = largest_response(model().frame().input(Slot::parameters) + lane,
+                          .derivatives = largest_response(model().at(0, nullptr).parameters + lane,
                                                           gradient_.data() + lane, problem_.parameters, this->lanes()),
                           .moving_end = 0,
                           .steps = forward().work().steps};
@@ -201,11 +203,16 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     return done;
   }
 
-  void add_pullback(LaneFunction<Scalar>& function, double t, const Scalar* x, const Scalar* seed, Scalar* state_bar,
-                    Scalar* gradient) {
+  // `weight` multiplies the running cost, if the function has one.
+  void run_pullback(LaneFunction<Scalar>& function, const Inputs<Scalar>& inputs, Scalar weight, const Scalar* seed,
+                    const Outputs<Scalar>& outputs) {
+    pullback(function)(inputs, {{Slot::seed, seed}, {Slot::second_seed, &weight}}, outputs);
+  }
+
+  void add_pullback(LaneFunction<Scalar>& function, const Inputs<Scalar>& inputs, Scalar weight, const Scalar* seed,
+                    Scalar* state_bar, Scalar* gradient) {
     Scalar* const parameter_bar = scratch_.data() + x0().size();
-    model().frame().bind(Slot::seed, seed);
-    model().run(pullback(function), t, x, state_bar, parameter_bar);
+    run_pullback(function, inputs, weight, seed, {state_bar, parameter_bar});
     add_scaled(gradient, 1, parameter_bar, gradient_.size());
   }
 
@@ -213,40 +220,29 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
 
   void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar weight, Scalar* state_bar,
                  Scalar* gradient) override {
-    weigh_cost(weight);
-    add_pullback(model().flow(), t, tape, seed, state_bar, gradient);
-  }
-
-  void weigh_cost(Scalar weight) {
-    weight_ = weight;
-    model().frame().bind(Slot::second_seed, &weight_);
+    add_pullback(model().dynamics(), model().at(t, tape), weight, seed, state_bar, gradient);
   }
 
   void adjoint_slope(double t, const Scalar* x, const Scalar* w, Scalar* out) override {
-    weigh_cost(1);
-    model().frame().bind(Slot::seed, w);
-    model().run(pullback(model().flow()), t, x, out, out + x0().size());
+    run_pullback(model().dynamics(), model().at(t, x), 1, w, {out, out + x0().size()});
   }
 
   void adjoint_slopes(const StageRun<Scalar>& run, const Scalar* states) override {
-    weigh_cost(1);
-    model().frame().bind(Slot::state, states);
-    fused()(model().flow(), run, model().frame(), Slot::seed,
-            [&] { return reversed(model().flow(), model().flow().products()); });
+    fused()(model().dynamics(), run, model().at(run.t, states), {Slot::second_seed, &one},
+            [&] { return reversed(model().dynamics(), model().dynamics().products()); });
   }
 
   void adjoint_noise(double t, const Scalar* x, const Scalar* x_errors, const Scalar* w, const Scalar* w_errors,
                      Scalar* noise) override {
-    weigh_cost(1);
-    model().frame().bind(Slot::state_error, x_errors);
-    model().frame().bind(Slot::seed, w);
-    model().frame().bind(Slot::seed_error, w_errors);
-    const auto rounding = [&] { return estimate_rounding<Scalar>(reversed(model().flow(), Products::masked)); };
-    model().run(model().flow().kernel(Base::of_pullback_rounding, rounding), t, x, noise, noise + x0().size());
+    const auto rounding = [&] { return estimate_rounding<Scalar>(reversed(model().dynamics(), Products::masked)); };
+    model().dynamics().kernel({KernelKind::pullback_rounding}, rounding)(
+        model().at(t, x),
+        {{Slot::seed, w}, {Slot::second_seed, &one}, {Slot::state_error, x_errors}, {Slot::seed_error, w_errors}},
+        {noise, noise + x0().size()});
   }
 
   void pull_back_observation(std::size_t observation, const Scalar* x, Scalar* costate) override {
-    add_pullback(model().cost(observation), course().observations[observation], x, ones_.data(), scratch_.data(),
+    add_pullback(model().cost(observation), model().at_observation(observation, x), 0, ones_.data(), scratch_.data(),
                  gradient_.data());
     add_scaled(costate, 1, scratch_.data(), x0().size());
     if (this->is_sampled(observation)) {
@@ -268,7 +264,6 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
   Buffer<Scalar> seed_;
   Buffer<Scalar> ones_;
   Buffer<Scalar> zeros_;
-  Scalar weight_ = 1;
   CostateGrowth<Scalar> growth_;
   FastestRate<Scalar> fastest_;
   double inspected_at_ = 0;

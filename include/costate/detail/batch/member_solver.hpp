@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "costate/batch.hpp"
+#include "costate/detail/sensitivity/engine.hpp"
 #include "costate/solver.hpp"
 
 namespace costate::detail {
@@ -18,14 +19,14 @@ class MemberSolver {
 
   Solver<Scalar>& of(const Variation& member) {
     if (&member != member_) {
-      solver_.vary(problem_, member, *member_);
+      Access::inside(solver_).vary(problem_, member, *member_);
       member_ = &member;
     }
     return solver_;
   }
 
   // Pivots that are kept would make the last bits depend on what was solved before.
-  void forget_pivots() { solver_.parts().model.forget_pivots(); }
+  void forget_pivots() { Access::inside(solver_).forget_pivots(); }
 
  private:
   const Definition& problem_;

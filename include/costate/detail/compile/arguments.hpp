@@ -73,48 +73,92 @@ inline constexpr std::uint32_t largest_angle_output = 4;  // see vector_math.hpp
 inline constexpr std::uint32_t output_count = largest_angle_output + 1;
 inline constexpr std::uint32_t workspace_base = first_output_base + output_count;
 
-// That table, for one call.
+// That table. It lives for one call of a kernel.
 template <Precision Scalar>
-class Frame {
+class AddressTable {
  public:
-  Frame() : bases_{} {}
-
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): clearing the table would cost more than a small kernel
-  [[gnu::always_inline]] Frame(const Inputs<Scalar>& inputs, FurtherInputs<Scalar> further,
-                               const Outputs<Scalar>& outputs)
-      : time_(static_cast<Scalar>(inputs.time)), copies_(inputs.matrices) {
-    bind(Slot::state, inputs.state);
-    bind(Slot::parameters, inputs.parameters);
-    bind(Slot::time, &time_);
-    bind(Slot::constants, inputs.constants);
-    bind(Slot::data, inputs.data);
-    bind(Slot::rate, inputs.rate);
-    bind(Slot::regions, inputs.regions);
-    bind(Slot::box_noise, inputs.box_noise);
+  [[gnu::always_inline]] AddressTable(const Inputs<Scalar>& inputs, FurtherInputs<Scalar> further,
+                                      const Outputs<Scalar>& outputs)
+      : time_(static_cast<Scalar>(inputs.time)), matrices_(inputs.matrices) {
+    set(Slot::state, inputs.state);
+    set(Slot::parameters, inputs.parameters);
+    set(Slot::time, &time_);
+    set(Slot::constants, inputs.constants);
+    set(Slot::data, inputs.data);
+    set(Slot::rate, inputs.rate);
+    set(Slot::regions, inputs.regions);
+    set(Slot::box_noise, inputs.box_noise);
 #pragma GCC unroll 8
     for (const SlotValues<Scalar>& input : further) {
-      bind(input.slot, input.values);
+      set(input.slot, input.values);
     }
-    bind_output(0, outputs[0]);
-    bind_output(1, outputs[1]);
-    bind_output(2, outputs[2]);
+    set_output(0, outputs[0]);
+    set_output(1, outputs[1]);
+    set_output(2, outputs[2]);
   }
 
-  void bind(Slot slot, const Scalar* values) { bases_[index_of(slot)] = const_cast<Scalar*>(values); }
-  void bind_output(std::size_t k, Scalar* values) { bases_[first_output_base + k] = values; }
-  void bind_workspace(Scalar* values) { bases_[workspace_base] = values; }
+  AddressTable(const AddressTable&) = delete;
+  AddressTable& operator=(const AddressTable&) = delete;
+  ~AddressTable() = default;
 
-  [[nodiscard]] const Scalar* input(Slot slot) const { return bases_[index_of(slot)]; }
+  void set(Slot slot, const Scalar* values) {
+    bases_[index_of(slot)] = const_cast<Scalar*>(values);
+    given_ |= set_of(slot);
+  }
+
+  void set_output(std::size_t k, Scalar* values) { bases_[first_output_base + k] = values; }
+  void set_workspace(Scalar* values) { bases_[workspace_base] = values; }
+
+  // A slot that was not given holds no valid address.
+  void require(SlotSet read) const {
+    if ((read & ~given_) != 0) [[unlikely]] {
+      fail_missing_input();
+    }
+  }
+
   [[nodiscard]] Scalar* output(std::size_t k) const { return bases_[first_output_base + k]; }
   [[nodiscard]] Scalar* const* bases() const { return bases_.data(); }
-
-  void offer(AlignedMatrices<Scalar>* copies) { copies_ = copies; }
-  [[nodiscard]] AlignedMatrices<Scalar>* copies() const { return copies_; }
+  [[nodiscard]] AlignedMatrices<Scalar>* matrices() const { return matrices_; }
 
  private:
+  [[noreturn, gnu::cold, gnu::noinline]] static void fail_missing_input() {
+    throw std::logic_error("costate: a kernel was called without an input that it reads");
+  }
+
   std::array<Scalar*, workspace_base + 1> bases_;
-  Scalar time_ = 0;
-  AlignedMatrices<Scalar>* copies_ = nullptr;
+  SlotSet given_ = 0;
+  Scalar time_;
+  AlignedMatrices<Scalar>* matrices_;
+};
+
+// The slots that a graph reads.
+inline SlotSet slots_read(const Graph& graph) {
+  const std::vector<bool> live = feeds_output(graph);
+  SlotSet slots = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    slots |= live[id] && graph.nodes[id].op == Op::input ? set_of(graph.nodes[id].slot()) : 0;
+  }
+  return slots;
+}
+
+// Gives the two forms of a call to a class that has the member run(AddressTable&).
+template <Precision Scalar, class Code>
+class TakesArguments {
+ public:
+  [[gnu::always_inline]] void operator()(const Inputs<Scalar>& inputs, FurtherInputs<Scalar> further,
+                                         const Outputs<Scalar>& outputs) {
+    AddressTable<Scalar> addresses(inputs, further, outputs);
+    static_cast<Code&>(*this).run(addresses);
+  }
+
+  [[gnu::always_inline]] void operator()(const Inputs<Scalar>& inputs, const Outputs<Scalar>& outputs) {
+    (*this)(inputs, {}, outputs);
+  }
+
+ private:
+  friend Code;
+  TakesArguments() = default;
 };
 
 }  // namespace costate::detail

@@ -26,9 +26,10 @@
 namespace costate::detail {
 
 template <Precision Scalar>
-class Kernel {
+class Kernel : public TakesArguments<Scalar, Kernel<Scalar>> {
  public:
-  Kernel(const Graph& graph, Backend backend, Arithmetics arithmetics = Arithmetics::as_written) {
+  Kernel(const Graph& graph, Backend backend, Arithmetics arithmetics = Arithmetics::as_written)
+      : slots_read_(slots_read(graph)) {
     if (const BackEnd back_end = find_back_end(backend); back_end.generate != nullptr) {
       compile(graph, backend, back_end, arithmetics);
     }
@@ -42,30 +43,20 @@ class Kernel {
   // Returns the choice that took effect, which is the interpreter if no machine code could be made.
   [[nodiscard]] Backend backend() const { return backend_; }
 
-  [[gnu::always_inline]] void operator()(const Inputs<Scalar>& inputs, FurtherInputs<Scalar> further,
-                                         const Outputs<Scalar>& outputs) {
-    Frame<Scalar> frame(inputs, further, outputs);
-    (*this)(frame);
-  }
-
-  [[gnu::always_inline]] void operator()(const Inputs<Scalar>& inputs, const Outputs<Scalar>& outputs) {
-    (*this)(inputs, {}, outputs);
-  }
-
-  // The outputs must not overlap the inputs.
 #ifdef __clang__
   [[clang::no_sanitize("function")]]
 #endif
   [[gnu::always_inline]] void
-  operator()(Frame<Scalar>& frame) {
-    frame.bind_workspace(workspace_.data());
-    copies_ = frame.copies();
+  run(AddressTable<Scalar>& addresses) {
+    addresses.require(slots_read_);
+    addresses.set_workspace(workspace_.data());
+    copies_ = addresses.matrices();
     if (entry_ != nullptr && !loops_) [[likely]] {
-      entry_(frame.bases(), this);
+      entry_(addresses.bases(), this);
     } else if (loops_) {
-      run_with_loops(frame);
+      run_with_loops(addresses);
     } else {
-      interpret(frame.bases());
+      interpret(addresses.bases());
     }
     if (exception_) [[unlikely]] {
       rethrow();
@@ -77,10 +68,10 @@ class Kernel {
   [[clang::no_sanitize("function")]]
 #endif
   [[gnu::noinline]] void
-  run_with_loops(Frame<Scalar>& frame) {
-    frame.bind_output(loop_table_output, loops_->table());
-    entry_(frame.bases(), this);
-    (*loops_)(frame);
+  run_with_loops(AddressTable<Scalar>& addresses) {
+    addresses.set_output(loop_table_output, loops_->table());
+    entry_(addresses.bases(), this);
+    loops_->run(addresses);
   }
 
   // The commonest operations are done in line, which saves the call of apply().
@@ -154,6 +145,7 @@ class Kernel {
     program_.instructions = std::vector<Instruction>();  // Only the calls are still needed.
   }
 
+  SlotSet slots_read_;
   std::unique_ptr<MachineCode> code_;
   MachineCode::Entry<Scalar> entry_ = nullptr;
   std::unique_ptr<LoopKernel<Scalar>> loops_;

@@ -21,9 +21,10 @@ template <Precision Scalar>
 inline constexpr std::size_t fewest_lanes = narrowest_lane_bytes / sizeof(Scalar);
 
 template <Precision Scalar>
-class LaneKernel {
+class LaneKernel : public TakesArguments<Scalar, LaneKernel<Scalar>> {
  public:
-  LaneKernel(const Graph& graph, Backend backend, Lanes lanes) : lanes_(lanes), program_(schedule(graph)) {
+  LaneKernel(const Graph& graph, Backend backend, Lanes lanes)
+      : lanes_(lanes), slots_read_(slots_read(graph)), program_(schedule(graph)) {
     if (const BackEnd back_end = find_back_end(backend); back_end.has_vectors()) {
       compile(graph, back_end);
     }
@@ -31,29 +32,19 @@ class LaneKernel {
 
   [[nodiscard]] bool is_native() const { return entry_ != nullptr; }
 
-  [[gnu::always_inline]] void operator()(const Inputs<Scalar>& inputs, FurtherInputs<Scalar> further,
-                                         const Outputs<Scalar>& outputs) {
-    Frame<Scalar> frame(inputs, further, outputs);
-    (*this)(frame);
-  }
-
-  [[gnu::always_inline]] void operator()(const Inputs<Scalar>& inputs, const Outputs<Scalar>& outputs) {
-    (*this)(inputs, {}, outputs);
-  }
-
-  // The outputs must not overlap the inputs.
 #ifdef __clang__
   [[clang::no_sanitize("function")]]
 #endif
   void
-  operator()(Frame<Scalar>& frame) {
+  run(AddressTable<Scalar>& addresses) {
+    addresses.require(slots_read_);
     if (entry_ != nullptr) [[likely]] {
-      frame.bind_workspace(registers_.data());
-      frame.bind_output(largest_angle_output, angles_.data());
-      entry_(frame.bases(), nullptr);
+      addresses.set_workspace(registers_.data());
+      addresses.set_output(largest_angle_output, angles_.data());
+      entry_(addresses.bases(), nullptr);
     }
     if (entry_ == nullptr || (!angles_.empty() && has_large_angle())) {
-      interpret(frame);
+      interpret(addresses);
     }
   }
 
@@ -70,21 +61,22 @@ class LaneKernel {
     }
   }
 
-  [[gnu::noinline]] void interpret(Frame<Scalar>& frame) {
+  [[gnu::noinline]] void interpret(AddressTable<Scalar>& addresses) {
     const std::size_t count = lanes_.count;
     if (workspace_.empty()) {
       spread(program_.workspace, count, workspace_);
       broadcasts_.resize(3 * count);
     }
-    frame.bind_workspace(workspace_.data());
+    addresses.set_workspace(workspace_.data());
     const auto address = [&](Place place) {
-      return frame.bases()[place.base] + place.index * (place.base == workspace_base ? count : lanes_.stride);
+      return addresses.bases()[place.base] + place.index * (place.base == workspace_base ? count : lanes_.stride);
     };
     for (const Instruction& instruction : program_.instructions) {
       const auto at = [&](std::size_t k) -> const Scalar* {
         const Place place = instruction.in[k];
         return lanes_.shares(place)
-                   ? std::fill_n(broadcasts_.data() + k * count, count, frame.bases()[place.base][place.index]) - count
+                   ? std::fill_n(broadcasts_.data() + k * count, count, addresses.bases()[place.base][place.index]) -
+                         count
                    : address(place);
       };
       const Scalar* const a = at(0);
@@ -129,6 +121,7 @@ class LaneKernel {
   std::unique_ptr<MachineCode> code_;
   MachineCode::Entry<Scalar> entry_ = nullptr;
   Lanes lanes_;
+  SlotSet slots_read_;
   Buffer<Scalar> registers_;  // the workspace of the machine code
   Buffer<Scalar> angles_;     // the largest angle in each lane; see vector_math.hpp
   Program program_;           // for the interpreter

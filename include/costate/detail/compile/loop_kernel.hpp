@@ -16,10 +16,10 @@ class LoopKernel {
   // The kernel of Loops::rest runs first, and writes here.
   [[nodiscard]] Scalar* table() { return table_.data(); }
 
-  void operator()(Frame<Scalar>& frame) {
-    frame.bind(Slot::loop_scalars, table_.data());
-    frame.bind(Slot::loop_table, table_.data());
-    kernel_(frame);
+  void run(AddressTable<Scalar>& addresses) {
+    addresses.set(Slot::loop_scalars, table_.data());
+    addresses.set(Slot::loop_table, table_.data());
+    kernel_.run(addresses);
   }
 
  private:

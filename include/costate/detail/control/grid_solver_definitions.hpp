@@ -22,7 +22,7 @@ class GridEngine {
   GridEngine(const ControlDefinition& problem, const Options& options)
       : problem_(std::make_shared<const ControlModel>(problem)),
         constants_(VectorXd::Zero(problem.n + 1 + problem.terminal_count())),
-        solver_(Access::make<Solver<>>(extend(), adapt(options))) {}
+        solver_(Access::make<Solver<>>(with_every_part<double>(extend()), adapt(options))) {}
 
   ControlGradient solve(const ControlGrid& control, const ControlSetting& setting = {}) {
     Solution<> solution = solver_.solve(prepare(control, setting));

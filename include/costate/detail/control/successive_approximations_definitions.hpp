@@ -18,6 +18,7 @@
 #include "costate/detail/control/ending.hpp"
 #include "costate/detail/control/pontryagin.hpp"
 #include "costate/detail/control/pontryagin_check.hpp"
+#include "costate/detail/model/settings.hpp"
 #include "costate/detail/optimize/sweeps.hpp"
 
 namespace costate::detail {

@@ -38,8 +38,8 @@ inline std::size_t count_rows(const Graph& graph) {
 }
 
 // The first output of the result has the rounding error of each row of `graph` plus that of its derivative, and the
-// second their magnitudes. The direction changes each state by about the size that Slot::seed gives, and each parameter
-// by about its own size or by Slot::second_seed, whichever is larger. Black boxes count as constant.
+// second their magnitudes. The direction changes each state by about the size that Slot::state_sizes gives, and each
+// parameter by about its own size or by Slot::least_parameter, whichever is larger. Black boxes count as constant.
 template <Precision Scalar>
 Graph measure_cancellation(const Graph& graph) {
   Graph extended;
@@ -51,9 +51,9 @@ Graph measure_cancellation(const Graph& graph) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph.nodes[id];
       if (node.op == Op::input && node.slot() == Slot::state) {
-        dots[id] = generic_weight(2 * node.index()) * replay.input(Slot::seed, node.index());
+        dots[id] = generic_weight(2 * node.index()) * replay.input(Slot::state_sizes, node.index());
       } else if (node.op == Op::input && node.slot() == Slot::parameters) {
-        dots[id] = generic_weight(2 * node.index() + 1) * max(abs(replay[id]), replay.input(Slot::second_seed, 0));
+        dots[id] = generic_weight(2 * node.index() + 1) * max(abs(replay[id]), replay.input(Slot::least_parameter, 0));
       } else if (node.op == Op::call) {
         differentiated[id] = differentiated[id] && graph.call_of(id).rule->is_product();
       }

@@ -28,9 +28,10 @@ inline void record_tangents(const Graph& graph, const std::vector<bool>& live, c
 }
 
 // The tangents of the outputs. Those of the state, the parameters, the time and the rate, as far as they are `active`,
-// are read from Slot::seed, Slot::second_seed, Slot::time_tangent and Slot::rate_tangent.
+// are read from the slots that are named after them.
 inline Graph push_forward(const Graph& graph, SlotSet active, Products products) {
-  constexpr std::array seeds{Slot::seed, Slot::second_seed, Slot::time_tangent, Slot{}, Slot{}, Slot::rate_tangent};
+  constexpr std::array seeds{Slot::state_tangent, Slot::parameter_tangent, Slot::time_tangent, Slot{}, Slot{},
+                             Slot::rate_tangent};
   Replay replay(graph);
   replay.run();
   Reals dots(graph.size());
@@ -47,7 +48,7 @@ inline Graph push_forward(const Graph& graph, SlotSet active, Products products)
 }
 
 // Each output followed by its tangent. That of the `states` follows them in their slot, and that of the parameters is
-// read from Slot::rate_tangent.
+// read from Slot::lane_directions.
 inline Graph with_tangents(const Graph& graph, std::size_t states, Products products) {
   Replay replay(graph);
   replay.run();
@@ -55,7 +56,7 @@ inline Graph with_tangents(const Graph& graph, std::size_t states, Products prod
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (const Node& node = graph.nodes[id]; node.op == Op::input && node.slot() <= Slot::parameters) {
       dots[id] = node.slot() == Slot::state ? replay.input(Slot::state, states + node.index())
-                                            : replay.input(Slot::rate_tangent, node.index());
+                                            : replay.input(Slot::lane_directions, node.index());
     }
   }
   record_tangents(graph, feeds_output(graph), replay.values(), products, dots);

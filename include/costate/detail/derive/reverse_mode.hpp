@@ -21,19 +21,23 @@ struct Target {
 
 class ReverseMode {
  public:
-  ReverseMode(const Graph& graph, SlotSet active, Products products)
-      : graph_(graph), active_(active), products_(products), slots_(dependence(graph)), replay_(graph) {
+  // `graph` and `targets` must outlive this object.
+  ReverseMode(const Graph& graph, const std::vector<Target>& targets, Products products)
+      : graph_(graph), targets_(targets), products_(products), slots_(dependence(graph)), replay_(graph) {
+    for (const Target& target : targets) {
+      active_ |= target.indices.empty() ? 0 : set_of(target.slot);
+    }
     replay_.run();
     bars_.resize(graph.size());
   }
 
-  // The first output of the graph is seeded from Slot::seed and the second from Slot::second_seed, both times `sign`.
-  Graph run(const std::vector<Target>& targets, double sign) && {
-    for (std::size_t k = 0; k < graph_.outputs.size(); ++k) {
-      for (std::size_t i = 0; i < graph_.outputs[k].size(); ++i) {
-        accumulate(graph_.outputs[k][i], sign * replay_.input(k == 0 ? Slot::seed : Slot::second_seed, i));
-      }
-    }
+  // An input of the new graph, from which to make a seed.
+  Real input(Slot slot, std::size_t index) { return replay_.input(slot, index); }
+
+  void seed(NodeId output, const Real& cotangent) { accumulate(output, cotangent); }
+
+  // The new graph has one output for each target.
+  Graph run() && {
     for (NodeId id = graph_.size(); id-- > 0;) {
       if (is_active(id) && graph_.nodes[id].op == Op::call) {
         visit_call(id);
@@ -41,7 +45,7 @@ class ReverseMode {
         visit_operation(id);
       }
     }
-    for (const Target& target : targets) {
+    for (const Target& target : targets_) {
       replay_.output(collect(target));
     }
     return share_reciprocals(simplify(replay_.graph()));
@@ -104,20 +108,23 @@ class ReverseMode {
   }
 
   const Graph& graph_;
-  SlotSet active_;
+  const std::vector<Target>& targets_;
+  SlotSet active_ = 0;
   Products products_;
   std::vector<SlotSet> slots_;
   Replay replay_;
   Reals bars_;
 };
 
-inline Graph pull_back(const Graph& graph, const std::vector<Target>& targets, Products products = Products::plain,
-                       double sign = 1) {
-  SlotSet active = 0;
-  for (const Target& target : targets) {
-    active |= target.indices.empty() ? 0 : set_of(target.slot);
+// The first output of `graph` is seeded from Slot::seed, and the second from Slot::second_seed.
+inline Graph pull_back(const Graph& graph, const std::vector<Target>& targets, Products products = Products::plain) {
+  ReverseMode reverse(graph, targets, products);
+  for (std::size_t k = 0; k < graph.outputs.size(); ++k) {
+    for (std::size_t i = 0; i < graph.outputs[k].size(); ++i) {
+      reverse.seed(graph.outputs[k][i], reverse.input(k == 0 ? Slot::seed : Slot::second_seed, i));
+    }
   }
-  return ReverseMode(graph, active, products).run(targets, sign);
+  return std::move(reverse).run();
 }
 
 // The entries of a slot that the outputs are computed from, in order.

@@ -30,8 +30,8 @@ class RoundingEstimate {
         replay_(graph),
         errors_(graph.size()) {
     replay_.run();
-    constexpr SlotSet varying =
-        set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::rate_tangent, Slot::box_noise);
+    constexpr SlotSet varying = set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::state_tangent,
+                                       Slot::rate_tangent, Slot::lane_directions, Slot::box_noise);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (rounded == Rounded::what_varies ? (slots_[id] & varying) != 0
                                           : !has_kind(graph_.nodes[id].op, OpKind::leaf)) {
@@ -66,7 +66,7 @@ class RoundingEstimate {
  private:
   void visit(NodeId id) {
     const Node& node = graph_.nodes[id];
-    if (node.op == Op::input && (node.slot() == Slot::state || node.slot() == Slot::seed)) {
+    if (node.op == Op::input && (set_of(node.slot()) & set_of(Slot::state, Slot::seed, Slot::state_tangent)) != 0) {
       errors_[id] = replay_.input(node.slot() == Slot::state ? Slot::state_error : Slot::seed_error, node.index());
     } else if (node.op == Op::input && node.slot() == Slot::box_noise) {
       errors_[id] = replay_.input(Slot::box_noise, node.index() + 1);

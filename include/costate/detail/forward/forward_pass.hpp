@@ -1,4 +1,4 @@
-// The forward pass: walks from the initial state to the end, adds up the costs, and keeps the solution within the
+// The forward pass: steps from the initial state to the end, adds up the costs, and keeps the solution within the
 // memory allowed. Half of that is for the window, a quarter for checkpoints and a quarter for the arcs. A solution that
 // outgrows the window is cut into blocks of its size, and later passes have each block computed again.
 #pragma once
@@ -9,7 +9,7 @@
 #include <memory>
 #include <span>
 
-#include "costate/detail/forward/backward_solve.hpp"
+#include "costate/detail/forward/anchors.hpp"
 #include "costate/detail/forward/hybrid_stepper.hpp"
 #include "costate/detail/forward/observer.hpp"
 #include "costate/detail/integrate/checkpoints.hpp"
@@ -17,142 +17,144 @@
 namespace costate::detail {
 
 // How much of the solution the caller needs.
-enum class Keep { for_gradient, what_fits, everything };
+enum class Storage { for_gradient, what_fits, everything };
 
 template <Precision Scalar>
-class ForwardPass final : private Recall {
+class ForwardPass final : private Recomputation {
  public:
-  explicit ForwardPass(Parts<Scalar>& parts)
-      : parts_(parts), history_(parts.history), walker_(parts), observer_(parts), x_(padded(parts.model.states())) {}
+  // `backward` is null unless the method is GradientMethod::backward_solve.
+  ForwardPass(ForwardSolution<Scalar>& solution, std::unique_ptr<AnchoredRecomputation> backward)
+      : solution_(solution),
+        settings_(solution.settings()),
+        stepper_(solution),
+        observer_(solution),
+        x_(padded(solution.model().states())),
+        backward_(std::move(backward)) {}
 
-  [[nodiscard]] double value() const { return value_; }
-  [[nodiscard]] Work work() const { return backward_ ? walker_.work() += backward_->work() : walker_.work(); }
+  [[nodiscard]] Work work() const { return backward_ ? stepper_.work() += backward_->work() : stepper_.work(); }
+  [[nodiscard]] LinearSolver linear_solver() const { return stepper_.linear_solver(); }
   [[nodiscard]] std::size_t peak_bytes() const { return peak_bytes_; }
   [[nodiscard]] std::size_t peak_checkpoints() const { return peak_checkpoints_; }
-  [[nodiscard]] Keep keep() const { return keep_; }
-  [[nodiscard]] bool solves_backwards() const { return solves_backwards_; }
+  [[nodiscard]] Storage storage() const { return storage_; }
+  [[nodiscard]] bool solves_backwards() const { return backward_ && storage_ == Storage::for_gradient; }
 
-  // Fixes p, the span and the initial state.
-  void begin(const Values& p, Keep keep) {
-    parts_.model.begin(p);
-    span_ = parts_.boundary.span();
-    parts_.costs.timetable().template fit_to<Scalar>(span_);
-    parts_.events.begin(span_);
-    x0_ = parts_.boundary.initial_state(span_.start);
-    keep_ = keep;
-    solves_backwards_ = keep == Keep::for_gradient && parts_.settings.options.method == GradientMethod::backward_solve;
-    if (solves_backwards_ && !backward_) {
-      backward_ = std::make_unique<BackwardSolve<Scalar>>(parts_);
-    }
+  void solve(const Values& p, Storage storage) {
+    solution_.begin(p);
+    storage_ = storage;
     if (backward_) {
       backward_->forget();
     }
-    walker_.forget_work();
+    stepper_.forget();
     peak_bytes_ = 0;
     peak_checkpoints_ = 0;
+    solve_on_mesh({});
   }
 
-  // Keeps as much as the last time.
-  void solve_again(const Values& p) {
-    begin(p, keep_);
-    run({});
-  }
+  // Stores as much as the last time.
+  void solve_again(const Values& p) { solve(p, storage_); }
 
-  // Steps end at each of `stops`.
-  void run(std::span<const double> stops, bool implicit_only = false) {
-    history_.start(span_, parts_.model.states(), parts_.settings.methods.implicit_method != nullptr,
-                   parts_.settings.memory() / 2);
-    parts_.recall = nullptr;
+  // At the same p, with steps that end at each time of `mesh`.
+  void solve_on_mesh(std::span<const double> mesh, bool implicit_only = false) {
+    solution_.clear();
     size_blocks();
     checkpoints_.back_to(0);
     block_ = 0;
     observer_.start();
-    walker_.plan(stops, implicit_only);
-    walker_.start(x0_, false);
-    while (walk_block()) {
+    stepper_.plan(mesh, implicit_only);
+    stepper_.start(false);
+    while (fill_block()) {
       digest_window();
-      if (keep_ == Keep::everything) {
-        fail(ErrorKind::limit, "the trajectory to be kept passes half of Options::memory at t = ", walker_.time(),
-             ", after ", history_.end_piece(), " steps; raise it, or loosen rtol");
+      if (storage_ == Storage::everything) {
+        fail(ErrorKind::limit, "the trajectory to be kept passes half of Options::memory at t = ", stepper_.time(),
+             ", after ", solution_.end_piece(), " steps; raise it, or loosen rtol");
       }
-      parts_.recall = solves_backwards_ ? static_cast<Recall*>(backward_.get()) : this;
+      solution_.recompute_with(solves_backwards() ? static_cast<Recomputation&>(*backward_) : *this);
       leave_block();
     }
     last_block_ = block_;
-    history_.window().end_at(history_.end_time());
+    solution_.window().end_at(solution_.end_time());
     digest_window();
-    parts_.model.excursion().measure();
-    parts_.final_state.assign(walker_.y(), walker_.y() + x_.size());
-    parts_.steps = history_.end_piece();
-    parts_.excused_error = walker_.excused_error();
-    const Shape shape = parts_.flow.shape();
-    value_ = observer_.sum() + parts_.costs.terminal_value(history_.end_time(), walker_.y());
-    value_ += shape.integrals == 0 ? 0 : walker_.y()[shape.state_width()];
-    if (!std::isfinite(static_cast<Scalar>(value_))) {
-      fail(ErrorKind::not_finite, "the sum of the costs overflows at t = ", history_.end_time(), "; scale them down");
-    }
+    summarize();
   }
 
  private:
+  void summarize() {
+    const CompiledModel<Scalar>& model = solution_.model();
+    const Scalar* const y = stepper_.y();
+    SolutionSummary<Scalar>& summary = solution_.summary();
+    summary.excursion.measure();
+    summary.final_state.assign(y, y + x_.size());
+    summary.steps = solution_.end_piece();
+    summary.excused_error = stepper_.excused_error();
+    summary.value = observer_.sum();
+    if (model.terminal_cost() != nullptr) {
+      summary.value += evaluate_finite(*model.terminal_cost(), solution_.fixed_inputs().at(solution_.end_time(), y));
+    }
+    summary.value += model.shape().integrals == 0 ? 0 : y[model.shape().state_width()];
+    if (!std::isfinite(static_cast<Scalar>(summary.value))) {
+      fail(ErrorKind::not_finite, "the sum of the costs overflows at t = ", solution_.end_time(), "; scale them down");
+    }
+  }
+
   void size_blocks() {
-    const Settings<Scalar>& settings = parts_.settings;
-    const std::size_t piece = history_.window().bytes_of_piece(settings.methods.degree());
+    const std::size_t piece = solution_.window().bytes_of_piece(settings_.methods.degree());
     // A step and a crossing may pass the end of the block and then of the overlap.
     const std::size_t spare = overlap + 2;
-    const std::size_t fit = settings.memory() / 2 / piece;
+    const std::size_t fit = settings_.memory() / 2 / piece;
     if (fit <= spare) {
-      fail(ErrorKind::limit, "Options::memory is ", settings.memory(), " bytes, and this problem needs at least ",
+      fail(ErrorKind::limit, "Options::memory is ", settings_.memory(), " bytes, and this problem needs at least ",
            2 * (spare + 1) * piece, "; raise it");
     }
-    block_size_ = settings.options.checkpoints > 0 && keep_ != Keep::everything ? 1 : fit - spare;
-    block_size_ = solves_backwards_ ? std::min(block_size_, BackwardSolve<Scalar>::block_size) : block_size_;
+    block_size_ = settings_.options.checkpoints > 0 && storage_ != Storage::everything ? 1 : fit - spare;
+    block_size_ = solves_backwards() ? std::min(block_size_, AnchoredRecomputation::block_size) : block_size_;
   }
 
   // Fills the window with one block, and returns whether another follows.
-  bool walk_block() {
-    while (!walker_.has_finished() && history_.window().pieces().size() < block_size_) {
-      walker_.step();
+  bool fill_block() {
+    while (!stepper_.has_finished() && solution_.window().pieces().size() < block_size_) {
+      stepper_.step();
     }
-    return !walker_.has_finished();
+    return !stepper_.has_finished();
   }
 
   void leave_block() {
     ++block_;
-    if (!solves_backwards_) {
+    if (!solves_backwards()) {
       save(block_);
     }
-    history_.move_window(history_.end_piece());
+    solution_.move_window(solution_.end_piece());
   }
 
   void save(std::size_t block) {
-    const auto count = static_cast<std::size_t>(parts_.settings.options.checkpoints);
-    const std::size_t fit = parts_.settings.memory() / 4 / std::max<std::size_t>(checkpoints_.bytes_of_one(), 1);
+    const auto count = static_cast<std::size_t>(settings_.options.checkpoints);
+    const std::size_t fit = settings_.memory() / 4 / std::max<std::size_t>(checkpoints_.bytes_of_one(), 1);
     Snapshot& snapshot = checkpoints_.add(block, count > 0 ? std::min(count, fit) : fit);
-    std::size_t piece = history_.end_piece();
+    std::size_t piece = solution_.end_piece();
     snapshot.begin_saving();
     snapshot(piece);
-    walker_.save_or_restore(snapshot);
+    stepper_.save_or_restore(snapshot);
     measure_memory();
   }
 
   void measure_memory() {
-    const std::size_t others = checkpoints_.size() * checkpoints_.bytes_of_one() + (backward_ ? backward_->bytes() : 0);
-    peak_bytes_ = std::max(peak_bytes_, history_.window().bytes() + history_.bytes_of_arcs() + others);
+    const std::size_t others =
+        checkpoints_.size() * checkpoints_.bytes_of_one() + (solves_backwards() ? backward_->bytes() : 0);
+    peak_bytes_ = std::max(peak_bytes_, solution_.window().bytes() + solution_.arcs().bytes() + others);
     peak_checkpoints_ = std::max(peak_checkpoints_, checkpoints_.size());
   }
 
   // Takes from the window what is needed only once: the observations, the extremes of the state, and the anchors of a
   // backward solve.
   void digest_window() {
-    Excursion<Scalar>& excursion = parts_.model.excursion();
-    if (history_.first_piece() == 0) {
-      excursion.start(history_.state(0), x_.size());
+    Excursion<Scalar>& excursion = solution_.summary().excursion;
+    if (solution_.first_piece() == 0) {
+      excursion.start(solution_.state(0), x_.size());
     }
-    for (std::size_t piece = history_.first_piece(); piece < history_.end_piece(); ++piece) {
-      excursion.add(history_.state(piece));
+    for (std::size_t piece = solution_.first_piece(); piece < solution_.end_piece(); ++piece) {
+      excursion.add(solution_.state(piece));
     }
-    observer_.read_window(walker_.has_finished(), walker_.time());
-    if (solves_backwards_) {
+    observer_.read_window(stepper_.has_finished(), stepper_.time());
+    if (solves_backwards()) {
       backward_->take_anchors();
     }
     measure_memory();
@@ -166,16 +168,14 @@ class ForwardPass final : private Recall {
   }
 
   void visit(std::size_t arc, double t) override {
-    while (backwards_ ? block_ > 0 && !history_.has_reached(history_.first_piece() + reach, arc, t)
-                      : block_ < last_block_ && history_.has_reached(next_block_piece_, arc, t)) {
-      const std::size_t seam = backwards_ ? history_.first_piece() : next_block_piece_;
-      const double time = history_.time(seam);
-      std::copy_n(history_.state(seam), x_.size(), x_.begin());
-      const Mode<Scalar> mode = parts_.flow.mode();
+    while (backwards_ ? block_ > 0 && !solution_.has_reached(solution_.first_piece() + reach, arc, t)
+                      : block_ < last_block_ && solution_.has_reached(next_block_piece_, arc, t)) {
+      const std::size_t seam = backwards_ ? solution_.first_piece() : next_block_piece_;
+      const double time = solution_.time(seam);
+      std::copy_n(solution_.state(seam), x_.size(), x_.begin());
       load(backwards_ ? block_ - 1 : block_ + 1);
-      parts_.flow.enter(mode);
-      if (seam != (backwards_ ? next_block_piece_ : history_.first_piece()) || seam == history_.end_piece() ||
-          history_.time(seam) != time || !std::equal(x_.begin(), x_.end(), history_.state(seam))) {
+      if (seam != (backwards_ ? next_block_piece_ : solution_.first_piece()) || seam == solution_.end_piece() ||
+          solution_.time(seam) != time || !std::equal(x_.begin(), x_.end(), solution_.state(seam))) {
         fail_to_repeat(time);
       }
     }
@@ -187,39 +187,35 @@ class ForwardPass final : private Recall {
     std::size_t piece = 0;
     block_ = checkpoint == nullptr ? 0 : checkpoint->block;
     if (checkpoint == nullptr) {
-      history_.move_window(0);
-      walker_.start(x0_, true);
+      solution_.move_window(0);
+      stepper_.start(true);
     } else {
       checkpoint->snapshot.begin_restoring();
       checkpoint->snapshot(piece);
-      history_.move_window(piece);
-      walker_.save_or_restore(checkpoint->snapshot);
+      solution_.move_window(piece);
+      stepper_.save_or_restore(checkpoint->snapshot);
     }
-    while (walk_block() && block_ < block) {
+    while (fill_block() && block_ < block) {
       leave_block();
     }
-    next_block_piece_ = history_.end_piece();
+    next_block_piece_ = solution_.end_piece();
     if (!backwards_ && block_ < last_block_) {
       save(block_ + 1);
     }
-    while (!walker_.has_finished() && history_.end_piece() < next_block_piece_ + overlap) {
-      walker_.step();
+    while (!stepper_.has_finished() && solution_.end_piece() < next_block_piece_ + overlap) {
+      stepper_.step();
     }
     measure_memory();
   }
 
-  Parts<Scalar>& parts_;
-  History<Scalar>& history_;
-  Walker<Scalar> walker_;
+  ForwardSolution<Scalar>& solution_;
+  const Settings<Scalar>& settings_;
+  HybridStepper<Scalar> stepper_;
   Observer<Scalar> observer_;
-  Span span_;
-  const Scalar* x0_ = nullptr;
-  double value_ = 0;
   Buffer<Scalar> x_;
 
-  Keep keep_ = Keep::for_gradient;
-  bool solves_backwards_ = false;
-  std::unique_ptr<BackwardSolve<Scalar>> backward_;
+  Storage storage_ = Storage::for_gradient;
+  std::unique_ptr<AnchoredRecomputation> backward_;
   Checkpoints checkpoints_;
   std::size_t block_size_ = 0;  // in pieces
   std::size_t block_ = 0;       // in the window

@@ -1,78 +1,168 @@
-// What a forward pass leaves for the reverse one: the solution, cut into arcs on each of which the mode is fixed and
-// nothing jumps. All arcs are kept, but of a long solution only a window of pieces. Pieces are numbered from the start
-// of the solution, wherever the window is.
+// The solution of a model at one p: its arcs, the jumps between them, and x(t). One forward pass writes it, and each
+// gradient method reads it. All arcs are kept. Of a long solution only a window of pieces is, and a reader calls
+// visit() to have the pieces that it needs computed again.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
-#include <limits>
+#include <memory>
 #include <span>
-#include <vector>
 
+#include "costate/detail/base/value_checks.hpp"
+#include "costate/detail/forward/arc.hpp"
+#include "costate/detail/forward/boundary.hpp"
+#include "costate/detail/forward/events/event_times.hpp"
+#include "costate/detail/forward/observation_costs.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
-#include "costate/detail/model/compiled_model.hpp"
+#include "costate/detail/integrate/excursion.hpp"
+#include "costate/detail/linear/matrix_vector.hpp"
+#include "costate/detail/model/algebraic_part.hpp"
+#include "costate/detail/model/dynamics.hpp"
+#include "costate/detail/model/settings.hpp"
 
 namespace costate::detail {
 
-// One firing of an event.
+// What is known of a solution as a whole, wherever its window is.
 template <Precision Scalar>
-struct Firing {
-  static constexpr std::size_t none = std::numeric_limits<std::size_t>::max();
-
-  std::size_t event = none;
-  Eigen::Index row = 0;
-  bool moves = false;               // its time, with p
-  Mode<Scalar> guard{};             // without a path for a timed event
-  std::size_t guard_switch = none;  // across which the guard jumped past zero
-  double lead = 0;                  // by which it came early, in a soft landing
-  std::size_t cause = none;         // if jumps carried its guard across zero: the arc whose event began that chain
-  std::size_t generation = 0;       // its place in the chain
-};
-
-// Moves the window of a solution that is not stored whole.
-class Recall {
- public:
-  // A step of a later pass reads at most this many steps of the solution.
-  static constexpr std::size_t reach = 3;
-  // So neighbouring windows share this many pieces.
-  static constexpr std::size_t overlap = reach + 2;
-
-  virtual ~Recall() = default;
-
-  // Starts a pass in that direction.
-  virtual void rewind(bool backwards) = 0;
-
-  // Makes the window hold the time t of `arc`, and the next steps. The flow stays in its mode.
-  virtual void visit(std::size_t arc, double t) = 0;
+struct SolutionSummary {
+  double value = 0;  // F
+  Buffer<Scalar> final_state{};
+  Excursion<Scalar> excursion{};
+  std::size_t steps = 0;
+  double excused_error = 0;           // the relative error of a step that rounding has excused
+  double moving_jump = not_a_number;  // see BoxRecords::moving_jump
 };
 
 template <Precision Scalar>
-class History {
+class ForwardSolution {
  public:
-  struct Arc {
-    Path<Scalar>* path;
-    std::size_t regions;    // where they start in regions_, followed by those of the guard
-    std::size_t flipped;    // where the switches that began the arc start in flipped_
-    Firing<Scalar> firing;  // or the event that did
-    std::size_t first_piece;
-    std::size_t last_piece;  // a single point, the end of the arc
-    Span extent;
-    double horizon;         // observations up to here read this arc or an earlier one
-    std::size_t triggered;  // the last of the arcs whose guards crossed at the end of this one, or 0
-    bool has_last_rate;     // from an implicit step
-  };
+  // The arguments must outlive this object.
+  ForwardSolution(CompiledModel<Scalar>& model, const Settings<Scalar>& settings)
+      : model_(model),
+        settings_(settings),
+        p_(model.parameters()),
+        x0_(model.states()),
+        fixed_{.parameters = p_.data(), .constants = model.constants().data(), .matrices = &matrices_},
+        costs_(model) {
+    const OptionalParts<Scalar>& parts = model.definition().template parts<Scalar>();
+    if (model.definition().initial.is_condition()) {
+      initial_root_ = parts.make_initial_root(model, settings.algebra);
+    }
+    if (model.is_implicit()) {
+      algebraic_part_ = parts.make_algebraic_part(model, settings.algebra);
+    }
+  }
 
-  // Only implicit steps give the rates at the ends of each arc.
-  void start(const Span& span, std::size_t states, bool with_rates, std::size_t window_bytes) {
-    span_ = span;
-    rate_width_ = with_rates ? padded(states) : 0;
-    rates_.clear();
-    window_.start(span, states, window_bytes);
+  ForwardSolution(const ForwardSolution&) = delete;
+  ForwardSolution& operator=(const ForwardSolution&) = delete;
+  ~ForwardSolution() = default;
+
+  // What it is a solution of.
+
+  [[nodiscard]] const CompiledModel<Scalar>& model() const { return model_; }
+  [[nodiscard]] const Settings<Scalar>& settings() const { return settings_; }
+  [[nodiscard]] const Buffer<Scalar>& parameters() const { return p_; }
+
+  // The parameters and the constants, from which at() makes the inputs of any callable.
+  [[nodiscard]] const Inputs<Scalar>& fixed_inputs() const { return fixed_; }
+
+  void set_parameters(const Values& p) {
+    require_size(p, p_.size(), "p");
+    require_finite<Scalar>(p, "p");
+    std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
+    matrices_.reset(p_.data(), p_.size());
+    model_.expire();
+  }
+
+  // Evaluates all that follows from p without a step: the span, the times of costs and events, and x(t0).
+  void begin(const Values& p) {
+    set_parameters(p);
+    span_ = evaluate_span(model_, fixed_);
+    costs_.fit_to(span_);
+    event_times_.evaluate(model_, fixed_, span_);
+    evaluate_initial_state(model_, initial_root_.get(), fixed_.at(span_.start, nullptr), std::span(x0_));
+  }
+
+  // As stated; stop_when may end the solution earlier.
+  [[nodiscard]] const Span& span() const { return span_; }
+  [[nodiscard]] double end_time() const { return arcs_.back().extent.end; }
+
+  // Before implicit dynamics have made it consistent.
+  [[nodiscard]] const Scalar* initial_state() const { return x0_.data(); }
+
+  // Null unless there is an initial condition, and unless the dynamics are implicit.
+  [[nodiscard]] InitialRoot<Scalar>* initial_root() { return initial_root_.get(); }
+  [[nodiscard]] AlgebraicPart<Scalar>* algebraic_part() { return algebraic_part_.get(); }
+
+  [[nodiscard]] ObservationCosts<Scalar>& costs() { return costs_; }
+  [[nodiscard]] const ObservationCosts<Scalar>& costs() const { return costs_; }
+  [[nodiscard]] EventTimes<Scalar>& event_times() { return event_times_; }
+  [[nodiscard]] BoxRecords<Scalar>& box_records() { return box_records_; }
+  [[nodiscard]] SolutionSummary<Scalar>& summary() { return summary_; }
+  [[nodiscard]] const SolutionSummary<Scalar>& summary() const { return summary_; }
+
+  // The arcs.
+
+  [[nodiscard]] ArcList<Scalar>& arcs() { return arcs_; }
+  [[nodiscard]] const ArcList<Scalar>& arcs() const { return arcs_; }
+
+  [[nodiscard]] Dynamics<Scalar> dynamics(const Mode<Scalar>& mode) { return {model_, fixed_, mode, box_records_}; }
+  [[nodiscard]] Dynamics<Scalar> dynamics(std::size_t arc) { return dynamics(arcs_.mode(arc)); }
+
+  // In the mode that a point is in. They last until the next call.
+  Dynamics<Scalar> dynamics_at(double t, const Scalar* x, const Scalar* rate) {
+    const Mode<Scalar> mode = model_.dynamics().select(fixed_.at(t, x, rate));
+    for (std::size_t k = 0; k < mode.path->switches().size(); ++k) {
+      if (mode.path->switches()[k].depends_on(set_of(Slot::rate))) {
+        misuse("implicit_dynamics switches on xdot in ", mode.path->describe_switch(k),
+               "; compare states instead, by making that velocity a state, or use abs, min or max");
+      }
+    }
+    return dynamics(mode);
+  }
+
+  // Whether stop_when has ended the run with this arc.
+  [[nodiscard]] bool is_stop(std::size_t arc) const {
+    return arcs_.begins_with_event(arc) && model_.event(arcs_[arc].firing.event).jump == nullptr;
+  }
+
+  // Whether an observation at t reads this arc or an earlier one.
+  [[nodiscard]] bool is_seen_by(std::size_t arc, double t) const { return !span_.before(arcs_[arc].horizon, t); }
+
+  void require_seen(double t) const {
+    if (!is_seen_by(arcs_.size() - 1, t)) {
+      misuse("the observation time ", t, " comes after stop_when ended the run at t = ", end_time(),
+             "; observe earlier, or use an event that holds the state still");
+    }
+  }
+
+  // The pieces of x(t).
+
+  // Forgets all arcs and pieces.
+  void clear() {
+    // Only implicit steps give the rates at the ends of each arc.
+    arcs_.clear(settings_.methods.implicit_method ? padded(model_.states()) : 0);
+    window_.start(span_, model_.states(), settings_.memory() / 2);
     first_piece_ = 0;
-    arcs_.clear();
-    regions_.clear();
-    flipped_.clear();
+    recomputation_ = nullptr;
+  }
+
+  [[nodiscard]] DenseOutput<Scalar>& window() { return window_; }
+  [[nodiscard]] const DenseOutput<Scalar>& window() const { return window_; }
+  [[nodiscard]] bool is_stored_whole() const { return recomputation_ == nullptr; }
+  void recompute_with(Recomputation& recomputation) { recomputation_ = &recomputation; }
+
+  // See Recomputation.
+  void rewind(bool backwards) {
+    if (recomputation_ != nullptr) {
+      recomputation_->rewind(backwards);
+    }
+  }
+
+  void visit(std::size_t arc, double t) {
+    if (recomputation_ != nullptr) {
+      recomputation_->visit(arc, t);
+    }
   }
 
   // Empties the window, whose next piece gets this number.
@@ -81,34 +171,6 @@ class History {
     first_piece_ = first_piece;
   }
 
-  void begin_arc(double t, const Mode<Scalar>& mode, std::span<const std::uint32_t> flipped,
-                 const Firing<Scalar>& firing, const Scalar* rate) {
-    rates_.insert(rates_.end(), rate, rate + rate_width_);
-    arcs_.push_back(
-        {mode.path, regions_.size(), flipped_.size(), firing, end_piece(), Firing<Scalar>::none, {t, t}, t, 0, false});
-    for (const Mode<Scalar>& part : {mode, firing.guard}) {
-      regions_.insert(regions_.end(), part.regions,
-                      part.regions + (part.path == nullptr ? 0 : part.path->switches().size()));
-    }
-    flipped_.insert(flipped_.end(), flipped.data(), flipped.data() + flipped.size());
-  }
-
-  // Before its last point is appended.
-  void end_arc(double t, double horizon, const Scalar* rate, bool has_rate) {
-    rates_.insert(rates_.end(), rate, rate + rate_width_);
-    Arc& arc = arcs_.back();
-    arc.last_piece = end_piece();
-    arc.has_last_rate = has_rate;
-    arc.extent = {arc.first_piece == arc.last_piece ? t : arc.extent.start, t};
-    arc.horizon = arcs_.size() == 1 ? horizon : span_.later(horizon, arcs_[arcs_.size() - 2].horizon);
-  }
-
-  // As stated; stop_when may end the solution earlier.
-  [[nodiscard]] const Span& span() const { return span_; }
-  [[nodiscard]] double end_time() const { return arcs_.back().extent.end; }
-
-  [[nodiscard]] DenseOutput<Scalar>& window() { return window_; }
-  [[nodiscard]] const DenseOutput<Scalar>& window() const { return window_; }
   [[nodiscard]] std::size_t first_piece() const { return first_piece_; }
   [[nodiscard]] std::size_t end_piece() const { return first_piece_ + window_.pieces().size(); }
 
@@ -122,66 +184,31 @@ class History {
     return piece <= arcs_[arc].first_piece || (piece <= arcs_[arc].last_piece && !span_.before(t, time(piece)));
   }
 
+  // At the beginning of a piece in the window.
   [[nodiscard]] double time(std::size_t piece) const { return window_.pieces()[piece - first_piece_].begin; }
   [[nodiscard]] const Scalar* state(std::size_t piece) const { return window_.start_of(piece - first_piece_); }
+
   [[nodiscard]] const Scalar* first_state(std::size_t arc) const { return state(arcs_[arc].first_piece); }
   [[nodiscard]] const Scalar* last_state(std::size_t arc) const { return state(arcs_[arc].last_piece); }
 
-  [[nodiscard]] std::vector<Arc>& arcs() { return arcs_; }
-  [[nodiscard]] const std::vector<Arc>& arcs() const { return arcs_; }
-  [[nodiscard]] const Span& extent(std::size_t arc) const { return arcs_[arc].extent; }
-  [[nodiscard]] const Firing<Scalar>& firing(std::size_t arc) const { return arcs_[arc].firing; }
-  [[nodiscard]] bool begins_with_event(std::size_t arc) const { return firing(arc).event != Firing<Scalar>::none; }
-
-  // Whether an arc began at an edge in a black box, which other steps might place otherwise.
-  [[nodiscard]] bool begins_at_edge(std::size_t arc) const {
-    return arc > 0 && !begins_with_event(arc) && flipped(arc).empty() && !arcs_[arc - 1].path->timed_boxes().empty();
-  }
-
-  // The arc whose event decides when that of `arc` fires. That is `arc` itself, unless a jump set its event off.
-  [[nodiscard]] std::size_t timed_by(std::size_t arc) const {
-    return firing(arc).cause == Firing<Scalar>::none ? arc : firing(arc).cause;
-  }
-
-  [[nodiscard]] Mode<Scalar> mode(std::size_t arc) const {
-    return {arcs_[arc].path, regions_.data() + arcs_[arc].regions};
-  }
-  [[nodiscard]] Mode<Scalar> guard(std::size_t arc) const {
-    return {firing(arc).guard.path, mode(arc).regions + arcs_[arc].path->switches().size()};
-  }
-
-  [[nodiscard]] const Scalar* first_rate(std::size_t arc) const { return rates_.data() + 2 * arc * rate_width_; }
-  [[nodiscard]] const Scalar* last_rate(std::size_t arc) const { return first_rate(arc) + rate_width_; }
-
-  // The switches of the arc before whose flip began this one.
-  [[nodiscard]] std::span<const std::uint32_t> flipped(std::size_t arc) const {
-    const std::size_t end = arc + 1 < arcs_.size() ? arcs_[arc + 1].flipped : flipped_.size();
-    return {flipped_.data() + arcs_[arc].flipped, end - arcs_[arc].flipped};
-  }
-
-  // Whether an observation reads this arc or an earlier one.
-  [[nodiscard]] bool is_seen_by(std::size_t arc, double t) const { return !span_.before(arcs_[arc].horizon, t); }
-
-  void require_seen(double t) const {
-    if (!is_seen_by(arcs_.size() - 1, t)) {
-      misuse("the observation time ", t, " comes after stop_when ended the run at t = ", end_time(),
-             "; observe earlier, or use an event that holds the state still");
-    }
-  }
-
-  [[nodiscard]] std::size_t bytes_of_arcs() const {
-    return arcs_.size() * sizeof(Arc) + (regions_.size() + rates_.size()) * sizeof(Scalar);
-  }
-
  private:
+  CompiledModel<Scalar>& model_;
+  const Settings<Scalar>& settings_;
+  Buffer<Scalar> p_;
+  Buffer<Scalar> x0_;
+  AlignedMatrices<Scalar> matrices_;
+  Inputs<Scalar> fixed_;
   Span span_;
+  ObservationCosts<Scalar> costs_;
+  EventTimes<Scalar> event_times_;
+  std::unique_ptr<InitialRoot<Scalar>> initial_root_;
+  std::unique_ptr<AlgebraicPart<Scalar>> algebraic_part_;
+  BoxRecords<Scalar> box_records_;
+  ArcList<Scalar> arcs_;
   DenseOutput<Scalar> window_;
   std::size_t first_piece_ = 0;
-  std::vector<Arc> arcs_;
-  Buffer<Scalar> regions_;
-  Buffer<Scalar> rates_;
-  std::size_t rate_width_ = 0;
-  Indices flipped_;
+  Recomputation* recomputation_ = nullptr;
+  SolutionSummary<Scalar> summary_;
 };
 
 }  // namespace costate::detail

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "costate/detail/base/snapshot.hpp"
-#include "costate/detail/compile/program.hpp"
 #include "costate/detail/derive/switches.hpp"
 
 namespace costate::detail {
@@ -32,7 +31,8 @@ class BoxRecords {
   // For a new solve.
   void clear() { records_.clear(); }
 
-  // A pass with other steps starts from what the last one has learnt, and one that is taken `again` as it did before.
+  // A pass with other steps starts from what the last one has learnt. One that is taken `again` starts as it did
+  // before.
   void begin_pass(bool again) {
     if (again) {
       records_ = at_start_;
@@ -56,15 +56,15 @@ class BoxRecords {
     return records_.size() - 1;
   }
 
-  // Fills Slot::box_noise for a path with these boxes.
-  void bind_noise(const std::vector<TimedBox>& boxes, Frame<Scalar>& frame) {
+  // The values of Slot::box_noise for a path with these boxes. They last until the next call.
+  [[gnu::noinline]] const Scalar* noise_of(const std::vector<TimedBox>& boxes) {
     for (std::size_t k = 0; k < boxes.size(); ++k) {
       const BoxRecord& record = records_[place_of(boxes[k])];
       const double observed = std::min(record.noise + record.jitter, most_excused * record.largest);
       noise_.resize(std::max(noise_.size(), 2 * k + 2));
       noise_[2 * k + 1] = static_cast<Scalar>(std::max(least_noise * record.largest, observed));
     }
-    frame.bind(Slot::box_noise, noise_.data());
+    return noise_.data();
   }
 
   // A time that depends on p, and at which a black box has jumped by more than rounding; or NaN.

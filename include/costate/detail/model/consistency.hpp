@@ -20,15 +20,16 @@
 
 #include "costate/detail/linear/newton.hpp"
 #include "costate/detail/linear/null_space.hpp"
-#include "costate/detail/model/compiled_model.hpp"
+#include "costate/detail/model/algebraic_part.hpp"
+#include "costate/detail/model/linear_algebra.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
-class Consistency final : private Equations<Scalar> {
+class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar> {
  public:
-  explicit Consistency(Model<Scalar>& model)
-      : model_(model),
+  Consistency(const CompiledModel<Scalar>& model, const LinearAlgebra& algebra)
+      : algebra_(algebra),
         n_(model.states()),
         given_(n_),
         x_(n_),
@@ -37,22 +38,20 @@ class Consistency final : private Equations<Scalar> {
         v_(n_),
         row_(n_),
         state_bar_(n_),
-        parameter_bar_(model.definition().parameters) {}
+        parameter_bar_(model.parameters()),
+        rounding_(n_) {}
 
-  // Starts a new solve.
-  void forget() {
-    mode_ = {};
+  void forget() override {
+    dynamics_ = {};
     free_.clear();
     ambiguous_at_.reset();
     loses_rank_ = false;
   }
 
-  [[nodiscard]] bool has_algebraic_part() const { return algebraic_ > 0; }
-  [[nodiscard]] bool rate_part_varies() const { return jacobian_->rate_part_varies; }
+  [[nodiscard]] bool rate_part_varies() const override { return jacobian_->rate_part_varies; }
 
-  // Corrects x and finds the rate, for which `rate` holds a guess.
-  void make_consistent(const Mode<Scalar>& mode, double t, Scalar* x, Scalar* rate) {
-    enter(mode, t);
+  void make_consistent(const Dynamics<Scalar>& dynamics, double t, Scalar* x, Scalar* rate) override {
+    enter(dynamics, t);
     factorizations_ = {};  // old pivots would make a repeated pass round differently
     std::copy_n(x, n_, given_.begin());
     NewtonOutcome outcome = search(rate, 0);
@@ -75,18 +74,13 @@ class Consistency final : private Equations<Scalar> {
     }
   }
 
-  void require_differentiable() const {
-    if (ambiguous_at_) {
-      fail(ErrorKind::not_differentiable, "the state at t = ", *ambiguous_at_,
-           " is not consistent, and the direction in which it is corrected changes with x or p; give a consistent "
-           "start, with initial_condition for example");
+  bool linearize_at(const Dynamics<Scalar>& dynamics, double t, const Scalar* x, const Scalar* rate) override {
+    if (!has_algebraic_part()) {
+      return false;
     }
-  }
-
-  // Prepares the calls below, at a consistent point.
-  void linearize_at(const Mode<Scalar>& mode, double t, const Scalar* x, const Scalar* rate) {
-    const bool same = mode.path == mode_.path && !jacobian_->rate_part_varies;
-    enter(mode, t);
+    require_differentiable();
+    const bool same = is_in(dynamics) && !jacobian_->rate_part_varies;
+    enter(dynamics, t);
     std::copy_n(x, n_, x_.begin());
     std::copy_n(rate, n_, rate_.begin());
     evaluate_jacobian();
@@ -94,48 +88,44 @@ class Consistency final : private Equations<Scalar> {
       null_space().analyze(jacobian_->by_rate.data());
     }
     assemble();
+    return true;
   }
 
-  // Takes the algebraic part out of a cotangent of x, and adds what it is worth to `gradient`. Returns the same for t.
-  Scalar pull_back(Scalar* costate, Scalar* gradient, bool with_time) {
+  Scalar pull_back(Scalar* costate, Scalar* gradient, bool with_time) override {
     static constexpr Scalar no_cost = 0;
     std::fill(v_.begin(), v_.end(), 0);
     null_space().add_product(costate, v_.data(), true);
     factored(true).solve(v_.data());
     Scalar time_bar = 0;
-    move();
-    model_.frame().bind(Slot::seed, v_.data());
-    model_.frame().bind(Slot::second_seed, &no_cost);
-    model_.run(mode_.path->pullback(with_time ? Derivative::state_parameters_time : Derivative::state_parameters),
-               state_bar_.data(), parameter_bar_.data(), &time_bar);
+    dynamics_.path().pullback(with_time ? Derivative::state_parameters_time : Derivative::state_parameters)(
+        inputs(), {{Slot::seed, v_.data()}, {Slot::second_seed, &no_cost}},
+        {state_bar_.data(), parameter_bar_.data(), &time_bar});
     add_scaled(costate, -1, state_bar_.data(), n_);
     // What rounding has left of the algebraic part would look like a jump to the integrator.
     std::fill(v_.begin(), v_.end(), 0);
     null_space().add_product(costate, v_.data(), true);
     add_scaled(costate, -1, v_.data(), n_);
-    for (std::size_t i = 0; i < mode_.path->parameters().size(); ++i) {
-      gradient[mode_.path->parameters()[i]] -= parameter_bar_[i];
+    for (std::size_t i = 0; i < dynamics_.path().parameters().size(); ++i) {
+      gradient[dynamics_.path().parameters()[i]] -= parameter_bar_[i];
     }
     return -time_bar;
   }
 
-  // Sets the algebraic part of dx/dp_k, for each k; the columns are `stride` apart. The time moves by `delay` for each
-  // k, unless that is null.
-  void push_forward(Scalar* columns, std::size_t stride, const Scalar* delay = nullptr) {
+  void push_forward(Scalar* columns, std::size_t stride, const Scalar* time_derivative) override {
     Lu<Scalar>& lu = factored(false);
+    Kernel<Scalar>& tangent = dynamics_.path().kernel(
+        time_derivative == nullptr ? Derived::tangent_of_state_parameters : Derived::tangent_of_state_parameters_time);
     Scalar cost = 0;
     std::fill(u_.begin(), u_.end(), 0);
     std::fill(parameter_bar_.begin(), parameter_bar_.end(), 0);
-    move();
-    model_.frame().bind(Slot::rate_tangent, u_.data());
-    model_.frame().bind(Slot::second_seed, parameter_bar_.data());
     for (std::size_t k = 0; k < parameter_bar_.size(); ++k) {
       parameter_bar_[k] = 1;
-      model_.frame().bind(Slot::seed, columns + k * stride);
-      model_.frame().bind(Slot::time_tangent, delay == nullptr ? nullptr : delay + k);
-      model_.run(
-          mode_.path->tangent(delay == nullptr ? Tangent::of_state_parameters : Tangent::of_state_parameters_time),
-          v_.data(), &cost);
+      tangent(inputs(),
+              {{Slot::state_tangent, columns + k * stride},
+               {Slot::parameter_tangent, parameter_bar_.data()},
+               {Slot::rate_tangent, u_.data()},
+               {Slot::time_tangent, time_derivative == nullptr ? nullptr : time_derivative + k}},
+              {v_.data(), &cost});
       parameter_bar_[k] = 0;
       lu.solve(v_.data());
       std::transform(v_.begin(), v_.end(), v_.begin(), std::negate<>());
@@ -144,34 +134,46 @@ class Consistency final : private Equations<Scalar> {
   }
 
  private:
+  // A point nearby has its numbers, and its time, moved by one part in these. They differ, so that a model which reads
+  // x - t sees a change too.
+  static constexpr Scalar state_disturbance = 64;
+  static constexpr double time_disturbance = 61;
+
+  [[nodiscard]] bool has_algebraic_part() const { return algebraic_ > 0; }
+
+  [[nodiscard]] bool is_in(const Dynamics<Scalar>& dynamics) const {
+    return dynamics.mode().path == dynamics_.mode().path;
+  }
+
+  void require_differentiable() const {
+    if (ambiguous_at_) {
+      fail(ErrorKind::not_differentiable, "the state at t = ", *ambiguous_at_,
+           " is not consistent, and the direction in which it is corrected changes with x or p; give a consistent "
+           "start, with initial_condition for example");
+    }
+  }
+
   NullSpace<Scalar>& null_space() { return *null_space_; }
 
-  void enter(const Mode<Scalar>& mode, double t) {
-    if (mode.path != mode_.path) {
-      jacobian_ = &model_.jacobian(mode);
-      null_space_.emplace(jacobian_->pattern, jacobian_->has_rate, model_.algebra().sparse_pivots());
+  void enter(const Dynamics<Scalar>& dynamics, double t) {
+    if (!is_in(dynamics)) {
+      jacobian_ = &dynamics.path().required_jacobian();
+      null_space_.emplace(jacobian_->pattern, jacobian_->has_rate, algebra_.sparse_pivots());
     }
-    mode_ = mode;
+    dynamics_ = dynamics;
     t_ = t;
   }
 
-  void move() {
-    model_.move_to(t_, x_.data());
-    model_.frame().bind(Slot::rate, rate_.data());
-    model_.frame().bind(Slot::regions, mode_.regions);
-  }
+  [[nodiscard]] Inputs<Scalar> inputs() const { return dynamics_.at(t_, x_.data(), rate_.data()); }
 
-  void evaluate_jacobian() {
-    move();
-    jacobian_->evaluate(model_.frame());
-  }
+  void evaluate_jacobian() { jacobian_->evaluate(inputs()); }
 
   // Numbers between 0.5 and 1 without a pattern.
   static Scalar generic(std::size_t i) { return static_cast<Scalar>(generic_weight(i)); }
 
   void disturb(Buffer<Scalar>& values) const {
     for (std::size_t i = 0; i < values.size(); ++i) {
-      values[i] += generic(i) / 64 * (values[i] == 0 ? 1 : values[i]);
+      values[i] += generic(i) / state_disturbance * (values[i] == 0 ? 1 : values[i]);
     }
   }
 
@@ -183,7 +185,7 @@ class Consistency final : private Equations<Scalar> {
   // The dimension of the null space at a point nearby that is in no way special.
   std::size_t generic_dimension() {
     const double t = t_;
-    t_ += (t == 0 ? 1 : t) / 61;
+    t_ += (t == 0 ? 1 : t) / time_disturbance;
     x_ = given_;
     disturb(x_);
     disturb(rate_);
@@ -230,13 +232,12 @@ class Consistency final : private Equations<Scalar> {
     for (std::size_t j = 0; j < n_; ++j) {
       x_[j] = null_space().free()[j] ? u[j] : x_[j];  // without the rounding of the guess
     }
-    move();
   }
 
   void residual(const Scalar* u, Scalar* g) override {
     Scalar cost = 0;
     unpack(u);
-    model_.run(mode_.path->value(), g, &cost);
+    dynamics_.path().value()(inputs(), {g, &cost});
   }
 
   void rounding_error(const Scalar* u, Scalar* noise) override {
@@ -248,7 +249,7 @@ class Consistency final : private Equations<Scalar> {
         row_[i] += std::abs(static_cast<Scalar>(null_space().entry(i, k)) * u[null_space().block_of(i).free[k]]);
       }
     }
-    model_.estimate_rounding(*mode_.path, row_.data(), noise);
+    rounding_.estimate(dynamics_.mode(), inputs(), row_.data(), noise);
   }
 
   bool linearize(const Scalar* u) override {
@@ -260,7 +261,7 @@ class Consistency final : private Equations<Scalar> {
 
   void solve(Scalar* b) override { lu(false).solve(b); }
 
-  // K
+  // Forms K from the latest Jacobian and null space.
   void assemble() {
     const Pattern& source = jacobian_->pattern;
     Pattern pattern;
@@ -299,7 +300,7 @@ class Consistency final : private Equations<Scalar> {
 
   Lu<Scalar>& lu(bool transposed) {
     std::optional<Lu<Scalar>>& factors = factorizations_[transposed ? 1 : 0];
-    return factors ? *factors : factors.emplace(pattern_, transposed, model_.algebra().pivot_search(pattern_));
+    return factors ? *factors : factors.emplace(pattern_, transposed, algebra_.pivot_search(pattern_));
   }
 
   Lu<Scalar>& factored(bool transposed) {
@@ -312,13 +313,13 @@ class Consistency final : private Equations<Scalar> {
 
   // Whether x was moved from the given state along null vectors that would be different for another x or p.
   bool is_ambiguous(const Scalar* x) {
-    Buffer<Scalar> p(model_.frame().input(Slot::parameters),
-                     model_.frame().input(Slot::parameters) + parameter_bar_.size());
+    // A change below this share of its terms is rounding.
+    const double negligible = 1e-3 * std::sqrt(epsilon<Scalar>);
+    Inputs<Scalar> nearby = inputs();
+    Buffer<Scalar> p(nearby.parameters, nearby.parameters + parameter_bar_.size());
     disturb(p);
     disturb(x_);
-    move();
-    Frame<Scalar> nearby = model_.frame();
-    nearby.bind(Slot::parameters, p.data());
+    nearby.parameters = p.data();
     jacobian_->evaluate(nearby);
     const Pattern& pattern = jacobian_->pattern;
     for (std::size_t i = 0; i < n_; ++i) {
@@ -329,7 +330,7 @@ class Consistency final : private Equations<Scalar> {
         change += jacobian_->by_rate[e] * (x[j] - given_[j]);
         terms += std::abs(jacobian_->by_rate[e]) * (std::abs(x[j]) + std::abs(given_[j]));
       }
-      if (std::abs(change) > 1e-3 * std::sqrt(epsilon<Scalar>) * terms) {
+      if (std::abs(change) > negligible * terms) {
         return true;
       }
     }
@@ -346,9 +347,8 @@ class Consistency final : private Equations<Scalar> {
     }
     if (outcome == NewtonOutcome::not_finite) {
       residual(u_.data(), row_.data());
-      model_.fail_not_finite(
-          text("implicit_dynamics gives NaN or infinity in h[", first_not_finite(row_.data(), n_), "]"),
-          model_.culprit_in_value(*mode_.path));
+      fail_not_finite(text("implicit_dynamics gives NaN or infinity in h[", first_not_finite(row_.data(), n_), "]"), t_,
+                      culprit_in_value(dynamics_.path(), inputs()));
     }
     if (outcome == NewtonOutcome::stalled) {
       fail(ErrorKind::no_convergence, free_.empty() ? "inconsistent start" : "after a switch or an event",
@@ -378,9 +378,9 @@ class Consistency final : private Equations<Scalar> {
     return lu(false).dependent_row();
   }
 
-  Model<Scalar>& model_;
+  LinearAlgebra algebra_;
   std::size_t n_;
-  Mode<Scalar> mode_;
+  Dynamics<Scalar> dynamics_;
   double t_ = 0;
   SparseJacobian<Scalar>* jacobian_ = nullptr;
   std::optional<NullSpace<Scalar>> null_space_;
@@ -401,6 +401,7 @@ class Consistency final : private Equations<Scalar> {
   Buffer<Scalar> row_;
   Buffer<Scalar> state_bar_;
   Buffer<Scalar> parameter_bar_;
+  ValueRounding<Scalar> rounding_;
 };
 
 }  // namespace costate::detail

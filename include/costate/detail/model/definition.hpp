@@ -5,55 +5,34 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
-#include <memory>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "costate/crossing.hpp"
+#include "costate/detail/base/data_table.hpp"
 #include "costate/detail/base/value_checks.hpp"
-#include "costate/detail/linear/pivots.hpp"
+#include "costate/detail/model/optional_parts.hpp"
 #include "costate/detail/trace/callable.hpp"
+#include "costate/handles.hpp"
+#include "costate/sigma.hpp"
 #include "costate/values.hpp"
-#include "costate/work.hpp"
 
-namespace costate {
-
-// The direction in which a guard passes through zero, as the solve proceeds.
-enum class Crossing { rising, falling, either };
-
-namespace detail {
-
-template <class Part>
-class Handle {
- public:
-  Handle() : key_(std::make_shared<const char>()) {}
-  bool operator==(const Handle&) const = default;
-
- private:
-  std::shared_ptr<const char> key_;
-};
-
-struct ObservationCost;
-struct EventRule;
-
-}  // namespace detail
-
-// These name one observation or least-squares cost of a problem, or its timed events, for Solver::set.
-using Observations = detail::Handle<detail::ObservationCost>;
-using Schedule = detail::Handle<detail::EventRule>;
-
-namespace detail {
-
-using DataTable = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-
-template <class Derived>
-DataTable to_table(const Eigen::DenseBase<Derived>& data) {
-  return data.derived().matrix().template cast<double>();
-}
+namespace costate::detail {
 
 inline void require_rows(const DataTable& data, std::size_t times) {
   if (data.rows() != static_cast<Eigen::Index>(times)) {
     misuse("the data have ", data.rows(), " rows, expected ", times, ", one for each time");
   }
+}
+
+// A vector of sigmas is for the columns, unless the data are a single column.
+inline DataTable table_of(const Sigma& sigma, Eigen::Index columns) {
+  DataTable table = Access::inside(sigma);
+  if (table.cols() == 1 && columns > 1) {
+    table.resize(1, table.rows());  // keeps the entries, since their number stays
+  }
+  return table;
 }
 
 struct ObservationCost {
@@ -139,31 +118,6 @@ struct InitialState {
   [[nodiscard]] bool is_condition() const { return callable && !values.empty(); }
 };
 
-inline constexpr std::size_t largest_small_system = 64;
-
-template <Precision Scalar>
-class StabilizedMethod;
-
-// All are null for a problem with a small number of states that is fixed at compile time; see large_systems.hpp.
-struct LargeSystemSolvers {
-  PivotSearch sparse_pivots = nullptr;
-  double (*sparse_operations)(const Pattern& pattern, double limit) = nullptr;
-  std::unique_ptr<StabilizedMethod<double>> (*make_stabilized)(Work& work) = nullptr;
-};
-
-template <Precision Scalar>
-LargeSystemSolvers large_system_solvers();
-
-// For a problem with N states, which may be Eigen::Dynamic.
-template <int N, Precision Scalar = double>
-LargeSystemSolvers solvers_for_size() {
-  if constexpr (N == Eigen::Dynamic || N > static_cast<int>(largest_small_system)) {
-    return large_system_solvers<Scalar>();
-  } else {
-    return {};
-  }
-}
-
 struct Definition {
   std::size_t states = 0;
   std::size_t parameters = 0;
@@ -178,6 +132,17 @@ struct Definition {
   std::vector<EventRule> events{};
   std::vector<Constants> constants{};
   LargeSystemSolvers large_systems{};
+  std::tuple<OptionalParts<double>, OptionalParts<float>> optional_parts{};
+
+  template <Precision Scalar>
+  [[nodiscard]] OptionalParts<Scalar>& parts() {
+    return std::get<OptionalParts<Scalar>>(optional_parts);
+  }
+
+  template <Precision Scalar>
+  [[nodiscard]] const OptionalParts<Scalar>& parts() const {
+    return std::get<OptionalParts<Scalar>>(optional_parts);
+  }
 
   void require_cost() const {
     if (running_costs.empty() && terminal_costs.empty() && observation_costs.empty()) {
@@ -237,5 +202,4 @@ struct Definition {
   }
 };
 
-}  // namespace detail
-}  // namespace costate
+}  // namespace costate::detail

@@ -1,6 +1,6 @@
 // For a small model, calling it costs more than evaluating it. So a run of Runge-Kutta stages is traced into one
-// kernel: the model once for each stage, and between them the sums  y + h sum_j a_ij k_j.  With lanes, so are the sums
-// that end the step.
+// kernel: the model once for each stage, and between them the sums  y + h sum_j a_ij k_j.  With lanes, the sums that
+// end the step are traced too.
 #pragma once
 
 #include <algorithm>
@@ -14,12 +14,11 @@
 
 namespace costate::detail {
 
-// The place of h in Slot::time, after the time of each stage.
+// The eighth-order method has this many, with those of its dense output.
 inline constexpr std::size_t most_fused_stages = 16;
 
 // `slope` has the slopes of the states as its first output and those of the integrals as its last, and reads y from the
-// slot `unknown`. The result reads y from Slot::data and earlier slopes from Slot::rate. If the state is not the
-// unknown, it reads that of each stage in turn.
+// slot `unknown`. If the state is not the unknown, the result reads the state of each stage in turn.
 class StageFuser {
  public:
   StageFuser(const Graph& slope, Slot unknown, const Tableau& tableau, Shape shape, std::size_t first, std::size_t last)
@@ -29,7 +28,7 @@ class StageFuser {
         width_(shape.width() / shape.lanes),
         first_(first),
         replay_(slope),
-        h_(replay_.input(Slot::time, most_fused_stages)),
+        h_(replay_.input(Slot::step_length, 0)),
         slopes_(last * width_, untouched) {
     for (std::size_t stage = first; stage < last; ++stage) {
       const Reals point = advance(tableau.a[stage], states_);
@@ -38,8 +37,11 @@ class StageFuser {
         if (node.op != Op::input || (set_of(node.slot()) & set_of(unknown, Slot::state, Slot::time)) == 0) {
           return copy;
         }
-        const std::size_t index = node.slot() == Slot::time ? stage : stage * state_width_ + node.index();
-        return node.slot() == unknown ? point[node.index()] : replay_.input(node.slot(), index);
+        if (node.slot() == Slot::time) {
+          return replay_.input(Slot::stage_times, stage);
+        }
+        return node.slot() == unknown ? point[node.index()]
+                                      : replay_.input(Slot::state, stage * state_width_ + node.index());
       });
       const Reals integrals = replay_[slope.outputs.back()];
       std::ranges::copy(replay_[slope.outputs[0]], &slopes_[stage * width_]);
@@ -50,7 +52,7 @@ class StageFuser {
 
   void add_slopes() { replay_.output(slopes_); }
 
-  // Those of the integrals are then needed only at either end, where a step may start.
+  // The slopes of the integrals are stored only for the first and the last stage, because nothing reads the others.
   void add_slopes_end_and_errors() {
     Reals kept = slopes_;
     for (std::size_t stage = 1; stage < tableau_.stages; ++stage) {
@@ -71,7 +73,7 @@ class StageFuser {
     for (std::size_t i = 0; i < states_; ++i) {
       const Real change = h_ * sum(tableau_.b(), i);
       const Real bend = h_ * slope(0, i) - change;
-      r[i] = replay_.input(Slot::data, i);
+      r[i] = replay_.input(Slot::step_start, i);
       r[states_ + i] = change;
       r[2 * states_ + i] = bend;
       r[3 * states_ + i] = change - bend - h_ * slope(tableau_.stages, i);
@@ -86,7 +88,7 @@ class StageFuser {
 
  private:
   Real slope(std::size_t stage, std::size_t i) {
-    return stage < first_ ? replay_.input(Slot::rate, stage * width_ + i) : slopes_[stage * width_ + i];
+    return stage < first_ ? replay_.input(Slot::earlier_slopes, stage * width_ + i) : slopes_[stage * width_ + i];
   }
 
   Real sum(std::span<const double> weights, std::size_t i) {
@@ -102,7 +104,7 @@ class StageFuser {
     Reals point(count);
     const std::size_t older = a.empty() || a.back() == 0 ? a.size() : a.size() - 1;
     for (std::size_t i = 0; i < count; ++i) {
-      point[i] = replay_.input(Slot::data, i) + h_ * sum(a.first(older), i);
+      point[i] = replay_.input(Slot::step_start, i) + h_ * sum(a.first(older), i);
       point[i] += older == a.size() ? Real() : (h_ * a.back()) * slope(older, i);
     }
     return point;
@@ -136,48 +138,57 @@ class FusedStages {
  public:
   // To be called when the model may have changed.
   void enter(std::size_t states, std::size_t operations, bool native) {
-    small_ = states <= 8 && operations <= 150 && native;
+    small_ = states <= most_states && operations <= most_operations && native;
   }
 
   [[nodiscard]] bool applies(const StageRun<Scalar>& run) const { return small_ && run.last <= most_fused_stages; }
 
-  // `frame` is bound as for one evaluation of the graph that `slope` gives.
+  // `slope` gives the graph of one stage. It may read one `further` slot. If that is the weight of the running cost,
+  // the graph is the adjoint equation: its unknown is the seed, and `inputs` has the state of each stage in turn.
   template <class Owner, std::invocable Slope>
-  void operator()(Owner& owner, const StageRun<Scalar>& run, Frame<Scalar>& frame, Slot unknown, Slope slope) {
-    const Scalar* const time = frame.input(Slot::time);
-    const Scalar* const data = frame.input(Slot::data);
-    const Scalar* const rate = frame.input(Slot::rate);
-    times_[most_fused_stages] = run.h;
+  void operator()(Owner& owner, const StageRun<Scalar>& run, const Inputs<Scalar>& inputs, SlotValues<Scalar> further,
+                  Slope slope) {
     for (std::size_t stage = run.first; stage < run.last; ++stage) {
       times_[stage] = static_cast<Scalar>(run.time(stage).rounded);
     }
-    frame.bind(Slot::time, times_.data());
-    frame.bind(Slot::data, run.y);
-    frame.bind(Slot::rate, run.slopes);
-    frame.bind_output(0, run.slopes);
-    frame.bind_output(1, run.y_next != nullptr ? run.y_next : run.dense);
-    frame.bind_output(2, run.errors);
-    const std::size_t kind = 4 * index_of(unknown) + (run.y_next != nullptr ? 1 : 0) + (run.dense != nullptr ? 2 : 0);
-    owner.kernel((kind * times_.size() + run.first) * times_.size() + run.last, [&] {
-      const Graph& graph = slope();
-      StageFuser fuser(graph, unknown, run.tableau, run.shape, run.first, run.last);
-      if (run.y_next != nullptr) {
-        fuser.add_slopes_end_and_errors();
-      } else if (run.dense != nullptr) {
-        fuser.add_slopes_and_dense_output();
-      } else {
-        fuser.add_slopes();
-      }
-      return fuser.graph();
-    })(frame);
-    frame.bind(Slot::time, time);
-    frame.bind(Slot::data, data);
-    frame.bind(Slot::rate, rate);
+    const KernelKey key{kind_of(run), further.slot == Slot::second_seed ? Slot::seed : Slot::state, run.first,
+                        run.last};
+    owner.kernel(key, [&] { return fuse(slope(), key, run); })(
+        inputs,
+        {{Slot::step_start, run.y},
+         {Slot::step_length, &run.h},
+         {Slot::stage_times, times_.data()},
+         {Slot::earlier_slopes, run.slopes},
+         further},
+        {run.slopes, run.y_next != nullptr ? run.y_next : run.dense, run.errors});
   }
 
  private:
+  // In a larger model the call is a small part of the work, and a copy for each stage would crowd the caches.
+  static constexpr std::size_t most_states = 8;
+  static constexpr std::size_t most_operations = 150;
+
+  static KernelKind kind_of(const StageRun<Scalar>& run) {
+    if (run.y_next != nullptr) {
+      return KernelKind::stages_and_end;
+    }
+    return run.dense != nullptr ? KernelKind::stages_and_dense_output : KernelKind::stages;
+  }
+
+  static Graph fuse(const Graph& slope, const KernelKey& key, const StageRun<Scalar>& run) {
+    StageFuser fuser(slope, key.unknown, run.tableau, run.shape, run.first, run.last);
+    if (key.kind == KernelKind::stages_and_end) {
+      fuser.add_slopes_end_and_errors();
+    } else if (key.kind == KernelKind::stages_and_dense_output) {
+      fuser.add_slopes_and_dense_output();
+    } else {
+      fuser.add_slopes();
+    }
+    return fuser.graph();
+  }
+
   bool small_ = false;
-  std::array<Scalar, most_fused_stages + 1> times_{};
+  std::array<Scalar, most_fused_stages> times_{};
 };
 
 }  // namespace costate::detail

@@ -1,3 +1,4 @@
+// The times of observations or of timed events, sorted for a solve.
 #pragma once
 
 #include <Eigen/Core>
@@ -24,7 +25,10 @@ struct Sample {
 // Times this close to an event count as its own, so that rounding does not decide their order.
 template <Precision Scalar>
 double slack(const Span& span, double t) {
-  return 4 * epsilon<double> * std::abs(t) + std::max(1e-12, 16 * epsilon<Scalar>) * std::abs(t - span.start);
+  constexpr double rounding_of_time = 4 * epsilon<double>;
+  // A crossing is located only to this share of the time that has passed.
+  constexpr double error_of_crossing = std::max(1e-12, 16 * epsilon<Scalar>);
+  return rounding_of_time * std::abs(t) + error_of_crossing * std::abs(t - span.start);
 }
 
 enum class Timed { observations, events };

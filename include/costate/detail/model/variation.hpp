@@ -6,12 +6,13 @@
 #include <utility>
 #include <vector>
 
-#include "costate/problem.hpp"
+#include "costate/detail/model/definition.hpp"
+#include "costate/sigma.hpp"
 
 namespace costate::detail {
 
-template <class Part>
-std::size_t place_in(const std::vector<Part>& parts, const Handle<Part>& handle) {
+template <class Part, class Kind>
+std::size_t place_in(const std::vector<Part>& parts, const Handle<Kind>& handle) {
   const auto part = std::ranges::find(parts, handle, &Part::handle);
   if (part == parts.end()) {
     misuse("these ", std::same_as<Part, EventRule> ? "events" : "observations",
@@ -31,7 +32,7 @@ inline ObservationCost with_data(ObservationCost cost, const Values& times, Data
   require_columns(data, cost.data);
   cost.times = times;
   cost.data = std::move(data);
-  if (DataTable given = sigma.for_columns(cost.data.cols()); given.size() > 0) {
+  if (DataTable given = table_of(sigma, cost.data.cols()); given.size() > 0) {
     cost.sigma = std::move(given);
     cost.sigma_is_absolute = sigma.is_absolute();
   }

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "costate/architecture.hpp"
+#include "costate/detail/model/settings.hpp"
 #include "costate/detail/neural/packing.hpp"
 #include "costate/options.hpp"
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "costate/detail/base/masked_traps.hpp"
+#include "costate/detail/model/settings.hpp"
 #include "costate/detail/neural/network_sweeps.hpp"
 #include "costate/detail/neural/trainer.hpp"
 #include "costate/train.hpp"

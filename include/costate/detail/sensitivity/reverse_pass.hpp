@@ -1,96 +1,133 @@
-// The reverse pass. The costate w(t) = d(cost to go)/dx(t) starts from the terminal cost, jumps at observations,
-// switches and events, and is carried between them by a gradient method. Moving the ends of the span adds
-//
-//   dF/dT = H(T) + Phi_t,    dF/dt0 = -H(t0),    with H = w' rhs + f.
+// The reverse pass. The costate w(t) = d(cost to go)/dx(t) starts from the terminal cost, and goes back arc by arc.
+// It jumps at observations, switches and events, and between them an AdjointMethod integrates the adjoint equation.
 #pragma once
 
-#include <cmath>
+#include <Eigen/Core>
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "costate/detail/forward/forward_pass.hpp"
-#include "costate/detail/sensitivity/continuous_adjoint.hpp"
-#include "costate/detail/sensitivity/discrete_adjoint.hpp"
-#include "costate/detail/sensitivity/event_jump.hpp"
-#include "costate/detail/sensitivity/switch_jump.hpp"
+#include "costate/detail/sensitivity/boundary_derivatives.hpp"
+#include "costate/detail/sensitivity/cost_derivatives.hpp"
+#include "costate/detail/sensitivity/jumps/event_derivatives.hpp"
+#include "costate/detail/sensitivity/jumps/switch_jump.hpp"
+#include "costate/detail/sensitivity/methods/continuous_adjoint.hpp"
+#include "costate/detail/sensitivity/methods/discrete_adjoint.hpp"
 
 namespace costate::detail {
 
-// A loss computed elsewhere, as its derivative with respect to the state at some times.
+// A loss that is computed elsewhere, given as its derivative with respect to the state at some times.
 struct ExternalLoss {
   Timetable timetable;
   DataTable cotangents;
 };
 
 template <Precision Scalar>
+ExternalLoss external_loss(const ForwardSolution<Scalar>& solution, const Values& times, DataTable cotangents) {
+  const std::size_t states = solution.model().states();
+  if (std::cmp_not_equal(cotangents.rows(), times.size()) || std::cmp_not_equal(cotangents.cols(), states)) {
+    misuse("the cotangents are ", cotangents.rows(), " x ", cotangents.cols(), ", expected ", times.size(), " x ",
+           states, ": a row for each time");
+  }
+  if (!cotangents.allFinite()) {
+    misuse("the cotangents hold NaN or infinity, expected finite numbers");
+  }
+  require_finite(times, "times");
+  ExternalLoss loss{{}, std::move(cotangents)};
+  loss.timetable.add(times, 0);
+  loss.timetable.fit_to<Scalar>(solution.span());
+  return loss;
+}
+
+template <Precision Scalar>
 class ReversePass {
  public:
-  explicit ReversePass(Parts<Scalar>& parts)
-      : parts_(parts),
-        watch_(parts),
-        continuous_(parts, parts.settings.methods, parts.settings.adaptive, &watch_),
-        jump_(parts),
-        event_(parts),
-        cursor_(parts) {}
+  // The discrete adjoint has `forward` solve again, on the mesh that it needs.
+  ReversePass(ForwardSolution<Scalar>& solution, ForwardPass<Scalar>& forward)
+      : solution_(solution),
+        settings_(solution.settings()),
+        arcs_(solution.arcs()),
+        forward_(forward),
+        functions_(solution),
+        costs_(solution, functions_),
+        boundary_(solution, functions_),
+        ends_(solution),
+        switches_(solution),
+        events_(make_event_derivatives(solution, functions_)),
+        watch_(solution, functions_),
+        continuous_(solution, settings_.methods, settings_.adaptive, &watch_),
+        reader_(solution) {}
 
-  [[nodiscard]] const Cotangents<Scalar>& cotangents() const { return bars_; }
-  // With what comes through the initial state.
+  // At the start of the span.
+  [[nodiscard]] const Adjoint<Scalar>& adjoint() const { return adjoint_; }
+
+  // dF/dp, after add_initial_state().
   [[nodiscard]] const Buffer<Scalar>& gradient() const { return gradient_; }
+
+  // w(t), with Options::keep_trajectory.
   [[nodiscard]] const DenseOutput<Scalar>& costate() const { return costate_; }
+
   [[nodiscard]] const CostSize<Scalar>& cost_size() const { return watch_.costs(); }
   [[nodiscard]] Work work() const { return work_; }
-
-  [[nodiscard]] GradientMethod method() const { return method_; }
+  [[nodiscard]] GradientMethod method() const {
+    return forward_.solves_backwards() ? GradientMethod::backward_solve : method_;
+  }
   [[nodiscard]] LinearSolver linear_solver() const { return continuous_.linear_solver(); }
 
-  // Differentiates `loss`, or the problem's own costs if it is null.
-  Conditioning run(ForwardPass<Scalar>& forward, const ExternalLoss* loss) {
-    const Settings<Scalar>& settings = parts_.settings;
+  // Integrates the costate from the end to the start, for `loss`, or for the problem's own costs if that is null.
+  void integrate(const ExternalLoss* loss) {
     loss_ = loss;
     work_ = {};
     mesh_.clear();
+    functions_.start();
     if (!samples().empty()) {
-      parts_.history.require_seen(samples().back().time);
+      solution_.require_seen(samples().back().time);
     }
-    if (loss != nullptr && settings.steps_to_observations()) {
+    if (loss != nullptr && settings_.steps_to_observations()) {
       add_samples_to_mesh();
-      forward.run(mesh_);
+      forward_.solve_on_mesh(mesh_);
     }
-    if (!settings.discrete || (!settings.adaptive && settings.options.keep_trajectory)) {
+    if (!settings_.discrete || (!settings_.adaptive && settings_.options.keep_trajectory)) {
       run_continuous(false);
     }
-    if (settings.discrete) {
-      run_discrete(forward, false);
+    if (settings_.discrete) {
+      run_discrete(false);
     }
-    Conditioning conditioning = finish(forward);
-    // The continuous adjoint amplifies the error of the dense output by the factor `timing`, and the discrete one does
-    // not read that output.
-    const bool free_choice = settings.options.method == GradientMethod::automatic && settings.adaptive;
-    if (free_choice && is_stiff(forward.work()) && conditioning.amplification.timing > ordinary_amplification) {
-      run_discrete(forward, true);
-      conditioning = finish(forward);
-    }
-    method_ = forward.solves_backwards() ? GradientMethod::backward_solve : method_;
-    return conditioning;
+    add_times();
+  }
+
+  // Completes the gradient:  dF/dp = G + (dx(t0)/dp)' w(t0).
+  void add_initial_state() {
+    gradient_ = adjoint_.gradient;
+    boundary_.add_initial_state(adjoint_.costate.data(), gradient_.data());
+  }
+
+  // What the pass has learnt about the trustworthiness of that gradient.
+  [[nodiscard]] Conditioning conditioning() const {
+    const double value = loss_ == nullptr ? solution_.summary().value : 0;
+    return watch_.conclude(size_of_result(solution_, value, gradient_.data(), by_end_), continuous_.excused_error());
+  }
+
+  // The continuous adjoint amplifies the error of the dense output by the factor `timing`. The discrete one does not
+  // read that output, so it takes over for a stiff problem in which that factor is large.
+  [[nodiscard]] bool needs_discrete(const Conditioning& conditioning) const {
+    const bool free_choice = settings_.options.method == GradientMethod::automatic && settings_.adaptive;
+    return free_choice && is_stiff(forward_.work()) && conditioning.amplification.timing > ordinary_amplification;
+  }
+
+  // In place of the latest integrate().
+  void integrate_discretely() {
+    run_discrete(true);
+    add_times();
   }
 
  private:
   static bool is_stiff(const Work& work) { return work.implicit_steps + work.stabilized_steps > 0; }
 
-  // Adds what is left after a sweep has reached the start.
-  Conditioning finish(const ForwardPass<Scalar>& forward) {
-    event_.pull_back_times(bars_.parameters.data());
-    parts_.boundary.pull_back_span(bars_);
-    parts_.require_finite(bars_);
-    gradient_ = bars_.parameters;
-    parts_.boundary.pull_back_initial_state(bars_.state.data(), gradient_.data());
-    const double value = loss_ == nullptr ? forward.value() : 0;
-    return watch_.conclude(parts_.size_of(value, gradient_.data(), end_slope_), continuous_.excused_error());
-  }
-
-  std::span<const Sample> samples() {
-    return (loss_ != nullptr ? loss_->timetable : parts_.costs.timetable()).samples();
+  [[nodiscard]] std::span<const Sample> samples() const {
+    return loss_ != nullptr ? loss_->timetable.samples() : solution_.costs().samples();
   }
 
   void add_samples_to_mesh() {
@@ -99,130 +136,155 @@ class ReversePass {
     }
   }
 
+  // Adds what comes through the times that depend on p: those of events, and the ends of the span.
+  void add_times() {
+    if (events_) {
+      events_->pull_back_times(adjoint_.gradient.data());
+    }
+    boundary_.add_span(adjoint_);
+    boundary_.require_finite(adjoint_.gradient);
+  }
+
   void run_continuous(bool with_mesh) {
-    const bool keep = parts_.settings.options.keep_trajectory;
+    const bool keeps_costate = settings_.options.keep_trajectory;
+    const double start = solution_.span().start;
     method_ = GradientMethod::continuous_adjoint;
-    costate_.start({parts_.history.end_time(), parts_.span().start}, parts_.model.states(),
-                   parts_.settings.memory() / 2);
-    continuous_.keep(keep ? &costate_ : nullptr, with_mesh ? &mesh_ : nullptr);
+    costate_.start({solution_.end_time(), start}, solution_.model().states(), settings_.memory() / 2);
+    continuous_.record(keeps_costate ? &costate_ : nullptr, with_mesh ? &mesh_ : nullptr);
     try {
-      sweep_back(continuous_);
+      run(continuous_);
     } catch (const Error& error) {
       // Along a state that was not recovered anything may fail, and then that is the cause to report.
-      if (parts_.settings.options.method == GradientMethod::backward_solve &&
-          error.kind() != ErrorKind::not_reproducible) {
-        parts_.visit(0, parts_.span().start);
+      if (settings_.options.method == GradientMethod::backward_solve && error.kind() != ErrorKind::not_reproducible) {
+        solution_.visit(0, start);
       }
       throw;
     }
-    if (keep) {
-      costate_.append_point(parts_.span().start, bars_.state.data());
+    if (keeps_costate) {
+      costate_.append_point(start, adjoint_.costate.data());
     }
   }
 
   // Steps chosen for x alone can be far too long for its derivative, as at an equilibrium. So adaptive steps are first
   // refined by the continuous adjoint, and then perhaps halved. If that adjoint was stiff, explicit steps on its mesh
   // would be unstable for the derivative, even where x rests and shows nothing of it.
-  void run_discrete(ForwardPass<Scalar>& forward, bool halve) {
-    if (parts_.settings.adaptive) {
-      mesh_.assign(1, parts_.history.end_time());
+  void run_discrete(bool halve) {
+    if (settings_.adaptive) {
+      mesh_.assign(1, solution_.end_time());
       run_continuous(true);
-      for (std::size_t k = 1, count = mesh_.size(); halve && k < count; ++k) {
-        mesh_.push_back((mesh_[k - 1] + mesh_[k]) / 2);
+      if (halve) {
+        for (std::size_t k = 1, count = mesh_.size(); k < count; ++k) {
+          mesh_.push_back((mesh_[k - 1] + mesh_[k]) / 2);
+        }
       }
       add_samples_to_mesh();
-      forward.run(mesh_, is_stiff(continuous_.work()));
+      forward_.solve_on_mesh(mesh_, is_stiff(continuous_.work()));
     }
     if (!discrete_) {
-      discrete_ = std::make_unique<DiscreteAdjoint<Scalar>>(parts_, watch_);
+      discrete_ = std::make_unique<DiscreteAdjoint<Scalar>>(solution_, watch_);
     }
     method_ = GradientMethod::discrete_adjoint;
-    sweep_back(*discrete_);
+    run(*discrete_);
   }
 
-  void sweep_back(Sweep<Scalar>& sweep) {
-    const History<Scalar>& history = parts_.history;
-    const std::size_t last = history.arcs().size() - 1;
+  // From the end of the run to its start.
+  void run(AdjointMethod<Scalar>& method) {
+    const std::size_t last = arcs_.size() - 1;
     const Scalar weight = loss_ == nullptr ? 1 : 0;
-    bars_.reset(padded(parts_.model.states()), parts_.model.definition().parameters);
-    parts_.rewind(true);
-    parts_.pull_back_end(weight, bars_);
-    end_slope_ = bars_.end;
+    adjoint_.reset(padded(solution_.model().states()), solution_.model().parameters());
+    solution_.rewind(true);
+    boundary_.add_end(weight, adjoint_);
+    by_end_ = adjoint_.by_end;
     watch_.start(weight);
-    watch_.add_cost(last, history.end_time(), bars_.state.data());
-    sweep.start(weight);
-    event_.start();
+    watch_.add_cost(last, solution_.end_time(), adjoint_.costate.data());
+    method.start(weight);
+    if (events_) {
+      events_->start();
+    }
     pending_ = samples();
-
-    for (std::size_t arc = last + 1; arc-- > 0;) {
-      sweep_arc(sweep, arc);
-      if (arc > 0) {
-        parts_.visit(arc - 1, history.extent(arc - 1).end);
-        history.begins_with_event(arc) ? event_.pull_back(arc, weight, bars_) : jump_.pull_back(arc, weight, bars_);
-        event_.pull_back_guards(arc - 1, bars_);
-      }
+    for (std::size_t arc = last; arc > 0; --arc) {
+      run_arc(method, arc);
+      jump_back(arc, weight);
     }
-    if (parts_.boundary.start_moves()) {
-      bars_.start -= parts_.flow.hamiltonian(parts_.first_slope(0), bars_.state.data(), weight);
-    }
-    work_ += sweep.work();
+    run_arc(method, 0);
+    boundary_.add_start(weight, adjoint_);
+    work_ += method.work();
   }
 
-  void sweep_arc(Sweep<Scalar>& sweep, std::size_t arc) {
-    const History<Scalar>& history = parts_.history;
-    const Span extent = history.extent(arc);
-    parts_.enter(arc);
+  void run_arc(AdjointMethod<Scalar>& method, std::size_t arc) {
+    const Span extent = arcs_[arc].extent;
+    require_differentiable_arc(solution_, arc);
     double t = extent.end;
     const auto go_back_to = [&](double stop) {
       if (stop != t) {
-        sweep.run(arc, t, stop, bars_);
+        method.run(arc, t, stop, adjoint_);
         t = stop;
       }
     };
-    for (; !pending_.empty() && (arc == 0 || !history.is_seen_by(arc - 1, pending_.back().time));
-         pending_ = pending_.first(pending_.size() - 1)) {
+    while (!pending_.empty() && (arc == 0 || !solution_.is_seen_by(arc - 1, pending_.back().time))) {
       go_back_to(extent.clamp(pending_.back().time));
-      cursor_.enter(arc, t);
       observe(pending_.back(), arc, t);
+      pending_ = pending_.first(pending_.size() - 1);
     }
     go_back_to(extent.start);
-    parts_.visit(arc, extent.start);
+    solution_.visit(arc, extent.start);
+  }
+
+  // From the start of an arc to the end of the one before.
+  void jump_back(std::size_t arc, Scalar weight) {
+    solution_.visit(arc - 1, arcs_[arc - 1].extent.end);
+    if (arcs_.begins_with_event(arc)) {
+      events_->pull_back(arc, weight, adjoint_);
+    } else {
+      switches_.pull_back(arc, weight, adjoint_);
+    }
+    if (events_) {
+      events_->pull_back_guards(arc - 1, adjoint_);
+    }
   }
 
   // `t` is the time of the sample, moved into its arc.
   void observe(const Sample& sample, std::size_t arc, double t) {
-    slopes_.assign(bars_.state.size(), 0);
-    slopes_.swap(bars_.state);
-    cursor_.move_to(t);
-    const Scalar* const x = cursor_.state();
+    reader_.enter(arc, t);
+    const auto [x, rate] = reader_.read(t);
+    // The jump of the costate is first found by itself, because the watch measures it.
+    jump_.assign(adjoint_.costate.size(), 0);
+    jump_.swap(adjoint_.costate);
     if (loss_ == nullptr) {
-      parts_.costs.pull_back(sample, x, bars_);
+      costs_.add_observation(sample, x, adjoint_);
+    } else {
+      for (Eigen::Index i = 0; i < loss_->cotangents.cols(); ++i) {
+        adjoint_.costate.data()[i] += static_cast<Scalar>(loss_->cotangents(sample.row, i));
+      }
     }
-    for (std::size_t i = 0; loss_ != nullptr && i < parts_.model.states(); ++i) {
-      bars_.state[i] += static_cast<Scalar>(loss_->cotangents(sample.row, static_cast<Eigen::Index>(i)));
-    }
-    slopes_.swap(bars_.state);
-    watch_.add_cost(arc, t, slopes_.data());
-    add_scaled(bars_.state.data(), 1, slopes_.data(), slopes_.size());
-    if (Consistency<Scalar>* const algebra = parts_.algebraic_part(t, x, cursor_.rate())) {
-      algebra->pull_back(bars_.state.data(), bars_.parameters.data(), false);
+    jump_.swap(adjoint_.costate);
+    watch_.add_cost(arc, t, jump_.data());
+    add_scaled(adjoint_.costate.data(), 1, jump_.data(), jump_.size());
+    if (AlgebraicPart<Scalar>* const algebra = ends_.algebraic_part(arc, t, x, rate)) {
+      algebra->pull_back(adjoint_.costate.data(), adjoint_.gradient.data(), false);
     }
   }
 
-  Parts<Scalar>& parts_;
+  ForwardSolution<Scalar>& solution_;
+  const Settings<Scalar>& settings_;
+  const ArcList<Scalar>& arcs_;
+  ForwardPass<Scalar>& forward_;
+  FunctionDerivatives<Scalar> functions_;
+  CostDerivatives<Scalar> costs_;
+  BoundaryDerivatives<Scalar> boundary_;
+  ArcEnds<Scalar> ends_;
+  SwitchJump<Scalar> switches_;
+  std::unique_ptr<EventDerivatives<Scalar>> events_;  // null if the problem has none
   CostateWatch<Scalar> watch_;
   ContinuousAdjoint<Scalar> continuous_;
   std::unique_ptr<DiscreteAdjoint<Scalar>> discrete_;
-  SwitchJump<Scalar> jump_;
-  EventJump<Scalar> event_;
-  Cursor<Scalar> cursor_;
+  SolutionReader<Scalar> reader_;
   const ExternalLoss* loss_ = nullptr;
-  std::span<const Sample> pending_;
-
-  Cotangents<Scalar> bars_;
-  Buffer<Scalar> slopes_;  // of one observation
+  std::span<const Sample> pending_;  // the observations that lie further back
+  Adjoint<Scalar> adjoint_;
+  Buffer<Scalar> jump_;
   Buffer<Scalar> gradient_;
-  double end_slope_ = 0;  // dF/dT
+  double by_end_ = 0;  // dF/dT
   DenseOutput<Scalar> costate_;
   Buffer<double> mesh_;
   Work work_;

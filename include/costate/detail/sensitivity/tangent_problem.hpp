@@ -16,8 +16,10 @@
 #include <string_view>
 #include <utility>
 
+#include "costate/detail/base/value_checks.hpp"
 #include "costate/detail/derive/forward_mode.hpp"
-#include "costate/detail/sensitivity/switch_jump.hpp"
+#include "costate/detail/model/compiled_model.hpp"
+#include "costate/options.hpp"
 
 namespace costate::detail {
 
@@ -25,30 +27,6 @@ namespace costate::detail {
   unsupported("hessian and hessian_product do not support ", what, "; take differences of gradients instead");
 }
 
-// The tangent problem lacks the terms of a jump that moves with p. `parts` holds a solution of the original one.
-// Returns whether a switch moves.
-template <Precision Scalar>
-bool refuse_moving_jumps(Parts<Scalar>& parts) {
-  bool moves = false;
-  const History<Scalar>& history = parts.history;
-  SwitchJump<Scalar> jump(parts);
-  parts.rewind(false);
-  for (std::size_t arc = 1; arc < history.arcs().size(); ++arc) {
-    const double t = history.extent(arc).start;
-    parts.visit(arc - 1, history.extent(arc - 1).end);
-    if (history.firing(arc).moves) {
-      refuse_hessian(text("an event whose time depends on p, as at t = ", t));
-    }
-    moves = moves || jump.moves(arc);
-    if (jump.measure(arc)) {
-      refuse_hessian(text("a switch that moves with p and makes the model jump, as ",
-                          history.mode(arc - 1).path->describe_switch(history.flipped(arc)[0]), " does at t = ", t));
-    }
-  }
-  return moves;
-}
-
-template <Precision Scalar>  // a template, so that only programs that use it compile it
 class TangentProblem {
  public:
   explicit TangentProblem(const Definition& original)
@@ -62,7 +40,8 @@ class TangentProblem {
                    .start = original.start,
                    .end = original.end,
                    .constants = original.constants,
-                   .large_systems = original.large_systems};
+                   .large_systems = original.large_systems,
+                   .optional_parts = original.optional_parts};
     definition_.constants.push_back(direction_);
     for (const Callable& cost : original.running_costs) {
       definition_.running_costs.push_back(tangent(cost));
@@ -179,13 +158,13 @@ class TangentProblem {
       Point point(arguments, direction);
       Real sum;
       if (end) {
-        const Real delay = point.tangents_of(end(point.values))[0];
+        const Real end_derivative = point.tangents_of(end(point.values))[0];
         const Reals rate = dynamics(point.values);
         for (std::size_t i = 0; i < rate.size(); ++i) {
-          point.dots[Slot::state][i] += rate[i] * delay;
+          point.dots[Slot::state][i] += rate[i] * end_derivative;
         }
-        point.dots[Slot::time] = {delay};
-        sum = running(point.values)[0] * delay;
+        point.dots[Slot::time] = {end_derivative};
+        sum = running(point.values)[0] * end_derivative;
       }
       return Reals{sum + point.tangents_of(terminal(point.values))[0]};
     };

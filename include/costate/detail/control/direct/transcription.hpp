@@ -20,6 +20,7 @@
 #include "costate/detail/control/direct/collocated.hpp"
 #include "costate/detail/control/direct/collocation_functions.hpp"
 #include "costate/detail/control/extent.hpp"
+#include "costate/detail/model/settings.hpp"
 #include "costate/detail/optimize/constrained/ipopt_application.hpp"
 
 namespace costate::detail {

@@ -22,7 +22,7 @@ class CanonicalSystem {
   CanonicalSystem(const ControlModel& problem, const VectorXd& curvature, const Options& options)
       : problem_(problem),
         constants_(VectorXd::Zero(2 * problem.controls)),
-        solver_(Access::make<Solver<>>(define(curvature), options)) {}
+        solver_(Access::make<Solver<>>(with_every_part<double>(define(curvature)), options)) {}
 
   // Integrates from y = (x, w) at `from` to `to`. Each control stays at its entry of `held`. Where that is NaN, the
   // control is solved for, starting from `u`. The sensitivities are with respect to y and `from`, and the value is the

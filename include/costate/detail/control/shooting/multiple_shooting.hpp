@@ -17,6 +17,7 @@
 #include "costate/detail/control/shooting/equations.hpp"
 #include "costate/detail/control/shooting/guess_reader.hpp"
 #include "costate/detail/control/violations.hpp"
+#include "costate/detail/model/settings.hpp"
 
 namespace costate::detail {
 

@@ -1,110 +1,147 @@
-// The callables of a problem's events as kernels, and the times of those that have no guard.
+// The events of a problem: finds those that fire at one instant, puts them in order, and applies their jumps
+// x+ = J(x-, p, t). For what a jump does to derivatives see sensitivity/jumps/event_jump.hpp.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <optional>
 #include <span>
+#include <tuple>
+#include <utility>
 #include <vector>
 
-#include "costate/detail/forward/forward_solution.hpp"
-#include "costate/detail/model/timetable.hpp"
+#include "costate/detail/forward/events/event_source.hpp"
+#include "costate/detail/forward/events/guard_watch.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
-class Events {
+class EventQueue final : public EventSource<Scalar> {
  public:
-  // Each function is null if the rule has none.
-  struct Kernels {
-    const EventRule* rule;
-    TracedFunction<Scalar>* guard;
-    TracedFunction<Scalar>* times;
-    TracedFunction<Scalar>* jump;
-    std::size_t first_time;  // among the times that depend on p
-    std::size_t count;
-    bool times_move;
-  };
+  explicit EventQueue(ForwardSolution<Scalar>& solution)
+      : solution_(solution), model_(solution.model()), guards_(solution) {}
 
-  explicit Events(Model<Scalar>& model) : model_(model), kernels_(model.definition().events.size()) {
-    Kernels* next = kernels_.data();
-    for (const EventRule& rule : model.definition().events) {
-      *next++ = {&rule,
-                 model.add_if_given(rule.guard, model.states()),
-                 model.add_if_given(rule.times_of_p, 0),
-                 model.add_if_given(rule.jump, model.states(), static_cast<std::size_t>(rule.data.cols())),
-                 0,
-                 0,
-                 false};
-    }
+  void start(double t, const Scalar* x) override {
+    next_timed_ = 0;
+    guards_.start(t, x);
   }
 
-  [[nodiscard]] std::size_t size() const { return kernels_.size(); }
-  [[nodiscard]] const Kernels& operator[](std::size_t event) const { return kernels_[event]; }
-  [[nodiscard]] std::span<const Sample> schedule() const { return timetable_.samples(); }
-  [[nodiscard]] std::size_t computed_times() const { return computed_times_; }
+  void save_or_restore(Snapshot& snapshot) override {
+    snapshot(next_timed_);
+    guards_.save_or_restore(snapshot);
+  }
 
-  // To be called when given times have changed.
-  void read_data() { stale_ = true; }
+  [[nodiscard]] std::optional<double> next_time() const override {
+    return next_timed_ < schedule().size() ? std::optional(schedule()[next_timed_].time) : std::nullopt;
+  }
 
-  // For a new p.
-  void begin(const Span& span) {
-    if (stale_) {
-      timetable_.clear();
-      computed_times_ = 0;
-      for (std::size_t event = 0; event < size(); ++event) {
-        Kernels& kernels = kernels_[event];
-        timetable_.add(kernels.times == nullptr ? kernels.rule->times : compute_times(kernels), event);
+  GuardSearch search(const Dynamics<Scalar>& dynamics, const Span& step, double until) override {
+    return has_guards() ? guards_.search(dynamics, step, until) : GuardSearch();
+  }
+
+  void undo_search() override { guards_.undo_search(); }
+
+  [[nodiscard]] bool has_guards() const override { return guards_.size() > 0; }
+
+  bool begin_instant(const Dynamics<Scalar>& dynamics, double t, const Scalar* x, const Scalar* rate,
+                     bool in_black_box) override {
+    firings_.clear();
+    fired_ = 0;
+    if (has_guards()) {
+      guards_.collect(dynamics, t, x, rate, in_black_box, [&](const Firing<Scalar>& firing) { add(firing); });
+    }
+    if (firings_.empty() && !is_due(t, 0)) {
+      return false;
+    }
+    // Timed events that are due within the slack fire too, so that rounding does not decide their order.
+    for (; is_due(t, slack<Scalar>(solution_.span(), t)); ++next_timed_) {
+      const Sample& sample = schedule()[next_timed_];
+      add({.event = sample.source,
+           .row = sample.row,
+           .moves = solution_.event_times().computed(sample.source).move_with_p});
+    }
+    return true;
+  }
+
+  // Such a guard takes its time from the switch. That of a black box is fixed.
+  void add_switched(double t, const Scalar* x, const Mode<Scalar>& before,
+                    std::optional<std::size_t> flipped) override {
+    regions_.assign(before.regions, before.regions + before.path->switches().size());
+    guards_.collect_switched(t, x, [&](std::size_t event) {
+      Firing<Scalar> firing{event};
+      if (flipped) {
+        firing.moves = before.path->switches()[*flipped].moves_with_p();
+        firing.guard = {before.path, regions_.data()};
+        firing.guard_switch = *flipped;
       }
-      stale_ = computed_times_ > 0;
-    }
-    timetable_.fit_to<Scalar>(span, Timed::events);
+      add(firing);
+    });
   }
 
-  // Sets the point for a jump, and returns it.
-  TracedFunction<Scalar>& move_to(const Firing<Scalar>& firing, double t, const Scalar* x) {
-    model_.read_row(kernels_[firing.event].rule->data, firing.row);
-    model_.move_to(t, x);
-    return *kernels_[firing.event].jump;
+  std::optional<Firing<Scalar>> take_next() override {
+    return fired_ < firings_.size() ? std::optional(firings_[fired_++]) : std::nullopt;
   }
 
-  void apply(const Firing<Scalar>& firing, double t, const Scalar* x, Scalar* after) {
-    TracedFunction<Scalar>& jump = move_to(firing, t, x);
-    model_.evaluate(jump, after);
-    model_.require_finite(jump, "after", after, model_.states());
+  void jump(const Firing<Scalar>& firing, double t, const Scalar* x, Scalar* after) override {
+    const Scalar* const row = read_row(model_.definition().events[firing.event].data, firing.row, row_);
+    evaluate_finite(*model_.event(firing.event).jump, solution_.fixed_inputs().at(t, x).with_data(row), "after",
+                    std::span(after, model_.states()));
   }
 
-  // `bars` has the cotangent of each computed time.
-  void pull_back_times(const Scalar* bars, Scalar* gradient) {
-    for (const Kernels& kernels : kernels_) {
-      const Scalar* const own = bars + kernels.first_time;
-      if (kernels.times_move && std::any_of(own, own + kernels.count, [](Scalar bar) { return bar != 0; })) {
-        model_.move_to(not_a_number, nullptr);
-        model_.pull_back(*kernels.times, own, nullptr, gradient);
+  void add_consequences(const Firing<Scalar>& firing, std::size_t origin, double t, const Scalar* x) override {
+    guards_.collect_carried(t, x, firing.event, [&](std::size_t event) {
+      limit_cascade(firing, event, t);
+      const auto is_same = [&](const Firing<Scalar>& waiting) { return waiting.event == event; };
+      if (std::none_of(firings_.begin() + static_cast<std::ptrdiff_t>(fired_), firings_.end(), is_same)) {
+        add({.event = event, .moves = firing.moves, .cause = origin, .generation = firing.generation + 1});
       }
-    }
+    });
   }
+
+  void end_instant(double t, const Scalar* x, bool after_event) override { guards_.settle(t, x, after_event); }
 
  private:
-  Values compute_times(Kernels& kernels) {
-    model_.move_to(not_a_number, nullptr);
-    Path<Scalar>& path = *model_.select(*kernels.times).path;
-    times_.resize(path.graph().outputs[0].size());
-    kernels.rule->validate(times_.size());
-    model_.run(path.value(), times_.data());
-    model_.require_finite(*kernels.times, "times", times_.data(), times_.size());
-    kernels.first_time = computed_times_;
-    kernels.count = times_.size();
-    kernels.times_move = path.moves_with_p();
-    computed_times_ += times_.size();
-    return Buffer<double>(times_.data(), times_.data() + times_.size());
+  // A chain of events that is longer than one for each guard by this many is taken to have no end.
+  static constexpr std::size_t longest_cascade = 1000;
+
+  [[nodiscard]] std::span<const Sample> schedule() const { return solution_.event_times().schedule(); }
+
+  [[nodiscard]] bool is_due(double t, double slack) const {
+    return next_timed_ < schedule().size() && std::abs(schedule()[next_timed_].time - t) <= slack;
   }
 
-  Model<Scalar>& model_;
-  std::vector<Kernels> kernels_;
-  Timetable timetable_;
-  bool stale_ = true;
-  std::size_t computed_times_ = 0;
-  Buffer<Scalar> times_;
+  // Causes come before their consequences, and otherwise events fire in the order declared. The run ends last.
+  void add(const Firing<Scalar>& firing) {
+    const auto rank = [&](std::size_t k) {
+      const Firing<Scalar>& listed = firings_[k];
+      return std::tuple(model_.event(listed.event).jump == nullptr, listed.generation, listed.event, listed.row);
+    };
+    firings_.push_back(firing);
+    for (std::size_t k = firings_.size() - 1; k > fired_ && rank(k) < rank(k - 1); --k) {
+      std::swap(firings_[k], firings_[k - 1]);
+    }
+  }
+
+  // The jump of `firing` has just carried the guard of `event` across zero.
+  void limit_cascade(const Firing<Scalar>& firing, std::size_t event, double t) const {
+    if (firing.generation > longest_cascade + guards_.size()) {
+      fail(ErrorKind::chattering, "events set each other off without end at t = ", t, ": ",
+           model_.event(firing.event).jump->name(), " carries ", model_.event(event).guard->name(),
+           " across zero, after ", firing.generation,
+           " jumps that did the same; let a jump leave the state where no other guard has been crossed, or give the "
+           "guards the direction in which they should fire");
+    }
+  }
+
+  ForwardSolution<Scalar>& solution_;
+  const CompiledModel<Scalar>& model_;
+  GuardWatch<Scalar> guards_;
+  std::size_t next_timed_ = 0;           // in the schedule
+  std::vector<Firing<Scalar>> firings_;  // of this instant
+  std::size_t fired_ = 0;                // of those
+  Buffer<Scalar> regions_;
+  Buffer<Scalar> row_;
 };
 
 }  // namespace costate::detail

@@ -10,31 +10,42 @@
 #include <algorithm>
 #include <cmath>
 
-#include "costate/detail/integrate/dense_output.hpp"
+#include "costate/detail/base/span.hpp"
+#include "costate/detail/base/vectors.hpp"
 
 namespace costate::detail {
 
-// How early: far above the rounding of t, but never so early that the error of the time is the larger one.
+// How early the event fires: far above the rounding of t, but never so early that the error of the time is the larger.
 inline double landing_lead(const Span& span, double t) {
+  // At this share of the time, rounding leaves the derivative of the time about seven digits.
+  constexpr double share = 2e-9;
   const double elapsed = std::abs(t - span.start);
   const double size = std::max(std::abs(t), elapsed);
-  return std::min(2e-9 * size, std::sqrt(epsilon<double> * size * elapsed) / 2);
+  return std::min(share * size, std::sqrt(epsilon<double> * size * elapsed) / 2);
 }
 
-// Distances from zero, which are NaN where there is no step to judge.
-struct Approach {
+// The distances of a guard from zero at the ends of a step. They are NaN where there is no step to judge.
+struct GuardDistances {
   double first = not_a_number;
   double last = not_a_number;
   double duration = 0;
 
-  // `peak` is the largest distance so far.
-  [[nodiscard]] bool is_closing(double peak) const { return last < first && 1024 * last < peak; }
+  // Whether it is falling and has nearly arrived. `peak` is the largest distance so far.
+  [[nodiscard]] bool is_closing(double peak) const {
+    constexpr double fall_since_peak = 1024;
+    return last < first && fall_since_peak * last < peak;
+  }
 
+  // Whether it falls by more than a parabola does when the time that is left is halved.
   [[nodiscard]] bool is_steep() const { return 4 * last < first; }
 
   // From the distance halfway: whether it slows down, but unlike an exponential is still bound to arrive.
   [[nodiscard]] bool flattens(double middle) const {
-    return middle - last < 0.42 * (first - last) && middle * middle > 1.1 * first * last;
+    // Halfway, a straight line has half of its fall left, and an exponential is at the geometric mean of its ends.
+    constexpr double clearly_less_than_half = 0.42;
+    constexpr double clearly_above_exponential = 1.1;
+    return middle - last < clearly_less_than_half * (first - last) &&
+           middle * middle > clearly_above_exponential * first * last;
   }
 
   [[nodiscard]] double mean_speed() const { return (first - last) / duration; }
@@ -42,8 +53,10 @@ struct Approach {
   // From the speed at the end: whether k lies between that of a plain crossing, 1, and that of an exponential,
   // infinity.
   [[nodiscard]] bool is_soft(double speed) const {
+    constexpr double least_power = 1.02;
+    constexpr double largest_power = 32;
     const auto first_for = [&](double k) { return last * std::pow(1 + duration * speed / (k * last), k); };
-    return first_for(1.02) < first && first < first_for(32);
+    return first_for(least_power) < first && first < first_for(largest_power);
   }
 };
 

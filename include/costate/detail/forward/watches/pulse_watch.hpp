@@ -1,4 +1,4 @@
-// Shortens a step that may have passed over a smooth pulse; autodiff/pulses.hpp has the rule.
+// Shortens a step that may have passed over a smooth pulse; derive/pulses.hpp has the rule.
 //
 // Most models are far from breaking it, and should not pay for bounds at every step. So the rule is proved at once for
 // every step that stays in a box of times and states and does not move too far. Only a step outside that box is bounded
@@ -20,12 +20,12 @@ namespace costate::detail {
 template <Precision Scalar>
 class PulseWatch final : private Motion {
  public:
-  // The parameters, constants and regions come from `frame`. Of `lanes` trajectories, the first `distinct` are watched.
-  explicit PulseWatch(const Frame<Scalar>& frame, std::size_t lanes = 1, std::size_t distinct = 1)
-      : frame_(frame), lanes_(lanes), distinct_(distinct) {}
+  // Of `lanes` trajectories, the first `distinct` are watched.
+  explicit PulseWatch(std::size_t lanes = 1, std::size_t distinct = 1) : lanes_(lanes), distinct_(distinct) {}
 
-  // To be called whenever the model, its mode or p has changed.
-  void enter(Pulses& pulses) {
+  // To be called whenever the model, its mode or p has changed. `fixed` has all inputs but the time and the state.
+  void enter(Pulses& pulses, const Inputs<Scalar>& fixed) {
+    fixed_ = fixed;
     pulses_ = pulses.empty() ? nullptr : &pulses;
     has_box_ = false;
     cut_from_ = not_a_number;
@@ -53,8 +53,7 @@ class PulseWatch final : private Motion {
     if (is_in_box(solution, step) || grow_box()) {
       return false;
     }
-    // The integrator needs a few neighbouring times for a step.
-    const double shortest = 4 * time_resolution(solution.span(), step.start);
+    const double shortest = ticks_in_step * time_resolution(solution.span(), step.start);
     double share = 1;
     while (share * step.length() > 2 * shortest && is_too_long(solution, step, share)) {
       share /= 2;
@@ -62,19 +61,30 @@ class PulseWatch final : private Motion {
     if (share == 1) {
       return false;
     }
-    // A few rounds of bisection bring the step near the pulse, and are cheaper than the further steps that they save.
     double gap = share;
-    for (int round = 0; round < 4; ++round) {
+    for (int round = 0; round < bisections; ++round) {
       gap /= 2;
       share += is_too_long(solution, step, share + gap) ? 0 : gap;
     }
-    stop = step.node(std::min(share, 0.9), 1);
+    stop = step.node(std::min(share, longest_share), 1);
     cut_from_ = step.start;
     solution.drop_last();
     return true;
   }
 
  private:
+  // The integrator needs this many neighbouring times for a step.
+  static constexpr double ticks_in_step = 4;
+  // A few rounds of bisection bring the step near the pulse, and are cheaper than the further steps that they save.
+  static constexpr int bisections = 4;
+  // The new step has another polynomial, so it must be clearly shorter or it might be dropped again and again.
+  static constexpr double longest_share = 0.9;
+  // A box that grows makes room for this many more steps, and for steps that move this much further.
+  static constexpr double steps_of_room = 4;
+  static constexpr double room_for_slopes = 1.5;
+  // Many formulas change their nature at zero, which most states never reach. So the room ends at the state over this.
+  static constexpr double nearest_to_zero = 4;
+
   struct Variable {
     Slot slot = Slot::time;
     std::size_t index = 0;
@@ -89,7 +99,7 @@ class PulseWatch final : private Motion {
   bool is_too_long(const DenseOutput<Scalar>& solution, const Span& step, double share) {
     bool too_long = false;
     for (std::size_t lane = 0; lane < distinct_ && !too_long; ++lane) {
-      too_long = pulses_->may_hide_in(Stretch(frame_, solution, {step.start, step.node(share, 1)}, {lane, lanes_}));
+      too_long = pulses_->may_hide_in(Stretch(fixed_, solution, {step.start, step.node(share, 1)}, {lane, lanes_}));
     }
     return too_long;
   }
@@ -125,14 +135,13 @@ class PulseWatch final : private Motion {
     for (Variable& variable : variables_) {
       if (!has_box_ || !variable.box.contains(variable.range)) {
         const Range both = has_box_ ? hull(variable.box, variable.range) : variable.range;
-        const double margin = std::max(4 * variable.slope.largest_magnitude(), both.width() / 2);
-        // Many formulas change their nature at zero, which most states never reach.
+        const double margin = std::max(steps_of_room * variable.slope.largest_magnitude(), both.width() / 2);
         const auto [low, high] = variable.range;
-        const Range room(std::max(low - margin, low >= 0 ? low / 4 : -infinity),
-                         std::min(high + margin, high <= 0 ? high / 4 : infinity));
+        const Range room(std::max(low - margin, low >= 0 ? low / nearest_to_zero : -infinity),
+                         std::min(high + margin, high <= 0 ? high / nearest_to_zero : infinity));
         variable.box = hull(both, room);
       }
-      variable.slopes_in_box = hull(has_box_ ? variable.slopes_in_box : 0, 1.5 * variable.slope);
+      variable.slopes_in_box = hull(has_box_ ? variable.slopes_in_box : 0, room_for_slopes * variable.slope);
     }
     has_box_ = !pulses_->may_hide_in_any(*this);
     return has_box_;
@@ -144,12 +153,12 @@ class PulseWatch final : private Motion {
       const Variable& variable = variables_[places_[key(slot, index)]];
       return Enclosure::anywhere(variable.box, variable.slopes_in_box);
     }
-    const Scalar* const values = frame_.input(slot) + index * lanes_;
+    const Scalar* const values = fixed_.vector(slot) + index * lanes_;
     const auto [least, largest] = std::minmax_element(values, values + distinct_);
     return Enclosure::anywhere({*least, *largest}, 0);
   }
 
-  const Frame<Scalar>& frame_;
+  Inputs<Scalar> fixed_;
   std::size_t lanes_;
   std::size_t distinct_;
   Pulses* pulses_ = nullptr;

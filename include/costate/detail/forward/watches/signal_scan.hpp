@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "costate/detail/forward/parts.hpp"
+#include "costate/detail/forward/forward_solution.hpp"
 #include "costate/detail/forward/watches/black_box_edges.hpp"
 
 namespace costate::detail {
@@ -22,19 +22,22 @@ namespace costate::detail {
 template <Precision Scalar>
 class SignalScan {
  public:
-  explicit SignalScan(Parts<Scalar>& parts) : parts_(parts) {}
+  explicit SignalScan(ForwardSolution<Scalar>& solution) : solution_(solution) {}
 
-  // In the flow's mode.
-  [[nodiscard]] bool is_active() const { return parts_.settings.adaptive && !boxes().empty(); }
+  [[nodiscard]] bool is_needed(const Dynamics<Scalar>& dynamics) const {
+    return solution_.settings().adaptive && !dynamics.path().timed_boxes().empty();
+  }
 
   // How far a step may go along `step`. The two times differ if an edge lies between them.
-  Flip look_along(const Span& step) {
+  Flip look_along(const Dynamics<Scalar>& dynamics, const Span& step) {
+    path_ = &dynamics.path();
+    fixed_ = dynamics.at(step.start, nullptr);
     step_ = step;
     cells_ = count_cells();
     cell_ = (step.end - step.start) / static_cast<double>(cells_);
     tracks_.clear();
     for (const TimedBox& box : boxes()) {
-      tracks_.push_back({.record = parts_.flow.box_records().place_of(box)});
+      tracks_.push_back({.record = solution_.box_records().place_of(box)});
       tracks_.back().noise = record_of(tracks_.size() - 1).noise;
     }
     const Flip limit = scan();
@@ -42,7 +45,6 @@ class SignalScan {
       double& jitter = record_of(box).jitter;
       jitter = std::fmax(jitter, epsilon<double> * std::abs(limit.after / cell_) * tracks_[box].steepest);
     }
-    parts_.flow.box_records().bind_noise(boxes(), parts_.model.frame());
     return limit;
   }
 
@@ -54,8 +56,10 @@ class SignalScan {
   static constexpr std::size_t order = 4;     // of the differences
   // The largest roughness in a step may be this many times the mean. That of a sine wave is less than twice.
   static constexpr double unevenness = 3;
+  // The weights of a fourth difference add up to 16, and each sample may be rounded twice.
+  static constexpr double rounding_of_difference = 32 * epsilon<Scalar>;
   // Of the samples, with room for the rounding inside a black box.
-  static constexpr double rounding = std::max(32 * epsilon<Scalar>, 1e-12);
+  static constexpr double rounding = std::max(rounding_of_difference, 1e-12);
   // An edge or noise explains a roughness if it is at least this share of it.
   static constexpr double fair_share = 1.0 / 32;
   // After this many crowded features, each below this share of the largest value, such features are noise.
@@ -76,9 +80,9 @@ class SignalScan {
     double noise = 0;             // roughness that has turned out to be everywhere
   };
 
-  [[nodiscard]] const std::vector<TimedBox>& boxes() const { return parts_.flow.mode().path->timed_boxes(); }
+  [[nodiscard]] const std::vector<TimedBox>& boxes() const { return path_->timed_boxes(); }
 
-  [[nodiscard]] BoxRecord& record_of(std::size_t box) const { return parts_.flow.box_records()[tracks_[box].record]; }
+  [[nodiscard]] BoxRecord& record_of(std::size_t box) const { return solution_.box_records()[tracks_[box].record]; }
 
   [[nodiscard]] double time_of(std::size_t k) const {
     return k < cells_ ? step_.start + static_cast<double>(k) * cell_ : step_.end;
@@ -86,8 +90,7 @@ class SignalScan {
 
   // Writes the value of each black box, and then the argument of each.
   void evaluate(double t, Scalar* out) {
-    parts_.flow.move_to(t, nullptr, nullptr);
-    parts_.model.run(parts_.flow.mode().path->black_boxes(), out, out + boxes().size());
+    path_->kernel(Derived::black_boxes)(fixed_.at(t, nullptr), {out, out + boxes().size()});
   }
 
   // Times outside the step count as its ends.
@@ -109,7 +112,7 @@ class SignalScan {
       const double width = boxes()[box].rule->finest_feature();
       const double travel = std::abs(scratch_[count + box] - samples_[count + box]);
       cells = std::max(cells, width > 0 ? cells_in_feature * travel / width
-                                        : cells_in_span * step_.length() / parts_.span().length());
+                                        : cells_in_span * step_.length() / solution_.span().length());
       if (cells > most_cells) {
         fail(ErrorKind::limit, "a Signal whose finest feature is ", width, " would need more than ", most_cells,
              " samples between t = ", step_.start, " and ", step_.end,
@@ -142,12 +145,13 @@ class SignalScan {
   // A feature at t may be the foot of a pulse, whose height sets the noise. That is sought in the rest of the step, and
   // beyond it only while the box soars.
   void survey(std::size_t box, double t) {
-    constexpr double spread = 1.1;   // of the distances from t
-    constexpr double soaring = 1.4;  // more than a cubic grows over that
+    constexpr double spread = 1.1;           // of the distances from t
+    constexpr double soaring = 1.4;          // more than a cubic grows over that
+    constexpr std::size_t fewest_rises = 3;  // in a row, so that chance does not count as soaring
     const BoxRecord& record = record_of(box);
     std::size_t rises = 0;
-    for (double distance = cell_; t + distance == parts_.span().clamp(t + distance); distance *= spread) {
-      if (step_.before(step_.end, t + distance) && rises < 3) {
+    for (double distance = cell_; t + distance == solution_.span().clamp(t + distance); distance *= spread) {
+      if (step_.before(step_.end, t + distance) && rises < fewest_rises) {
         return;
       }
       evaluate(t + distance, scratch_.data());
@@ -162,7 +166,7 @@ class SignalScan {
     double difference = samples_[box];
     // Steps that crept up to the start of a ramp would leave it so slowly that a state at zero would be all rounding.
     if (k > 0 && (difference == 0) != (track.differences[0] == 0)) {
-      if (const Flip edge = end_of_rest(function(box), parts_.span(), {time_of(k - 1), time_of(k)}, 0);
+      if (const Flip edge = end_of_rest(function(box), solution_.span(), {time_of(k - 1), time_of(k)}, 0);
           edge.before != step_.start) {
         return note_edge(box, edge);
       }
@@ -192,7 +196,7 @@ class SignalScan {
 
   // Of a difference. The time is rounded too, and moves the value by a share of its `change` over a cell.
   [[nodiscard]] double rounding_near(std::size_t box, double t, double change) const {
-    return rounding * record_of(box).largest + 32 * epsilon<Scalar> * std::abs(t / cell_ * change);
+    return rounding * record_of(box).largest + rounding_of_difference * std::abs(t / cell_ * change);
   }
 
   // Sample k has shown that the peak of this box's roughness marks a feature, unless it is noise.
@@ -218,11 +222,13 @@ class SignalScan {
   // or by iteration is.
   bool is_noise(std::size_t box) {
     const auto f = function(box);
+    constexpr double finer = 16;
+    constexpr std::array places{0.7, 1.6, 3.3};  // in cells before the peak; uneven, so that no grid meets them all
     const auto is_rough = [&](double cells_back) {
       const double t = time_of(tracks_[box].roughest_at) - cells_back * cell_;
-      return roughness_around(f, t, cell_ / 16) > fair_share * tracks_[box].roughest;
+      return roughness_around(f, t, cell_ / finer) > fair_share * tracks_[box].roughest;
     };
-    return std::ranges::count_if(std::array{0.7, 1.6, 3.3}, is_rough) >= 2;
+    return std::ranges::count_if(places, is_rough) >= 2;
   }
 
   // In a short step the grid is so fine that the stairs of a rounded value look like jumps, and locating each of them
@@ -244,7 +250,7 @@ class SignalScan {
     const double after = f(times.end);
     const bool leaves = cell > 0 && f(time_of(cell - 1)) == before;
     if (std::abs(after - before) > 0 && (leaves || (cell + 2 <= cells_ && f(time_of(cell + 2)) == after))) {
-      return end_of_rest(f, parts_.span(), times, leaves ? before : after);
+      return end_of_rest(f, solution_.span(), times, leaves ? before : after);
     }
     const std::optional<Flip> edge = find_break(box, times);
     return edge || cell + 1 == cells_ ? edge : find_break(box, {times.start + cell_ / 2, times.end + cell_ / 2});
@@ -257,13 +263,15 @@ class SignalScan {
     if (!(4 * roughness_around(f, window.node(1, 2), cell_ / 4) > fair_share * tracks_[box].roughest)) {
       return std::nullopt;
     }
-    const Flip edge = sharpest_bend(f, parts_.span(), window);
+    const Flip edge = sharpest_bend(f, solution_.span(), window);
     // Over a radius eight times as long a kink bends eight times as much, and a smooth curve 64 times.
+    constexpr double wider = 8;
+    constexpr double most_growth_of_kink = 24;
     const double near = width_of_kink * std::abs(cell_);
     const double sharp_bend = bend(f, edge.after, near);
-    const bool has_room = std::min(std::abs(edge.after - step_.start), std::abs(edge.after - step_.end)) > 8 * near;
+    const bool has_room = std::min(std::abs(edge.after - step_.start), std::abs(edge.after - step_.end)) > wider * near;
     const bool is_kink = has_room && sharp_bend > least_change(box, edge, width_of_kink) &&
-                         24 * sharp_bend > bend(f, edge.after, 8 * near);
+                         most_growth_of_kink * sharp_bend > bend(f, edge.after, wider * near);
     return is_kink || is_jump(box, edge) ? std::optional(edge) : std::nullopt;
   }
 
@@ -290,7 +298,9 @@ class SignalScan {
     return edge;
   }
 
-  Parts<Scalar>& parts_;
+  ForwardSolution<Scalar>& solution_;
+  Path<Scalar>* path_ = nullptr;
+  Inputs<Scalar> fixed_;
   Span step_;
   std::size_t cells_ = 0;
   double cell_ = 0;        // its length, with the sign of the step

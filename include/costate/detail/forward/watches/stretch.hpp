@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstddef>
 
-#include "costate/detail/compile/program.hpp"
+#include "costate/detail/compile/arguments.hpp"
 #include "costate/detail/graph/enclosure.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
 
@@ -30,9 +30,10 @@ double largest_curvature(const Scalar* r, std::size_t degree, std::size_t width)
 template <Precision Scalar>
 class Stretch final : public Motion {
  public:
-  // The state comes from the last piece of `solution`, and the fixed inputs from `frame`.
-  Stretch(const Frame<Scalar>& frame, const DenseOutput<Scalar>& solution, const Span& times, Lane lane = {})
-      : frame_(frame), solution_(solution), times_(times), lane_(lane) {}
+  // The state comes from the last piece of `solution`, and the other inputs from `fixed`. Both must outlive this
+  // object.
+  Stretch(const Inputs<Scalar>& fixed, const DenseOutput<Scalar>& solution, const Span& times, Lane lane = {})
+      : fixed_(fixed), solution_(solution), times_(times), lane_(lane) {}
 
   [[nodiscard]] Enclosure of(Slot slot, std::size_t index, Sampling sampling) const override {
     const std::size_t entry = index * lane_.count + lane_.index;
@@ -40,7 +41,7 @@ class Stretch final : public Motion {
       return of_state(entry, static_cast<std::size_t>(sampling));
     }
     if (slot != Slot::time) {
-      return Enclosure::fixed(frame_.input(slot)[entry]);
+      return Enclosure::fixed(fixed_.value(slot, entry));
     }
     Enclosure t{.value = Range::between(times_.start, times_.end), .slope = times_.end - times_.start};
     for (std::size_t k = 0; k < t.samples.size(); ++k) {
@@ -75,7 +76,7 @@ class Stretch final : public Motion {
     return x;
   }
 
-  const Frame<Scalar>& frame_;
+  const Inputs<Scalar>& fixed_;
   const DenseOutput<Scalar>& solution_;
   Span times_;
   Lane lane_;

@@ -10,6 +10,7 @@
 #include "costate/detail/forward/watches/stretch.hpp"
 #include "costate/detail/integrate/flip_locator.hpp"
 #include "costate/detail/model/dynamics.hpp"
+#include "costate/detail/model/settings.hpp"
 
 namespace costate::detail {
 
@@ -19,14 +20,15 @@ enum class Watched { time, state };
 template <Precision Scalar>
 class SwitchWatch final : private Watch {
  public:
-  SwitchWatch(Model<Scalar>& model, Flow<Scalar>& flow, Watched watched)
-      : model_(model), flow_(flow), watched_(watched), x_(padded(model.states())) {}
+  SwitchWatch(const Settings<Scalar>& settings, std::size_t states, Watched watched)
+      : settings_(settings), watched_(watched), x_(padded(states)), errors_(states) {}
 
   void start(const Span& span) { span_ = span; }
 
-  // To be called when the flow has entered a mode.
-  void reset() {
-    const std::vector<Switch>& switches = flow_.mode().path->switches();
+  // At the start of each arc.
+  void enter(const Dynamics<Scalar>& dynamics) {
+    dynamics_ = dynamics;
+    const std::vector<Switch>& switches = dynamics_.path().switches();
     arguments_.resize(switches.size());
     regions_.resize(switches.size());
     indices_.clear();
@@ -55,7 +57,7 @@ class SwitchWatch final : private Watch {
     return indices_.empty() ? std::nullopt : first_flip(*this, span_, from, to);
   }
 
-  // Restoring follows reset().
+  // Restoring follows enter().
   void save_or_restore(Snapshot& snapshot) { snapshot(margins_); }
 
   void drop_margins() { std::fill(margins_.begin(), margins_.end(), 0); }
@@ -109,8 +111,8 @@ class SwitchWatch final : private Watch {
     return std::any_of(suspects_.begin(), suspects_.end(), [&](std::size_t k) { return may_flip_and_return(k); });
   }
 
-  [[nodiscard]] SwitchKind kind(std::size_t k) const { return flow_.mode().path->switches()[k].kind; }
-  [[nodiscard]] GraphBounds& bounds() const { return flow_.mode().path->watch_bounds(); }
+  [[nodiscard]] SwitchKind kind(std::size_t k) const { return dynamics_.path().switches()[k].kind; }
+  [[nodiscard]] GraphBounds& bounds() const { return dynamics_.path().switch_bounds(); }
 
   void list_nodes(const Indices& switches, NodeIds& nodes) const {
     nodes.clear();
@@ -121,8 +123,7 @@ class SwitchWatch final : private Watch {
   }
 
   void enclose(const NodeIds& nodes, const Span& times, Sampling sampling) {
-    model_.frame().bind(Slot::regions, flow_.mode().regions);
-    bounds().enclose(nodes, Stretch(model_.frame(), *solution_, times), sampling);
+    bounds().enclose(nodes, Stretch(dynamics_.at(times.start, nullptr), *solution_, times), sampling);
   }
 
   // After enclose().
@@ -136,7 +137,7 @@ class SwitchWatch final : private Watch {
       return !(interval_of(k, low) == interval_of(k, high));
     }
     const double margin = kind(k) == SwitchKind::kink ? margins_[k] : 0;
-    return !(flow_.mode().regions[k] == 0 ? low > -margin : high < margin);
+    return !(dynamics_.mode().regions[k] == 0 ? low > -margin : high < margin);
   }
 
   // The region of a floor or a table at this value of its argument.
@@ -151,37 +152,37 @@ class SwitchWatch final : private Watch {
   }
 
   [[nodiscard]] bool has_flipped(std::size_t k) const {
-    const Scalar frozen = flow_.mode().regions[k];
+    const Scalar frozen = dynamics_.mode().regions[k];
     const bool marginal = kind(k) == SwitchKind::kink && std::abs(arguments_[k]) < margins_[k];
     return regions_[k] != frozen && !marginal && !(std::isnan(regions_[k]) && std::isnan(frozen));
   }
 
-  // A kink counts as passed only beyond the uncertainty of its argument, or noise would flip it without end. The delay
+  // A kink counts as passed only beyond the uncertainty of its argument, or noise would flip it without end. The lag
   // is within the tolerance, and keeps u / abs(u) away from 0 / 0.
   void measure_margins(double t, const Scalar* x) {
-    const Settings<Scalar>& settings = model_.settings();
-    const std::size_t n = model_.states();
-    errors_.resize(n);
+    // The error of a state in practice: a share of the tolerance, or a few roundings.
+    const double relative_error = std::max(4 * epsilon<Scalar>, 0.1 * settings_.rtol);
+    // A state that is exactly zero is given this share of the largest, so that its margin is not zero too.
+    constexpr double least_error = 1e-35;
+    constexpr Scalar safety = 4;
+    const std::size_t n = errors_.size();
     const double largest =
         std::abs(*std::max_element(x, x + n, [](Scalar a, Scalar b) { return std::abs(a) < std::abs(b); }));
     for (std::size_t i = 0; i < n; ++i) {
-      errors_[i] = static_cast<Scalar>(
-          settings.atol[i] + std::max(4 * epsilon<Scalar>, 0.1 * settings.rtol) * std::abs(x[i]) + 1e-35 * largest);
+      errors_[i] = static_cast<Scalar>(settings_.atol[i] + relative_error * std::abs(x[i]) + least_error * largest);
     }
-    flow_.move_to(t, x, nullptr);
-    model_.frame().bind(Slot::state_error, errors_.data());
-    model_.run(flow_.mode().path->watch_rounding(), margins_.data());
+    dynamics_.path().kernel(Derived::switch_rounding)(dynamics_.at(t, x), {{Slot::state_error, errors_.data()}},
+                                                      {margins_.data()});
     std::transform(margins_.begin(), margins_.end(), margins_.begin(),
-                   [](Scalar error) { return std::isfinite(error) ? 4 * error : 0; });
+                   [](Scalar error) { return std::isfinite(error) ? safety * error : 0; });
   }
 
   void evaluate(double t, const Scalar* x) {
-    flow_.move_to(t, x, nullptr);
-    model_.run(flow_.mode().path->watch(), arguments_.data(), regions_.data());
+    dynamics_.path().kernel(Derived::switches)(dynamics_.at(t, x), {arguments_.data(), regions_.data()});
   }
 
-  Model<Scalar>& model_;
-  Flow<Scalar>& flow_;
+  const Settings<Scalar>& settings_;
+  Dynamics<Scalar> dynamics_;
   Watched watched_;
   Span span_;
   const DenseOutput<Scalar>* solution_ = nullptr;

@@ -16,11 +16,11 @@ namespace costate::detail {
 template <Precision Scalar>
 class CulpritSearch {
  public:
-  CulpritSearch(const Graph& graph, const Frame<Scalar>& frame) : graph_(graph), values_(graph.size()) {
+  CulpritSearch(const Graph& graph, const Inputs<Scalar>& inputs) : graph_(graph), values_(graph.size()) {
     const std::vector<bool> live = feeds_output(graph);
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (const Node& node = graph.nodes[id]; live[id] && node.op == Op::input) {
-        values_[id] = frame.input(node.slot())[node.index()];
+        values_[id] = inputs.value(node.slot(), node.index());
       } else if (live[id]) {
         compute(graph, id, values_);
         values_[id] = rounded(values_[id]);

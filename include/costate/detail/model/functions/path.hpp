@@ -1,6 +1,9 @@
+// One path through the branches of a callable, with its kernels. Its switches are frozen: each reads its region from
+// an input, so that the graph is smooth and can be differentiated; see derive/switches.hpp.
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <cstddef>
 #include <memory>
 #include <numeric>
@@ -12,17 +15,19 @@
 #include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/derive/cancellation.hpp"
 #include "costate/detail/derive/forward_mode.hpp"
+#include "costate/detail/derive/grid.hpp"
 #include "costate/detail/derive/switches.hpp"
 #include "costate/detail/graph/describe.hpp"
+#include "costate/detail/model/functions/kernel_cache.hpp"
 #include "costate/detail/model/functions/pullback.hpp"
 #include "costate/detail/model/functions/sparse_jacobian.hpp"
 
 namespace costate::detail {
 
 enum class Form {
-  point,          // read at one point at a time
-  explicit_flow,  // the outputs are the rate and a cost; the state and the time change while a path is in use
-  implicit_flow,  // the first output is a function of the rate too, and should be zero
+  point,              // a callable that is read at one point at a time
+  explicit_dynamics,  // the outputs are the rate and the running cost
+  implicit_dynamics,  // the first output is a function of the rate too, and should be zero
 };
 
 // The vector-Jacobian products of a path. Their outputs are the cotangents of the state, of Path::parameters() and of
@@ -30,134 +35,124 @@ enum class Form {
 enum class Derivative {
   state_parameters,
   state_parameters_time,
-  adjoint_state,  // for Purpose::adjoint_equations, with the cotangent of the rate after that of the state
-  adjoint_state_parameters,
   switches,  // of the switches' arguments instead of the outputs: state, switch_parameters() and time
+  // These two are derived by sensitivity/adjoint_equation.hpp.
+  adjoint_state,
+  adjoint_state_parameters,
 };
 
-// The Jacobian-vector products of a path; see forward_mode.hpp.
-enum class Tangent { of_state, of_state_parameters, of_state_parameters_time, rounding };
+// The other kernels of a path.
+enum class Derived {
+  probe,             // the region of each switch, and the outcome of each branch
+  switches,          // the argument of each switch, and its region
+  switch_rounding,   // the rounding errors of those arguments
+  black_boxes,       // the result of each black box of time, and its first argument
+  rounding,          // the rounding errors of the values; see rounding.hpp
+  divisors,          // the values of Path::divisors()
+  cancellation,      // how many digits the derivative has left; see cancellation.hpp
+  tangent_of_state,  // Jacobian-vector products, see forward_mode.hpp; the rate counts with the state
+  tangent_of_state_parameters,
+  tangent_of_state_parameters_time,
+  tangent_rounding,  // the rounding errors of tangent_of_state_parameters
+};
 
-// One path through the branches of a callable, with its kernels. Each is built when first needed.
 template <Precision Scalar>
 class Path {
  public:
   // See expose_kinks for `all_kinks`.
-  Path(const Graph& recorded, std::size_t state_size, Form form, bool all_kinks, Backend backend)
+  Path(const Graph& recorded, std::size_t states, Form form, bool all_kinks, Backend backend)
       : graphs_(prepare(recorded, form, all_kinks)),
         form_(form),
-        state_size_(state_size),
+        states_(states),
         backend_(backend),
         parameters_(used_inputs(graphs_.smooth, Slot::parameters)),
         switch_parameters_(used_inputs(graphs_.watch, Slot::parameters)),
+        divisors_(variable_divisors(graphs_.smooth)),
         reads_state_(!used_inputs(graphs_.smooth, Slot::state).empty()),
         is_affine_(is_affine_in_state(graphs_.smooth)),
-        value_(graphs_.smooth, backend, form == Form::explicit_flow ? Arithmetics::fastest : Arithmetics::as_written),
+        is_grid_(form != Form::point && detail::is_grid(graphs_.smooth)),
+        value_(graphs_.smooth, backend,
+               form == Form::explicit_dynamics ? Arithmetics::fastest : Arithmetics::as_written),
         timed_boxes_(list_timed_boxes(graphs_.black_boxes)) {}
+
   Path(const Path&) = delete;
   Path& operator=(const Path&) = delete;
   ~Path() = default;
 
-  [[nodiscard]] std::size_t size() const { return graphs_.smooth.size(); }
+  [[nodiscard]] const Graph& graph() const { return graphs_.smooth; }
+  [[nodiscard]] Form form() const { return form_; }
   [[nodiscard]] const std::vector<Switch>& switches() const { return graphs_.switches; }
+  [[nodiscard]] const std::vector<TimedBox>& timed_boxes() const { return timed_boxes_; }
+
+  // The entries of p that the outputs read, and those that the switches read.
   [[nodiscard]] const Indices& parameters() const { return parameters_; }
   [[nodiscard]] const Indices& switch_parameters() const { return switch_parameters_; }
+
+  // The nodes of graph() at which a formula may cancel.
+  [[nodiscard]] const NodeIds& divisors() const { return divisors_; }
+
   [[nodiscard]] bool moves_with_p() const { return reads_state_ || !parameters_.empty(); }
   [[nodiscard]] bool is_affine() const { return is_affine_; }
+  [[nodiscard]] bool is_grid() const { return is_grid_; }
+  [[nodiscard]] bool is_native() const { return value_.backend() != Backend::interpreter; }
+
   [[nodiscard]] std::string describe_switch(std::size_t k) const {
     return describe(graphs_.probe, graphs_.probe.outputs[0][k]);
   }
 
-  Kernel<Scalar>& value() { return value_; }
-  Kernel<Scalar>& probe() { return probe_ ? *probe_ : probe_.emplace(graphs_.probe, backend_); }
-  Kernel<Scalar>& watch() { return watch_ ? *watch_ : watch_.emplace(graphs_.watch, backend_); }
+  // All states, as the target of a vector-Jacobian product.
+  [[nodiscard]] Target state_target() const {
+    Target target{Slot::state, Indices(states_)};
+    std::iota(target.indices.begin(), target.indices.end(), 0U);
+    return target;
+  }
 
-  // Over the graph of watch(), and over that of value().
-  GraphBounds& watch_bounds() { return watch_bounds_ ? *watch_bounds_ : watch_bounds_.emplace(graphs_.watch); }
+  // The calls below build what they return when it is first needed, apart from the first.
+  Kernel<Scalar>& value() { return value_; }
+
+  Kernel<Scalar>& kernel(Derived which) {
+    const std::unique_ptr<Kernel<Scalar>>& kernel = kernels_[static_cast<std::size_t>(which)];
+    return kernel ? *kernel : compile(which);
+  }
+
+  // A kernel whose graph the caller derives from this path.
+  template <std::invocable Derive>
+  Kernel<Scalar>& kernel(const KernelKey& key, Derive derive) {
+    Kernel<Scalar>* const known = others_.find(key);
+    return known != nullptr
+               ? *known
+               : others_.add(key, std::make_unique<Kernel<Scalar>>(derive(), backend_, Arithmetics::fastest));
+  }
+
+  Pullback<Scalar>& pullback(Derivative derivative, PullbackRecipe (*recipe)(const Path&, Derivative) = plain_recipe) {
+    const std::unique_ptr<Pullback<Scalar>>& pullback = pullbacks_[static_cast<std::size_t>(derivative)];
+    return pullback ? *pullback : compile(derivative, recipe(*this, derivative));
+  }
+
+  // Bounds over intervals, on the arguments of the switches and on the values.
+  GraphBounds& switch_bounds() { return switch_bounds_ ? *switch_bounds_ : switch_bounds_.emplace(graphs_.watch); }
   GraphBounds& value_bounds() { return value_bounds_ ? *value_bounds_ : value_bounds_.emplace(graphs_.smooth); }
 
   Pulses& pulses() { return pulses_ ? *pulses_ : pulses_.emplace(graphs_.smooth); }
 
-  // Gives the results of the black boxes that depend on time alone, and the first argument of each.
-  Kernel<Scalar>& black_boxes() {
-    return black_boxes_ ? *black_boxes_ : black_boxes_.emplace(graphs_.black_boxes, backend_);
-  }
-
-  // One for each of those results.
-  [[nodiscard]] const std::vector<TimedBox>& timed_boxes() const { return timed_boxes_; }
-
-  // Gives the rounding errors of the switches' arguments.
-  Kernel<Scalar>& watch_rounding() {
-    return watch_rounding_
-               ? *watch_rounding_
-               : watch_rounding_.emplace(estimate_rounding<Scalar>(extract(graphs_.watch, {graphs_.watch.outputs[0]})),
-                                         backend_);
-  }
-
-  // Gives the rounding errors of the values; see rounding.hpp.
-  Kernel<Scalar>& rounding() {
-    return rounding_ ? *rounding_ : rounding_.emplace(estimate_rounding<Scalar>(graphs_.smooth), backend_);
-  }
-
-  // The nodes of graph() at which a formula may cancel, and a kernel for their values; see cancellation.hpp.
-  const NodeIds& divisors() { return divisors_ ? *divisors_ : divisors_.emplace(variable_divisors(graphs_.smooth)); }
-  Kernel<Scalar>& divisor_values() {
-    return divisor_values_ ? *divisor_values_
-                           : divisor_values_.emplace(extract(graphs_.smooth, {divisors()}), backend_);
-  }
-
-  // Tells how many digits the derivative has left.
-  Kernel<Scalar>& cancellation() {
-    return cancellation_ ? *cancellation_
-                         : cancellation_.emplace(measure_cancellation<Scalar>(graphs_.smooth), backend_);
-  }
-
-  Pullback<Scalar>& pullback(Derivative derivative) {
-    auto& pullback = pullbacks_[static_cast<std::size_t>(derivative)];
-    if (!pullback) {
-      pullback = build(derivative);
-    }
-    return *pullback;
-  }
-
-  Kernel<Scalar>& tangent(Tangent kind) {
-    std::optional<Kernel<Scalar>>& kernel = tangents_[static_cast<std::size_t>(kind)];
-    if (!kernel) {
-      const SlotSet active = set_of(Slot::state, Slot::rate) |
-                             (kind == Tangent::of_state ? 0 : set_of(Slot::parameters)) |
-                             (kind == Tangent::of_state_parameters_time ? set_of(Slot::time) : 0);
-      const Graph graph = push_forward(graphs_.smooth, active, products_for(graphs_.smooth));
-      kernel.emplace(kind == Tangent::rounding ? estimate_rounding<Scalar>(graph) : graph, backend_);
-    }
-    return *kernel;
-  }
-
-  [[nodiscard]] const Graph& graph() const { return graphs_.smooth; }
-
-  [[nodiscard]] bool is_native() const { return value_.backend() != Backend::interpreter; }
-
-  // A kernel that the caller derives from this path, kept under `key`.
-  template <std::invocable Build>
-  Kernel<Scalar>& kernel(std::size_t key, Build graph) {
-    for (DerivedKernel* entry = derived_.get(); entry != nullptr; entry = entry->next.get()) {
-      if (entry->key == key) {
-        return entry->kernel;
-      }
-    }
-    derived_ = std::make_unique<DerivedKernel>(
-        DerivedKernel{key, {graph(), backend_, Arithmetics::fastest}, std::move(derived_)});
-    return derived_->kernel;
-  }
-
   // Of the first output. Null if it is too dense to form.
   SparseJacobian<Scalar>* jacobian() {
-    if (!std::exchange(jacobian_tried_, true)) {
-      if (auto source =
-              JacobianBuilder(graphs_.smooth, form_ == Form::explicit_flow, products_for(graphs_.smooth)).run()) {
+    if (!std::exchange(has_tried_jacobian_, true)) {
+      if (auto source = JacobianBuilder(graph(), form_ == Form::explicit_dynamics, products_for(graph())).run()) {
         jacobian_ = std::make_unique<SparseJacobian<Scalar>>(std::move(*source), backend_);
       }
     }
     return jacobian_.get();
+  }
+
+  // For a caller that cannot do without it.
+  SparseJacobian<Scalar>& required_jacobian() {
+    if (jacobian() == nullptr) {
+      fail(ErrorKind::limit,
+           "the Jacobian of the model is too dense to form; give a shared sum a variable of its own, or with "
+           "explicit dynamics use LinearSolver::krylov");
+    }
+    return *jacobian_;
   }
 
   void forget_pivots() {
@@ -167,36 +162,65 @@ class Path {
   }
 
  private:
-  struct DerivedKernel {
-    std::size_t key;
-    Kernel<Scalar> kernel;
-    std::unique_ptr<DerivedKernel> next;
-  };
-
   static FrozenGraph prepare(const Graph& recorded, Form form, bool all_kinks) {
     const Graph graph = share_reciprocals(simplify(recorded));
     return form == Form::point ? freeze(graph, 1) : freeze(expose_kinks(graph, all_kinks), 2);
   }
 
-  std::unique_ptr<Pullback<Scalar>> build(Derivative derivative) {
-    const bool of_switches = derivative == Derivative::switches;
-    std::vector<Target> targets{{Slot::state, Indices(state_size_)}};
-    std::iota(targets[0].indices.begin(), targets[0].indices.end(), 0U);
-    const bool adjoint = derivative == Derivative::adjoint_state || derivative == Derivative::adjoint_state_parameters;
-    if (adjoint) {
-      targets.push_back({Slot::rate, form_ == Form::implicit_flow ? targets[0].indices : Indices()});
+  static PullbackRecipe plain_recipe(const Path& path, Derivative derivative) {
+    PullbackRecipe recipe{{path.state_target()}};
+    recipe.targets.push_back(
+        {Slot::parameters, derivative == Derivative::switches ? path.switch_parameters_ : path.parameters_});
+    if (derivative != Derivative::state_parameters) {
+      recipe.targets.push_back({Slot::time, {0}});
     }
-    if (derivative != Derivative::adjoint_state) {
-      targets.push_back({Slot::parameters, of_switches ? switch_parameters_ : parameters_});
-    }
-    if (of_switches || derivative == Derivative::state_parameters_time) {
-      targets.push_back({Slot::time, {0}});
-    }
-    if (of_switches) {
+    return recipe;
+  }
+
+  [[gnu::noinline]] Pullback<Scalar>& compile(Derivative derivative, PullbackRecipe recipe) {
+    if (derivative == Derivative::switches) {
       switch_arguments_ = extract(graphs_.watch, {sensitive_arguments()});
     }
-    return std::make_unique<Pullback<Scalar>>(of_switches ? switch_arguments_ : graphs_.smooth, std::move(targets),
-                                              adjoint ? Purpose::adjoint_equations : Purpose::plain, backend_);
+    auto& pullback = pullbacks_[static_cast<std::size_t>(derivative)];
+    pullback = std::make_unique<Pullback<Scalar>>(derivative == Derivative::switches ? switch_arguments_ : graph(),
+                                                  std::move(recipe), backend_);
+    return *pullback;
+  }
+
+  [[gnu::noinline]] Kernel<Scalar>& compile(Derived which) {
+    auto& kernel = kernels_[static_cast<std::size_t>(which)];
+    kernel = std::make_unique<Kernel<Scalar>>(derive(which), backend_);
+    return *kernel;
+  }
+
+  [[nodiscard]] Graph derive(Derived which) const {
+    constexpr SlotSet of_state = set_of(Slot::state, Slot::rate);
+    const auto tangent = [&](SlotSet active) { return push_forward(graph(), active, products_for(graph())); };
+    switch (which) {
+      case Derived::probe:
+        return graphs_.probe;
+      case Derived::switches:
+        return graphs_.watch;
+      case Derived::switch_rounding:
+        return estimate_rounding<Scalar>(extract(graphs_.watch, {graphs_.watch.outputs[0]}));
+      case Derived::black_boxes:
+        return graphs_.black_boxes;
+      case Derived::rounding:
+        return estimate_rounding<Scalar>(graph());
+      case Derived::divisors:
+        return extract(graph(), {divisors_});
+      case Derived::cancellation:
+        return measure_cancellation<Scalar>(graph());
+      case Derived::tangent_of_state:
+        return tangent(of_state);
+      case Derived::tangent_of_state_parameters:
+        return tangent(of_state | set_of(Slot::parameters));
+      case Derived::tangent_of_state_parameters_time:
+        return tangent(of_state | set_of(Slot::parameters, Slot::time));
+      case Derived::tangent_rounding:
+        break;
+    }
+    return estimate_rounding<Scalar>(tangent(of_state | set_of(Slot::parameters)));
   }
 
   // A switch in time alone does not move with p, and may hold a black box that cannot be differentiated. Its region,
@@ -214,30 +238,32 @@ class Path {
   FrozenGraph graphs_;
   Graph switch_arguments_;
   Form form_;
-  std::size_t state_size_;
+  std::size_t states_;
   Backend backend_;
   Indices parameters_;
   Indices switch_parameters_;
+  NodeIds divisors_;
   bool reads_state_;
   bool is_affine_;
+  bool is_grid_;
   Kernel<Scalar> value_;
   std::vector<TimedBox> timed_boxes_;
-  std::optional<Kernel<Scalar>> probe_;
-  std::optional<Kernel<Scalar>> watch_;
-  std::optional<Kernel<Scalar>> watch_rounding_;
-  std::optional<Kernel<Scalar>> rounding_;
-  std::optional<GraphBounds> watch_bounds_;
+  std::array<std::unique_ptr<Kernel<Scalar>>, static_cast<std::size_t>(Derived::tangent_rounding) + 1> kernels_;
+  std::array<std::unique_ptr<Pullback<Scalar>>, static_cast<std::size_t>(Derivative::adjoint_state_parameters) + 1>
+      pullbacks_;
+  KernelCache<Kernel<Scalar>> others_;
+  std::optional<GraphBounds> switch_bounds_;
   std::optional<GraphBounds> value_bounds_;
   std::optional<Pulses> pulses_;
-  std::optional<Kernel<Scalar>> black_boxes_;
-  std::optional<Kernel<Scalar>> cancellation_;
-  std::optional<NodeIds> divisors_;
-  std::optional<Kernel<Scalar>> divisor_values_;
-  std::array<std::optional<Kernel<Scalar>>, static_cast<std::size_t>(Tangent::rounding) + 1> tangents_;
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
-  bool jacobian_tried_ = false;
-  std::unique_ptr<DerivedKernel> derived_;
-  std::array<std::unique_ptr<Pullback<Scalar>>, static_cast<std::size_t>(Derivative::switches) + 1> pullbacks_;
+  bool has_tried_jacobian_ = false;
+};
+
+// A path together with the region of each of its switches. Within one mode a callable is smooth.
+template <Precision Scalar>
+struct Mode {
+  Path<Scalar>* path = nullptr;
+  const Scalar* regions = nullptr;
 };
 
 }  // namespace costate::detail

@@ -79,15 +79,10 @@ class PointFunction {
 
   // The result lasts until the next call.
   const Eigen::VectorXd& operator()(const Eigen::VectorXd& z, const Eigen::VectorXd& data) {
-    static constexpr double no_time = 0;
-    Frame<double> frame;
-    frame.bind(Slot::state, z.data());
-    frame.bind(Slot::data, data.data());
-    frame.bind(Slot::time, &no_time);
-    Path<double>& path = function_.select(frame);
-    values_.resize(static_cast<Eigen::Index>(path.graph().outputs[0].size()));
-    frame.bind_output(0, values_.data());
-    path.value()(frame);
+    const Inputs<double> inputs{.time = 0, .state = z.data(), .data = data.data()};
+    const Mode<double> mode = function_.select(inputs);
+    values_.resize(static_cast<Eigen::Index>(mode.path->graph().outputs[0].size()));
+    mode.path->value()(inputs.with_regions(mode.regions), {values_.data()});
     return values_;
   }
 

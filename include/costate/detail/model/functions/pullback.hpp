@@ -1,12 +1,15 @@
+// A vector-Jacobian product of a graph, ready to run. It uses plain products, which are faster, and runs again with
+// masked ones, in which zero times infinity is zero, only if the first result is not finite.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <cstddef>
-#include <optional>
+#include <memory>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "costate/detail/base/pack.hpp"
 #include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/derive/outer_products.hpp"
 #include "costate/detail/derive/reverse_mode.hpp"
@@ -14,77 +17,80 @@
 
 namespace costate::detail {
 
-enum class Purpose {
-  plain,
-  adjoint_equations,  // negated, and with the outer products among the parameters' cotangents left as factors
+// How a vector-Jacobian product is derived and compiled.
+struct PullbackRecipe {
+  std::vector<Target> targets;
+  Graph (*derive)(const Graph& graph, const std::vector<Target>& targets, Products products) = pull_back;
+  Arithmetics arithmetics = Arithmetics::as_written;
+  bool factors_outer_products = false;  // in the last output; see outer_products.hpp
 };
 
-// The vector-Jacobian product of a graph, ready to run. It uses plain products, and masked ones only for a call in
-// which those give NaN or infinity.
 template <Precision Scalar>
-class Pullback {
+class Pullback : public TakesArguments<Scalar, Pullback<Scalar>> {
  public:
   // `graph` must outlive this object.
-  Pullback(const Graph& graph, std::vector<Target> targets, Purpose purpose, Backend backend)
+  Pullback(const Graph& graph, PullbackRecipe recipe, Backend backend)
       : graph_(&graph),
-        targets_(std::move(targets)),
-        purpose_(purpose),
-        plain_(build(Products::plain), backend,
-               purpose == Purpose::plain ? Arithmetics::as_written : Arithmetics::fastest),
-        polynomial_(products_for(graph) == Products::plain) {}
+        recipe_(std::move(recipe)),
+        plain_(build(Products::plain), backend, recipe_.arithmetics),
+        is_polynomial_(products_for(graph) == Products::plain) {}
 
   [[nodiscard]] Graph graph() { return build(Products::plain); }
-  [[nodiscard]] bool is_polynomial() const { return polynomial_; }
 
-  // Of the last output, for the adjoint equations.
+  // Plain products are then always enough.
+  [[nodiscard]] bool is_polynomial() const { return is_polynomial_; }
+
+  // Of the last output, if its outer products are factored.
   [[nodiscard]] const FactoredOutput& layout() const { return layout_; }
 
-  void operator()(Frame<Scalar>& frame) {
-    plain_(frame);
-    if (!polynomial_) {
-      mend(frame);
+  [[gnu::always_inline]] void run(AddressTable<Scalar>& addresses) {
+    plain_.run(addresses);
+    if (!is_polynomial_) {
+      mend(addresses);
     }
   }
 
   // Gives the rounding errors of the outputs; see rounding.hpp.
   Kernel<Scalar>& rounding() {
-    return rounding_ ? *rounding_
-                     : rounding_.emplace(estimate_rounding<Scalar>(build(Products::masked)), plain_.backend());
+    if (!rounding_) {
+      rounding_ =
+          std::make_unique<Kernel<Scalar>>(estimate_rounding<Scalar>(build(Products::masked)), plain_.backend());
+    }
+    return *rounding_;
   }
 
  private:
   Graph build(Products products) {
-    Graph graph = pull_back(*graph_, targets_, products, purpose_ == Purpose::plain ? 1 : -1);
-    if (purpose_ == Purpose::adjoint_equations && targets_.back().slot == Slot::parameters) {
+    Graph graph = recipe_.derive(*graph_, recipe_.targets, products);
+    if (recipe_.factors_outer_products) {
       layout_ = factor_outer_products(graph);
     }
-
-    std::transform(graph.outputs.begin(), graph.outputs.end(), sizes_.begin(),
-                   [](const NodeIds& ids) { return ids.size(); });
+    for (std::size_t k = 0; k < graph.outputs.size(); ++k) {
+      sizes_[k] = graph.outputs[k].size();
+    }
     return graph;
   }
 
-  [[gnu::noinline]] void mend(Frame<Scalar>& frame) {
-    for (std::size_t k = 0; k < targets_.size(); ++k) {
-      if (!all_finite(frame.output(k), sizes_[k])) {
+  [[gnu::noinline]] void mend(AddressTable<Scalar>& addresses) {
+    for (std::size_t k = 0; k < recipe_.targets.size(); ++k) {
+      if (!all_finite(addresses.output(k), sizes_[k])) {
         if (!masked_) {
-          masked_.emplace(build(Products::masked), plain_.backend());
+          masked_ = std::make_unique<Kernel<Scalar>>(build(Products::masked), plain_.backend());
         }
-        (*masked_)(frame);
+        masked_->run(addresses);
         return;
       }
     }
   }
 
   const Graph* graph_;
-  std::vector<Target> targets_;
-  Purpose purpose_;
+  PullbackRecipe recipe_;
   FactoredOutput layout_;
-  std::array<std::size_t, output_count> sizes_{};
+  std::array<std::size_t, std::tuple_size_v<Outputs<Scalar>>> sizes_{};
   Kernel<Scalar> plain_;
-  bool polynomial_;
-  std::optional<Kernel<Scalar>> masked_;
-  std::optional<Kernel<Scalar>> rounding_;
+  bool is_polynomial_;
+  std::unique_ptr<Kernel<Scalar>> masked_;
+  std::unique_ptr<Kernel<Scalar>> rounding_;
 };
 
 }  // namespace costate::detail

@@ -1,3 +1,4 @@
+// The Jacobian of a callable as a sparse matrix, with its LU factors.
 #pragma once
 
 #include <array>
@@ -25,11 +26,7 @@ struct SparseJacobian {
         by_state(pattern.entries()),
         by_rate(pattern.entries()) {}
 
-  void evaluate(Frame<Scalar>& frame) {
-    frame.bind_output(0, by_state.data());
-    frame.bind_output(1, by_rate.data());
-    kernel(frame);
-  }
+  void evaluate(const Inputs<Scalar>& inputs) { kernel(inputs, {by_state.data(), by_rate.data()}); }
 
   Lu<Scalar>& lu(Unknown unknown, PivotSearch search) {
     std::optional<Lu<Scalar>>& factors = factorizations[static_cast<std::size_t>(unknown)];

@@ -1,4 +1,4 @@
-// Callables as a cache of traced paths. A path is valid where its guards come out as recorded. Once in each solve it
+// Callables as a cache of traced paths. A path is valid where its branches come out as recorded. Once in each solve it
 // is also recorded again and compared, because a callable may have captured something that has changed since.
 #pragma once
 
@@ -30,17 +30,18 @@ struct Signature {
     for (const Constants& block : constants) {
       values += block.initial_values().size();
     }
-    return {states, parameters, 1, values, data, form == Form::implicit_flow ? states : 0};
+    return {states, parameters, 1, values, data, form == Form::implicit_dynamics ? states : 0, 0};
   }
 
-  // Runs the callables at the inputs of `frame`.
+  // Runs the callables at these inputs.
   template <Precision Scalar>
-  void trace(Recorder& recorder, const Frame<Scalar>& frame) const {
+  void trace(Recorder& recorder, const Inputs<Scalar>& inputs) const {
+    const auto time = static_cast<Scalar>(inputs.time);
     Arguments arguments;
     const auto counts = sizes();
     for (std::size_t k = 0; k < argument_count; ++k) {
       const auto slot = static_cast<Slot>(k);
-      arguments[slot] = recorder.inputs(slot, frame.input(slot), counts[k]);
+      arguments[slot] = recorder.inputs(slot, slot == Slot::time ? &time : inputs.vector(slot), counts[k]);
     }
     recorder.provide_constants([&](const void* key, std::size_t index) {
       return arguments[Slot::constants][offset_of(key, constants) + index];
@@ -80,20 +81,19 @@ class TracedFunction {
     }
   }
 
-  // The path that the inputs of `frame` take. Binds Slot::regions to their regions, until the next call.
-  Path<Scalar>& select(Frame<Scalar>& frame) {
+  // The mode that these inputs are in. Its regions last until the next call.
+  Mode<Scalar> select(const Inputs<Scalar>& inputs) {
     prefix_.clear();
     if (entries_.empty() || !entries_[latest_].checked) {
-      find(frame);
+      find(inputs);
     }
     while (!entries_[latest_].path->switches().empty() || !entries_[latest_].outcomes.empty()) {
-      if (follows(entries_[latest_], frame)) {
+      if (follows(entries_[latest_], inputs)) {
         break;
       }
-      find(frame);
+      find(inputs);
     }
-    frame.bind(Slot::regions, regions_.data());
-    return *entries_[latest_].path;
+    return {entries_[latest_].path.get(), regions_.data()};
   }
 
  private:
@@ -104,16 +104,14 @@ class TracedFunction {
     bool checked = true;
   };
 
-  // If not, leaves in `prefix_` the outcomes up to the first that differs. Those already there are settled, so that
-  // the search ends even if two paths round one comparison differently.
-  bool follows(Entry& entry, Frame<Scalar>& frame) {
+  // Whether the inputs take this path. If not, `prefix_` receives their outcomes up to the first that differs. Those
+  // already there are settled, so that the search ends even if two paths round one comparison differently.
+  bool follows(Entry& entry, const Inputs<Scalar>& inputs) {
     regions_.resize(entry.path->switches().size());
-    guards_.resize(entry.outcomes.size());
-    frame.bind_output(0, regions_.data());
-    frame.bind_output(1, guards_.data());
-    entry.path->probe()(frame);
-    for (std::size_t k = prefix_.size(); k < guards_.size(); ++k) {
-      prefix_.push_back(guards_[k] != 0);
+    conditions_.resize(entry.outcomes.size());
+    entry.path->kernel(Derived::probe)(inputs, {regions_.data(), conditions_.data()});
+    for (std::size_t k = prefix_.size(); k < conditions_.size(); ++k) {
+      prefix_.push_back(conditions_[k] != 0);
       if (prefix_[k] != entry.outcomes[k]) {
         return false;
       }
@@ -122,13 +120,13 @@ class TracedFunction {
   }
 
   // Makes `latest_` a checked path that starts with `prefix_`.
-  void find(const Frame<Scalar>& frame) {
+  void find(const Inputs<Scalar>& inputs) {
     for (latest_ = 0; latest_ < entries_.size();) {
       Entry& entry = entries_[latest_];
       if (entry.outcomes.size() < prefix_.size() ||
           !std::equal(prefix_.begin(), prefix_.end(), entry.outcomes.begin())) {
         ++latest_;
-      } else if (entry.checked || (record(frame, entry.outcomes) == entry.outcomes && scratch_ == entry.recorded)) {
+      } else if (entry.checked || (record(inputs, entry.outcomes) == entry.outcomes && scratch_ == entry.recorded)) {
         entry.checked = true;
         return;
       } else {
@@ -140,16 +138,16 @@ class TracedFunction {
       fail(ErrorKind::limit, name(), " took more than ", max_paths,
            " different paths in one solve; write its branches with where(), min() or max(), which add no paths");
     }
-    std::vector<bool> outcomes = record(frame, prefix_);
+    std::vector<bool> outcomes = record(inputs, prefix_);
     auto path =
         std::make_unique<Path<Scalar>>(scratch_, signature_.states, signature_.form, signature_.all_kinks, backend_);
     entries_.push_back({scratch_, std::move(outcomes), std::move(path)});
     ++compilations_;
   }
 
-  std::vector<bool> record(const Frame<Scalar>& frame, const std::vector<bool>& forced) {
+  std::vector<bool> record(const Inputs<Scalar>& inputs, const std::vector<bool>& forced) {
     Recorder recorder(scratch_, name(), forced);
-    signature_.trace(recorder, frame);
+    signature_.trace(recorder, inputs);
     scratch_.outputs.push_back(recorder.branches());
     return recorder.outcomes();
   }
@@ -162,7 +160,7 @@ class TracedFunction {
   Graph scratch_;
   std::vector<bool> prefix_;
   Buffer<Scalar> regions_;
-  Buffer<Scalar> guards_;
+  Buffer<Scalar> conditions_;
 };
 
 }  // namespace costate::detail

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "costate/detail/model/settings.hpp"
 #include "costate/detail/optimize/constrained/ipopt_program.hpp"
 #include "costate/detail/optimize/constrained/kkt_findings.hpp"
 #include "costate/detail/optimize/stationary_point.hpp"

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <utility>
 
+#include "costate/detail/model/settings.hpp"
 #include "costate/detail/optimize/constrained/ipopt_application.hpp"
 
 namespace costate::detail {

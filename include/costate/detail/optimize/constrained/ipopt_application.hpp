@@ -4,6 +4,7 @@
 #include <IpIpoptApplication.hpp>
 #include <functional>
 
+#include "costate/detail/model/settings.hpp"
 #include "costate/detail/optimize/constrained/mumps_communicator.hpp"
 
 namespace costate::detail {

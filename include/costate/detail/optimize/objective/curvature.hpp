@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "costate/detail/optimize/objective/objective_engine.hpp"
-#include "costate/detail/sensitivity/forward_sensitivities.hpp"
+#include "costate/detail/sensitivity/methods/forward_sensitivities.hpp"
 
 namespace costate::detail {
 

@@ -9,6 +9,7 @@
 #include "costate/batch_solver.hpp"
 #include "costate/detail/base/vectors.hpp"
 #include "costate/detail/batch/squares.hpp"
+#include "costate/detail/model/settings.hpp"
 #include "costate/options.hpp"
 
 namespace costate::detail {

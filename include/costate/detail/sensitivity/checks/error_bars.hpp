@@ -11,41 +11,38 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <memory>
 
-#include "costate/results.hpp"
+#include "costate/detail/sensitivity/gradient.hpp"
+#include "costate/detail/sensitivity/optional_parts.hpp"
 
-namespace costate {
+namespace costate::detail {
 
-// What gradient_within aims for in each entry:  error <= relative * |entry| + absolute.
-struct Accuracy {
-  double relative = 1e-8;
-  double absolute = 0;
-};
-
-template <Precision Scalar = double>
-struct GradientWithError : Gradient<Scalar> {
-  double value_error = 0;
-  Eigen::VectorXd gradient_error{};
-  double rtol = 0;  // at which the result was computed
-};
-
-namespace detail {
+// The two further solves are this many times as accurate.
+inline constexpr double finer_factor = 30;
+inline constexpr double finest_factor = 1000;
 
 // The library's own choice of method, `factor` times as accurate as `options` ask. Near the least tolerance it still
 // takes other steps, and so rounds differently.
 inline Options refined(const Options& options, double rtol, double factor, double length) {
+  // The estimate of the first step would be the same in each solve, and so would its error.
+  constexpr double short_first_step = 1e4;
+  // A thousandth of the tolerance takes fewer than this many times the steps.
+  constexpr std::int64_t more_steps = 10;
+  constexpr std::int64_t no_overflow = std::int64_t{1} << 50;
   Buffer<double> atol(options.atol.begin(), options.atol.end());
   for (double& tolerance : atol) {
     tolerance /= factor;
   }
   // Steps that are as long as allowed do not answer to the tolerance.
-  const double longest = (options.max_step > 0 ? options.max_step : length / 8) / std::pow(factor, 0.125);
+  const double longest =
+      (options.max_step > 0 ? options.max_step : length / fewest_steps) / std::pow(factor, step_exponent);
   return {.rtol = (options.steps > 0 ? std::min(rtol, Options().rtol) : rtol) / factor +
-                  8 * epsilon<double> * (1 + 30 / factor),
+                  least_rtol<double> * (1 + finer_factor / factor),
           .atol = atol,
-          .first_step = longest / (1e4 * factor),
+          .first_step = longest / (short_first_step * factor),
           .max_step = longest,
-          .max_steps = 10 * std::min<std::int64_t>(options.max_steps, std::int64_t{1} << 50),
+          .max_steps = more_steps * std::min(options.max_steps, no_overflow),
           .backend = options.backend,
           .linear_solver = options.linear_solver,
           .preconditioner = options.preconditioner,
@@ -65,5 +62,75 @@ inline double error_bar(double result, double finer, double finest, double round
   return std::abs(result - finest) + 2 * std::abs(finer - finest) + rounding * std::abs(finest);
 }
 
-}  // namespace detail
-}  // namespace costate
+// The same problem, constants and data, under other options and perhaps in another precision.
+template <Precision Other, Precision Scalar>
+std::unique_ptr<Engine<Other>> twin_of(const Engine<Scalar>& engine, const Options& options) {
+  auto twin = std::make_unique<Engine<Other>>(in_precision<Other, Scalar>(engine.definition()), options);
+  twin->take_constants(engine.constants());
+  return twin;
+}
+
+template <Precision Scalar>
+GradientWithError<Scalar> gradient_with_error_bars(Engine<Scalar>& engine, const Values& p) {
+  GradientWithError<Scalar> result{compute_gradient(engine, p, Doubt::accept)};
+  result.rtol = engine.settings().rtol;
+  // A gradient in lanes leaves no solution, and has a fixed start.
+  const SpanEnd& start = engine.definition().start;
+  const Span run{start.callable ? engine.solution().span().start : start.time, result.final_time};
+  const auto solve = [&](double factor) {
+    return compute_gradient(*twin_of<double>(engine, refined(engine.options(), result.rtol, factor, run.length())), p,
+                            Doubt::accept);
+  };
+  const Gradient<double> finer = solve(finer_factor);
+  const Gradient<double> finest = solve(finest_factor);
+  const double rounding = shared_rounding(finest, run);
+  result.value_error = error_bar(result.value, finer.value, finest.value, rounding);
+  result.gradient_error.resize(result.gradient.size());
+  for (Eigen::Index i = 0; i < result.gradient.size(); ++i) {
+    result.gradient_error[i] = error_bar(result.gradient[i], finer.gradient[i], finest.gradient[i], rounding);
+  }
+  return result;
+}
+
+// Tightens the tolerance until the error bars are short enough.
+template <Precision Scalar>
+GradientWithError<Scalar> gradient_to_accuracy(const Engine<Scalar>& engine, const Values& p,
+                                               const Accuracy& accuracy) {
+  // The error of a gradient is usually some times the tolerance, so the first try is this much tighter than the aim.
+  constexpr double first_margin = 10;
+  // Above this tolerance the error does not yet follow it.
+  constexpr double loosest_rtol = 1e-4;
+  // Each further try aims this much below the accuracy, but tightens by no more than the second number at once.
+  constexpr double margin = 5;
+  constexpr double most_tightening = 1e4;
+
+  Options trial = engine.options();
+  if (!(accuracy.relative >= 0 && accuracy.absolute >= 0 && accuracy.relative + accuracy.absolute > 0) ||
+      trial.steps > 0) {
+    misuse("the accuracy is ", accuracy.relative, " and ", accuracy.absolute, " with steps = ", trial.steps,
+           ", expected a positive accuracy and adaptive steps");
+  }
+  trial.atol = {};
+  trial.rtol = std::min(accuracy.relative > 0 ? accuracy.relative / first_margin : trial.rtol, loosest_rtol);
+  for (;;) {
+    GradientWithError<Scalar> result = gradient_with_error_bars(*twin_of<Scalar>(engine, trial), p);
+    const bool at_limit = result.rtol <= least_rtol<Scalar>;
+    const double largest = result.gradient.template lpNorm<Eigen::Infinity>();
+    double excess = 0;
+    for (Eigen::Index i = 0; i < result.gradient.size(); ++i) {
+      const double size = at_limit ? largest : std::abs(result.gradient[i]);
+      excess = std::fmax(excess, result.gradient_error[i] / (accuracy.relative * size + accuracy.absolute));
+    }
+    if (excess <= 1) {
+      return result;
+    }
+    if (at_limit) {
+      fail(ErrorKind::limit, "the error of the gradient is ", excess,
+           " times that asked for even at rtol = ", result.rtol,
+           "; ask for less, or give an absolute accuracy if the gradient is near zero");
+    }
+    trial.rtol = result.rtol / std::min(margin * excess, most_tightening);
+  }
+}
+
+}  // namespace costate::detail

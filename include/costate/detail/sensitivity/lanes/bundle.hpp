@@ -9,7 +9,7 @@
 
 #include "costate/detail/forward/watches/pulse_watch.hpp"
 #include "costate/detail/integrate/integrator.hpp"
-#include "costate/options.hpp"
+#include "costate/detail/model/settings.hpp"
 
 namespace costate::detail {
 
@@ -21,6 +21,7 @@ struct Course {
   std::size_t tape = 0;   // numbers that an evaluation leaves for its derivative
   Buffer<double> atol{};  // of each state, or empty
   double floor = 0;       // see StepControl
+  bool is_grid = false;   // likewise
 
   [[nodiscard]] double knot(std::size_t k) const {
     return span.node(static_cast<double>(k), static_cast<double>(segments));
@@ -114,13 +115,22 @@ class BundleStepper : public Integrator<Scalar> {
   }
 
  private:
+  // A look for stiffness costs an evaluation, so it is taken only now and then, and must succeed several times in a
+  // row.
+  static constexpr std::int64_t steps_between_checks = 8;
+  static constexpr int most_signs = 2;
+  // The product of the step and the fastest rate at which stability, and not accuracy, begins to limit the step.
+  static constexpr double least_stiffness = 1.5;
+  // Solving each lane alone pays only if this many shared steps for each of them are still to come.
+  static constexpr double worthwhile_steps = 32;
+
   bool is_stiff(System<Scalar>& system, double remaining) {
-    if (settings_.methods.implicit_method && free_steps_ % 8 == 0) {
-      const bool sign =
-          remaining > 32 * static_cast<double>(lanes_) * std::abs(this->step_length()) && this->stiffness(system) > 1.5;
+    if (settings_.methods.implicit_method && free_steps_ % steps_between_checks == 0) {
+      const bool sign = remaining > worthwhile_steps * static_cast<double>(lanes_) * std::abs(this->step_length()) &&
+                        this->stiffness(system) > least_stiffness;
       stiff_signs_ = sign ? stiff_signs_ + 1 : 0;
     }
-    return stiff_signs_ > 2;
+    return stiff_signs_ > most_signs;
   }
 
   const Settings<Scalar>& settings_;

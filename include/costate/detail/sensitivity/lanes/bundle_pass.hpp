@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "costate/detail/forward/anchors.hpp"
 #include "costate/detail/sensitivity/lanes/bundle.hpp"
 
 namespace costate::detail {
@@ -89,7 +90,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     }
     anchors_.drop_last();
     stepper_.jump_to(anchor);
-    return miss <= std::pow(settings_.rtol, 0.6) * size ? std::nullopt : std::optional(lost);
+    return miss <= anchor_tolerance(settings_.rtol) * size ? std::nullopt : std::optional(lost);
   }
 
  private:
@@ -99,7 +100,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
             .span = span,
             .first_step = first_step,
             .floor = course_.floor,
-            .is_grid = stepper_.shape().states > 64 * stepper_.shape().lanes};
+            .is_grid = course_.is_grid};
   }
 
   [[nodiscard]] bool is_due(double t) const {
@@ -118,7 +119,9 @@ class BundlePass final : private ExplicitSystem<Scalar> {
 
   void leave_anchor() {
     const Span& span = course_.span;
-    const auto mark = [&](double t) { return std::floor(32 * (t - span.start) / (span.end - span.start)); };
+    const auto mark = [&](double t) {
+      return std::floor(anchors_in_span * (t - span.start) / (span.end - span.start));
+    };
     if (solves_backwards() && (anchors_.pieces().empty() || mark(time()) != mark(anchors_.pieces().back().begin))) {
       anchors_.append_point(time(), stepper_.y());
     }

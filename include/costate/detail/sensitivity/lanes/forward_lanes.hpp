@@ -18,7 +18,7 @@ namespace costate::detail {
 template <Precision Scalar>
 class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
  public:
-  // Whether it is asked for or likely to be the faster.
+  // Whether this method is asked for, or is likely to be faster than the adjoint.
   static bool is_wanted(const Definition& problem, const Settings<Scalar>& settings) {
     std::size_t observations = 0;
     for (const ObservationCost& cost : problem.observation_costs) {
@@ -26,28 +26,32 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
     }
     const Options& options = settings.options;
     const bool chosen = options.method == GradientMethod::forward_sensitivities ||
-                        (options.method == GradientMethod::automatic && observations > 8);
+                        (options.method == GradientMethod::automatic && observations > fewest_observations);
     return chosen && settings.adaptive && !options.keep_trajectory && options.backend != Backend::interpreter &&
-           problem.parameters >= 1 && problem.parameters <= 8 && problem.states <= 8 &&
+           problem.parameters >= 1 && problem.parameters <= most_lanes && problem.states <= most_states &&
            !problem.initial.is_condition() && may_use_lanes(problem, settings);
   }
 
   // The arguments must outlive this object.
   ForwardLanes(const Definition& problem, const Settings<Scalar>& settings)
-      : LaneBundle<Scalar, Bundle<Scalar>>(problem, settings,
-                                           problem.parameters <= fewest_lanes<Scalar> ? fewest_lanes<Scalar> : 8, true),
+      : LaneBundle<Scalar, Bundle<Scalar>>(
+            problem, settings, problem.parameters <= fewest_lanes<Scalar> ? fewest_lanes<Scalar> : most_lanes, true),
         problem_(problem),
         settings_(settings),
         p_(problem.parameters),
-        read_(problem.states * this->lanes()),
-        directions_(problem.parameters * this->lanes()) {
+        read_(problem.states * this->lanes()) {
+    this->directions().resize(problem.parameters * this->lanes());
     for (std::size_t k = 0; k < problem.parameters; ++k) {
-      directions_[k * this->lanes() + k] = 1;
+      this->directions()[k * this->lanes() + k] = 1;
     }
-    this->model().frame().bind(Slot::rate_tangent, directions_.data());
   }
 
-  void forget_data() { this->model().forget_plan(); }
+  // The times and the data are read again when this number has changed.
+  void follow_data(std::size_t version) {
+    if (std::exchange(data_version_, version) != version) {
+      this->model().forget_plan();
+    }
+  }
 
   // False once the initial state has become a function of p, as it does between the members of a batch.
   [[nodiscard]] bool fits() { return !problem_.initial.callable || this->model().initial() != nullptr; }
@@ -56,7 +60,7 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
   // result is doubtful.
   const Scalar* run(const Values& p, const Buffer<Scalar>& constants) {
     LaneModel<Scalar>& model = this->model();
-    if (!this->refresh() || !this->value(model.flow()).is_native() || !model.plan({}, this->course())) {
+    if (!this->refresh() || !this->value(model.dynamics()).is_native() || !model.plan({}, this->course())) {
       return nullptr;
     }
     for (std::size_t lane = 0; lane < this->lanes(); ++lane) {
@@ -95,6 +99,12 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
   [[nodiscard]] const Work& work() { return this->forward().work(); }
 
  private:
+  // Up to this many observations, the stops of the adjoint cost less than carrying the tangents does.
+  static constexpr std::size_t fewest_observations = 8;
+  // One parameter takes each lane, and only so small a model has its stages fused.
+  static constexpr std::size_t most_lanes = 8;
+  static constexpr std::size_t most_states = 8;
+
   using Base = LaneBundle<Scalar, Bundle<Scalar>>;
 
   void sample(double t, const Scalar* x) override {
@@ -121,7 +131,7 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
   bool is_trusted() {
     const ResultSize size{.value = 0, .derivatives = 0, .moving_end = 0, .steps = work().steps};
     conditioning_ = {.amplification = growth_.amplification(p_.data(), this->forward().state() + read_.size(), size,
-                                                            this->model().flow().is_affine()),
+                                                            this->model().dynamics().is_affine()),
                      .tolerance = settings_.rtol,
                      .excused = this->forward().excused_error()};
     bool is_suspect = conditioning_.is_doubtful(settings_.rtol);
@@ -138,7 +148,7 @@ class ForwardLanes final : public LaneBundle<Scalar, Bundle<Scalar>> {
   const LaneFunction<Scalar>* read_by_ = nullptr;
   TangentGrowth<Scalar> growth_;
   Conditioning conditioning_;
-  Buffer<Scalar> directions_;
+  std::size_t data_version_ = 0;
 };
 
 }  // namespace costate::detail

@@ -22,34 +22,32 @@ class LaneBundle : public Interface {
   // Once for each call of the user's: whether the callables, as they are now, suit lanes.
   bool refresh() {
     const bool suits = model_.refresh();
-    fused_.enter(course_.shape.states / lanes(), model_.flow().graph().size(),
-                 suits && value(model_.flow()).is_native());
+    fused_.enter(course_.shape.states / lanes(), model_.dynamics().graph().size(),
+                 suits && value(model_.dynamics()).is_native());
+    course_.is_grid = suits && model_.dynamics().is_grid();
     return suits;
   }
 
  protected:
-  // The keys of a function's kernels, beyond those of its fused stages.
-  enum : std::size_t { of_value = 1 << 16, of_value_rounding, of_pullback, of_pullback_rounding, of_cancellation };
-
   // With `tangents`, the states and the cost are each followed by theirs. The arguments must outlive this object.
   LaneBundle(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes, bool tangents)
       : model_(problem, settings, lanes, tangents),
         values_((tangents ? 2 : 1) * lanes),
         x0_(problem.states * values_.size()),
         costs_(values_.size()),
-        cancellation_(model_, lanes, of_cancellation),
+        cancellation_(lanes),
         course_{.span = {problem.start.time, problem.end.time},
                 .shape = {x0_.size(), problem.running_costs.empty() ? 0 : values_.size(), 0, lanes},
                 .tape = x0_.size()},
         forward_(*this, course_, settings),
-        pulses_(model_.frame(), lanes, tangents ? 1 : lanes) {
+        pulses_(lanes, tangents ? 1 : lanes) {
     for (const double tolerance : settings.atol) {
       course_.atol.resize(course_.atol.size() + lanes, tolerance);
     }
   }
 
   static LaneKernel<Scalar>& value(LaneFunction<Scalar>& function) {
-    return function.kernel(of_value, [&]() -> const Graph& { return function.graph(); });
+    return function.kernel({KernelKind::value}, [&]() -> const Graph& { return function.graph(); });
   }
 
   LaneModel<Scalar>& model() { return model_; }
@@ -62,7 +60,10 @@ class LaneBundle : public Interface {
   // F in each lane, after run().
   [[nodiscard]] const Buffer<Scalar>& values() const { return values_; }
 
-  void compute_x0() { model_.run(value(*model_.initial()), course_.span.start, x0_.data(), x0_.data()); }
+  // The tangents of the parameters in each lane, if the states are followed by theirs.
+  Buffer<Scalar>& directions() { return directions_; }
+
+  void compute_x0() { run(value(*model_.initial()), model_.at(course_.span.start, x0_.data()), x0_.data()); }
 
   // With `inspects`, it also looks for formulas that cancel.
   std::optional<Trouble> run_forward(Retain retain, bool inspects) {
@@ -70,7 +71,7 @@ class LaneBundle : public Interface {
     steps_ = 0;
     cancellation_.start(x0_.data(), x0_.size());
     if (inspects && model_.initial() != nullptr && model_.initial()->may_cancel()) {
-      cancellation_.inspect(*model_.initial(), course_.span.start, x0_.data());
+      cancellation_.inspect(*model_.initial(), model_.at(course_.span.start, x0_.data()), directions_.data());
     }
     std::fill(values_.begin(), values_.end(), 0);
     const std::optional<Trouble> trouble = forward_.run(x0_.data(), retain);
@@ -88,8 +89,8 @@ class LaneBundle : public Interface {
       cancellation_.add_state(x);
       sample(t, x);
     }
-    if (inspects_ && (step % steps_between_inspections == 0 || is_last) && model_.flow().may_cancel()) {
-      cancellation_.inspect(model_.flow(), t, x);
+    if (inspects_ && (step % steps_between_inspections == 0 || is_last) && model_.dynamics().may_cancel()) {
+      cancellation_.inspect(model_.dynamics(), model_.at(t, x), directions_.data());
     }
   }
 
@@ -100,37 +101,48 @@ class LaneBundle : public Interface {
 
   void observe(std::size_t observation, const Scalar* x) override {
     LaneFunction<Scalar>& cost = model_.cost(observation);
-    model_.run(value(cost), course_.observations[observation], x, costs_.data());
+    const Inputs<Scalar> inputs = model_.at_observation(observation, x);
+    run(value(cost), inputs, costs_.data());
     add_scaled(values_.data(), 1, costs_.data(), costs_.size());
     if (inspects_ && cost.may_cancel()) {
-      cancellation_.inspect(cost, course_.observations[observation], x);
+      cancellation_.inspect(cost, inputs, directions_.data());
     }
   }
 
  private:
-  void run_flow(LaneKernel<Scalar>& kernel, double t, const Scalar* x, Scalar* out) {
-    model_.run(kernel, t, x, out, course_.shape.integrals == 0 ? costs_.data() : out + x0_.size());
+  void run(LaneKernel<Scalar>& kernel, const Inputs<Scalar>& inputs, Scalar* out) {
+    kernel(inputs, {{Slot::lane_directions, directions_.data()}}, {out});
+  }
+
+  // Only an estimate of rounding reads the `errors`.
+  void run_dynamics(LaneKernel<Scalar>& kernel, double t, const Scalar* x, Scalar* out,
+                    const Scalar* errors = nullptr) {
+    kernel(model_.at(t, x), {{Slot::lane_directions, directions_.data()}, {Slot::state_error, errors}},
+           {out, course_.shape.integrals == 0 ? costs_.data() : out + x0_.size()});
   }
 
   void slope(double t, const Scalar* x, Scalar* dydt, Scalar* tape) final {
-    std::copy_n(x, tape == nullptr ? 0 : x0_.size(), tape);
-    run_flow(value(model_.flow()), t, x, dydt);
+    if (tape != nullptr) {
+      std::copy_n(x, x0_.size(), tape);
+    }
+    run_dynamics(value(model_.dynamics()), t, x, dydt);
   }
 
   [[nodiscard]] bool fuses(const StageRun<Scalar>& run) const final { return fused_.applies(run); }
 
   void slopes(const StageRun<Scalar>& run) final {
-    fused_(model_.flow(), run, model_.frame(), Slot::state, [&]() -> const Graph& { return model_.flow().graph(); });
+    fused_(model_.dynamics(), run, model_.at(run.t, run.y), {Slot::lane_directions, directions_.data()},
+           [&]() -> const Graph& { return model_.dynamics().graph(); });
   }
 
   void rounding_error(double t, const Scalar* x, const Scalar* errors, Scalar* noise) final {
-    model_.frame().bind(Slot::state_error, errors);
-    run_flow(model_.flow().kernel(of_value_rounding, [&] { return estimate_rounding<Scalar>(model_.flow().graph()); }),
-             t, x, noise);
+    run_dynamics(model_.dynamics().kernel({KernelKind::value_rounding},
+                                          [&] { return estimate_rounding<Scalar>(model_.dynamics().graph()); }),
+                 t, x, noise, errors);
   }
 
   PulseWatch<Scalar>* watch_pulses() final {
-    pulses_.enter(model_.flow().pulses());
+    pulses_.enter(model_.dynamics().pulses(), model_.at(not_a_number, nullptr));
     return pulses_.is_active() ? &pulses_ : nullptr;
   }
 
@@ -138,6 +150,7 @@ class LaneBundle : public Interface {
   Buffer<Scalar> values_;
   Buffer<Scalar> x0_;
   Buffer<Scalar> costs_;
+  Buffer<Scalar> directions_;
   LaneCancellation<Scalar> cancellation_;
   bool inspects_ = false;
   std::size_t steps_ = 0;

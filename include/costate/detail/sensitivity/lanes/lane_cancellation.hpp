@@ -16,9 +16,7 @@ namespace costate::detail {
 template <Precision Scalar>
 class LaneCancellation {
  public:
-  // `key` is that of the kernels in each function.
-  LaneCancellation(LaneModel<Scalar>& model, std::size_t lanes, std::size_t key)
-      : model_(model), lanes_(lanes), key_(key) {}
+  explicit LaneCancellation(std::size_t lanes) : lanes_(lanes) {}
 
   void start(const Scalar* x, std::size_t width) {
     states_.start(x, width);
@@ -36,14 +34,17 @@ class LaneCancellation {
     return states_;
   }
 
-  [[gnu::noinline]] void inspect(LaneFunction<Scalar>& function, double t, const Scalar* x) {
+  [[gnu::noinline]] void inspect(LaneFunction<Scalar>& function, const Inputs<Scalar>& inputs,
+                                 const Scalar* directions) {
     static constexpr Scalar zero = 0;
     const std::size_t size = count_rows(function.graph()) * lanes_;
     latest_.resize(2 * size);
-    model_.frame().bind(Slot::seed, excursion().peaks().data());
-    model_.frame().bind(Slot::second_seed, &zero);
-    model_.run(function.kernel(key_, [&] { return measure_cancellation<Scalar>(function.graph()); }), t, x,
-               latest_.data(), latest_.data() + size);
+    function.kernel({KernelKind::cancellation}, [&] { return measure_cancellation<Scalar>(function.graph()); })(
+        inputs,
+        {{Slot::state_sizes, excursion().peaks().data()},
+         {Slot::least_parameter, &zero},
+         {Slot::lane_directions, directions}},
+        {latest_.data(), latest_.data() + size});
     auto sums = std::find_if(sums_.begin(), sums_.end(), [&](const Sums& one) { return one.function == &function; });
     if (sums == sums_.end()) {
       sums = sums_.insert(sums, {&function});
@@ -70,9 +71,7 @@ class LaneCancellation {
     Buffer<Scalar> of_rows{};  // the errors, and then the magnitudes
   };
 
-  LaneModel<Scalar>& model_;
   std::size_t lanes_;
-  std::size_t key_;
   Excursion<Scalar> states_;
   std::vector<Sums> sums_;
   Buffer<Scalar> latest_;

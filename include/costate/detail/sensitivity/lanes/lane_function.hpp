@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
-#include <list>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -70,7 +70,7 @@ class LaneFunction {
       : signature_(std::move(signature)), backend_(backend), lanes_(lanes), tangents_(tangents) {}
 
   // Traces the callables again, at one point, and returns whether they suit lanes.
-  bool refresh(const Frame<Scalar>& point) {
+  bool refresh(const Inputs<Scalar>& point) {
     try {
       Recorder recorder(scratch_, signature_.outputs[0].name);
       recorder.skip_values();
@@ -94,6 +94,7 @@ class LaneFunction {
       }
       may_cancel_ = !variable_divisors(graph_).empty();
       is_affine_ = is_affine_in_state(graph_);
+      is_grid_ = suits_ && signature_.form != Form::point && detail::is_grid(graph_);
       states_read_ = used_inputs(graph_, Slot::state);
       if (suits_ && tangents_) {
         graph_ = with_tangents(graph_, signature_.states, products());
@@ -108,8 +109,9 @@ class LaneFunction {
   // Of a flow that suits lanes.
   Pulses& pulses() { return *pulses_; }
 
-  // These three describe the graph without its tangents.
+  // These four describe the graph without its tangents.
   [[nodiscard]] bool is_affine() const { return is_affine_; }
+  [[nodiscard]] bool is_grid() const { return is_grid_; }
   [[nodiscard]] bool may_cancel() const { return may_cancel_; }
   [[nodiscard]] const Indices& states_read() const { return states_read_; }
 
@@ -121,13 +123,10 @@ class LaneFunction {
 
   // A kernel that the caller derives from the graph, kept under `key`.
   template <std::invocable Build>
-  LaneKernel<Scalar>& kernel(std::size_t key, Build build) {
-    for (auto& [known, kernel] : kernels_) {
-      if (known == key) {
-        return kernel;
-      }
-    }
-    return kernels_.emplace_back(key, LaneKernel<Scalar>(build(), backend_, lanes_)).second;
+  LaneKernel<Scalar>& kernel(const KernelKey& key, Build build) {
+    LaneKernel<Scalar>* const known = kernels_.find(key);
+    return known != nullptr ? *known
+                            : kernels_.add(key, std::make_unique<LaneKernel<Scalar>>(build(), backend_, lanes_));
   }
 
  private:
@@ -142,9 +141,10 @@ class LaneFunction {
   bool suits_ = false;
   bool may_cancel_ = false;
   bool is_affine_ = false;
+  bool is_grid_ = false;
   Indices states_read_;
   std::size_t compilations_ = 0;
-  std::list<std::pair<std::size_t, LaneKernel<Scalar>>> kernels_;
+  KernelCache<LaneKernel<Scalar>> kernels_;
 };
 
 }  // namespace costate::detail

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "costate/detail/model/compiled_model.hpp"
+#include "costate/detail/model/settings.hpp"
 #include "costate/detail/model/timetable.hpp"
 #include "costate/detail/model/variation.hpp"
 #include "costate/detail/sensitivity/lanes/bundle.hpp"
@@ -14,11 +15,15 @@
 
 namespace costate::detail {
 
-// As far as can be told without a trace.
+// With more states and parameters than this, the vectors of a group of lanes outgrow the cache.
+inline constexpr std::size_t most_inputs_in_lanes = 1024;
+
+// Whether a problem suits lanes, as far as can be told without a trace.
 template <Precision Scalar>
 bool may_use_lanes(const Definition& problem, const Settings<Scalar>& settings) {
   return settings.methods.explicit_method && settings.options.checkpoints == 0 && problem.events.empty() &&
-         !problem.start.callable && !problem.end.callable && problem.states + problem.parameters <= 1024;
+         !problem.start.callable && !problem.end.callable &&
+         problem.states + problem.parameters <= most_inputs_in_lanes;
 }
 
 // Each row of its data holds the measurements, and then 1 / sigma, or 0 for those that do not count.
@@ -44,14 +49,15 @@ class LaneModel {
   // `problem` must outlive this object.
   LaneModel(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes, bool tangents)
       : problem_(problem), lanes_(lanes), p_(problem.parameters * lanes_) {
+    constexpr SlotSet shared =
+        set_of(Slot::time, Slot::stage_times, Slot::step_length, Slot::second_seed, Slot::least_parameter);
     const auto add = [&](std::vector<Callable> outputs, std::size_t data, Form form) {
       const Signature signature{std::move(outputs), problem.states,   data, form, settings.adaptive,
                                 problem.parameters, problem.constants};
       point_.resize(std::max(point_.size(), data));
-      return &functions_.emplace_back(signature, settings.options.backend,
-                                      Lanes{lanes, set_of(Slot::time, Slot::second_seed)}, tangents);
+      return &functions_.emplace_back(signature, settings.options.backend, Lanes{lanes, shared}, tangents);
     };
-    add({problem.dynamics, sum_of(problem.running_costs, "running_cost")}, 0, Form::explicit_flow);
+    add({problem.dynamics, sum_of(problem.running_costs, "running_cost")}, 0, Form::explicit_dynamics);
     if (problem.initial.callable && !problem.initial.is_condition()) {
       initial_ = add({problem.initial.callable}, 0, Form::point);
     }
@@ -64,9 +70,6 @@ class LaneModel {
     }
     for_each_constant(problem.constants, [&](std::size_t i, double) { constants_.resize((i + 1) * lanes_); });
     point_.resize(std::max({point_.size(), problem.states, constants_.size(), p_.size()}), 1);
-    frame_.bind(Slot::parameters, p_.data());
-    frame_.bind(Slot::constants, constants_.data());
-    frame_.bind(Slot::time, &time_);
   }
   LaneModel(const LaneModel&) = delete;
   LaneModel& operator=(const LaneModel&) = delete;
@@ -74,10 +77,8 @@ class LaneModel {
 
   // Whether the callables, as they are now, suit lanes. Those that do have the same trace at every point.
   bool refresh() {
-    Frame<Scalar> anywhere;
-    for (std::size_t k = 0; k < argument_count; ++k) {
-      anywhere.bind(static_cast<Slot>(k), point_.data());
-    }
+    const Scalar* const ones = point_.data();
+    const Inputs<Scalar> anywhere{.parameters = ones, .constants = ones, .time = 1, .state = ones, .data = ones};
     return std::all_of(functions_.begin(), functions_.end(),
                        [&](LaneFunction<Scalar>& function) { return function.refresh(anywhere); });
   }
@@ -140,24 +141,21 @@ class LaneModel {
     return count;
   }
 
-  Frame<Scalar>& frame() { return frame_; }
-  LaneFunction<Scalar>& flow() { return functions_.front(); }
-  LaneFunction<Scalar>* initial() { return problem_.initial.callable ? initial_ : nullptr; }
-
-  // Also binds the data of that observation.
-  LaneFunction<Scalar>& cost(std::size_t observation) {
-    const Cost& cost = costs_[samples_[observation].source];
-    frame_.bind(Slot::data,
-                cost.data.data() + static_cast<std::size_t>(samples_[observation].row) * cost.columns * lanes_);
-    return *cost.function;
+  [[nodiscard]] Inputs<Scalar> at(double t, const Scalar* x) const {
+    return {.parameters = p_.data(), .constants = constants_.data(), .time = t, .state = x};
   }
 
-  void run(LaneKernel<Scalar>& kernel, double t, const Scalar* x, Scalar* first, Scalar* second = nullptr) {
-    time_ = static_cast<Scalar>(t);
-    frame_.bind(Slot::state, x);
-    frame_.bind_output(0, first);
-    frame_.bind_output(1, second);
-    kernel(frame_);
+  LaneFunction<Scalar>& dynamics() { return functions_.front(); }
+  LaneFunction<Scalar>* initial() { return problem_.initial.callable ? initial_ : nullptr; }
+
+  LaneFunction<Scalar>& cost(std::size_t observation) { return *costs_[samples_[observation].source].function; }
+
+  // For that cost, with the data of the observation.
+  [[nodiscard]] Inputs<Scalar> at_observation(std::size_t observation, const Scalar* x) const {
+    const Sample& sample = samples_[observation];
+    const Cost& cost = costs_[sample.source];
+    return at(sample.time, x)
+        .with_data(cost.data.data() + static_cast<std::size_t>(sample.row) * cost.columns * lanes_);
   }
 
  private:
@@ -195,8 +193,6 @@ class LaneModel {
   std::vector<Sample> samples_;
   const std::vector<ObservationCost>* planned_ = nullptr;
   std::vector<const std::vector<ObservationCost>*> loaded_;  // in each lane
-  Frame<Scalar> frame_;
-  Scalar time_ = 0;
   Buffer<Scalar> p_;
   Buffer<Scalar> constants_;
   Buffer<Scalar> point_;

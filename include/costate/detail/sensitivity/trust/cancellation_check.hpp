@@ -1,4 +1,4 @@
-// Refuses a derivative that rounding has spoilt at a removable 0 / 0; see autodiff/cancellation.hpp. A second solve
+// Refuses a derivative that rounding has spoilt at a removable 0 / 0; see derive/cancellation.hpp. A second solve
 // could not tell, because a state that has settled there rounds the same way each time.
 //
 // A formula may also lose its digits harmlessly, as the square of a residual does at an exact fit. The signs of a
@@ -36,14 +36,14 @@ class CancellationCheck {
     double certain = 0;   // even if each responds only in proportion to its present size
   };
 
-  // `frame` is bound to the point, and `peaks` has the largest magnitude of each state.
-  Loss measure(Path<Scalar>& path, const Frame<Scalar>& frame, const Scalar* peaks) {
-    move_from(frame, peaks);
-    if (!has_vanishing_divisor(path, frame)) {
+  // `peaks` has the largest magnitude of each state.
+  Loss measure(Path<Scalar>& path, const Inputs<Scalar>& point, const Scalar* peaks) {
+    move_from(point, peaks);
+    if (!has_vanishing_divisor(path, point)) {
       return {};
     }
     rows_ = count_rows(path.graph());
-    run(path, frame, peaks, 0, here_);
+    run(path, point, peaks, 0, here_);
     bool is_suspect = false;
     for (std::size_t row = 0; row < rows_; ++row) {
       is_suspect = is_suspect || loss(here_, row) > suspect_rounding * epsilon<Scalar>;
@@ -51,10 +51,12 @@ class CancellationCheck {
     if (!is_suspect) {
       return {};
     }
-    const Scalar* const x = frame.input(Slot::state);
+    const Scalar* const x = point.state;
     sizes_.assign(states_, 0);
-    std::transform(x, x == nullptr ? x : x + states_, sizes_.begin(), [](Scalar value) { return std::abs(value); });
-    return {singular_loss(path, frame, peaks), singular_loss(path, frame, sizes_.data())};
+    if (x != nullptr) {
+      std::transform(x, x + states_, sizes_.begin(), [](Scalar value) { return std::abs(value); });
+    }
+    return {singular_loss(path, point, peaks), singular_loss(path, point, sizes_.data())};
   }
 
   // After a loss was found: the divisor that is nearest to zero, with its value.
@@ -72,10 +74,11 @@ class CancellationCheck {
   // A divisor that grows by less than this factor is not near enough to zero for that.
   static constexpr double steep_growth = 5;
 
-  // Away from zero, which is where most domains end. A parameter counts as at least 1, as in singular_loss().
-  void move_from(const Frame<Scalar>& frame, const Scalar* peaks) {
+  // Finds a point nearby. It lies away from zero, which is where most domains end. A parameter counts as at least 1, as
+  // in singular_loss().
+  void move_from(const Inputs<Scalar>& point, const Scalar* peaks) {
     for (std::size_t k = p_.size(); k < parameters_; ++k) {
-      const double value = frame.input(Slot::parameters)[k];
+      const double value = point.parameters[k];
       const double step = distance * std::max(std::abs(value), 1.0) * generic_weight(2 * k + 1);
       p_.push_back(static_cast<Scalar>(value + std::copysign(step, value)));
     }
@@ -83,20 +86,20 @@ class CancellationCheck {
       shares_.push_back(static_cast<Scalar>(distance * generic_weight(2 * i)));
     }
     x_.resize(states_);
-    const Scalar* const x = frame.input(Slot::state);
-    for (std::size_t i = 0; x != nullptr && i < states_; ++i) {
+    const Scalar* const x = point.state;
+    if (x == nullptr) {
+      return;
+    }
+    for (std::size_t i = 0; i < states_; ++i) {
       x_[i] = x[i] + std::copysign(shares_[i] * peaks[i], x[i]);
     }
   }
 
-  bool has_vanishing_divisor(Path<Scalar>& path, const Frame<Scalar>& frame) {
+  bool has_vanishing_divisor(Path<Scalar>& path, const Inputs<Scalar>& point) {
     const std::size_t count = path.divisors().size();
     divisors_.resize(2 * count);
-    Scalar* values = divisors_.data();
-    for (Frame<Scalar> point : {frame, moved(frame)}) {
-      point.bind_output(0, std::exchange(values, values + count));
-      path.divisor_values()(point);
-    }
+    path.kernel(Derived::divisors)(point, {divisors_.data()});
+    path.kernel(Derived::divisors)(moved(point), {divisors_.data() + count});
     double steepest = 0;
     for (std::size_t k = 0; k < count; ++k) {
       if (const double growth = std::abs(divisors_[count + k] / divisors_[k]); growth > steepest) {
@@ -107,16 +110,16 @@ class CancellationCheck {
     return steepest > steep_growth;
   }
 
-  [[nodiscard]] Frame<Scalar> moved(Frame<Scalar> frame) const {
-    frame.bind(Slot::state, x_.data());
-    frame.bind(Slot::parameters, p_.data());
-    return frame;
+  [[nodiscard]] Inputs<Scalar> moved(Inputs<Scalar> point) const {
+    point.state = x_.data();
+    point.parameters = p_.data();
+    return point;
   }
 
   // A parameter near zero says nothing about its own scale, so here each counts as at least 1.
-  double singular_loss(Path<Scalar>& path, const Frame<Scalar>& frame, const Scalar* sizes) {
-    run(path, frame, sizes, 1, here_);
-    run(path, moved(frame), sizes, 1, moved_);
+  double singular_loss(Path<Scalar>& path, const Inputs<Scalar>& point, const Scalar* sizes) {
+    run(path, point, sizes, 1, here_);
+    run(path, moved(point), sizes, 1, moved_);
     double worst = 0;
     for (std::size_t row = 0; row < rows_; ++row) {
       if (loss(here_, row) > steep_fall * loss(moved_, row) && here_[row] > steep_fall * moved_[row]) {
@@ -127,13 +130,11 @@ class CancellationCheck {
   }
 
   // Writes the errors of the rows, and then their magnitudes.
-  void run(Path<Scalar>& path, Frame<Scalar> frame, const Scalar* sizes, Scalar least_parameter, Buffer<Scalar>& out) {
+  void run(Path<Scalar>& path, const Inputs<Scalar>& point, const Scalar* sizes, Scalar least_parameter,
+           Buffer<Scalar>& out) {
     out.resize(2 * rows_);
-    frame.bind(Slot::seed, sizes);
-    frame.bind(Slot::second_seed, &least_parameter);
-    frame.bind_output(0, out.data());
-    frame.bind_output(1, out.data() + rows_);
-    path.cancellation()(frame);
+    path.kernel(Derived::cancellation)(point, {{Slot::state_sizes, sizes}, {Slot::least_parameter, &least_parameter}},
+                                       {out.data(), out.data() + rows_});
   }
 
   [[nodiscard]] double loss(const Buffer<Scalar>& out, std::size_t row) const {

@@ -1,4 +1,4 @@
-// Verifies a result that its pass has found doubtful; see trust/conditioning.hpp. The problem is solved again at a
+// Verifies a result that its pass has found doubtful; see conditioning.hpp. The problem is solved again at a
 // hundredth of the tolerance, and again, until two results in a row agree. The later one is returned. If the tolerance
 // reaches the precision of the numbers first, the result is refused with the likeliest cause.
 //
@@ -17,6 +17,7 @@
 #include <utility>
 
 #include "costate/detail/forward/forward_pass.hpp"
+#include "costate/detail/sensitivity/trust/cancellation_check.hpp"
 #include "costate/detail/sensitivity/trust/conditioning.hpp"
 #include "costate/detail/sensitivity/trust/final_state.hpp"
 #include "costate/detail/sensitivity/trust/outcome.hpp"
@@ -25,29 +26,47 @@ namespace costate::detail {
 
 // A pass that differentiates the latest forward solution.
 template <Precision Scalar>
-struct DerivativePass {
-  std::function<Conditioning()> run;
-  std::function<Outcome(const Amplification&)> outcome;  // of the latest run
-  const CostSize<Scalar>& cost_size;                     // likewise
-  std::size_t steps;                                     // of the first run
-  bool of_cost = true;                                   // whether the first row of the outcome is F
+class DerivativePass {
+ public:
+  virtual ~DerivativePass() = default;
+
+  // Returns what the pass has learnt about the conditioning.
+  [[nodiscard]] virtual Conditioning run() const = 0;
+
+  // These three are of the latest run.
+  [[nodiscard]] virtual Outcome outcome(const Amplification& found) const = 0;
+  [[nodiscard]] virtual const CostSize<Scalar>& cost_size() const = 0;
+  [[nodiscard]] virtual Work work() const = 0;
+
+  // Whether the first row of the outcome is F.
+  [[nodiscard]] virtual bool is_of_cost() const = 0;
 };
+
+// The outcome of a pass that gives F, or 0 for an outside loss, and its gradient.
+template <Precision Scalar>
+Outcome outcome_of_cost(double value, const Buffer<Scalar>& gradient, const Amplification& found) {
+  Outcome outcome(gradient.size());
+  outcome.add({value, std::max(found.cost_size, found.cost_balance), found.cost_origin}, gradient.data());
+  return outcome;
+}
 
 // The factor by which the error of a step has grown at the end of the run, from a solve at a looser tolerance. Leaves
 // the forward solution as it was.
 template <Precision Scalar>
-double measure_growth(Parts<Scalar>& parts, ForwardPass<Scalar>& forward) {
+double measure_growth(const ForwardSolution<Scalar>& solution, Settings<Scalar>& settings,
+                      ForwardPass<Scalar>& forward) {
   constexpr double looser = 10;
-  const Values p = parts.model.parameters();
-  const Buffer<Scalar> end = parts.final_state;
-  const Buffer<Scalar> peaks = parts.model.excursion().peaks();
-  const double rtol = parts.settings.rtol;
-  parts.settings.refine(looser * rtol);
+  const Values p = solution.parameters();
+  const Buffer<Scalar> end = solution.summary().final_state;
+  const Buffer<Scalar> peaks = solution.summary().excursion.peaks();
+  const double rtol = settings.rtol;
+  settings.refine(looser * rtol);
   double difference = succeeds([&] { forward.solve_again(p); }) ? 0 : 1;
   for (std::size_t i = 0; i < end.size(); ++i) {
-    difference = std::max<double>(difference, peaks[i] > 0 ? std::abs(parts.final_state[i] - end[i]) / peaks[i] : 0);
+    difference = std::max<double>(difference,
+                                  peaks[i] > 0 ? std::abs(solution.summary().final_state[i] - end[i]) / peaks[i] : 0);
   }
-  parts.settings.refine(rtol);
+  settings.refine(rtol);
   forward.solve_again(p);
   return difference / (looser * rtol);
 }
@@ -56,18 +75,18 @@ template <Precision Scalar>
 class Verification {
  public:
   // The pass has run, and has found this `conditioning`.
-  Verification(Parts<Scalar>& parts, ForwardPass<Scalar>& forward, DerivativePass<Scalar> pass,
-               const Conditioning& conditioning)
-      : parts_(parts),
-        settings_(parts.settings),
+  Verification(ForwardSolution<Scalar>& solution, Settings<Scalar>& settings, ForwardPass<Scalar>& forward,
+               const DerivativePass<Scalar>& pass, const Conditioning& conditioning)
+      : solution_(solution),
+        settings_(settings),
         forward_(forward),
-        pass_(std::move(pass)),
+        pass_(pass),
         suspicion_(conditioning),
         conditioning_(conditioning),
-        p_(parts.model.parameters()),
+        p_(solution.parameters()),
         rtol_(effective_rtol<Scalar>(settings_.options)),
-        least_rtol_(std::max(least_useful_rtol,
-                             settings_.methods.explicit_method ? settings_.methods.explicit_method->defect : 0)) {}
+        tightest_rtol_(std::max(least_useful_rtol,
+                                settings_.methods.explicit_method ? settings_.methods.explicit_method->defect : 0)) {}
 
   struct Verdict {
     std::size_t solves = 0;
@@ -76,13 +95,14 @@ class Verification {
 
   // Leaves the forward solution and the result of the pass at their best, or throws.
   Verdict run() && {
-    balanced_ = peaks_of_balanced_states(parts_);
+    balanced_ = peaks_of_balanced_states(solution_);
     const Outcome given = outcome();
     if (!settings_.adaptive) {
       compare_with_shorter_steps(given);
       return verdict_;
     }
-    settings_.max_steps = static_cast<std::int64_t>(more_steps * std::max({parts_.steps, pass_.steps, few_steps}));
+    settings_.max_steps =
+        static_cast<std::int64_t>(more_steps * std::max({solution_.summary().steps, pass_.work().steps, few_steps}));
     if (!settles_when_tightened(given)) {
       const double difference = verdict_.difference;
       const double tightest = settings_.rtol;
@@ -114,7 +134,7 @@ class Verification {
 
   [[nodiscard]] Outcome outcome() const {
     Amplification found = conditioning_.amplification;
-    found.cost_balance = pass_.cost_size.with(balanced_, 0);
+    found.cost_balance = pass_.cost_size().with(balanced_, 0);
     return pass_.outcome(found);
   }
 
@@ -149,7 +169,7 @@ class Verification {
         return true;
       }
       // Errors fall at best in proportion to the tolerance.
-      const bool is_hopeless = round > 1 && verdict_.difference * least_rtol_ > tightening * earlier_rtol * required;
+      const bool is_hopeless = round > 1 && verdict_.difference * tightest_rtol_ > tightening * earlier_rtol * required;
       if (agreements == 0 && (is_hopeless || (!has_tightened && !can_tighten()))) {
         return false;
       }
@@ -166,18 +186,18 @@ class Verification {
     return can_tighten() ? 2 : 3;
   }
 
-  [[nodiscard]] bool can_tighten() const { return !has_met_limit_ && settings_.rtol > much_tighter * least_rtol_; }
+  [[nodiscard]] bool can_tighten() const { return !has_met_limit_ && settings_.rtol > much_tighter * tightest_rtol_; }
 
   // A tolerance at which the solve fails is a limit too.
   bool solves_tighter() {
-    has_met_limit_ = !can_tighten() || !solves_at(std::max(settings_.rtol / tightening, least_rtol_));
+    has_met_limit_ = !can_tighten() || !solves_at(std::max(settings_.rtol / tightening, tightest_rtol_));
     return !has_met_limit_;
   }
 
   // Returns whether that took a solve at another p, which is then the latest.
   bool measure_difference(const Outcome& earlier, const Outcome& later) {
     verdict_.difference = compare(earlier, later, yardstick()).overall;
-    if (verdict_.difference <= wanted_accuracy(rtol_) || curvature_ || !pass_.of_cost) {
+    if (verdict_.difference <= wanted_accuracy(rtol_) || curvature_ || !pass_.is_of_cost()) {
       return false;
     }
     curvature_ = measure_curvature(later.value(0));
@@ -210,7 +230,7 @@ class Verification {
     // A result that is zero by symmetry is far smaller than its origin, and is judged against that.
     const double share = found.cost_origin > found.cost_size ? found.cost_size / found.cost_origin : 1;
     const double rounding = epsilon<Scalar> * found.instability * share;
-    if (parts_.history.arcs().size() > 1 && rounding > margin * required_accuracy(rtol_) &&
+    if (solution_.arcs().size() > 1 && rounding > margin * required_accuracy(rtol_) &&
         verdict_.difference < too_good * rounding) {
       fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted, because of rounding in the events. ",
            cause());
@@ -237,7 +257,7 @@ class Verification {
       double change = 0;
       succeeds([&] {
         forward_.solve_again(nearby(p_, side));
-        change = forward_.value() - value;
+        change = solution_.summary().value - value;
       });
       least = std::min(least, std::abs(change));
       product *= std::copysign(1.0, change);
@@ -287,17 +307,18 @@ class Verification {
   [[nodiscard]] std::string cause() const {
     const double growth = suspicion_.amplification.growth;
     const double timing = suspicion_.amplification.timing;
-    const Span& span = parts_.span();
+    const Span& span = solution_.span();
     const double tick = epsilon<Scalar> * std::max(std::abs(span.start), std::abs(span.end));
     if (suspicion_.of_formulas > wanted_accuracy(rtol_)) {
       return text("A formula cancels where a state comes near a removable 0 / 0; ", cancellation_remedy);
     }
     if (suspicion_.excused > rtol_ && rtol_ * suspicion_.amplification.largest() <= wanted_accuracy(rtol_)) {
-      return tick > rtol_ * span.length() && parts_.flow.reads_time()
+      return tick > rtol_ * span.length() && reads_time()
                  ? text("The model reads t, which rounding resolves only to ", rough(tick),
                         " so far from 0; count time from the start of the span")
-                 : text("A formula in ", parts_.flow.name(), " cancels, so that rounding leaves each step an error of ",
-                        rough(suspicion_.excused), "; rewrite it without the difference of nearly equal numbers");
+                 : text("A formula in ", solution_.model().dynamics_name(),
+                        " cancels, so that rounding leaves each step an error of ", rough(suspicion_.excused),
+                        "; rewrite it without the difference of nearly equal numbers");
     }
     if (timing > growth) {
       return text("The timing of fast transitions is ill-conditioned, as in a relaxation oscillation: terms ",
@@ -313,20 +334,22 @@ class Verification {
                 "equation of one state in each conserved sum by that sum");
   }
 
+  [[nodiscard]] bool reads_time() const { return !used_inputs(solution_.arcs()[0].path->graph(), Slot::time).empty(); }
+
   // To one digit, for messages.
   static std::string rough(double number) {
     return MessagePart::join({MessagePart(number, number >= 1 && number < 1e3 ? 3 : 1)});
   }
 
-  Parts<Scalar>& parts_;
+  ForwardSolution<Scalar>& solution_;
   Settings<Scalar>& settings_;
   ForwardPass<Scalar>& forward_;
-  DerivativePass<Scalar> pass_;
+  const DerivativePass<Scalar>& pass_;
   Conditioning suspicion_;     // of the first run
   Conditioning conditioning_;  // of the latest
   Values p_;
   double rtol_;  // as asked for
-  double least_rtol_;
+  double tightest_rtol_;
   bool has_met_limit_ = false;
   std::optional<double> curvature_;
   Buffer<Scalar> balanced_;

@@ -1,5 +1,5 @@
 // The integrals that the continuous adjoint carries, and the entries of the gradient that they stand for. Most are
-// entries themselves. For a matrix of parameters they are the factors of outer products (autodiff/outer_products.hpp),
+// entries themselves. For a matrix of parameters they are the factors of outer products (derive/outer_products.hpp),
 // which are multiplied here, once for each step.
 #pragma once
 
@@ -72,6 +72,7 @@ class GradientIntegral {
   }
 
  private:
+  // The eighth-order method has this many weights that are not zero, so that one pass over the sums takes them all.
   static constexpr std::size_t terms_at_once = 8;
 
   static std::size_t height(const OuterProduct& product) { return padded_row<Scalar>(product.rows); }

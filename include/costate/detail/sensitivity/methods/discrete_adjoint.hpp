@@ -8,29 +8,28 @@
 #include <memory>
 #include <utility>
 
-#include "costate/detail/sensitivity/continuous_adjoint.hpp"
-#include "costate/detail/sensitivity/reversed_runge_kutta.hpp"
+#include "costate/detail/sensitivity/methods/continuous_adjoint.hpp"
+#include "costate/detail/sensitivity/methods/reversed_runge_kutta.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
-class DiscreteAdjoint final : public Sweep<Scalar> {
+class DiscreteAdjoint final : public AdjointMethod<Scalar> {
  public:
   // `watch` is told of each step.
-  DiscreteAdjoint(Parts<Scalar>& parts, CostateWatch<Scalar>& watch)
-      : parts_(parts), history_(parts.history), watch_(watch) {
-    const Methods& methods = parts.settings.methods;
+  DiscreteAdjoint(ForwardSolution<Scalar>& solution, CostateWatch<Scalar>& watch) : solution_(solution), watch_(watch) {
+    const Methods& methods = solution.settings().methods;
     if (methods.explicit_method) {
-      explicit_ = std::make_unique<ReversedRungeKutta<Scalar>>(parts);
+      explicit_ = std::make_unique<ReversedRungeKutta<Scalar>>(solution);
     }
     if (methods.implicit_method) {
       const Methods reversed{nullptr, std::make_shared<const CollocationTableau>(adjoint_of(*methods.implicit_method))};
-      implicit_ = std::make_unique<ContinuousAdjoint<Scalar>>(parts, reversed, false, nullptr);
+      implicit_ = std::make_unique<ContinuousAdjoint<Scalar>>(solution, reversed, false, nullptr);
     }
   }
 
   void start(Scalar weight) override {
-    piece_ = history_.arcs().back().last_piece;
+    piece_ = solution_.arcs().back().last_piece;
     if (explicit_) {
       explicit_->start(weight);
     }
@@ -39,17 +38,17 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
     }
   }
 
-  void run(std::size_t arc, double from, double to, Cotangents<Scalar>& bars) override {
-    piece_ = std::min(piece_, history_.arcs()[arc].last_piece);
-    for (double t = from; history_.span().before(to, t);) {
-      parts_.visit(arc, t);
-      const double end = std::exchange(t, history_.time(--piece_));
-      if (history_.window().pieces()[history_.place(piece_)].implicit) {
-        implicit_->run(arc, end, t, bars);
+  void run(std::size_t arc, double from, double to, Adjoint<Scalar>& adjoint) override {
+    piece_ = std::min(piece_, solution_.arcs()[arc].last_piece);
+    for (double t = from; solution_.span().before(to, t);) {
+      solution_.visit(arc, t);
+      const double end = std::exchange(t, solution_.time(--piece_));
+      if (solution_.window().pieces()[solution_.place(piece_)].implicit) {
+        implicit_->run(arc, end, t, adjoint);
       } else {
-        explicit_->run(piece_, bars);
+        explicit_->run(arc, piece_, adjoint);
       }
-      watch_.add_step(arc, t, bars.state.data());
+      watch_.add_step(arc, t, adjoint.costate.data());
     }
   }
 
@@ -59,8 +58,7 @@ class DiscreteAdjoint final : public Sweep<Scalar> {
   }
 
  private:
-  Parts<Scalar>& parts_;
-  const History<Scalar>& history_;
+  ForwardSolution<Scalar>& solution_;
   CostateWatch<Scalar>& watch_;
   std::unique_ptr<ReversedRungeKutta<Scalar>> explicit_;
   std::unique_ptr<ContinuousAdjoint<Scalar>> implicit_;

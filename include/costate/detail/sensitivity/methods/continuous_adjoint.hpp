@@ -8,7 +8,7 @@
 //   w' = -(h_x' lambda + f_x),    w = -h_xdot' lambda,    G' = -(h_p' lambda + f_p)
 //
 // (Bradley, PDE-constrained optimization and the adjoint method; Cao, Li, Petzold and Serban, SIAM Journal on
-// Scientific Computing 24, 2003).
+// Scientific Computing 24, 2003). The right-hand sides are derived in ../adjoint_equation.hpp.
 #pragma once
 
 #include <algorithm>
@@ -17,31 +17,34 @@
 #include <functional>
 #include <string>
 
-#include "costate/detail/sensitivity/adjoint_method.hpp"
-#include "costate/detail/sensitivity/gradient_integral.hpp"
+#include "costate/detail/sensitivity/methods/adjoint_method.hpp"
+#include "costate/detail/sensitivity/methods/gradient_integral.hpp"
+#include "costate/detail/sensitivity/methods/variational_equation.hpp"
 #include "costate/detail/sensitivity/trust/inspector.hpp"
-#include "costate/detail/sensitivity/variational_equation.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
-class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> {
-  using Pass = LinearPass<Scalar>;
-  using Pass::cursor;
-  using Pass::integrator;
-  using Pass::parts;
+class ContinuousAdjoint final : public VariationalEquation<Scalar>, public AdjointMethod<Scalar> {
+  using Base = VariationalEquation<Scalar>;
+  using Base::dynamics;
+  using Base::inputs_at;
+  using Base::integrator;
+  using Base::reader;
+  using Base::solution;
 
  public:
   // `watch` is told of each step, unless it is null.
-  ContinuousAdjoint(Parts<Scalar>& shared, const Methods& methods, bool adaptive, CostateWatch<Scalar>* watch)
-      : Pass(shared, methods, adaptive, true),
+  ContinuousAdjoint(ForwardSolution<Scalar>& solution, const Methods& methods, bool adaptive,
+                    CostateWatch<Scalar>* watch)
+      : Base(solution, methods, adaptive, true),
         watch_(watch),
-        width_(padded(shared.model.states())),
+        width_(padded(solution.model().states())),
         seed_offset_(this->is_implicit() ? width_ : 0) {}
 
-  // Where to keep w(t), and the time of each step; either may be null. Steps whose times are kept end at every forward
-  // step.
-  void keep(DenseOutput<Scalar>* costate, Buffer<double>* mesh) {
+  // Where to record w(t), and the time of each step; either may be null. Steps whose times are recorded end at every
+  // forward step.
+  void record(DenseOutput<Scalar>* costate, Buffer<double>* mesh) {
     costate_ = costate;
     mesh_ = mesh;
   }
@@ -53,10 +56,10 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
     this->begin_pass();
   }
 
-  void run(std::size_t arc, double from, double to, Cotangents<Scalar>& bars) override {
-    cursor().enter(arc, from);
-    begin_stretch(from, bars);
-    const double arc_start = parts().history.extent(arc).start;
+  void run(std::size_t arc, double from, double to, Adjoint<Scalar>& adjoint) override {
+    this->enter(arc, from);
+    begin_stretch(from, adjoint);
+    const double arc_start = solution().arcs()[arc].extent.start;
     const Work before = integrator().work();
     if (opening_ < integrator().proposal()) {
       integrator().propose(opening_);
@@ -68,38 +71,41 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
       integral_.add_step(static_cast<Scalar>(integrator().step_length()), integrator().quadrature());
       if (integrator().work().steps == before.steps) {
         const bool was_hard = integrator().work().rejected_steps > before.rejected_steps + 1;
-        opening_ = was_hard ? std::abs(integrator().step_length()) : 4 * opening_;
+        opening_ = was_hard ? std::abs(integrator().step_length()) : opening_growth * opening_;
       }
       integrator().commit(*this);
       if (watch_ != nullptr) {
         watch_->add_step(arc, integrator().time(), integrator().y());
       }
-      if (mesh_ != nullptr && (integrator().time() != arc_start || parts().history.begins_at_edge(arc))) {
+      if (mesh_ != nullptr && (integrator().time() != arc_start || solution().arcs().begins_at_edge(arc))) {
         mesh_->push_back(integrator().time());
       }
     }
-    std::copy_n(integrator().y(), width_, bars.state.begin());
-    integral_.scatter(integrator().y(), bars.parameters.data());
+    std::copy_n(integrator().y(), width_, adjoint.costate.begin());
+    integral_.scatter(integrator().y(), adjoint.gradient.data());
   }
 
   [[nodiscard]] Work work() const override { return integrator().work(); }
 
  private:
+  // A first step that had no trouble lets the next stretch try one this many times as long.
+  static constexpr double opening_growth = 4;
+
   [[nodiscard]] std::size_t integrals_offset() const { return width_ + seed_offset_; }
 
-  void begin_stretch(double t, const Cotangents<Scalar>& bars) {
-    const bool new_path = path_ != parts().flow.mode().path;
-    path_ = parts().flow.mode().path;
+  void begin_stretch(double t, const Adjoint<Scalar>& adjoint) {
+    const bool new_path = path_ != &dynamics().path();
+    path_ = &dynamics().path();
     if (new_path) {
-      const std::size_t n = parts().model.states();
-      of_state_ = &path_->pullback(Derivative::adjoint_state);
-      of_both_ = &path_->pullback(Derivative::adjoint_state_parameters);
-      fused_.enter(n, path_->size(), path_->is_native());
+      const std::size_t n = solution().model().states();
+      of_state_ = &costate_equation(*path_);
+      of_both_ = &costate_and_gradient_equation(*path_);
+      fused_.enter(n, path_->graph().size(), path_->is_native());
       integrator().reshape({n, of_both_->layout().size, this->is_implicit() ? n : 0});
       integral_.reset(of_both_->layout(), path_->parameters(), integrals_offset());
     }
-    std::copy_n(bars.state.begin(), width_, integrator().y());
-    integral_.gather(bars.parameters.data(), integrator().y());
+    std::copy_n(adjoint.costate.begin(), width_, integrator().y());
+    integral_.gather(adjoint.gradient.data(), integrator().y());
     if (new_path) {
       this->start_integrator(t);
     }
@@ -107,16 +113,13 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   }
 
   // Writes w', for implicit dynamics -h_xdot' lambda, and G'.
-  template <std::invocable<Frame<Scalar>&> Code>
-  [[gnu::always_inline]] void evaluate(Code& code, const Scalar* y, Scalar* out) {
-    parts().model.frame().bind(Slot::seed, y + seed_offset_);
-    parts().model.frame().bind(Slot::second_seed, &weight_);
-    parts().model.run(code, out, out + width_, out + integrals_offset());
+  [[gnu::always_inline]] void evaluate(const Inputs<Scalar>& inputs, const Scalar* y, Scalar* out, bool with_gradient) {
+    (with_gradient ? *of_both_ : *of_state_)(inputs, {{Slot::seed, y + seed_offset_}, {Slot::second_seed, &weight_}},
+                                             {out, out + width_, out + integrals_offset()});
   }
 
   void slope(Instant t, const Scalar* w, Scalar* dydt, bool with_integrals) override {
-    cursor().move_to(t);
-    evaluate(with_integrals ? *of_both_ : *of_state_, w, dydt);
+    evaluate(inputs_at(t), w, dydt, with_integrals);
   }
 
   bool slopes(const StageRun<Scalar>& stages) override {
@@ -124,11 +127,10 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
       return false;
     }
     stage_states_.resize(std::max(stage_states_.size(), stages.last * width_));
-    cursor().read_stages(stages, stage_states_.data());
-    parts().flow.move_to(stages.t, stage_states_.data(), nullptr);
-    parts().model.frame().bind(Slot::second_seed, &weight_);
-    fused_(*path_, stages, parts().model.frame(), Slot::seed, [&] { return of_both_->graph(); });
-    // One by one, a stage can fall back on masked products.
+    reader().read_stages(stages, stage_states_.data());
+    fused_(*path_, stages, dynamics().at(stages.t, stage_states_.data()), {Slot::second_seed, &weight_},
+           [&] { return of_both_->graph(); });
+    // Stages that are not finite are taken again one by one, since only then can they fall back on masked products.
     const std::size_t width = stages.shape.width();
     return of_both_->is_polynomial() ||
            all_finite(stages.slopes + stages.first * width, (stages.last - stages.first) * width);
@@ -136,17 +138,20 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
 
   void residual(std::size_t stage, Instant t, const Scalar* y, const Scalar* rate, Scalar* out,
                 bool with_integrals) override {
-    cursor().move_to(stage, t);
-    evaluate(with_integrals ? *of_both_ : *of_state_, y, out);
+    evaluate(inputs_at(stage, t), y, out, with_integrals);
     subtract_from_rate(rate, out, width_);
     subtract_from_rate(y, out + width_, seed_offset_);
   }
 
   void rounding_error(double t, const Scalar* y, const Scalar* /*rate*/, const Scalar* errors, Scalar fraction,
-                      Scalar* noise) override {
-    this->move_with_errors(t, fraction);
-    parts().model.frame().bind(Slot::seed_error, errors + seed_offset_);
-    evaluate(of_both_->rounding(), y, noise);
+                      Scalar* out) override {
+    const Inputs<Scalar> inputs = inputs_at(t);
+    of_both_->rounding()(inputs,
+                         {{Slot::seed, y + seed_offset_},
+                          {Slot::second_seed, &weight_},
+                          {Slot::seed_error, errors + seed_offset_},
+                          {Slot::state_error, this->state_errors(inputs, fraction)}},
+                         {out, out + width_, out + integrals_offset()});
   }
 
   // For implicit dynamics,  shift dw + B' dl = r  and  dw + A' dl = q  give  (shift A' - B') dl = shift q - r.
@@ -190,7 +195,7 @@ class ContinuousAdjoint final : public LinearPass<Scalar>, public Sweep<Scalar> 
   Pullback<Scalar>* of_state_ = nullptr;
   Pullback<Scalar>* of_both_ = nullptr;
   Scalar weight_ = 1;
-  // Each jump of a stiff costate starts a transient, and the step that the last one needed spares the rejections.
+  // Each jump of a stiff costate starts a transient. Starting with the step that the last one needed saves rejections.
   double opening_ = infinity;
 };
 

@@ -1,0 +1,52 @@
+// The derivatives of the observation costs, which make the costate jump:  w += dl/dx  and  G += dl/dp.
+#pragma once
+
+#include <Eigen/Core>
+#include <cstddef>
+
+#include "costate/detail/sensitivity/function_derivatives.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class CostDerivatives {
+ public:
+  CostDerivatives(ForwardSolution<Scalar>& solution, FunctionDerivatives<Scalar>& functions)
+      : solution_(solution), functions_(functions) {}
+
+  // For least squares the seed of each prediction is its residual over sigma.
+  void add_observation(const Sample& sample, const Scalar* x, Adjoint<Scalar>& adjoint) {
+    const ObservationCost& cost = solution_.costs().cost_of(sample);
+    seed_.resize(cost.least_squares ? static_cast<std::size_t>(cost.data.cols()) : 1);
+    if (cost.least_squares) {
+      for (Eigen::Index j = 0; j < cost.data.cols(); ++j) {
+        const double r = solution_.costs().residual(sample, j);
+        seed_.data()[j] = static_cast<Scalar>(r == 0 ? 0 : r / cost.sigma_of(sample.row, j));
+      }
+    } else {
+      seed_[0] = 1;
+    }
+    add(sample, x, adjoint);
+  }
+
+  // Of one residual of a least-squares cost.
+  void add_residual(const Sample& sample, Eigen::Index column, const Scalar* x, Adjoint<Scalar>& adjoint) {
+    const ObservationCost& cost = solution_.costs().cost_of(sample);
+    seed_.assign(static_cast<std::size_t>(cost.data.cols()), 0);
+    seed_.data()[column] = static_cast<Scalar>(1 / cost.sigma_of(sample.row, column));
+    add(sample, x, adjoint);
+  }
+
+ private:
+  void add(const Sample& sample, const Scalar* x, Adjoint<Scalar>& adjoint) {
+    functions_.pull_back(solution_.model().observation_cost(sample.source),
+                         solution_.costs().inputs_of(sample, solution_.fixed_inputs(), x), seed_.data(),
+                         adjoint.costate.data(), adjoint.gradient.data());
+  }
+
+  ForwardSolution<Scalar>& solution_;
+  FunctionDerivatives<Scalar>& functions_;
+  Buffer<Scalar> seed_;
+};
+
+}  // namespace costate::detail

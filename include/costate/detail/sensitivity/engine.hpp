@@ -1,0 +1,260 @@
+// What a Solver or a ForwardIntegrator keeps between calls: the compiled model, its latest solution, and the passes
+// that write and read that solution. The calls themselves are in gradient.hpp and the files beside it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "costate/detail/forward/forward_pass.hpp"
+#include "costate/detail/model/variation.hpp"
+#include "costate/detail/sensitivity/trust/verification.hpp"
+#include "costate/results.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class ReversePass;
+template <Precision Scalar>
+class ForwardSensitivities;
+template <Precision Scalar>
+class ForwardLanes;
+
+// What becomes of a doubtful derivative. Error bars accept it, since they say themselves how far it can be trusted.
+enum class Doubt { verify, accept };
+
+template <Precision Scalar>
+class Engine {
+ public:
+  // Each is made by the first call that needs it. A shared_ptr can be destroyed without its class, so a program
+  // compiles only the passes that it uses.
+  struct Passes {
+    std::shared_ptr<ReversePass<Scalar>> reverse;
+    std::shared_ptr<ForwardSensitivities<Scalar>> sensitivities;
+    std::shared_ptr<ForwardLanes<Scalar>> lanes;
+    std::unique_ptr<Engine> second_order;  // of the tangent problem, until the data change
+  };
+
+  // Fixed steps are not cut at kinks, so that they stay the map that the user asked for.
+  Engine(const Definition& definition, const Options& options)
+      : settings_(options, definition),
+        model_(definition, options.backend, settings_.adaptive),
+        solution_(model_, settings_),
+        forward_(solution_, options.method == GradientMethod::backward_solve
+                                ? definition.parts<Scalar>().make_backward_solve(solution_)
+                                : nullptr) {}
+
+  [[nodiscard]] const Definition& definition() const { return model_.definition(); }
+  [[nodiscard]] const Options& options() const { return settings_.options; }
+  [[nodiscard]] const Buffer<Scalar>& constants() const { return model_.constants(); }
+  [[nodiscard]] std::size_t data_version() const { return data_version_; }
+  Settings<Scalar>& settings() { return settings_; }
+  ForwardPass<Scalar>& forward() { return forward_; }
+  Passes& passes() { return passes_; }
+
+  [[nodiscard]] ForwardSolution<Scalar>& solution() {
+    if (!is_solved_) {
+      misuse("there is no forward solution; call integrate(p) first");
+    }
+    return solution_;
+  }
+
+  // Returns F(p).
+  Scalar solve(const Values& p, Storage storage) {
+    is_solved_ = false;
+    first_work_.reset();
+    verifications_ = 0;
+    estimated_error_ = 0;
+    settings_.restore();
+    earlier_traces_ = model_.traces();
+    forward_.solve(p, storage);
+    is_solved_ = true;
+    return value();
+  }
+
+  // Stores as much as a gradient under these options needs.
+  Scalar solve(const Values& p) {
+    return solve(p, options().keep_trajectory ? Storage::everything : Storage::for_gradient);
+  }
+
+  // For a method that brings its own solution: discards this one, which then has only its parameters.
+  ForwardSolution<Scalar>& without_solution(const Values& p) {
+    is_solved_ = false;
+    settings_.restore();
+    solution_.set_parameters(p);
+    return solution_;
+  }
+
+  // The parts of a result.
+
+  [[nodiscard]] Scalar value() { return static_cast<Scalar>(solution().summary().value); }
+
+  [[nodiscard]] Trajectory<Scalar> state() {
+    return Access::make<Trajectory<Scalar>>(solution().window(), solution_.is_stored_whole());
+  }
+
+  [[nodiscard]] std::vector<Event> events() {
+    const ArcList<Scalar>& arcs = solution().arcs();
+    std::vector<Event> list;
+    list.reserve(count_events());
+    for (std::size_t arc = 1; arc < arcs.size(); ++arc) {
+      if (arcs.begins_with_event(arc)) {
+        list.push_back(
+            {arcs[arc].extent.start, arcs[arc].firing.event, static_cast<std::size_t>(arcs[arc].firing.row)});
+      }
+    }
+    return list;
+  }
+
+  [[nodiscard]] Stats stats() {
+    const ArcList<Scalar>& arcs = solution().arcs();
+    const Work work = first_work_ ? first_work_->forward : forward_.work();
+    return {.forward = work,
+            .switches = arcs.size() - 1 - count_events(),
+            .bytes = forward_.peak_bytes(),
+            .traces = model_.traces() - earlier_traces_,
+            .stepper = settings_.methods.name(work),
+            .backend = arcs[0].path->value().backend(),
+            .linear_solver = work.implicit_steps == 0 ? LinearSolver::automatic : forward_.linear_solver(),
+            .checkpoints = forward_.peak_checkpoints(),
+            .verifications = verifications_,
+            .rtol = settings_.rtol,
+            .estimated_error = estimated_error_};
+  }
+
+  // With those of a derivative pass.
+  [[nodiscard]] Stats stats(GradientMethod method, const Work& latest_work, LinearSolver solver) {
+    Stats result = stats();
+    result.reverse = first_work_ ? first_work_->derivative : latest_work;
+    result.reverse_stepper = settings_.methods.name(result.reverse);
+    result.method = method;
+    if (result.reverse.implicit_steps > 0 && solver != LinearSolver::automatic) {
+      result.linear_solver = solver;
+    }
+    return result;
+  }
+
+  // Differentiates the solution by `pass`. A doubtful result is then solved again or refused; see verification.hpp.
+  void differentiate(const DerivativePass<Scalar>& pass, Doubt doubt) {
+    // What an earlier verification has left behind must not change this result.
+    if (first_work_) {
+      solve(solution().parameters(), forward_.storage());
+    }
+    is_solved_ = false;  // until it is known that each repeated forward pass has finished
+    const Conditioning conditioning = pass.run();
+    estimated_error_ = conditioning.estimated_error();
+    if (doubt == Doubt::verify && conditioning.is_doubtful(effective_rtol<Scalar>(options()))) {
+      first_work_ = {forward_.work(), pass.work()};
+      const auto verdict = Verification<Scalar>(solution_, settings_, forward_, pass, conditioning).run();
+      verifications_ = verdict.solves;
+      estimated_error_ = verdict.difference;
+    }
+    is_solved_ = true;
+  }
+
+  // None of the changes below needs a new trace. Each discards the solution.
+
+  template <Precision Other>
+  void take_constants(const Buffer<Other>& values) {
+    std::copy(values.begin(), values.end(), model_.constants().begin());
+    is_solved_ = false;
+  }
+
+  void set(const Constants& constants, const Values& values) {
+    const std::size_t offset = offset_of(constants.key(), definition().constants);
+    require_size(values, constants.initial_values().size(), "the vector of constants");
+    std::transform(values.begin(), values.end(), model_.constants().data() + offset,
+                   [](double value) { return static_cast<Scalar>(value); });
+    is_solved_ = false;
+  }
+
+  void set_initial_state(const Values& x0) {
+    model_.definition().set_initial_state(x0);
+    forget_derived();
+  }
+
+  // Null leaves the times as they are.
+  void set(const Observations& handle, const Values* times, DataTable data, const Sigma& sigma) {
+    ObservationCost& cost = model_.definition().observation_costs[place_in(definition().observation_costs, handle)];
+    cost = with_data(cost, times != nullptr ? *times : cost.times, std::move(data), sigma);
+    read_data();
+  }
+
+  // Null leaves the data as they are.
+  void set(const Schedule& handle, const Values& times, const DataTable* data) {
+    EventRule& event = model_.definition().events[place_in(definition().events, handle)];
+    event = with_data(event, times, data != nullptr ? *data : event.data);
+    read_data();
+  }
+
+  // Makes this the engine of a member of a batch, when it was that of the member `before`.
+  void vary(const Definition& problem, const Variation& member, const Variation& before) {
+    Definition& own = model_.definition();
+    const bool start_differs = !member.initial_state.empty() || !before.initial_state.empty();
+    const bool costs_differ = !member.observation_costs.empty() || !before.observation_costs.empty();
+    const bool events_differ = !member.events.empty() || !before.events.empty();
+    if (start_differs) {
+      own.initial = member.initial_state.empty() ? problem.initial : InitialState{member.initial_state};
+    }
+    for_each_constant(own_or(member.constants, problem.constants),
+                      [&](std::size_t i, double value) { model_.constants()[i] = static_cast<Scalar>(value); });
+    if (costs_differ) {
+      own.observation_costs = own_or(member.observation_costs, problem.observation_costs);
+    }
+    if (events_differ) {
+      own.events = own_or(member.events, problem.events);
+    }
+    if (costs_differ || events_differ) {
+      read_data();
+    } else if (start_differs) {
+      forget_derived();
+    }
+  }
+
+  void forget_pivots() { model_.forget_pivots(); }
+
+ private:
+  // Of the solve that was asked for, when a verification has repeated it.
+  struct FirstWork {
+    Work forward;
+    Work derivative;
+  };
+
+  void read_data() {
+    solution_.costs().read_data();
+    solution_.event_times().read_data();
+    forget_derived();
+  }
+
+  // All that was computed from the old start or the old data.
+  void forget_derived() {
+    is_solved_ = false;
+    passes_.second_order.reset();
+    ++data_version_;
+  }
+
+  [[nodiscard]] std::size_t count_events() const {
+    std::size_t count = 0;
+    for (std::size_t arc = 0; arc < solution_.arcs().size(); ++arc) {
+      count += solution_.arcs().begins_with_event(arc) ? 1U : 0U;
+    }
+    return count;
+  }
+
+  Settings<Scalar> settings_;
+  CompiledModel<Scalar> model_;
+  ForwardSolution<Scalar> solution_;
+  ForwardPass<Scalar> forward_;
+  Passes passes_;
+  bool is_solved_ = false;
+  std::size_t data_version_ = 0;
+  std::size_t earlier_traces_ = 0;
+  std::optional<FirstWork> first_work_;
+  std::size_t verifications_ = 0;
+  double estimated_error_ = 0;
+};
+
+}  // namespace costate::detail

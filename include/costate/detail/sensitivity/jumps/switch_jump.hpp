@@ -1,0 +1,147 @@
+// What a switch adds to the gradient. If its time moves by d(tau), F moves by (H_before - H_after) d(tau), with
+// H = w' xdot + f taken with the costate after the switch (Galan, Feehery and Barton, Applied Numerical Mathematics 31,
+// 1999).
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+
+#include "costate/detail/sensitivity/jumps/crossing_time.hpp"
+
+namespace costate::detail {
+
+// Each call is for the switch at the start of `arc`.
+template <Precision Scalar>
+class SwitchJump {
+ public:
+  explicit SwitchJump(ForwardSolution<Scalar>& solution)
+      : solution_(solution),
+        model_(solution.model()),
+        arcs_(solution.arcs()),
+        n_(model_.states()),
+        ends_(solution),
+        crossing_(solution) {}
+
+  // Takes the adjoint from the start of `arc` to the end of the arc before.
+  void pull_back(std::size_t arc, Scalar weight, Adjoint<Scalar>& adjoint) {
+    const auto change =
+        static_cast<Scalar>(measure(arc) ? ends_.hamiltonian(jump_.data(), adjoint.costate.data(), weight) : 0);
+    if (change != 0) {
+      differentiate_time(arc);
+      add_scaled(adjoint.costate.data(), change, time_derivative_.costate.data(), n_);
+      add_scaled(adjoint.gradient.data(), change, time_derivative_.gradient.data(), adjoint.gradient.size());
+    }
+  }
+
+  // Whether the switch moves with p, and is of a kind at which the slope can jump.
+  [[nodiscard]] bool moves(std::size_t arc) const {
+    bool any = false;
+    for (const std::size_t k : arcs_.flipped(arc)) {
+      const Switch& flipped = arcs_.mode(arc - 1).path->switches()[k];
+      any = any || (flipped.moves_with_p() && flipped.may_jump);
+    }
+    return any;
+  }
+
+  // Whether it moves and the slope does jump, by more than rounding.
+  bool measure(std::size_t arc) {
+    if (arcs_[arc].extent.start == solution_.summary().moving_jump) {
+      fail(ErrorKind::not_differentiable, "a Function or a Signal jumps at t = ", solution_.summary().moving_jump,
+           ", and that time depends on p, which its derivative cannot express; write the jump as a comparison or as a "
+           "Table");
+    }
+    if (!moves(arc) || is_continuous(arc)) {
+      return false;
+    }
+    const std::size_t width = model_.shape().width();
+    const Scalar* const after = ends_.first_slope(arc);
+    jump_.assign(after, after + width);
+    const Scalar* const before = ends_.last_slope(arc - 1, true);
+    for (std::size_t i = 0; i < width; ++i) {
+      jump_[i] = agree(before[i], jump_[i]) ? 0 : before[i] - jump_[i];
+    }
+    return std::any_of(jump_.begin(), jump_.end(), [](Scalar change) { return change != 0; });
+  }
+
+  // After measure(): the slope before less the slope after.
+  [[nodiscard]] const Scalar* change_of_slope() const { return jump_.data(); }
+
+  // After measure(): finds d(tau)/d(x, p), which time_derivative() then gives.
+  void differentiate_time(std::size_t arc) {
+    const Path<Scalar>& path = *arcs_[arc - 1].path;
+    std::size_t first = path.switches().size();
+    for (const std::size_t k : arcs_.flipped(arc)) {
+      if (!path.switches()[k].may_jump) {
+        continue;
+      }
+      first = first < path.switches().size() ? first : k;
+      if (!crossing_.differentiate(arc - 1, arcs_.mode(arc - 1), k,
+                                   k == first ? time_derivative_ : other_derivative_)) {
+        fail(ErrorKind::not_differentiable, path.describe_switch(k), " in ", model_.dynamics_name(),
+             " flips at t = ", arcs_[arc].extent.start,
+             " where the solution only grazes it or creeps up to it, so the time of the flip has no derivative; move p "
+             "a little");
+      }
+      if (k != first && !(agree(time_derivative_.costate, other_derivative_.costate) &&
+                          agree(time_derivative_.gradient, other_derivative_.gradient))) {
+        fail(ErrorKind::not_differentiable, path.describe_switch(first), " and ", path.describe_switch(k), " in ",
+             model_.dynamics_name(), " flip together at t = ", arcs_[arc].extent.start,
+             " but move differently with p, so their order is undecided; move p a little to part them");
+      }
+    }
+  }
+
+  [[nodiscard]] const Adjoint<Scalar>& time_derivative() const { return time_derivative_; }
+
+ private:
+  // Two numbers agree if they differ by less than this many times their rounding.
+  static constexpr Scalar safety = 16;
+
+  // Whether the two modes agree to within their rounding at the point of the flip.
+  bool is_continuous(std::size_t arc) {
+    const double t = arcs_[arc].extent.start;
+    const Scalar* const x = solution_.first_state(arc);
+    const Scalar* const rate = ends_.last_slope(arc - 1);
+    const std::size_t width = model_.shape().width();
+    // The errors of x, its rate, and the value and the rounding of each mode.
+    scratch_.assign(6 * width, 0);
+    for (std::size_t i = 0; i < n_; ++i) {
+      scratch_[i] = static_cast<Scalar>(epsilon<Scalar> * std::abs(x[i]) + epsilon<double> * std::abs(t * rate[i]));
+      scratch_[width + i] = model_.is_implicit() ? rate[i] : 0;
+    }
+    Scalar* const before = scratch_.data() + 2 * width;
+    Scalar* const after = scratch_.data() + 4 * width;
+    for (Scalar* const out : {before, after}) {
+      const Dynamics<Scalar> dynamics = solution_.dynamics(out == before ? arc - 1 : arc);
+      dynamics.residual(t, x, scratch_.data() + width, out);
+      dynamics.rounding_error(t, x, scratch_.data() + width, scratch_.data(), out + width);
+    }
+    for (std::size_t i = 0; i < width; ++i) {
+      const Scalar rounding = before[width + i] + after[width + i];
+      if (!(std::abs(before[i] - after[i]) <= (std::isfinite(rounding) ? safety * rounding : 0))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  static bool agree(Scalar a, Scalar b) { return std::abs(a - b) <= safety * epsilon<Scalar> * std::abs(a); }
+
+  static bool agree(const Buffer<Scalar>& a, const Buffer<Scalar>& b) {
+    return std::equal(a.begin(), a.end(), b.begin(), [](Scalar u, Scalar v) { return agree(u, v); });
+  }
+
+  ForwardSolution<Scalar>& solution_;
+  const CompiledModel<Scalar>& model_;
+  const ArcList<Scalar>& arcs_;
+  std::size_t n_;
+  ArcEnds<Scalar> ends_;
+  CrossingTime<Scalar> crossing_;
+  Buffer<Scalar> jump_;
+  Buffer<Scalar> scratch_;
+  Adjoint<Scalar> time_derivative_;
+  Adjoint<Scalar> other_derivative_;
+};
+
+}  // namespace costate::detail
