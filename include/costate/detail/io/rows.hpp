@@ -69,8 +69,7 @@ inline bool is_line_break(char c) { return c == '\r' || c == '\n'; }
 
 class Splitter {
  public:
-  explicit Splitter(char delimiter)
-      : spaced_(delimiter == spaces), stops_{delimiter, spaced_ ? '\t' : delimiter, '\r', '\n'} {}
+  explicit Splitter(char delimiter) : delimiter_(delimiter), spaced_(delimiter == spaces) {}
 
   // A malformed row ends with the line of its flaw, so that a stray quote in a title hides nothing below it.
   [[nodiscard]] Row row_at(Position at) const {
@@ -97,9 +96,15 @@ class Splitter {
   // Whether the cell is empty only because two spaces follow each other.
   [[nodiscard]] bool is_gap(const Cell& cell) const { return spaced_ && !cell.quoted && cell.content.empty(); }
 
+  // Returns the index of the next delimiter or line break. find_first_of would call memchr for every character.
+  [[nodiscard]] std::size_t find_stop(std::string_view rest, std::size_t from) const {
+    const auto is_stop = [&](char c) { return c == delimiter_ || is_line_break(c) || (spaced_ && c == '\t'); };
+    return static_cast<std::size_t>(std::find_if(rest.begin() + from, rest.end(), is_stop) - rest.begin());
+  }
+
   // Returns the index of the delimiter or line break after the cell, unless the cell has a flaw.
   std::size_t read_cell(std::string_view rest, Cell& cell, std::string& flaw) const {
-    const std::size_t plain_end = rest.find_first_of(stops_);
+    const std::size_t plain_end = find_stop(rest, 0);
     cell.content = trimmed(rest.substr(0, plain_end));
     // A quote inside a cell, as in 5" pipe, is an ordinary character.
     cell.quoted = cell.content.starts_with('"');
@@ -111,7 +116,7 @@ class Splitter {
       const std::size_t after = unquote(rest, escape, cell.content);
       if (after == std::string_view::npos) continue;
       closed = true;
-      const std::size_t end = rest.find_first_of(stops_, after);
+      const std::size_t end = find_stop(rest, after);
       if (trimmed(rest.substr(after, end - after)).empty()) return end;
     }
     flaw = closed ? "text follows the closing quote. Close the quote at the end, and double those inside"
@@ -134,8 +139,8 @@ class Splitter {
     return std::string_view::npos;
   }
 
+  char delimiter_;
   bool spaced_;
-  std::string stops_;
 };
 
 // Returns the start of a message about a cell. Columns count from 0 here, and from 1 in the message.
