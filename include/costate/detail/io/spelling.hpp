@@ -1,6 +1,7 @@
 // How names are compared, kept from running as formulas, and shown in messages. Nothing here depends on the locale.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -9,11 +10,13 @@ namespace costate::detail::io {
 
 // Removes spaces and tabs from both ends, and also the no-break spaces that come with text pasted from a web page.
 inline std::string_view trimmed(std::string_view cell) {
+  static constexpr std::array<std::string_view, 4> blanks = {" ", "\t", "\xC2\xA0", "\xE2\x80\xAF"};
   for (std::size_t before = 0; before != cell.size();) {
     before = cell.size();
-    for (const std::string_view space : {" ", "\t", "\xC2\xA0", "\xE2\x80\xAF"}) {
-      if (cell.starts_with(space)) cell.remove_prefix(space.size());
-      if (cell.ends_with(space)) cell.remove_suffix(space.size());
+    for (const std::string_view space : blanks) {
+      // One byte is compared first, which spares nearly every cell a call of memcmp.
+      if (cell.starts_with(space.front()) && cell.starts_with(space)) cell.remove_prefix(space.size());
+      if (cell.ends_with(space.back()) && cell.ends_with(space)) cell.remove_suffix(space.size());
     }
   }
   return cell;
