@@ -33,8 +33,7 @@ inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 // Removes the digits at the start of `text`, and returns them.
 inline std::string_view take_digits(std::string_view& text) {
-  const auto end = std::ranges::find_if(text, [](char c) { return !is_digit(c); });
-  const std::string_view digits(text.begin(), end);
+  const std::string_view digits(text.begin(), std::ranges::find_if(text, [](char c) { return !is_digit(c); }));
   text.remove_prefix(digits.size());
   return digits;
 }

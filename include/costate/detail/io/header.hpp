@@ -101,8 +101,9 @@ class HeaderSearch {
   // split at its decimal commas.
   static std::string delimiters_of(std::string_view content) {
     std::string_view line = content.substr(0, content.find_first_of("\r\n"));
-    if (line.size() == std::string_view(R"("sep=;")").size() && line.starts_with('"') && line.ends_with('"'))
-      line = line.substr(1, 5);
+    if (line.size() == std::string_view(R"("sep=;")").size() && line.starts_with('"') && line.ends_with('"')) {
+      line = line.substr(1, line.size() - 2);
+    }
     const bool named = line.size() >= 5 && folded(line.substr(0, 4)) == "sep=" &&
                        std::string_view(",;\t|").find(line[4]) != std::string_view::npos;
     return named ? std::string(1, line[4]) : ";\t,";
