@@ -2,13 +2,14 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <concepts>
 #include <cstddef>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "costate/detail/base/access.hpp"
-#include "costate/detail/base/linkage.hpp"
+#include "costate/detail/base/value_checks.hpp"
 #include "costate/detail/model/variation.hpp"
 #include "costate/problem.hpp"
 
@@ -17,8 +18,25 @@ namespace costate {
 // A member is the batch's problem, except for what is set here. The calls are those of a Solver, and they chain.
 class Member {
  public:
-  COSTATE_INLINE Member& initial_state(const Values& x0);
-  COSTATE_INLINE Member& set(const Constants& constants, const Values& values);
+  Member& initial_state(const Values& x0) {
+    detail::require_size(x0, problem_->states, "the initial state");
+    detail::require_finite(x0, "the initial state");
+    variation_.initial_state = x0;
+    return *this;
+  }
+
+  Member& set(const Constants& constants, const Values& values) {
+    detail::offset_of(constants.key(), problem_->constants);  // refuses the constants of another problem
+    if (variation_.constants.empty()) {
+      variation_.constants = problem_->constants;
+    }
+    for (Constants& block : variation_.constants) {
+      if (block.key() == constants.key()) {
+        block = block.with(values);
+      }
+    }
+    return *this;
+  }
 
   // Replaces the data, and keeps their times.
   template <class Data>
@@ -37,7 +55,12 @@ class Member {
   }
 
   // Replaces the times of the events, and keeps their data.
-  COSTATE_INLINE Member& set(const Schedule& schedule, const Values& times);
+  template <std::convertible_to<Values> Times = Values>
+  Member& set(const Schedule& schedule, const Times& times) {
+    detail::EventRule& events = own_entry(variation_.events, problem_->events, schedule);
+    events = detail::with_data(events, times, events.data);
+    return *this;
+  }
 
   template <class Data>
   Member& set(const Schedule& schedule, const Values& times, const Eigen::DenseBase<Data>& data) {
@@ -69,7 +92,3 @@ class Member {
 };
 
 }  // namespace costate
-
-#ifndef COSTATE_COMPILED
-#include "costate/detail/batch/member_definitions.hpp"
-#endif

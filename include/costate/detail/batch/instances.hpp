@@ -2,7 +2,6 @@
 #pragma once
 
 #include "costate/detail/batch/batch_solver_definitions.hpp"
-#include "costate/detail/batch/member_definitions.hpp"
 
 namespace costate {
 

@@ -78,7 +78,7 @@ class Coordinates {
     });
   }
 
-  // dp/dz
+  // Returns dp/dz for each parameter.
   [[nodiscard]] VectorX slopes(const VectorX& p) const {
     return VectorX::NullaryExpr(p.size(), [&](Eigen::Index i) { return is_log(i) ? p[i] : unit_[i]; });
   }
