@@ -10,7 +10,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <numeric>
 #include <vector>
 
@@ -41,22 +40,23 @@ class GridSearch {
   static constexpr std::size_t stencil = 3;
   // A formula that this many states share is no coincidence. The edges of a small grid still count.
   static constexpr std::size_t fewest_copies = 4;
-  // With so few cells, every one of them is soon reached, and following each from zero costs little.
-  static constexpr std::size_t most_cells_without_front = 64;
+  // On a line of up to 64 points, of which two are its ends, a front soon reaches every cell, and following each
+  // from zero costs little.
+  static constexpr std::size_t most_cells_without_front = 62;
   // A cell may bring states without a stencil along, as a wave equation does its displacement.
   static constexpr std::size_t states_per_cell = 3;
 
   struct Formula {
-    std::uint64_t shape = 0;                      // a hash that leaves out all indices and numbers
+    std::uint32_t shape = 0;                      // a hash that leaves out all indices and numbers
     std::array<std::uint32_t, stencil> states{};  // the first that it reads
     std::size_t count = 0;                        // of those
   };
 
   void describe(NodeId id) {
-    constexpr std::uint64_t fnv_prime = 0x100000001B3;
+    constexpr std::uint32_t fnv_prime = 0x01000193;
     const Node& node = graph_.nodes[id];
     Formula& formula = formulas_[id];
-    formula.shape = 1 + static_cast<std::uint64_t>(node.op);
+    formula.shape = 1 + static_cast<std::uint32_t>(node.op);
     if (node.op == Op::input && node.slot() == Slot::state) {
       formula = {.shape = fnv_prime, .states = {node.in[1]}, .count = 1};
     }
@@ -91,13 +91,19 @@ class GridSearch {
   }
 
   [[nodiscard]] std::size_t count_cells() const {
-    std::map<std::uint64_t, std::size_t> copies;
+    Indices shapes;
     for (const NodeId id : graph_.outputs[0]) {
-      copies[formulas_[id].shape] += formulas_[id].count == stencil ? 1U : 0U;
+      if (formulas_[id].count == stencil) {
+        shapes.push_back(formulas_[id].shape);
+      }
     }
+    std::sort(shapes.begin(), shapes.end());
     std::size_t cells = 0;
-    for (const auto& [shape, count] : copies) {
-      cells += count >= fewest_copies ? count : 0;
+    for (std::size_t first = 0, last = 0; first < shapes.size(); first = last) {
+      while (last < shapes.size() && shapes[last] == shapes[first]) {
+        ++last;
+      }
+      cells += last - first >= fewest_copies ? last - first : 0;
     }
     return cells;
   }

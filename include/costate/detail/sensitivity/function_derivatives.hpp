@@ -98,7 +98,7 @@ class FunctionDerivatives {
 
   // What the derivative of a path loses to a removable 0 / 0 at this point.
   typename CancellationCheck<Scalar>::Loss lost_digits(Path<Scalar>& path, const Inputs<Scalar>& inputs) {
-    if (path.divisors().empty()) {
+    if (path.divisors().empty() || solution_.summary().excursion.peaks().empty()) {
       return {};
     }
     return cancellation_.measure(path, inputs, solution_.summary().excursion.peaks().data());

@@ -3,6 +3,7 @@
 
 #include "costate/detail/sensitivity/checks/gradient_checker.hpp"
 #include "costate/detail/sensitivity/definitions/integrators.hpp"
+#include "costate/detail/sensitivity/definitions/odeint.hpp"
 #include "costate/detail/sensitivity/definitions/solver.hpp"
 #include "costate/detail/sensitivity/definitions/solver_base.hpp"
 #include "costate/detail/sensitivity/optional_parts.hpp"
@@ -13,6 +14,7 @@ template class SolverBase<double>;
 template class Solver<double>;
 template class ForwardIntegrator<double>;
 template class AdjointIntegrator<double>;
+template class OdeintProblem<double>;
 template detail::LargeSystemSolvers detail::large_system_solvers<double>();
 template void detail::bring_events<double>(Definition&);
 template void detail::bring_implicit_dynamics<double>(Definition&);
@@ -27,6 +29,7 @@ template class SolverBase<float>;
 template class Solver<float>;
 template class ForwardIntegrator<float>;
 template class AdjointIntegrator<float>;
+template class OdeintProblem<float>;
 template detail::LargeSystemSolvers detail::large_system_solvers<float>();
 template void detail::bring_events<float>(Definition&);
 template void detail::bring_implicit_dynamics<float>(Definition&);
