@@ -79,7 +79,7 @@ class Member {
   // Finds the entry that the handle names. A member shares each list of the problem until it first changes an entry of
   // that list, and then takes a copy.
   template <class Entry, class Handle>
-  static Entry& own_entry(std::vector<Entry>& own, const std::vector<Entry>& shared, const Handle& handle) {
+  static Entry& own_entry(detail::List<Entry>& own, const detail::List<Entry>& shared, const Handle& handle) {
     const std::size_t place = detail::place_in(shared, handle);
     if (own.empty()) {
       own = shared;

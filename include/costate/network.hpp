@@ -59,7 +59,7 @@ class Network {
   // Evaluates the network. Inside a model this gives a Vector<>, and on plain numbers an Eigen::VectorXd.
   template <class Weights, class Input>
   auto operator()(const Eigen::DenseBase<Weights>& weights, const Eigen::DenseBase<Input>& x) const {
-    const std::vector<Real> theta = detail::entries(weights.derived());
+    const detail::Reals theta = detail::entries(weights.derived());
     if constexpr (detail::OfReals<Weights> || detail::OfReals<Input>) {
       return trace(theta, detail::entries(x.derived()));
     } else {
@@ -94,9 +94,8 @@ class Network {
 
   [[nodiscard]] const Stacks& inside() const { return *stacks_; }
 
-  [[nodiscard]] COSTATE_INLINE Vector<> trace(const std::vector<Real>& weights, const std::vector<Real>& x) const;
-  [[nodiscard]] COSTATE_INLINE Eigen::VectorXd evaluate(const std::vector<Real>& weights,
-                                                        const std::vector<Real>& x) const;
+  [[nodiscard]] COSTATE_INLINE Vector<> trace(const detail::Reals& weights, const detail::Reals& x) const;
+  [[nodiscard]] COSTATE_INLINE Eigen::VectorXd evaluate(const detail::Reals& weights, const detail::Reals& x) const;
 
   COSTATE_INLINE void require_room(Eigen::Index inputs, Eigen::Index outputs) const;
   COSTATE_INLINE void add_bias(detail::DenseLayer& layer);

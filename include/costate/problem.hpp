@@ -49,6 +49,9 @@ class Problem {
     definition_.states = static_cast<std::size_t>(states);
     definition_.parameters = static_cast<std::size_t>(parameters);
     definition_.large_systems = detail::solvers_for_size<N, Scalar>();
+    if constexpr (detail::may_hold_loop(N) || detail::may_hold_loop(M)) {
+      detail::bring_loops<Scalar>(definition_);
+    }
   }
 
   template <ModelPart Fn>
@@ -200,7 +203,7 @@ class Problem {
     add_event({.guard = adapt_guard("stop_when", std::move(guard)), .crossing = crossing});
   }
 
-  Constants constants(const Values& values) { return definition_.constants.emplace_back(Constants(values)); }
+  Constants constants(const Values& values) { return definition_.constants.push_back(Constants(values)); }
 
   // Other values for the constants, in this copy of the problem alone.
   void set(const Constants& constants, const Values& values) {
@@ -270,13 +273,13 @@ class Problem {
       event.validate(event.times.size());
     }
     detail::bring_events<Scalar>(definition_);
-    return definition_.events.emplace_back(std::move(event)).handle;
+    return definition_.events.push_back(std::move(event)).handle;
   }
 
   Observations add(detail::ObservationCost cost) {
     cost.validate();
     detail::bring_observations<Scalar>(definition_);
-    return definition_.observation_costs.emplace_back(std::move(cost)).handle;
+    return definition_.observation_costs.push_back(std::move(cost)).handle;
   }
 
   detail::Definition definition_;

@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <array>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <initializer_list>
 #include <string_view>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "costate/concepts.hpp"
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/messages.hpp"
 
 namespace costate {
@@ -25,8 +27,14 @@ class Values {
   template <Arithmetic T>
   Values(T value) : values_(1, static_cast<double>(value)) {}
 
-  template <Arithmetic T, class Allocator>
-  Values(const std::vector<T, Allocator>& values) : values_(values.data(), values.data() + values.size()) {}
+  // A std::vector, or anything else that holds its numbers side by side and can grow.
+  template <class Vector>
+    requires Arithmetic<typename Vector::value_type> && (!std::convertible_to<Vector, std::string_view>) &&
+             requires(Vector vector) {
+               vector.data();
+               vector.pop_back();
+             }
+  Values(const Vector& values) : values_(values.data(), values.data() + values.size()) {}
 
   template <Arithmetic T, std::size_t Size>
   Values(const std::array<T, Size>& values) : values_(values.data(), values.data() + Size) {}
@@ -48,7 +56,7 @@ class Values {
   [[nodiscard]] const double* end() const { return values_.data() + values_.size(); }
 
  private:
-  std::vector<double> values_;
+  detail::List<double> values_;
 };
 
 }  // namespace costate

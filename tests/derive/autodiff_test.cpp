@@ -111,7 +111,7 @@ TEST_CASE("both back ends give the same bits on random graphs, and agree with fi
       recorder.output(random_formula(seed, std::vector(inputs.begin(), inputs.end())));
     }
     const detail::Graph graph = detail::share_reciprocals(detail::simplify(recorded));
-    const std::vector<detail::Target> targets{{Slot::state, {0, 1, 2, 3, 4, 5}}};
+    const detail::List<detail::Target> targets{{Slot::state, {0, 1, 2, 3, 4, 5}}};
     const detail::Graph plain = detail::pull_back(graph, targets);
     const detail::Graph masked = detail::pull_back(graph, targets, detail::Products::masked);
     for (const detail::Graph& each : {recorded, graph, plain, masked}) {

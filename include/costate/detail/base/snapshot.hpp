@@ -5,7 +5,8 @@
 #include <cstddef>
 #include <string>
 #include <type_traits>
-#include <vector>
+
+#include "costate/detail/base/list.hpp"
 
 namespace costate::detail {
 
@@ -45,9 +46,9 @@ class Snapshot {
     pass_bytes(static_cast<void*>(&field), sizeof(T));
   }
 
-  template <class T, class Allocator>
+  template <class T>
     requires std::is_trivially_copyable_v<T>
-  void pass(std::vector<T, Allocator>& field) {
+  void pass(List<T>& field) {
     std::size_t size = field.size();
     pass(size);
     field.resize(size);

@@ -3,17 +3,15 @@
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <boost/align/aligned_allocator.hpp>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <ranges>
 #include <type_traits>
-#include <vector>
 
 #include "costate/concepts.hpp"
+#include "costate/detail/base/list.hpp"
 
 namespace costate::detail {
 
@@ -22,19 +20,10 @@ inline constexpr double epsilon = std::numeric_limits<Scalar>::epsilon();
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
-using Indices = std::vector<std::uint32_t>;
+using Indices = List<std::uint32_t>;
 
-inline constexpr std::size_t cache_line_bytes = 64;
-
-// Its numbers start on a cache line, so that no SIMD load straddles two lines.
 template <Precision Scalar>
-using Buffer = std::vector<Scalar, boost::alignment::aligned_allocator<Scalar, cache_line_bytes>>;
-
-// Adds the entries of a range to the end of a vector.
-template <class Entry, class Allocator, std::ranges::common_range Range>
-void append(std::vector<Entry, Allocator>& vector, const Range& range) {
-  vector.insert(vector.end(), range.begin(), range.end());
-}
+using Buffer = List<Scalar>;
 
 template <Precision Scalar>
 Eigen::VectorX<Scalar> to_eigen(const Scalar* first, std::size_t size) {

@@ -6,8 +6,8 @@
 #include <deque>
 #include <memory>
 #include <span>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/member.hpp"
 
 namespace costate::detail {
@@ -25,7 +25,7 @@ struct BatchDefinition {
   [[nodiscard]] std::size_t size() const { return members.size(); }
   [[nodiscard]] const Variation& variation(std::size_t member) const { return Access::inside(members[member]); }
 
-  [[nodiscard]] const std::vector<ObservationCost>& observation_costs(std::size_t member) const {
+  [[nodiscard]] const List<ObservationCost>& observation_costs(std::size_t member) const {
     return own_or(variation(member).observation_costs, problem->observation_costs);
   }
 

@@ -11,9 +11,9 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "costate/batch.hpp"
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/base/threads.hpp"
 #include "costate/detail/batch/lane_solver.hpp"
@@ -181,7 +181,8 @@ class Dispatcher {
                     workers_[thread].stats);
       }
     });
-    std::erase_if(jobs_, [](const Job& job) { return job.done; });
+    const auto is_done = [](const Job& job) { return job.done; };
+    jobs_.resize(static_cast<std::size_t>(std::remove_if(jobs_.begin(), jobs_.end(), is_done) - jobs_.begin()));
   }
 
   void solve_alone(const Task<Scalar>& task, const Job& job, std::size_t index, Worker& worker) {
@@ -229,8 +230,8 @@ class Dispatcher {
   Settings<Scalar> settings_;
   std::size_t threads_;
   std::size_t lanes_ = 1;
-  std::vector<Worker> workers_;
-  std::vector<Job> jobs_;
+  List<Worker> workers_;
+  List<Job> jobs_;
   Buffer<double> results_;
 };
 

@@ -10,9 +10,9 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
 #include "costate/batch_results.hpp"
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/batch/bundle_adjoint.hpp"
 #include "costate/detail/model/variation.hpp"
 #include "costate/detail/sensitivity/lanes/lane_bundle.hpp"
@@ -92,8 +92,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
   }
 
   [[nodiscard]] Graph reversed(const LaneFunction<Scalar>& function, Products products) const {
-    std::vector<Target> targets{{Slot::state, Indices(problem_.states)},
-                                {Slot::parameters, Indices(problem_.parameters)}};
+    List<Target> targets{{Slot::state, Indices(problem_.states)}, {Slot::parameters, Indices(problem_.parameters)}};
     for (Target& target : targets) {
       std::iota(target.indices.begin(), target.indices.end(), 0U);
     }
@@ -257,8 +256,8 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
 
   const Definition& problem_;
   const Settings<Scalar>& settings_;
-  std::vector<Job*> waiting_;
-  std::vector<Job*> active_;
+  List<Job*> waiting_;
+  List<Job*> active_;
   Buffer<Scalar> gradient_;
   Buffer<Scalar> scratch_;
   Buffer<Scalar> seed_;

@@ -9,6 +9,7 @@
 #include <initializer_list>
 #include <stdexcept>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/graph/graph.hpp"
 
 namespace costate::detail {
@@ -134,7 +135,7 @@ class AddressTable {
 
 // The slots that a graph reads.
 inline SlotSet slots_read(const Graph& graph) {
-  const std::vector<bool> live = feeds_output(graph);
+  const List<bool> live = feeds_output(graph);
   SlotSet slots = 0;
   for (NodeId id = 0; id < graph.size(); ++id) {
     slots |= live[id] && graph.nodes[id].op == Op::input ? set_of(graph.nodes[id].slot()) : 0;

@@ -12,13 +12,12 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
-#include <optional>
 #include <utility>
-#include <vector>
 
 #include "costate/backend.hpp"
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/compile/find_back_end.hpp"
-#include "costate/detail/compile/loop_kernel.hpp"
+#include "costate/detail/compile/loop_code.hpp"
 #include "costate/detail/compile/packed_divisions.hpp"
 #include "costate/detail/compile/schedule.hpp"
 #include "costate/detail/derive/last_bits.hpp"
@@ -28,10 +27,12 @@ namespace costate::detail {
 template <Precision Scalar>
 class Kernel : public TakesArguments<Scalar, Kernel<Scalar>> {
  public:
-  Kernel(const Graph& graph, Backend backend, Arithmetics arithmetics = Arithmetics::as_written)
+  // Only Arithmetics::fastest uses `loop_compiler`, and without one it looks for no loops.
+  Kernel(const Graph& graph, Backend backend, Arithmetics arithmetics = Arithmetics::as_written,
+         LoopCompiler<Scalar> loop_compiler = nullptr)
       : slots_read_(slots_read(graph)) {
     if (const BackEnd back_end = find_back_end(backend); back_end.generate != nullptr) {
-      compile(graph, backend, back_end, arithmetics);
+      compile(graph, backend, back_end, arithmetics, loop_compiler);
     }
     if (entry_ == nullptr) {
       program_ = schedule(graph);
@@ -121,12 +122,12 @@ class Kernel : public TakesArguments<Scalar, Kernel<Scalar>> {
 
   [[noreturn, gnu::noinline]] void rethrow() { std::rethrow_exception(std::exchange(exception_, nullptr)); }
 
-  void compile(const Graph& graph, Backend backend, const BackEnd& back_end, Arithmetics arithmetics) {
-    std::optional<Loops> loops;
+  void compile(const Graph& graph, Backend backend, const BackEnd& back_end, Arithmetics arithmetics,
+               LoopCompiler<Scalar> loop_compiler) {
+    std::unique_ptr<LoopCode<Scalar>> loops;
     if (arithmetics == Arithmetics::fastest && back_end.has_vectors()) {
-      const Graph rewritten = bar_fusion(regroup_sums(graph));
-      loops = find_loops(rewritten);
-      const Graph& rest = loops ? loops->rest : rewritten;
+      Graph rest = bar_fusion(regroup_sums(graph));
+      loops = loop_compiler == nullptr ? nullptr : loop_compiler(rest, backend);
       program_ = schedule(rest, arithmetics, pack_divisions(rest));
     } else {
       program_ = schedule(graph);
@@ -139,16 +140,14 @@ class Kernel : public TakesArguments<Scalar, Kernel<Scalar>> {
     }
     entry_ = code_->entry<Scalar>();
     backend_ = backend;
-    if (loops) {
-      loops_ = std::make_unique<LoopKernel<Scalar>>(*loops, backend);
-    }
-    program_.instructions = std::vector<Instruction>();  // Only the calls are still needed.
+    loops_ = std::move(loops);
+    program_.instructions = List<Instruction>();  // Only the calls are still needed.
   }
 
   SlotSet slots_read_;
   std::unique_ptr<MachineCode> code_;
   MachineCode::Entry<Scalar> entry_ = nullptr;
-  std::unique_ptr<LoopKernel<Scalar>> loops_;
+  std::unique_ptr<LoopCode<Scalar>> loops_;
   Backend backend_ = Backend::interpreter;
   Program program_;
   Buffer<Scalar> workspace_;

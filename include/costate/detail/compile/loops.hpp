@@ -9,13 +9,12 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
+#include "costate/detail/compile/loop_code.hpp"
 #include "costate/detail/compile/program.hpp"
 
 namespace costate::detail {
-
-inline constexpr std::size_t loop_length = 8;
 
 // A graph split into its loops and the rest.
 struct Loops {
@@ -83,7 +82,7 @@ class LoopFinder {
   // Returns how many entries of the output are in loops. The last loop of a run overlaps the one before.
   std::size_t cover(std::size_t k) {
     const NodeIds& output = graph_.outputs[k];
-    NodeIds& wide = result_.bodies.outputs.emplace_back(output.size(), 0);
+    NodeIds& wide = result_.bodies.outputs.push_back(NodeIds(output.size(), 0));
     std::size_t count = 0;
     for (std::size_t next = 0, overlap = 0; next < output.size();) {
       std::size_t back = 0;
@@ -202,7 +201,7 @@ class LoopFinder {
   NodeIds shapes_;  // equal for formulas that differ only in their indices and constants
   NodeIds first_known_;
   Indices results_;  // where the results of each call start in the table
-  std::vector<Known> known_;
+  List<Known> known_;
   std::size_t budget_;  // the steps that are left
   NodeId blank_ = 0;
   Loops result_;

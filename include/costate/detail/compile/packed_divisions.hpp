@@ -6,8 +6,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/compile/program.hpp"
 
 namespace costate::detail {
@@ -17,9 +17,9 @@ inline constexpr std::size_t fewest_packed_divisions = 2 * divisions_per_pack;
 
 // Returns the members of each pack, in an order in which they can be computed. A member repeats to fill up a pack.
 inline NodeIds pack_divisions(const Graph& graph) {
-  const std::vector<bool> live = feeds_output(graph);
+  const List<bool> live = feeds_output(graph);
   Indices chain(graph.size(), 0);
-  std::vector<NodeIds> independent;
+  List<NodeIds> independent;
   for (NodeId id = 0; id < graph.size(); ++id) {
     graph.for_each_operand(id, [&](NodeId operand) { chain[id] = std::max(chain[id], chain[operand]); });
     if (const Op op = graph.nodes[id].op; live[id] && (op == Op::divide || op == Op::sqrt)) {

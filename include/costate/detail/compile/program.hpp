@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/compile/arguments.hpp"
 #include "costate/detail/graph/graph.hpp"
 
@@ -81,7 +81,7 @@ struct Lanes {
 // A call of a Rule. Each argument is a run of places that starts at the given one, and so are the results.
 struct CallSite {
   std::shared_ptr<const Rule> rule;
-  std::vector<Place> arguments;
+  List<Place> arguments;
   Place results;
 };
 
@@ -92,8 +92,8 @@ struct Program {
   static constexpr Place one{workspace_base, 2};
   static constexpr Place scratch{workspace_base, 3};
 
-  std::vector<Instruction> instructions;
-  std::vector<CallSite> calls;
+  List<Instruction> instructions;
+  List<CallSite> calls;
   Buffer<double> workspace{0.0, -0.0, 1.0, 0.0};
 };
 

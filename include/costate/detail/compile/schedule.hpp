@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/pack.hpp"
 #include "costate/detail/compile/program.hpp"
 
@@ -189,9 +189,9 @@ class Scheduler {
   }
 
   const Graph& graph_;
-  std::vector<Place> places_;
-  std::vector<Place> direct_;  // for each call, the run of an output that it writes, or nowhere
-  Indices uses_;               // zero unless products are fused
+  List<Place> places_;
+  List<Place> direct_;  // for each call, the run of an output that it writes, or nowhere
+  Indices uses_;        // zero unless products are fused
   NodeIds stack_;
   Program program_;
 };

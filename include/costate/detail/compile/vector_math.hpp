@@ -12,6 +12,7 @@
 #include <initializer_list>
 #include <numbers>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/compile/program.hpp"
 #include "costate/detail/derive/replay.hpp"
 
@@ -30,7 +31,7 @@ class VectorMath {
   [[nodiscard]] Graph expand(const Graph& graph) const {
     Replay replay(graph);
     Real angle;
-    const std::vector<bool> exact = feeds_switch(graph);
+    const List<bool> exact = feeds_switch(graph);
     replay.run([&](NodeId id, const Real& copy) {
       const Op op = exact[id] ? Op::copy : graph.nodes[id].op;
       if (op == Op::sin || op == Op::cos) {

@@ -6,8 +6,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/forward_mode.hpp"
 #include "costate/detail/derive/rounding.hpp"
 
@@ -15,7 +15,7 @@ namespace costate::detail {
 
 // The divisors that depend on the state or the parameters. Only they can bring 0 / 0 about.
 inline NodeIds variable_divisors(const Graph& graph) {
-  const std::vector<SlotSet> slots = dependence(graph);
+  const List<SlotSet> slots = dependence(graph);
   NodeIds divisors;
   for (const auto& [op, in] : graph.nodes) {
     const bool is_negative_power =
@@ -46,7 +46,7 @@ Graph measure_cancellation(const Graph& graph) {
   {
     Replay replay(graph);
     replay.run();
-    std::vector<bool> differentiated = feeds_output(graph);
+    List<bool> differentiated = feeds_output(graph);
     Reals dots(graph.size());
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph.nodes[id];

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/chain_rule.hpp"
 #include "costate/detail/derive/last_bits.hpp"
 #include "costate/detail/derive/replay.hpp"
@@ -12,7 +13,7 @@ namespace costate::detail {
 
 // Records the tangents of the nodes that are `live`, given the `values` of all and in `dots` the tangents of the
 // inputs.
-inline void record_tangents(const Graph& graph, const std::vector<bool>& live, const Reals& values, Products products,
+inline void record_tangents(const Graph& graph, const List<bool>& live, const Reals& values, Products products,
                             Reals& dots) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.nodes[id];

@@ -11,8 +11,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/graph/graph.hpp"
 
 namespace costate::detail {
@@ -125,7 +125,7 @@ class GridSearch {
   }
 
   const Graph& graph_;
-  std::vector<Formula> formulas_;
+  List<Formula> formulas_;
   Indices groups_;  // of states that formulas tie together, as a union-find forest
 };
 

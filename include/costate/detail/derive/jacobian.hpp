@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/last_bits.hpp"
 #include "costate/detail/derive/replay.hpp"
 #include "costate/detail/linear/pivots.hpp"
@@ -19,7 +19,7 @@ namespace costate::detail {
 // entries are the two outputs of `graph`.
 struct JacobianGraph {
   Pattern pattern{};
-  std::vector<bool> has_rate{};  // for each entry
+  List<bool> has_rate{};  // for each entry
   bool rate_part_varies = false;
   Graph graph{};
 };
@@ -62,7 +62,7 @@ class JacobianBuilder {
     replay_.output(by_state_);
     replay_.output(by_rate_);
     result_.graph = share_reciprocals(simplify(replay_.graph()));
-    const std::vector<SlotSet> slots = dependence(result_.graph);
+    const List<SlotSet> slots = dependence(result_.graph);
     result_.rate_part_varies = std::any_of(result_.graph.outputs[1].begin(), result_.graph.outputs[1].end(),
                                            [&](NodeId id) { return slots[id] != 0; });
     return std::move(result_);
@@ -107,7 +107,7 @@ class JacobianBuilder {
     const NodeId call_node = graph_.nodes[id].in[0];
     const Call& call = graph_.call_of(id);
     arguments_.resize(graph_.calls.size());
-    std::vector<Reals>& arguments = arguments_[graph_.nodes[call_node].in[0]];
+    List<Reals>& arguments = arguments_[graph_.nodes[call_node].in[0]];
     if (arguments.empty()) {
       arguments = replay_.arguments(id);
     }
@@ -140,12 +140,12 @@ class JacobianBuilder {
   const Graph& graph_;
   bool is_explicit_;
   Products products_;
-  std::vector<SlotSet> slots_;
+  List<SlotSet> slots_;
   Replay replay_;
   Reals bars_;
-  std::vector<bool> queued_;
+  List<bool> queued_;
   NodeIds queue_;
-  std::vector<std::vector<Reals>> arguments_;  // of each call
+  List<List<Reals>> arguments_;  // of each call
   Indices entry_of_column_;
   Reals by_state_;
   Reals by_rate_;

@@ -5,14 +5,15 @@
 #include <cstdint>
 #include <utility>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/replay.hpp"
 
 namespace costate::detail {
 
 // Marks the nodes whose last bit may decide a switch, or on which side of a function's domain an argument falls.
-inline std::vector<bool> must_round_as_written(const Graph& graph) {
-  std::vector<bool> marked(graph.size(), false);
-  std::vector<bool> never_negative(graph.size(), false);
+inline List<bool> must_round_as_written(const Graph& graph) {
+  List<bool> marked(graph.size(), false);
+  List<bool> never_negative(graph.size(), false);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.nodes[id];
     const Op op = node.op;
@@ -29,7 +30,7 @@ inline std::vector<bool> must_round_as_written(const Graph& graph) {
 
 // Puts a copy behind each product that must not be fused into a sum.
 inline Graph bar_fusion(const Graph& graph) {
-  const std::vector<bool> exact = must_round_as_written(graph);
+  const List<bool> exact = must_round_as_written(graph);
   if (std::find(exact.begin(), exact.end(), true) == exact.end()) {
     return graph;
   }
@@ -57,7 +58,7 @@ inline Real sum_in_groups(Reals terms) {
 inline Graph regroup_sums(const Graph& graph) {
   // A sum of fewer additions than four groups hold is left as it is written.
   constexpr std::uint32_t shortest = 32;
-  const std::vector<bool> exact = must_round_as_written(graph);
+  const List<bool> exact = must_round_as_written(graph);
   const Indices uses = count_uses(graph);
   Indices length(graph.size(), 0);
   // Of the two operands of an addition, this picks the one that continues the longer sum.
@@ -65,7 +66,7 @@ inline Graph regroup_sums(const Graph& graph) {
     const auto [a, b, c] = graph.nodes[id].in;
     return (uses[b] == 1 ? length[b] : 0) > (uses[a] == 1 ? length[a] : 0) ? 1 : 0;
   };
-  std::vector<bool> is_long(graph.size(), false);
+  List<bool> is_long(graph.size(), false);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph.nodes[id].op == Op::add && !exact[id]) {
       const NodeId start = graph.nodes[id].in[earlier(id)];
@@ -95,8 +96,8 @@ inline Graph regroup_sums(const Graph& graph) {
 
 // Several divisions by one number become products with its reciprocal, where the last bit is free to change.
 inline Graph share_reciprocals(const Graph& graph) {
-  const std::vector<bool> live = feeds_output(graph);
-  const std::vector<bool> exact = must_round_as_written(graph);
+  const List<bool> live = feeds_output(graph);
+  const List<bool> exact = must_round_as_written(graph);
   const auto is_division = [&](NodeId id) { return graph.nodes[id].op == Op::divide && live[id] && !exact[id]; };
   Indices divisions(graph.size(), 0);
   for (NodeId id = 0; id < graph.size(); ++id) {

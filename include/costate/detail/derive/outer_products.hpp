@@ -6,8 +6,8 @@
 
 #include <cmath>
 #include <cstddef>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/replay.hpp"
 
 namespace costate::detail {
@@ -22,7 +22,7 @@ struct OuterProduct {
 
 struct FactoredOutput {
   Indices plain;  // the entries of the original with which the new output starts
-  std::vector<OuterProduct> products;
+  List<OuterProduct> products;
   std::size_t size = 0;
 };
 
@@ -43,7 +43,7 @@ inline FactoredOutput factor_outer_products(Graph& graph) {
   const NodeIds ids = graph.outputs.back();
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (graph.starts_whole_call(ids, i) && graph.call_of(ids[i]).rule->is_outer_product()) {
-      const std::vector<NodeIds>& factors = graph.call_of(ids[i]).arguments;
+      const List<NodeIds>& factors = graph.call_of(ids[i]).arguments;
       layout.products.push_back({i, factors[0].size(), factors[1].size(), 0});
       i += factors[0].size() * factors[1].size() - 1;
     } else {
@@ -65,7 +65,7 @@ inline FactoredOutput factor_outer_products(Graph& graph) {
     output.push_back(replay[ids[i]]);
   }
   for (OuterProduct& product : layout.products) {
-    const std::vector<Reals> factors = replay.arguments(ids[product.first]);
+    const List<Reals> factors = replay.arguments(ids[product.first]);
     product.factors = output.size();
     append(output, factors[0]);
     append(output, factors[1]);

@@ -16,8 +16,8 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/forward_mode.hpp"
 #include "costate/detail/graph/enclosure.hpp"
 
@@ -42,7 +42,7 @@ struct Formula {
   [[nodiscard]] bool is_of_one_variable() const { return std::has_single_bit(variables); }
 };
 
-inline Formula formula_of(const Graph& graph, NodeId id, const std::vector<Formula>& earlier) {
+inline Formula formula_of(const Graph& graph, NodeId id, const List<Formula>& earlier) {
   const Node& node = graph.nodes[id];
   if (node.op == Op::input) {
     const bool of_state = node.slot() == Slot::state || node.slot() == Slot::rate;
@@ -72,8 +72,8 @@ inline Formula formula_of(const Graph& graph, NodeId id, const std::vector<Formu
   return result;
 }
 
-inline std::vector<Formula> formulas(const Graph& graph) {
-  std::vector<Formula> result(graph.size());
+inline List<Formula> formulas(const Graph& graph) {
+  List<Formula> result(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     result[id] = formula_of(graph, id, result);
   }
@@ -83,8 +83,8 @@ inline std::vector<Formula> formulas(const Graph& graph) {
 class Pulses {
  public:
   explicit Pulses(const Graph& model) {
-    const std::vector<Formula> kinds = formulas(model);
-    std::vector<NodeIds> operands(2);
+    const List<Formula> kinds = formulas(model);
+    List<NodeIds> operands(2);
     for (NodeId id = 0; id < model.size(); ++id) {
       if (const std::optional<Source> source = source_at(model, id, kinds)) {
         shapes_.push_back(source->shape);
@@ -136,7 +136,7 @@ class Pulses {
     NodeId second = first;
   };
 
-  static std::optional<Source> source_at(const Graph& graph, NodeId id, const std::vector<Formula>& kinds) {
+  static std::optional<Source> source_at(const Graph& graph, NodeId id, const List<Formula>& kinds) {
     const auto& [op, in] = graph.nodes[id];
     if (op == Op::divide || op == Op::sqrt || op == Op::hypot) {
       return dip_at(graph, op == Op::hypot ? id : in[op == Op::divide ? 1 : 0], kinds);
@@ -160,7 +160,7 @@ class Pulses {
   }
 
   // A dip has long tails, which error control usually sees. So in the state only the simplest ones are worth bounding.
-  static std::optional<Source> dip_at(const Graph& graph, NodeId id, const std::vector<Formula>& kinds) {
+  static std::optional<Source> dip_at(const Graph& graph, NodeId id, const List<Formula>& kinds) {
     const Formula& own = kinds[id];
     const bool is_simple = own.is_algebraic && (own.is_of_one_variable() || own.reads_time());
     if (own.is_linear || own.is_opaque || !(own.variables == Formula::time || is_simple)) {
@@ -176,8 +176,8 @@ class Pulses {
   // Adds a third output: for a divisor that is a formula in one state, its derivative; for the other shapes, NaN. While
   // that keeps its sign the divisor has no dip, as in the Hill function of a concentration.
   [[nodiscard]] Graph with_trends(const Graph& operands) const {
-    const std::vector<Formula> kinds = formulas(operands);
-    std::vector<bool> has_trend(operands.size(), false);
+    const List<Formula> kinds = formulas(operands);
+    List<bool> has_trend(operands.size(), false);
     const auto needs_trend = [&](std::size_t k) {
       return (shapes_[k] == Shape::dip || shapes_[k] == Shape::dip_from_constant) &&
              !kinds[operands.outputs[0][k]].reads_time();
@@ -249,7 +249,7 @@ class Pulses {
     return std::min(travel, z.clamped(-flat, flat).width()) > core + z.least_magnitude();
   }
 
-  std::vector<Shape> shapes_;
+  List<Shape> shapes_;
   Graph graph_;  // outputs: the two operands of each shape, and its trend
   std::optional<GraphBounds> bounds_;
 };

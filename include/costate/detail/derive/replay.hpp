@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/chain_rule.hpp"
 #include "costate/detail/graph/simplify.hpp"
 
@@ -18,8 +18,8 @@ namespace costate::detail {
   return gathered;
 }
 
-[[gnu::noinline]] inline std::vector<Reals> gather(const Reals& values, const Call& call) {
-  std::vector<Reals> arguments;
+[[gnu::noinline]] inline List<Reals> gather(const Reals& values, const Call& call) {
+  List<Reals> arguments;
   for (const NodeIds& argument : call.arguments) {
     arguments.push_back(gather(values, argument));
   }
@@ -49,8 +49,7 @@ inline void compute(const Graph& graph, NodeId id, Reals& values) {
 }
 
 // Adds the tangents of a call's results to `results`, given the tangents of all nodes.
-inline void push_through_call(const Call& call, const std::vector<Reals>& arguments, const Reals& tangents,
-                              Real* results) {
+inline void push_through_call(const Call& call, const List<Reals>& arguments, const Reals& tangents, Real* results) {
   for (std::size_t k = 0; k < arguments.size(); ++k) {
     if (const Reals tangent = gather(tangents, call.arguments[k]);
         !std::all_of(tangent.begin(), tangent.end(), is_zero)) {
@@ -76,7 +75,7 @@ class Replay {
 
   // Records every node that feeds an output.
   void run(const Substitute& substitute = {}) {
-    const std::vector<bool> live = feeds_output(source_);
+    const List<bool> live = feeds_output(source_);
     for (NodeId id = 0; id < source_.size(); ++id) {
       if (live[id]) {
         copy(id);
@@ -95,7 +94,7 @@ class Replay {
     return detail::chain(source_, values_, id, k, seed, products);
   }
 
-  [[nodiscard]] std::vector<Reals> arguments(NodeId id) const { return gather(values_, source_.call_of(id)); }
+  [[nodiscard]] List<Reals> arguments(NodeId id) const { return gather(values_, source_.call_of(id)); }
   [[nodiscard]] const Reals& values() const { return values_; }
 
   Real input(Slot slot, std::size_t index) { return recorder_.input(slot, index); }

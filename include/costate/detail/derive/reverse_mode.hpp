@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/chain_rule.hpp"
 #include "costate/detail/derive/last_bits.hpp"
 #include "costate/detail/derive/replay.hpp"
@@ -22,7 +22,7 @@ struct Target {
 class ReverseMode {
  public:
   // `graph` and `targets` must outlive this object.
-  ReverseMode(const Graph& graph, const std::vector<Target>& targets, Products products)
+  ReverseMode(const Graph& graph, const List<Target>& targets, Products products)
       : graph_(graph), targets_(targets), products_(products), slots_(dependence(graph)), replay_(graph) {
     for (const Target& target : targets) {
       active_ |= target.indices.empty() ? 0 : set_of(target.slot);
@@ -80,7 +80,7 @@ class ReverseMode {
     if (std::all_of(cotangent.begin(), cotangent.end(), is_zero)) {
       return;
     }
-    const std::vector<Reals> arguments = replay_.arguments(id);
+    const List<Reals> arguments = replay_.arguments(id);
     for (std::size_t k = 0; k < arguments.size(); ++k) {
       if (std::any_of(call.arguments[k].begin(), call.arguments[k].end(),
                       [&](NodeId operand) { return is_active(operand); })) {
@@ -108,16 +108,16 @@ class ReverseMode {
   }
 
   const Graph& graph_;
-  const std::vector<Target>& targets_;
+  const List<Target>& targets_;
   SlotSet active_ = 0;
   Products products_;
-  std::vector<SlotSet> slots_;
+  List<SlotSet> slots_;
   Replay replay_;
   Reals bars_;
 };
 
 // The first output of `graph` is seeded from Slot::seed, and the second from Slot::second_seed.
-inline Graph pull_back(const Graph& graph, const std::vector<Target>& targets, Products products = Products::plain) {
+inline Graph pull_back(const Graph& graph, const List<Target>& targets, Products products = Products::plain) {
   ReverseMode reverse(graph, targets, products);
   for (std::size_t k = 0; k < graph.outputs.size(); ++k) {
     for (std::size_t i = 0; i < graph.outputs[k].size(); ++i) {
@@ -129,7 +129,7 @@ inline Graph pull_back(const Graph& graph, const std::vector<Target>& targets, P
 
 // The entries of a slot that the outputs are computed from, in order.
 inline Indices used_inputs(const Graph& graph, Slot slot) {
-  const std::vector<bool> live = feeds_output(graph);
+  const List<bool> live = feeds_output(graph);
   Indices used;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (const Node& node = graph.nodes[id]; live[id] && node.op == Op::input && node.slot() == slot) {

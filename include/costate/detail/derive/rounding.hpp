@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <limits>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/chain_rule.hpp"
 #include "costate/detail/derive/replay.hpp"
 
@@ -88,7 +88,7 @@ class RoundingEstimate {
   // Only the terms of a product are known.
   void visit_call(NodeId id) {
     if (graph_.call_of(id).rule->is_product()) {
-      std::vector<Reals> sizes = replay_.arguments(id);
+      List<Reals> sizes = replay_.arguments(id);
       for (Reals& factor : sizes) {
         std::transform(factor.begin(), factor.end(), factor.begin(), [](const Real& entry) { return abs(entry); });
       }
@@ -99,7 +99,7 @@ class RoundingEstimate {
   const Graph& graph_;
   double epsilon_;
   double underflow_;  // of a product
-  std::vector<SlotSet> slots_;
+  List<SlotSet> slots_;
   Replay replay_;
   Reals errors_;
 };

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/pulses.hpp"
 #include "costate/detail/derive/replay.hpp"
 
@@ -37,7 +37,7 @@ struct TimedBox {
 };
 
 struct FrozenGraph {
-  std::vector<Switch> switches;
+  List<Switch> switches;
   Graph smooth;       // the outputs of the original
   Graph watch;        // outputs: the argument of each switch, and its region given the frozen ones that feed it
   Graph probe;        // outputs: the true region of each switch, and the conditions of the branches
@@ -45,8 +45,8 @@ struct FrozenGraph {
 };
 
 // Marks the nodes that make a divisor zero when they are zero themselves, and the conditions that choose them.
-inline std::vector<bool> divides(const Graph& graph) {
-  std::vector<bool> marked(graph.size(), false);
+inline List<bool> divides(const Graph& graph) {
+  List<bool> marked(graph.size(), false);
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
     if (node.op == Op::divide) {
@@ -69,9 +69,9 @@ inline Graph expose_kinks(const Graph& graph, bool all) {
                    [](const Node& node) { return has_kind(node.op, OpKind::kink); })) {
     return graph;
   }
-  const std::vector<SlotSet> slots = dependence(graph);
-  const std::vector<bool> in_switch = feeds_switch(graph);
-  const std::vector<bool> in_divisor = divides(graph);
+  const List<SlotSet> slots = dependence(graph);
+  const List<bool> in_switch = feeds_switch(graph);
+  const List<bool> in_divisor = divides(graph);
   Replay replay(graph);
   replay.run([&](NodeId id, const Real& copy) {
     const Op op = graph.nodes[id].op;
@@ -91,9 +91,9 @@ inline Graph expose_kinks(const Graph& graph, bool all) {
 }
 
 // Marks the results of the black boxes that depend on time and not on the state.
-inline std::vector<bool> find_timed_boxes(const Graph& graph) {
-  const std::vector<SlotSet> slots = graph.calls.empty() ? std::vector<SlotSet>() : dependence(graph);
-  std::vector<bool> marked(graph.size(), false);
+inline List<bool> find_timed_boxes(const Graph& graph) {
+  const List<SlotSet> slots = graph.calls.empty() ? List<SlotSet>() : dependence(graph);
+  List<bool> marked(graph.size(), false);
   for (NodeId id = 0; id < slots.size(); ++id) {
     const SlotSet moving = slots[id] & set_of(Slot::state, Slot::time, Slot::rate);
     marked[id] =
@@ -102,9 +102,9 @@ inline std::vector<bool> find_timed_boxes(const Graph& graph) {
   return marked;
 }
 
-inline std::vector<TimedBox> list_timed_boxes(const Graph& black_boxes) {
-  const std::vector<SlotSet> slots = dependence(black_boxes);
-  std::vector<TimedBox> boxes;
+inline List<TimedBox> list_timed_boxes(const Graph& black_boxes) {
+  const List<SlotSet> slots = dependence(black_boxes);
+  List<TimedBox> boxes;
   for (const NodeId id : black_boxes.outputs[0]) {
     const Call& call = black_boxes.call_of(id);
     const bool has_one_argument = call.arguments.size() == 1 && call.arguments[0].size() == 1;
@@ -123,7 +123,7 @@ inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
   Reals boxes;
   Reals box_arguments;
   // Black boxes are scanned only in the dynamics, which alone have two outputs.
-  const std::vector<bool> is_timed_box = count == 2 ? find_timed_boxes(graph) : std::vector<bool>(graph.size(), false);
+  const List<bool> is_timed_box = count == 2 ? find_timed_boxes(graph) : List<bool>(graph.size(), false);
   Replay replay(graph);
   replay.run([&](NodeId id, const Real& copy) {
     if (is_timed_box[id]) {
@@ -147,16 +147,16 @@ inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
   replay.output(arguments);
   replay.output(regions);
 
-  const std::vector<NodeIds>& outputs = replay.graph().outputs;
+  const List<NodeIds>& outputs = replay.graph().outputs;
   FrozenGraph frozen{.switches = {},
                      .smooth = extract(replay.graph(), {outputs.begin(), outputs.begin() + count}),
                      .watch = extract(replay.graph(), {outputs.end() - 2, outputs.end()}),
                      .probe = extract(graph, {nodes, graph.outputs.back()}),
-                     .black_boxes = boxes.empty() ? Graph{{}, {}, std::vector<NodeIds>(2)}
+                     .black_boxes = boxes.empty() ? Graph{{}, {}, List<NodeIds>(2)}
                                                   : extract(replay.graph(), {outputs.end() - 4, outputs.end() - 2})};
-  const std::vector<Formula> kinds = formulas(frozen.watch);
-  const std::vector<SlotSet> slots = dependence(frozen.watch);
-  const std::vector<bool> in_divisor = divides(graph);
+  const List<Formula> kinds = formulas(frozen.watch);
+  const List<SlotSet> slots = dependence(frozen.watch);
+  const List<bool> in_divisor = divides(graph);
   for (std::size_t k = 0; k < nodes.size(); ++k) {
     const Op op = graph.nodes[nodes[k]].op;
     const SwitchKind comparison = op == Op::less_at_kink ? SwitchKind::kink : SwitchKind::sign;

@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <limits>
 #include <span>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/span.hpp"
 #include "costate/detail/model/functions/path.hpp"
 
@@ -118,7 +118,7 @@ class ArcList {
   }
 
  private:
-  std::vector<Arc<Scalar>> arcs_;
+  List<Arc<Scalar>> arcs_;
   Buffer<Scalar> regions_;
   Indices flipped_;
   Buffer<Scalar> rates_;

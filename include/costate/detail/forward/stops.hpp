@@ -17,7 +17,7 @@ class Stops {
 
   // For the discrete adjoint or fixed steps, each observation is a stop too.
   void plan(std::span<const double> given) {
-    times_.assign(given.begin(), given.end());
+    times_.assign(given.data(), given.data() + given.size());
     if (solution_.settings().steps_to_observations()) {
       for (const Sample& sample : solution_.costs().samples()) {
         times_.push_back(sample.time);

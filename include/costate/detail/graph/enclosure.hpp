@@ -16,8 +16,8 @@
 #include <numeric>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/graph/graph.hpp"
 #include "costate/detail/graph/interval.hpp"
 
@@ -252,10 +252,10 @@ class GraphBounds {
   }
 
   const Graph& graph_;
-  std::vector<Enclosure> bounds_;
+  List<Enclosure> bounds_;
   NodeIds all_;
   Sampling sampling_ = Sampling::ends;
-  std::vector<bool> marked_;
+  List<bool> marked_;
   std::array<Buffer<double>, Rule::max_arguments> arguments_;
   Buffer<double> results_;
 };

@@ -11,8 +11,8 @@
 #include <limits>
 #include <memory>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/graph/operation.hpp"
 #include "costate/detail/graph/rule.hpp"
 
@@ -74,7 +74,7 @@ constexpr SlotSet set_of(Slots... slots) {
 }
 
 using NodeId = std::uint32_t;
-using NodeIds = std::vector<NodeId>;
+using NodeIds = List<NodeId>;
 
 // For an operation, `in` holds the operands. A constant keeps its bits there, an input its slot and its index, a call
 // its position in Graph::calls, and a result the node of its call. The results of a call follow it directly.
@@ -104,15 +104,15 @@ inline constexpr double untouched = std::bit_cast<double>(std::uint64_t{0x7FF8'0
 
 struct Call {
   std::shared_ptr<const Rule> rule;
-  std::vector<NodeIds> arguments;
+  List<NodeIds> arguments;
 
   bool operator==(const Call& other) const { return rule->same_as(*other.rule) && arguments == other.arguments; }
 };
 
 struct Graph {
-  std::vector<Node> nodes;
-  std::vector<Call> calls;
-  std::vector<NodeIds> outputs;
+  List<Node> nodes;
+  List<Call> calls;
+  List<NodeIds> outputs;
 
   bool operator==(const Graph&) const = default;
 
@@ -173,8 +173,8 @@ struct Graph {
 };
 
 // Returns for each node the slots in which it can have a derivative.
-[[gnu::noinline]] inline std::vector<SlotSet> dependence(const Graph& graph) {
-  std::vector<SlotSet> slots(graph.size(), 0);
+[[gnu::noinline]] inline List<SlotSet> dependence(const Graph& graph) {
+  List<SlotSet> slots(graph.size(), 0);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph.nodes[id].op == Op::input) {
       slots[id] = set_of(graph.nodes[id].slot());
@@ -215,7 +215,7 @@ inline bool is_affine_in_state(const Graph& graph) {
 }
 
 // Extends the marks to everything that the marked nodes are computed from.
-[[gnu::noinline]] inline std::vector<bool> with_ancestors(const Graph& graph, std::vector<bool> marked) {
+[[gnu::noinline]] inline List<bool> with_ancestors(const Graph& graph, List<bool> marked) {
   for (NodeId id = graph.size(); id-- > 0;) {
     if (marked[id]) {
       graph.for_each_operand(id, [&](NodeId operand) { marked[operand] = true; });
@@ -225,8 +225,8 @@ inline bool is_affine_in_state(const Graph& graph) {
 }
 
 // Marks the outputs and everything that they are computed from.
-[[gnu::noinline]] inline std::vector<bool> feeds_output(const Graph& graph) {
-  std::vector<bool> marked(graph.size(), false);
+[[gnu::noinline]] inline List<bool> feeds_output(const Graph& graph) {
+  List<bool> marked(graph.size(), false);
   for (const NodeIds& output : graph.outputs) {
     for (const NodeId id : output) {
       marked[id] = true;
@@ -253,8 +253,8 @@ inline Indices count_uses(const Graph& graph) {
 }
 
 // Marks the switches and everything that they are computed from.
-[[gnu::noinline]] inline std::vector<bool> feeds_switch(const Graph& graph) {
-  std::vector<bool> marked(graph.size(), false);
+[[gnu::noinline]] inline List<bool> feeds_switch(const Graph& graph) {
+  List<bool> marked(graph.size(), false);
   for (NodeId id = 0; id < graph.size(); ++id) {
     marked[id] = graph.is_switch(id);
   }

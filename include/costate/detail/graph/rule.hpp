@@ -9,8 +9,8 @@
 #include <numeric>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/vectors.hpp"
 
 namespace costate {
@@ -22,7 +22,7 @@ namespace detail {
 template <Precision Scalar>
 class AlignedMatrices;
 
-using Reals = std::vector<Real>;
+using Reals = List<Real>;
 
 // A call node computes a function of a few vectors that brings its own derivative. A rule is immutable, so
 // graphs and threads share it.

@@ -9,8 +9,8 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/graph/graph.hpp"
 
 namespace costate::detail {
@@ -18,7 +18,7 @@ namespace costate::detail {
 class Simplifier {
  public:
   Graph run(const Graph& source) && {
-    const std::vector<bool> live = feeds_output(source);
+    const List<bool> live = feeds_output(source);
     images_.resize(source.size());
     // Each node gives at most itself and its negative. The spare entries keep even the smallest table from filling.
     known_.assign(
@@ -169,14 +169,14 @@ class Simplifier {
   }
 
   Graph graph_;
-  std::vector<SignedNode> images_;  // what each node of the source has become
+  List<SignedNode> images_;  // what each node of the source has become
   NodeIds known_;
 };
 
 [[gnu::noinline]] inline Graph simplify(const Graph& graph) { return Simplifier().run(graph); }
 
 // Returns the part of a graph that computes the given outputs.
-[[gnu::noinline]] inline Graph extract(Graph graph, std::vector<NodeIds> outputs) {
+[[gnu::noinline]] inline Graph extract(Graph graph, List<NodeIds> outputs) {
   graph.outputs = std::move(outputs);
   return simplify(graph);
 }

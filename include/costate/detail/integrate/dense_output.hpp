@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <type_traits>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/messages.hpp"
 #include "costate/detail/base/pack.hpp"
 #include "costate/detail/base/span.hpp"
@@ -95,7 +95,7 @@ class DenseOutput {
 
   [[nodiscard]] const Span& span() const { return span_; }
   [[nodiscard]] std::size_t size() const { return size_; }
-  [[nodiscard]] const std::vector<Piece>& pieces() const { return pieces_; }
+  [[nodiscard]] const List<Piece>& pieces() const { return pieces_; }
   [[nodiscard]] std::size_t bytes() const { return used() * sizeof(Scalar) + pieces_.size() * sizeof(Piece); }
 
   // Appends a piece, and returns where to write its coefficients.
@@ -253,7 +253,7 @@ class DenseOutput {
   Span span_;
   std::size_t size_ = 0;
   std::size_t room_ = 0;
-  std::vector<Piece> pieces_;
+  List<Piece> pieces_;
   Buffer<Scalar> coefficients_;
 };
 

@@ -23,7 +23,7 @@ Eigen::VectorX<Scalar> Trajectory<Scalar>::operator()(double t) const {
   if (!span.contains<Scalar>(t)) {
     detail::misuse("the time ", t, " is outside the span from ", span.start, " to ", span.end);
   }
-  const detail::Span kept{pieces_->pieces().front().begin, pieces_->pieces().back().end};
+  const detail::Span kept{pieces_->pieces()[0].begin, pieces_->pieces().back().end};
   if (!whole_ && !kept.contains<Scalar>(t)) {
     detail::fail(ErrorKind::limit, "the solution did not fit in memory and is kept only from t = ", kept.start, " to ",
                  kept.end, ", not at ", t, "; raise Options::memory, or read it at given times with least_squares");

@@ -6,8 +6,8 @@
 #include <array>
 #include <cstddef>
 #include <functional>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/pack.hpp"
 
 namespace costate::detail {
@@ -161,7 +161,7 @@ class AlignedMatrices {
 
   const Scalar* p_ = nullptr;
   const Scalar* end_ = nullptr;
-  std::vector<Copy> copies_;
+  List<Copy> copies_;
   std::size_t used_ = 0;
 };
 

@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <numeric>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/messages.hpp"
 #include "costate/detail/linear/lu.hpp"
 #include "costate/detail/linear/row_reduction.hpp"
@@ -27,7 +27,7 @@ class NullSpace {
   };
 
   // A consists of the entries of `pattern` that are `present`. Without `search`, every block is reduced densely.
-  NullSpace(const Pattern& pattern, const std::vector<bool>& present, PivotSearch search)
+  NullSpace(const Pattern& pattern, const List<bool>& present, PivotSearch search)
       : pattern_(pattern),
         present_(present),
         search_(search),
@@ -83,7 +83,7 @@ class NullSpace {
     return dimension;
   }
 
-  [[nodiscard]] const std::vector<bool>& free() const { return free_; }
+  [[nodiscard]] const List<bool>& free() const { return free_; }
   [[nodiscard]] const Block& block_of(std::size_t column) const { return blocks_[block_of_[column]]; }
 
   // Entry `column` of null vector k of its block.
@@ -212,13 +212,13 @@ class NullSpace {
   }
 
   const Pattern& pattern_;
-  const std::vector<bool>& present_;
+  const List<bool>& present_;
   PivotSearch search_;
   const Scalar* values_ = nullptr;
-  std::vector<Block> blocks_;  // most are empty
+  List<Block> blocks_;  // most are empty
   Indices block_of_;
   Indices place_;  // of a column in its block
-  std::vector<bool> free_;
+  List<bool> free_;
 };
 
 }  // namespace costate::detail

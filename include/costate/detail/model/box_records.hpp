@@ -7,8 +7,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/snapshot.hpp"
 #include "costate/detail/derive/switches.hpp"
 
@@ -57,7 +57,7 @@ class BoxRecords {
   }
 
   // The values of Slot::box_noise for a path with these boxes. They last until the next call.
-  [[gnu::noinline]] const Scalar* noise_of(const std::vector<TimedBox>& boxes) {
+  [[gnu::noinline]] const Scalar* noise_of(const List<TimedBox>& boxes) {
     for (std::size_t k = 0; k < boxes.size(); ++k) {
       const BoxRecord& record = records_[place_of(boxes[k])];
       const double observed = std::min(record.noise + record.jitter, most_excused * record.largest);
@@ -82,8 +82,8 @@ class BoxRecords {
   // A jump below this share of the largest value may be the rounding of a float.
   static constexpr double least_jump = 8 * epsilon<float>;
 
-  std::vector<BoxRecord> records_;
-  std::vector<BoxRecord> at_start_;
+  List<BoxRecord> records_;
+  List<BoxRecord> at_start_;
   Buffer<Scalar> noise_;
 };
 

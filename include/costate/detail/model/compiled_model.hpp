@@ -7,8 +7,8 @@
 #include <list>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/integrate/system.hpp"
 #include "costate/detail/model/definition.hpp"
 #include "costate/detail/model/functions/traced_function.hpp"
@@ -17,7 +17,7 @@
 namespace costate::detail {
 
 // The sum of scalar callables, as one.
-inline Callable sum_of(std::vector<Callable> terms, const char* name) {
+inline Callable sum_of(List<Callable> terms, const char* name) {
   return {name, [terms = std::move(terms)](const Arguments& arguments) {
             Real sum;
             for (const Callable& term : terms) {
@@ -139,7 +139,7 @@ class CompiledModel {
     signature.parameters = parameters();
     signature.all_kinks = all_kinks_;
     signature.constants = definition_.constants;
-    return &functions_.emplace_back(std::move(signature), backend_);
+    return &functions_.emplace_back(std::move(signature), backend_, definition_.parts<Scalar>().loop_compiler);
   }
 
   Function* add_if_given(const Callable& callable, std::size_t states, Eigen::Index data = 0) {
@@ -158,8 +158,8 @@ class CompiledModel {
   Function* end_;
   Function* initial_;
   Function* terminal_cost_ = nullptr;
-  std::vector<Function*> observation_costs_;
-  std::vector<EventFunctions> events_;
+  List<Function*> observation_costs_;
+  List<EventFunctions> events_;
 };
 
 }  // namespace costate::detail

@@ -18,6 +18,7 @@
 #include <string>
 #include <utility>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/linear/newton.hpp"
 #include "costate/detail/linear/null_space.hpp"
 #include "costate/detail/model/algebraic_part.hpp"
@@ -386,7 +387,7 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
   std::optional<NullSpace<Scalar>> null_space_;
 
   std::size_t algebraic_ = 0;
-  std::vector<bool> free_;  // at the start of the solve
+  List<bool> free_;  // at the start of the solve
   bool loses_rank_ = false;
   std::optional<double> ambiguous_at_;
   Pattern pattern_;

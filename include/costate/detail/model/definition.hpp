@@ -7,10 +7,10 @@
 #include <cstddef>
 #include <tuple>
 #include <utility>
-#include <vector>
 
 #include "costate/crossing.hpp"
 #include "costate/detail/base/data_table.hpp"
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/value_checks.hpp"
 #include "costate/detail/model/optional_parts.hpp"
 #include "costate/detail/trace/callable.hpp"
@@ -126,11 +126,11 @@ struct Definition {
   InitialState initial{};
   SpanEnd start{};
   SpanEnd end{};
-  std::vector<Callable> running_costs{};
-  std::vector<Callable> terminal_costs{};
-  std::vector<ObservationCost> observation_costs{};
-  std::vector<EventRule> events{};
-  std::vector<Constants> constants{};
+  List<Callable> running_costs{};
+  List<Callable> terminal_costs{};
+  List<ObservationCost> observation_costs{};
+  List<EventRule> events{};
+  List<Constants> constants{};
   LargeSystemSolvers large_systems{};
   std::tuple<OptionalParts<double>, OptionalParts<float>> optional_parts{};
 

@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/linear/krylov.hpp"
 #include "costate/detail/model/dynamics.hpp"
 #include "costate/detail/model/settings.hpp"
@@ -263,8 +263,8 @@ class IterationMatrix final : private ShiftedOperator<Scalar> {
   Unknown unknown_;
   bool adjoint_;
   TransposedProduct transposed_;
-  std::vector<Lu<Scalar>*> used_;       // in this pass
-  std::vector<Snapshot> first_pivots_;  // of each of them
+  List<Lu<Scalar>*> used_;       // in this pass
+  List<Snapshot> first_pivots_;  // of each of them
   bool factored_ = false;
   LinearSolver solver_ = LinearSolver::automatic;
   Dynamics<Scalar> dynamics_;

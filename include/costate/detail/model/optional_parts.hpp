@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 
+#include "costate/detail/compile/loop_code.hpp"
 #include "costate/detail/linear/pivots.hpp"
 #include "costate/values.hpp"
 #include "costate/work.hpp"
@@ -68,6 +69,7 @@ struct OptionalParts {
   template <class Part, class... Arguments>
   using Maker = std::unique_ptr<Part> (*)(Arguments&...);
 
+  LoopCompiler<Scalar> loop_compiler = nullptr;
   Maker<EventSource<Scalar>, ForwardSolution<Scalar>> make_events = nullptr;
   Maker<EventDerivatives<Scalar>, ForwardSolution<Scalar>, FunctionDerivatives<Scalar>> make_event_derivatives =
       nullptr;
@@ -77,6 +79,12 @@ struct OptionalParts {
   Gradient<Scalar> (*forward_gradient)(Engine<Scalar>& engine, const Values& p, Doubt doubt) = nullptr;
   std::optional<Gradient<Scalar>> (*gradient_in_lanes)(Engine<Scalar>& engine, const Values& p) = nullptr;
 };
+
+template <Precision Scalar>
+void bring_loops(Definition& definition);
+
+// Whether a vector of this size, which may be Eigen::Dynamic, can hold a loop.
+constexpr bool may_hold_loop(int size) { return size == Eigen::Dynamic || size >= static_cast<int>(loop_length); }
 
 template <Precision Scalar>
 void bring_events(Definition& definition);

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <map>
 #include <optional>
 #include <span>
-#include <vector>
+#include <utility>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
 #include "costate/values.hpp"
 
@@ -43,7 +43,7 @@ class Timetable {
 
   void add(const Values& times, std::size_t source) {
     for (std::size_t row = 0; row < times.size(); ++row) {
-      given_.emplace_hint(given_.end(), times[row], Sample{times[row], source, static_cast<Eigen::Index>(row)});
+      given_.push_back({times[row], source, static_cast<Eigen::Index>(row)});
     }
   }
 
@@ -55,9 +55,15 @@ class Timetable {
     }
     span_.reset();
     samples_.clear();
-    for (const auto& [time, sample] : given_) {
+    const auto is_earlier = [](const Sample& a, const Sample& b) {
+      return a.time != b.time ? a.time < b.time : std::pair(a.source, a.row) < std::pair(b.source, b.row);
+    };
+    if (!std::is_sorted(given_.begin(), given_.end(), is_earlier)) {
+      std::sort(given_.begin(), given_.end(), is_earlier);
+    }
+    for (const auto& [time, source, row] : given_) {
       if (span.contains<Scalar>(time)) {
-        samples_.push_back({span.clamp(time), sample.source, sample.row});
+        samples_.push_back({span.clamp(time), source, row});
       } else if (what == Timed::observations || span.before(time, span.start)) {
         misuse("the ", what == Timed::events ? "event" : "observation", " time ", time, " is outside the span from ",
                span.start, " to ", span.end);
@@ -72,9 +78,9 @@ class Timetable {
   [[nodiscard]] std::span<const Sample> samples() const { return samples_; }
 
  private:
-  std::multimap<double, Sample> given_;
+  List<Sample> given_;
   std::optional<Span> span_;  // that the samples fit
-  std::vector<Sample> samples_;
+  List<Sample> samples_;
 };
 
 }  // namespace costate::detail

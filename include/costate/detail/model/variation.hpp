@@ -4,15 +4,15 @@
 #include <algorithm>
 #include <cstddef>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/model/definition.hpp"
 #include "costate/sigma.hpp"
 
 namespace costate::detail {
 
 template <class Part, class Kind>
-std::size_t place_in(const std::vector<Part>& parts, const Handle<Kind>& handle) {
+std::size_t place_in(const List<Part>& parts, const Handle<Kind>& handle) {
   const auto part = std::ranges::find(parts, handle, &Part::handle);
   if (part == parts.end()) {
     misuse("these ", std::same_as<Part, EventRule> ? "events" : "observations",
@@ -55,19 +55,19 @@ inline EventRule with_data(EventRule event, const Values& times, DataTable data)
 // How one member of a batch differs from its problem. Each part is empty, or replaces all of the problem's.
 struct Variation {
   Values initial_state{};
-  std::vector<Constants> constants{};
-  std::vector<ObservationCost> observation_costs{};
-  std::vector<EventRule> events{};
+  List<Constants> constants{};
+  List<ObservationCost> observation_costs{};
+  List<EventRule> events{};
 };
 
 template <class Part>
-const std::vector<Part>& own_or(const std::vector<Part>& own, const std::vector<Part>& shared) {
+const List<Part>& own_or(const List<Part>& own, const List<Part>& shared) {
   return own.empty() ? shared : own;
 }
 
 // Calls visit(index, value) for the blocks laid end to end.
 template <std::invocable<std::size_t, double> Visit>
-void for_each_constant(const std::vector<Constants>& blocks, Visit visit) {
+void for_each_constant(const List<Constants>& blocks, Visit visit) {
   std::size_t index = 0;
   for (const Constants& block : blocks) {
     for (const double value : block.initial_values()) {

@@ -23,8 +23,8 @@ struct CostatePoints {
   Buffer<Scalar> seeds;
 
   void add(const Layers<Scalar>& layers, const Scalar* tape, const Scalar* seed) {
-    inputs.insert(inputs.end(), tape, tape + layers.input_size());
-    seeds.insert(seeds.end(), seed, seed + layers.output_size());
+    inputs.append(tape, tape + layers.input_size());
+    seeds.append(seed, seed + layers.output_size());
   }
 };
 

@@ -146,7 +146,7 @@ COSTATE_INLINE Eigen::VectorXd Network::initial_weights(std::uint64_t seed) cons
   return weights;
 }
 
-COSTATE_INLINE Vector<> Network::trace(const std::vector<Real>& weights, const std::vector<Real>& x) const {
+COSTATE_INLINE Vector<> Network::trace(const detail::Reals& weights, const detail::Reals& x) const {
   if (std::ssize(weights) != parameters() || std::ssize(x) != inputs()) {
     detail::misuse("a network was given ", weights.size(), " weights and ", x.size(), " inputs, expected ",
                    parameters(), " and ", inputs());
@@ -162,7 +162,7 @@ COSTATE_INLINE Vector<> Network::trace(const std::vector<Real>& weights, const s
   return sum;
 }
 
-COSTATE_INLINE Eigen::VectorXd Network::evaluate(const std::vector<Real>& weights, const std::vector<Real>& x) const {
+COSTATE_INLINE Eigen::VectorXd Network::evaluate(const detail::Reals& weights, const detail::Reals& x) const {
   return trace(weights, x).unaryExpr([](const Real& value) { return detail::Recorder::value(value); });
 }
 

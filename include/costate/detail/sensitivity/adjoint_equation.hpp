@@ -9,8 +9,8 @@
 
 #include <cstddef>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/reverse_mode.hpp"
 #include "costate/detail/model/functions/path.hpp"
 
@@ -18,7 +18,7 @@ namespace costate::detail {
 
 // The graph of the derivatives of -H with respect to the `targets`. It reads w from Slot::seed. The running cost is
 // multiplied by Slot::second_seed, which is 1, or 0 for a loss that is computed elsewhere.
-inline Graph adjoint_equation(const Graph& dynamics, const std::vector<Target>& targets, Products products) {
+inline Graph adjoint_equation(const Graph& dynamics, const List<Target>& targets, Products products) {
   const NodeIds& rhs = dynamics.outputs[0];
   const NodeId running_cost = dynamics.outputs[1][0];
 

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstddef>
 #include <string_view>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/forward/forward_solution.hpp"
 #include "costate/detail/sensitivity/adjoint.hpp"
 #include "costate/detail/sensitivity/trust/cancellation_check.hpp"
@@ -18,7 +18,7 @@ namespace costate::detail {
 // Refuses an `==` that holds in this mode between values that depend on p, unless it holds only for an instant.
 template <Precision Scalar>
 void refuse_held_equality(const Mode<Scalar>& mode, bool lasting, std::string_view name, double t) {
-  const std::vector<Switch>& switches = mode.path->switches();
+  const List<Switch>& switches = mode.path->switches();
   for (std::size_t k = 0; k < switches.size(); ++k) {
     const Switch& test = switches[k];
     if (test.kind == SwitchKind::equality && mode.regions[k] != 0 && test.moves_with_p() &&

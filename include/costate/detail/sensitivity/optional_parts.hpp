@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "costate/detail/compile/loop_kernel.hpp"
 #include "costate/detail/forward/backward_solve.hpp"
 #include "costate/detail/forward/events/event_queue.hpp"
 #include "costate/detail/forward/initial_condition.hpp"
@@ -20,6 +21,11 @@ namespace costate::detail {
 template <class Interface, std::derived_from<Interface> Implementation, class... Arguments>
 std::unique_ptr<Interface> make_part(Arguments... arguments) {
   return std::make_unique<Implementation>(arguments...);
+}
+
+template <Precision Scalar>
+void bring_loops(Definition& definition) {
+  definition.parts<Scalar>().loop_compiler = compile_loops<Scalar>;
 }
 
 template <Precision Scalar>
@@ -53,6 +59,7 @@ Definition with_named_methods(Definition definition) {
 
 template <Precision Scalar>
 Definition with_every_part(Definition definition) {
+  bring_loops<Scalar>(definition);
   bring_events<Scalar>(definition);
   bring_implicit_dynamics<Scalar>(definition);
   bring_initial_condition<Scalar>(definition);

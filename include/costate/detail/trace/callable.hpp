@@ -5,15 +5,15 @@
 #include <cstddef>
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "costate/constants.hpp"
+#include "costate/detail/base/list.hpp"
 #include "costate/vector.hpp"
 
 namespace costate::detail {
 
 // Returns where the block of constants with this key starts when all blocks are laid end to end.
-inline std::size_t offset_of(const void* key, const std::vector<Constants>& blocks) {
+inline std::size_t offset_of(const void* key, const List<Constants>& blocks) {
   std::size_t offset = 0;
   for (const Constants& block : blocks) {
     if (block.key() == key) {

@@ -16,8 +16,8 @@
 #include <span>
 #include <string_view>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/messages.hpp"
 #include "costate/detail/base/vectors.hpp"
 #include "costate/detail/graph/graph.hpp"
@@ -42,7 +42,7 @@ class Recorder {
   using ConstantLookup = std::function<Real(const void* key, std::size_t index)>;
 
   // The first branches take the `forced` outcomes, and the rest follow the values.
-  [[gnu::noinline]] explicit Recorder(Graph& graph, std::string_view name = "the model", std::vector<bool> forced = {})
+  [[gnu::noinline]] explicit Recorder(Graph& graph, std::string_view name = "the model", List<bool> forced = {})
       : graph_(graph), name_(name), outcomes_(std::move(forced)), outer_(std::exchange(thread().active, this)) {
     thread().traces = thread().traces % (unset_trace - 1) + 1;
     trace_ = thread().traces;
@@ -151,8 +151,8 @@ class Recorder {
 
   // These return the condition of each branch so far, and the way that it went.
   [[nodiscard]] const NodeIds& branches() const { return branches_; }
-  [[nodiscard]] std::vector<bool> outcomes() const {
-    std::vector<bool> taken = outcomes_;
+  [[nodiscard]] List<bool> outcomes() const {
+    List<bool> taken = outcomes_;
     taken.resize(branches_.size());
     return taken;
   }
@@ -230,7 +230,7 @@ class Recorder {
 
   Graph& graph_;
   std::string_view name_;
-  std::vector<bool> outcomes_;
+  List<bool> outcomes_;
   Recorder* outer_;
   std::uint32_t trace_ = 0;
   bool with_values_ = true;

@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/real.hpp"
 #include "costate/values.hpp"
 
@@ -71,7 +71,7 @@ class LineRule final : public TableRule {
  private:
   using Line = std::array<double, 3>;
 
-  std::vector<Line> lines_;  // the first is for the times before all knots
+  List<Line> lines_;  // the first is for the times before all knots
 };
 
 }  // namespace costate::detail

@@ -9,8 +9,8 @@
 #include <span>
 #include <tuple>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/forward/events/event_source.hpp"
 #include "costate/detail/forward/events/guard_watch.hpp"
 
@@ -137,9 +137,9 @@ class EventQueue final : public EventSource<Scalar> {
   ForwardSolution<Scalar>& solution_;
   const CompiledModel<Scalar>& model_;
   GuardWatch<Scalar> guards_;
-  std::size_t next_timed_ = 0;           // in the schedule
-  std::vector<Firing<Scalar>> firings_;  // of this instant
-  std::size_t fired_ = 0;                // of those
+  std::size_t next_timed_ = 0;    // in the schedule
+  List<Firing<Scalar>> firings_;  // of this instant
+  std::size_t fired_ = 0;         // of those
   Buffer<Scalar> regions_;
   Buffer<Scalar> row_;
 };

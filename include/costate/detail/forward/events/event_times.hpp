@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/model/compiled_model.hpp"
 #include "costate/detail/model/functions/evaluation.hpp"
 #include "costate/detail/model/timetable.hpp"
@@ -31,7 +31,7 @@ class EventTimes {
   // For a new p.
   void evaluate(const CompiledModel<Scalar>& model, const Inputs<Scalar>& fixed, const Span& span) {
     if (is_stale_) {
-      const std::vector<EventRule>& rules = model.definition().events;
+      const List<EventRule>& rules = model.definition().events;
       timetable_.clear();
       computed_.resize(rules.size());
       count_computed_ = 0;
@@ -59,7 +59,7 @@ class EventTimes {
 
   Timetable timetable_;
   bool is_stale_ = true;
-  std::vector<Computed> computed_;
+  List<Computed> computed_;
   std::size_t count_computed_ = 0;
   Buffer<Scalar> times_;
 };

@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/forward/events/event_source.hpp"
 #include "costate/detail/forward/events/guard_state.hpp"
 #include "costate/detail/forward/events/soft_landing.hpp"
@@ -411,8 +411,8 @@ class GuardWatch final : private Watch {
 
   ForwardSolution<Scalar>& solution_;
   const CompiledModel<Scalar>& model_;
-  std::vector<Guard> guards_;
-  std::vector<Guard> before_search_;
+  List<Guard> guards_;
+  List<Guard> before_search_;
   Span searched_;     // of the latest step, up to its first crossing
   Indices suspects_;  // the guards that the bounds over a whole search have not settled
   ValueRounding<Scalar> rounding_;

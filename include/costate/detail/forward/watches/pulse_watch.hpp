@@ -9,8 +9,8 @@
 #include <cmath>
 #include <cstddef>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/pulses.hpp"
 #include "costate/detail/forward/watches/stretch.hpp"
 #include "costate/detail/integrate/flip_locator.hpp"
@@ -162,7 +162,7 @@ class PulseWatch final : private Motion {
   std::size_t lanes_;
   std::size_t distinct_;
   Pulses* pulses_ = nullptr;
-  std::vector<Variable> variables_;
+  List<Variable> variables_;
   Indices places_;  // in variables_, of t and then of each state
   bool has_box_ = false;
   double cut_from_ = not_a_number;  // the start of the step that has just been dropped

@@ -12,8 +12,8 @@
 #include <cstddef>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/forward/forward_solution.hpp"
 #include "costate/detail/forward/watches/black_box_edges.hpp"
 
@@ -80,7 +80,7 @@ class SignalScan {
     double noise = 0;             // roughness that has turned out to be everywhere
   };
 
-  [[nodiscard]] const std::vector<TimedBox>& boxes() const { return path_->timed_boxes(); }
+  [[nodiscard]] const List<TimedBox>& boxes() const { return path_->timed_boxes(); }
 
   [[nodiscard]] BoxRecord& record_of(std::size_t box) const { return solution_.box_records()[tracks_[box].record]; }
 
@@ -305,7 +305,7 @@ class SignalScan {
   std::size_t cells_ = 0;
   double cell_ = 0;        // its length, with the sign of the step
   double resolution_ = 0;  // the cell that is promised; that of a short step is finer
-  std::vector<Track> tracks_;
+  List<Track> tracks_;
   Buffer<Scalar> samples_;
   Buffer<Scalar> scratch_;
 };

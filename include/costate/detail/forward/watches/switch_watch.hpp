@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstddef>
 #include <optional>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/forward/watches/stretch.hpp"
 #include "costate/detail/integrate/flip_locator.hpp"
 #include "costate/detail/model/dynamics.hpp"
@@ -28,7 +28,7 @@ class SwitchWatch final : private Watch {
   // At the start of each arc.
   void enter(const Dynamics<Scalar>& dynamics) {
     dynamics_ = dynamics;
-    const std::vector<Switch>& switches = dynamics_.path().switches();
+    const List<Switch>& switches = dynamics_.path().switches();
     arguments_.resize(switches.size());
     regions_.resize(switches.size());
     indices_.clear();

@@ -60,9 +60,9 @@ struct ProbeStep {
   double h = 1;
   std::function<double(std::size_t stage, double t, double y)> slope{};
 
-  std::vector<double> times{};
-  std::vector<double> points{};
-  std::vector<double> slopes{};
+  Buffer<double> times{};
+  Buffer<double> points{};
+  Buffer<double> slopes{};
   double y_next = 0;
   double error = 0;
 

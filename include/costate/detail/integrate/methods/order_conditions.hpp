@@ -15,8 +15,8 @@
 #include <cmath>
 #include <cstddef>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/integrate/methods/tableau.hpp"
 
 namespace costate::detail {
@@ -85,7 +85,7 @@ class OrderConditions {
     return tree;
   }
 
-  std::vector<Tree> trees_;
+  List<Tree> trees_;
 };
 
 }  // namespace costate::detail

@@ -21,8 +21,8 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
 #include "costate/detail/integrate/error_norm.hpp"
 #include "costate/detail/integrate/method.hpp"
@@ -556,7 +556,7 @@ class Radau final : public Method<Scalar> {
   Buffer<Scalar> z_;      // Z of each stage
   Buffer<Scalar> rates_;  // y' of each stage
   Buffer<Scalar> residuals_;
-  std::vector<WeightedSlope<Scalar>> terms_;
+  List<WeightedSlope<Scalar>> terms_;
   Buffer<Scalar> weights_;
   // These hold intermediate results within one call.
   Buffer<Scalar> change_;

@@ -11,8 +11,8 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
 #include "costate/detail/integrate/method.hpp"
 #include "costate/detail/integrate/methods/tableau.hpp"
@@ -284,11 +284,11 @@ class RungeKutta final : public Method<Scalar> {
   Work& work_;
   Shape shape_;
   std::size_t state_width_ = 0;
-  std::vector<WeightedSlope<Scalar>> terms_;
-  std::vector<Stage> stages_;
+  List<WeightedSlope<Scalar>> terms_;
+  List<Stage> stages_;
   Row error_;
   Row coarse_error_;
-  std::vector<Stage> dense_;  // of these, only the rows are used
+  List<Stage> dense_;  // of these, only the rows are used
   Buffer<Scalar> slopes_;
   Buffer<Scalar> point_;
   std::size_t known_ = 0;  // the number of stages whose slopes are known

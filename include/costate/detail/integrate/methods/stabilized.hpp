@@ -11,8 +11,8 @@
 #include <optional>
 #include <span>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
 #include "costate/detail/integrate/method.hpp"
 #include "costate/detail/integrate/methods/stabilized_tableau.hpp"
@@ -210,8 +210,8 @@ class Stabilized final : public StabilizedMethod<Scalar> {
   }
 
   Work& work_;
-  std::vector<StabilizedTableau> tableaus_;  // for each number of stages, once needed
-  double reach_ = 0;                         // the largest h rho
+  List<StabilizedTableau> tableaus_;  // for each number of stages, once needed
+  double reach_ = 0;                  // the largest h rho
   Scalar error_scale_ = 0;
   double low_ = 0;
   double high_ = 0;
@@ -221,7 +221,7 @@ class Stabilized final : public StabilizedMethod<Scalar> {
   Buffer<Scalar> points_;
   Buffer<Scalar> cubic_;
   Buffer<Scalar> defect_;
-  std::vector<WeightedSlope<Scalar>> terms_;
+  List<WeightedSlope<Scalar>> terms_;
   bool has_slope_ = false;
   double rate_ = 0;      // rho, a bound on the rates
   int bound_lasts_ = 0;  // the number of steps for which rho still serves

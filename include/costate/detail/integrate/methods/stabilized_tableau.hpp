@@ -14,8 +14,8 @@
 #include <cmath>
 #include <cstddef>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/integrate/methods/tableau.hpp"
 #include "costate/detail/linear/row_reduction.hpp"
 
@@ -48,9 +48,9 @@ class StabilizedTableau {
       ratio = 1 + 56 / (k * (k + 2)) - older;
       c.push_back(g[0]);
       Series next = g;
-      add_scaled(next, kappa.emplace_back(older / ratio), g);
+      add_scaled(next, kappa.push_back(older / ratio), g);
       add_scaled(next, -kappa.back(), before);
-      add_scaled(next, mu.emplace_back(2 / reach(stages) / ratio), slope_of(g));
+      add_scaled(next, mu.push_back(2 / reach(stages) / ratio), slope_of(g));
       before = std::exchange(g, next);
     }
     finish(g);
@@ -82,13 +82,13 @@ class StabilizedTableau {
   }
 
   // Sets `a` from its free entries, and returns the series of the four slopes and then that of the step's error.
-  std::vector<Series> run(const Series& g, const Buffer<double>& free) {
+  List<Series> run(const Series& g, const Buffer<double>& free) {
     const double rest = 1 - g[0];
     a = {Weights{rest / 3},
          {2 * rest / 3 - free[0], free[0]},
          {free[1], free[2], free[3]},
          {free.begin() + 4, free.end()}};
-    std::vector<Series> slopes;
+    List<Series> slopes;
     Series point = g;
     for (const Weights& row : a) {
       slopes.push_back(slope_of(point));
@@ -103,7 +103,7 @@ class StabilizedTableau {
   }
 
   // x -= A^-1 b, where `columns` are those of A, cut to the length of x.
-  static void subtract_solution(Buffer<double>& x, const std::vector<Series>& columns, const Series& b) {
+  static void subtract_solution(Buffer<double>& x, const List<Series>& columns, const Series& b) {
     Buffer<double> matrix(x.size() * x.size());
     for (std::size_t k = 0; k < matrix.size(); ++k) {
       matrix[k] = columns[k % x.size()][k / x.size()];
@@ -120,7 +120,7 @@ class StabilizedTableau {
     add_scaled(free, 1 - g[0], {1, 1, -1, 1, 0.125, 0.375, 0.375, 0.125});
     for (int iteration = 0; iteration < newton_iterations; ++iteration) {
       const Series miss = run(g, free).back();
-      std::vector<Series> columns(trees);
+      List<Series> columns(trees);
       for (std::size_t j = 0; j < trees; ++j) {
         Buffer<double> moved = free;
         moved[j] += difference_step;
@@ -129,7 +129,7 @@ class StabilizedTableau {
       }
       subtract_solution(free, columns, miss);
     }
-    const std::vector<Series> slopes = run(g, free);
+    const List<Series> slopes = run(g, free);
     for (std::size_t j = 0; j < 4; ++j) {
       c.push_back(slopes[j][1]);
     }

@@ -13,8 +13,8 @@
 #include <cstddef>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/pack.hpp"
 #include "costate/detail/linear/row_reduction.hpp"
 
@@ -35,10 +35,10 @@ struct Tableau {
   // serve the dense output.
   std::size_t stages = 0;
   Buffer<double> c{};
-  std::vector<Weights> a{};
-  Weights error{};               // empty if the method has no estimate
-  Weights coarse_error{};        // an estimate of lower order that tempers the first, or empty
-  std::vector<Weights> dense{};  // r_4, r_5, ...
+  List<Weights> a{};
+  Weights error{};         // empty if the method has no estimate
+  Weights coarse_error{};  // an estimate of lower order that tempers the first, or empty
+  List<Weights> dense{};   // r_4, r_5, ...
 
   [[nodiscard]] const Weights& b() const { return a[stages]; }
   // Whether the integrals need this stage.
@@ -70,7 +70,7 @@ inline std::pair<double, double> dense_basis(std::size_t k, double s) {
 
 // Adds the stages and the weights that raise the dense output by one degree.
 [[gnu::cold]] inline void raise_dense_degree(Tableau& tableau) {
-  std::vector<Weights> r{{}, tableau.b(), only_stage(0), {}};
+  List<Weights> r{{}, tableau.b(), only_stage(0), {}};
   add_scaled(r[2], -1, r[1]);
   add_scaled(r[3], 1, r[1]);
   add_scaled(r[3], -1, r[2]);
@@ -79,7 +79,7 @@ inline std::pair<double, double> dense_basis(std::size_t k, double s) {
 
   const std::size_t count = tableau.dense.size() + 1;
   Buffer<double> slopes;
-  std::vector<Weights> defects;
+  List<Weights> defects;
   for (std::size_t i = 0; i < count; ++i) {
     // The points are evenly spaced but off centre, because symmetric ones can make the conditions singular.
     constexpr double first_point = 0.7;

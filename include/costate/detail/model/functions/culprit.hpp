@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstddef>
 #include <string>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/compile/program.hpp"
 #include "costate/detail/derive/replay.hpp"
 #include "costate/detail/graph/describe.hpp"
@@ -17,7 +17,7 @@ template <Precision Scalar>
 class CulpritSearch {
  public:
   CulpritSearch(const Graph& graph, const Inputs<Scalar>& inputs) : graph_(graph), values_(graph.size()) {
-    const std::vector<bool> live = feeds_output(graph);
+    const List<bool> live = feeds_output(graph);
     for (NodeId id = 0; id < graph.size(); ++id) {
       if (const Node& node = graph.nodes[id]; live[id] && node.op == Op::input) {
         values_[id] = inputs.value(node.slot(), node.index());
@@ -42,7 +42,7 @@ class CulpritSearch {
 
   // With respect to the `active` slots. An infinite slope that a zero factor hides is no culprit.
   [[nodiscard]] std::string in_derivative(std::size_t output, SlotSet active) const {
-    const std::vector<SlotSet> slots = dependence(graph_);
+    const List<SlotSet> slots = dependence(graph_);
     Reals bars(graph_.size());
     NodeIds origins(graph_.size());
     for (const NodeId id : graph_.outputs[output]) {

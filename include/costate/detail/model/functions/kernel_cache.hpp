@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <memory>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/graph/graph.hpp"
 
 namespace costate::detail {
@@ -58,7 +58,7 @@ class KernelCache {
     std::unique_ptr<Code> kernel;
   };
 
-  std::vector<Entry> entries_;
+  List<Entry> entries_;
 };
 
 }  // namespace costate::detail

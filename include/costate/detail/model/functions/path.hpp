@@ -10,8 +10,8 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/derive/cancellation.hpp"
 #include "costate/detail/derive/forward_mode.hpp"
@@ -60,11 +60,13 @@ template <Precision Scalar>
 class Path {
  public:
   // See expose_kinks for `all_kinks`.
-  Path(const Graph& recorded, std::size_t states, Form form, bool all_kinks, Backend backend)
+  Path(const Graph& recorded, std::size_t states, Form form, bool all_kinks, Backend backend,
+       LoopCompiler<Scalar> loop_compiler)
       : graphs_(prepare(recorded, form, all_kinks)),
         form_(form),
         states_(states),
         backend_(backend),
+        loop_compiler_(loop_compiler),
         parameters_(used_inputs(graphs_.smooth, Slot::parameters)),
         switch_parameters_(used_inputs(graphs_.watch, Slot::parameters)),
         divisors_(variable_divisors(graphs_.smooth)),
@@ -72,7 +74,7 @@ class Path {
         is_affine_(is_affine_in_state(graphs_.smooth)),
         is_grid_(form != Form::point && detail::is_grid(graphs_.smooth)),
         value_(graphs_.smooth, backend,
-               form == Form::explicit_dynamics ? Arithmetics::fastest : Arithmetics::as_written),
+               form == Form::explicit_dynamics ? Arithmetics::fastest : Arithmetics::as_written, loop_compiler),
         timed_boxes_(list_timed_boxes(graphs_.black_boxes)) {}
 
   Path(const Path&) = delete;
@@ -81,8 +83,8 @@ class Path {
 
   [[nodiscard]] const Graph& graph() const { return graphs_.smooth; }
   [[nodiscard]] Form form() const { return form_; }
-  [[nodiscard]] const std::vector<Switch>& switches() const { return graphs_.switches; }
-  [[nodiscard]] const std::vector<TimedBox>& timed_boxes() const { return timed_boxes_; }
+  [[nodiscard]] const List<Switch>& switches() const { return graphs_.switches; }
+  [[nodiscard]] const List<TimedBox>& timed_boxes() const { return timed_boxes_; }
 
   // The entries of p that the outputs read, and those that the switches read.
   [[nodiscard]] const Indices& parameters() const { return parameters_; }
@@ -119,9 +121,9 @@ class Path {
   template <std::invocable Derive>
   Kernel<Scalar>& kernel(const KernelKey& key, Derive derive) {
     Kernel<Scalar>* const known = others_.find(key);
-    return known != nullptr
-               ? *known
-               : others_.add(key, std::make_unique<Kernel<Scalar>>(derive(), backend_, Arithmetics::fastest));
+    return known != nullptr ? *known
+                            : others_.add(key, std::make_unique<Kernel<Scalar>>(derive(), backend_,
+                                                                                Arithmetics::fastest, loop_compiler_));
   }
 
   Pullback<Scalar>& pullback(Derivative derivative, PullbackRecipe (*recipe)(const Path&, Derivative) = plain_recipe) {
@@ -183,7 +185,7 @@ class Path {
     }
     auto& pullback = pullbacks_[static_cast<std::size_t>(derivative)];
     pullback = std::make_unique<Pullback<Scalar>>(derivative == Derivative::switches ? switch_arguments_ : graph(),
-                                                  std::move(recipe), backend_);
+                                                  std::move(recipe), backend_, loop_compiler_);
     return *pullback;
   }
 
@@ -240,6 +242,7 @@ class Path {
   Form form_;
   std::size_t states_;
   Backend backend_;
+  LoopCompiler<Scalar> loop_compiler_;
   Indices parameters_;
   Indices switch_parameters_;
   NodeIds divisors_;
@@ -247,7 +250,7 @@ class Path {
   bool is_affine_;
   bool is_grid_;
   Kernel<Scalar> value_;
-  std::vector<TimedBox> timed_boxes_;
+  List<TimedBox> timed_boxes_;
   std::array<std::unique_ptr<Kernel<Scalar>>, static_cast<std::size_t>(Derived::tangent_rounding) + 1> kernels_;
   std::array<std::unique_ptr<Pullback<Scalar>>, static_cast<std::size_t>(Derivative::adjoint_state_parameters) + 1>
       pullbacks_;

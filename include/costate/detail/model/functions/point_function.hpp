@@ -7,6 +7,7 @@
 #include <functional>
 #include <utility>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/forward_mode.hpp"
 #include "costate/detail/model/functions/traced_function.hpp"
 
@@ -33,7 +34,7 @@ inline Real inner(const Reals& a, const Reals& b) {
 // Records the Jacobian, by columns, of what is being traced with respect to some of its inputs.
 inline Reals partials(const Reals& outputs, const Reals& inputs) {
   const auto [graph, reals] = Recorder::active().so_far(outputs);
-  const std::vector<bool> live = feeds_output(graph);
+  const List<bool> live = feeds_output(graph);
   Reals columns;
   for (const Real& input : inputs) {
     Reals dots(graph.size());

@@ -7,8 +7,8 @@
 #include <memory>
 #include <tuple>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/base/pack.hpp"
 #include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/derive/outer_products.hpp"
@@ -19,8 +19,8 @@ namespace costate::detail {
 
 // How a vector-Jacobian product is derived and compiled.
 struct PullbackRecipe {
-  std::vector<Target> targets;
-  Graph (*derive)(const Graph& graph, const std::vector<Target>& targets, Products products) = pull_back;
+  List<Target> targets;
+  Graph (*derive)(const Graph& graph, const List<Target>& targets, Products products) = pull_back;
   Arithmetics arithmetics = Arithmetics::as_written;
   bool factors_outer_products = false;  // in the last output; see outer_products.hpp
 };
@@ -29,10 +29,10 @@ template <Precision Scalar>
 class Pullback : public TakesArguments<Scalar, Pullback<Scalar>> {
  public:
   // `graph` must outlive this object.
-  Pullback(const Graph& graph, PullbackRecipe recipe, Backend backend)
+  Pullback(const Graph& graph, PullbackRecipe recipe, Backend backend, LoopCompiler<Scalar> loop_compiler)
       : graph_(&graph),
         recipe_(std::move(recipe)),
-        plain_(build(Products::plain), backend, recipe_.arithmetics),
+        plain_(build(Products::plain), backend, recipe_.arithmetics, loop_compiler),
         is_polynomial_(products_for(graph) == Products::plain) {}
 
   [[nodiscard]] Graph graph() { return build(Products::plain); }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/derive/jacobian.hpp"
 #include "costate/detail/linear/lu.hpp"
@@ -34,7 +35,7 @@ struct SparseJacobian {
   }
 
   Pattern pattern;
-  std::vector<bool> has_rate;
+  List<bool> has_rate;
   bool rate_part_varies;
   Kernel<Scalar> kernel;
   Buffer<Scalar> by_state;

@@ -8,8 +8,8 @@
 #include <memory>
 #include <string>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/model/functions/path.hpp"
 #include "costate/detail/trace/callable.hpp"
 
@@ -17,13 +17,13 @@ namespace costate::detail {
 
 // Each callable gives one output. The sizes are those of the slots that they read.
 struct Signature {
-  std::vector<Callable> outputs{};
+  List<Callable> outputs{};
   std::size_t states = 0;
   std::size_t data = 0;
   Form form = Form::point;
   bool all_kinks = false;
   std::size_t parameters = 0;
-  std::vector<Constants> constants{};
+  List<Constants> constants{};
 
   [[nodiscard]] std::array<std::size_t, argument_count> sizes() const {
     std::size_t values = 0;
@@ -59,7 +59,8 @@ class TracedFunction {
   static constexpr std::size_t kept_paths = 256;  // from one solve to the next
   static constexpr std::size_t max_paths = 4096;  // in one solve
 
-  TracedFunction(Signature signature, Backend backend) : signature_(std::move(signature)), backend_(backend) {}
+  TracedFunction(Signature signature, Backend backend, LoopCompiler<Scalar> loop_compiler = nullptr)
+      : signature_(std::move(signature)), backend_(backend), loop_compiler_(loop_compiler) {}
 
   [[nodiscard]] const std::string& name() const { return signature_.outputs[0].name; }
   [[nodiscard]] std::size_t compilations() const { return compilations_; }
@@ -99,7 +100,7 @@ class TracedFunction {
  private:
   struct Entry {
     Graph recorded;
-    std::vector<bool> outcomes;
+    List<bool> outcomes;
     std::unique_ptr<Path<Scalar>> path;
     bool checked = true;
   };
@@ -138,14 +139,14 @@ class TracedFunction {
       fail(ErrorKind::limit, name(), " took more than ", max_paths,
            " different paths in one solve; write its branches with where(), min() or max(), which add no paths");
     }
-    std::vector<bool> outcomes = record(inputs, prefix_);
-    auto path =
-        std::make_unique<Path<Scalar>>(scratch_, signature_.states, signature_.form, signature_.all_kinks, backend_);
+    List<bool> outcomes = record(inputs, prefix_);
+    auto path = std::make_unique<Path<Scalar>>(scratch_, signature_.states, signature_.form, signature_.all_kinks,
+                                               backend_, loop_compiler_);
     entries_.push_back({scratch_, std::move(outcomes), std::move(path)});
     ++compilations_;
   }
 
-  std::vector<bool> record(const Inputs<Scalar>& inputs, const std::vector<bool>& forced) {
+  List<bool> record(const Inputs<Scalar>& inputs, const List<bool>& forced) {
     Recorder recorder(scratch_, name(), forced);
     signature_.trace(recorder, inputs);
     scratch_.outputs.push_back(recorder.branches());
@@ -154,11 +155,12 @@ class TracedFunction {
 
   Signature signature_;
   Backend backend_;
-  std::vector<Entry> entries_;
+  LoopCompiler<Scalar> loop_compiler_;
+  List<Entry> entries_;
   std::size_t latest_ = 0;
   std::size_t compilations_ = 0;
   Graph scratch_;
-  std::vector<bool> prefix_;
+  List<bool> prefix_;
   Buffer<Scalar> regions_;
   Buffer<Scalar> conditions_;
 };

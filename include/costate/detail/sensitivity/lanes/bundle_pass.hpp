@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstddef>
 #include <optional>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/forward/anchors.hpp"
 #include "costate/detail/sensitivity/lanes/bundle.hpp"
 
@@ -60,7 +60,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
 
   // With fixed steps it holds the state at each node. In a backward solve it holds one step.
   [[nodiscard]] const DenseOutput<Scalar>& solution() const { return solution_; }
-  [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
+  [[nodiscard]] const List<Node>& nodes() const { return nodes_; }
   [[nodiscard]] const Scalar* tape(std::size_t evaluation) const { return tapes_.data() + evaluation * course_.tape; }
 
   [[nodiscard]] bool solves_backwards() const { return retain_ == Retain::anchors; }
@@ -238,7 +238,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
   std::size_t observed_ = 0;
   DenseOutput<Scalar> solution_;
   DenseOutput<Scalar> anchors_;
-  std::vector<Node> nodes_;
+  List<Node> nodes_;
   Buffer<Scalar> tapes_;
   Scalar* tape_ = nullptr;  // the next
   Buffer<Scalar> x_;

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/integrate/excursion.hpp"
 #include "costate/detail/sensitivity/lanes/lane_model.hpp"
 #include "costate/detail/sensitivity/trust/cancellation_check.hpp"
@@ -47,7 +47,7 @@ class LaneCancellation {
         {latest_.data(), latest_.data() + size});
     auto sums = std::find_if(sums_.begin(), sums_.end(), [&](const Sums& one) { return one.function == &function; });
     if (sums == sums_.end()) {
-      sums = sums_.insert(sums, {&function});
+      sums = &sums_.push_back({&function});
     }
     sums->of_rows.resize(latest_.size());
     add_scaled(sums->of_rows.data(), 1, latest_.data(), latest_.size());
@@ -73,7 +73,7 @@ class LaneCancellation {
 
   std::size_t lanes_;
   Excursion<Scalar> states_;
-  std::vector<Sums> sums_;
+  List<Sums> sums_;
   Buffer<Scalar> latest_;
 };
 

@@ -8,8 +8,8 @@
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/compile/lane_kernel.hpp"
 #include "costate/detail/derive/cancellation.hpp"
 #include "costate/detail/model/functions/traced_function.hpp"
@@ -30,7 +30,7 @@ inline Graph without_calls(const Graph& graph) {
     return {};
   }
   Replay replay(graph);
-  std::vector<Reals> arguments;
+  List<Reals> arguments;
   replay.run([&](NodeId id, const Real& copy) {
     const Node& node = graph.nodes[id];
     if (node.op == Op::call) {
@@ -50,7 +50,7 @@ inline Graph without_calls(const Graph& graph) {
 
 // Whether a switch could flip within a solve, or hide a derivative.
 inline bool needs_watching(const Graph& graph, Form form) {
-  const std::vector<SlotSet> slots = dependence(graph);
+  const List<SlotSet> slots = dependence(graph);
   bool found = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const SlotSet watched = (form == Form::point ? 0 : set_of(Slot::state, Slot::time)) |

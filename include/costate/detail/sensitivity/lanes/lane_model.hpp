@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <list>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/model/compiled_model.hpp"
 #include "costate/detail/model/settings.hpp"
 #include "costate/detail/model/timetable.hpp"
@@ -51,7 +51,7 @@ class LaneModel {
       : problem_(problem), lanes_(lanes), p_(problem.parameters * lanes_) {
     constexpr SlotSet shared =
         set_of(Slot::time, Slot::stage_times, Slot::step_length, Slot::second_seed, Slot::least_parameter);
-    const auto add = [&](std::vector<Callable> outputs, std::size_t data, Form form) {
+    const auto add = [&](List<Callable> outputs, std::size_t data, Form form) {
       const Signature signature{std::move(outputs), problem.states,   data, form, settings.adaptive,
                                 problem.parameters, problem.constants};
       point_.resize(std::max(point_.size(), data));
@@ -85,7 +85,7 @@ class LaneModel {
 
   // Takes the times of observation from this member, and returns whether they lie in the span.
   bool plan(const Variation& member, Course& course) {
-    const std::vector<ObservationCost>& costs = own_or(member.observation_costs, problem_.observation_costs);
+    const List<ObservationCost>& costs = own_or(member.observation_costs, problem_.observation_costs);
     if (planned_ != nullptr && has_planned_times(costs)) {
       return true;
     }
@@ -119,7 +119,7 @@ class LaneModel {
     }
     for_each_constant(own_or(member.constants, problem_.constants),
                       [&](std::size_t i, double value) { constants_[i * lanes_ + lane] = static_cast<Scalar>(value); });
-    const std::vector<ObservationCost>& costs = own_or(member.observation_costs, problem_.observation_costs);
+    const List<ObservationCost>& costs = own_or(member.observation_costs, problem_.observation_costs);
     for (std::size_t k = 0; k < costs.size() && loaded_[lane] != &costs; ++k) {
       load_data(costs[k], costs_[k].data, lane);
     }
@@ -165,7 +165,7 @@ class LaneModel {
     Buffer<Scalar> data{};
   };
 
-  [[nodiscard]] bool has_planned_times(const std::vector<ObservationCost>& costs) const {
+  [[nodiscard]] bool has_planned_times(const List<ObservationCost>& costs) const {
     const auto same = [](const ObservationCost& a, const ObservationCost& b) {
       return std::equal(a.times.begin(), a.times.end(), b.times.begin(), b.times.end());
     };
@@ -189,10 +189,10 @@ class LaneModel {
   std::size_t lanes_;
   std::list<LaneFunction<Scalar>> functions_;
   LaneFunction<Scalar>* initial_ = nullptr;
-  std::vector<Cost> costs_;  // those of the observations, and then the terminal one
-  std::vector<Sample> samples_;
-  const std::vector<ObservationCost>* planned_ = nullptr;
-  std::vector<const std::vector<ObservationCost>*> loaded_;  // in each lane
+  List<Cost> costs_;  // those of the observations, and then the terminal one
+  List<Sample> samples_;
+  const List<ObservationCost>* planned_ = nullptr;
+  List<const List<ObservationCost>*> loaded_;  // in each lane
   Buffer<Scalar> p_;
   Buffer<Scalar> constants_;
   Buffer<Scalar> point_;

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <vector>
 
+#include "costate/detail/base/list.hpp"
 #include "costate/detail/sensitivity/trust/amplification.hpp"
 #include "costate/values.hpp"
 
@@ -30,7 +30,7 @@ class Outcome {
     }
   }
 
-  [[nodiscard]] const std::vector<Row>& rows() const { return rows_; }
+  [[nodiscard]] const List<Row>& rows() const { return rows_; }
   [[nodiscard]] double value(std::size_t row) const { return rows_[row].value; }
   [[nodiscard]] double derivative(std::size_t row, std::size_t k) const { return derivatives_[row * m_ + k]; }
 
@@ -40,7 +40,7 @@ class Outcome {
 
  private:
   std::size_t m_;
-  std::vector<Row> rows_;
+  List<Row> rows_;
   Buffer<double> derivatives_;
 };
 
