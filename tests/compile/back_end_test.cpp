@@ -1,6 +1,7 @@
 // Programs that need more registers than the processor has, for their numbers and for their pointers.
 #include <array>
 #include <costate/detail/compile/kernel.hpp>
+#include <costate/detail/compile/lane_kernel.hpp>
 #include <cstddef>
 
 #include "support/catch.hpp"
