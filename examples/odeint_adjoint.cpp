@@ -22,17 +22,16 @@ int main() {
   const Eigen::Vector3d p(1.0, 0.3, 9.81);
 
   const costate::OdeintProblem ode(pendulum, p);
-  const odeint::runge_kutta_dopri5<std::vector<double>> stepper;
-  const auto controlled = odeint::make_controlled(1e-11, 1e-11, stepper);
+  const auto controlled = odeint::make_controlled(1e-11, 1e-11, odeint::runge_kutta_dopri5<std::vector<double>>());
 
   // 1. Integrate forward, and record the solution.
-  costate::OdeintPath path(ode, stepper);
+  costate::OdeintTrajectory solution(ode, controlled);
   std::vector<double> y = ode.initial_state();
-  odeint::integrate_adaptive(controlled, ode.dynamics(), y, ode.start_time(), ode.end_time(), 0.01, std::ref(path));
+  odeint::integrate_adaptive(controlled, ode.dynamics(), y, ode.start_time(), ode.end_time(), 0.01, std::ref(solution));
 
   // 2. Integrate the costate backward along it, and with it the gradient integral.
   std::vector<double> z = ode.final_adjoint(y);
-  odeint::integrate_adaptive(controlled, ode.adjoint(std::ref(path)), z, ode.end_time(), ode.start_time(), -0.01);
+  odeint::integrate_adaptive(controlled, ode.adjoint(std::ref(solution)), z, ode.end_time(), ode.start_time(), -0.01);
 
   // 3. Add what comes through the initial state.
   const Eigen::VectorXd gradient = ode.gradient(z);

@@ -5,9 +5,10 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <boost/numeric/odeint/integrate/integrate_adaptive.hpp>
+#include <boost/numeric/odeint/stepper/stepper_categories.hpp>
 #include <concepts>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -22,8 +23,15 @@ template <Precision Scalar>
 class PointwiseEquations;
 }  // namespace detail
 
-// An explicit ODE without events, at one p. Its systems are callables (y, dydt, t) on any vector type with size() and
-// operator[]. They share their kernels with this object and its copies, so each thread needs an object of its own.
+// A state as Odeint's users hold it: a std::vector, a std::array, an Eigen vector or the like.
+template <class Vector>
+concept OdeintVector = requires(const Vector& y) {
+  y.size();
+  y[0];
+};
+
+// An explicit ODE without events, at one p. Its systems are callables (y, dydt, t) on any OdeintVector. They share
+// their kernels with this object and its copies, so each thread needs an object of its own.
 template <Precision Scalar = double>
 class OdeintProblem {
  public:
@@ -47,13 +55,19 @@ class OdeintProblem {
   }
 
   // F, from y at the end.
-  [[nodiscard]] Scalar value(const State& final_state) const;
+  template <OdeintVector Vector = State>
+  [[nodiscard]] Scalar value(const Vector& final_state) const {
+    return value_of(copy_of(final_state));
+  }
 
   // The adjoint system is for z = (w, G): the costate, and the gradient so far. It starts at the end, from the
   // derivatives of the terminal cost.
-  [[nodiscard]] State final_adjoint(const State& final_state) const;
+  template <OdeintVector Vector = State>
+  [[nodiscard]] State final_adjoint(const Vector& final_state) const {
+    return final_adjoint_of(copy_of(final_state));
+  }
 
-  // `state_at(t)` gives x or y along the forward solution, as an OdeintPath or a Trajectory does.
+  // `state_at(t)` gives x or y along the forward solution, as an OdeintTrajectory or a Trajectory does.
   template <std::invocable<double> StateAt>
   [[nodiscard]] auto adjoint(StateAt state_at) const {
     return [self = *this, state_at, y = State(), z = State(), dzdt = State()](const auto& in, auto& out,
@@ -64,12 +78,15 @@ class OdeintProblem {
   }
 
   // dF/dp = G + (dx(t0)/dp)' w, from z at the start.
-  [[nodiscard]] Eigen::VectorX<Scalar> gradient(const State& initial_adjoint) const;
+  template <OdeintVector Vector = State>
+  [[nodiscard]] Eigen::VectorX<Scalar> gradient(const Vector& initial_adjoint) const {
+    return gradient_of(copy_of(initial_adjoint));
+  }
 
  private:
   OdeintProblem(const detail::Definition& definition, const Values& p);
 
-  template <class From>
+  template <OdeintVector From>
   static const State& read(const From& from, State& to) {
     to.resize(static_cast<std::size_t>(from.size()));
     for (decltype(from.size()) i = 0; i < from.size(); ++i) {
@@ -78,7 +95,14 @@ class OdeintProblem {
     return to;
   }
 
-  template <class To>
+  template <OdeintVector From>
+  static State copy_of(const From& from) {
+    State copy;
+    read(from, copy);
+    return copy;
+  }
+
+  template <OdeintVector To>
   static void write(const State& from, To& to) {
     if (std::cmp_not_equal(to.size(), from.size())) {
       detail::misuse("the vector for the derivative has ", to.size(), " entries, expected ", from.size());
@@ -88,51 +112,64 @@ class OdeintProblem {
     }
   }
 
+  [[nodiscard]] Scalar value_of(const State& final_state) const;
+  [[nodiscard]] State final_adjoint_of(const State& final_state) const;
+  [[nodiscard]] Eigen::VectorX<Scalar> gradient_of(const State& initial_adjoint) const;
   void evaluate_dynamics(double t, const State& y, State& dydt) const;
   void evaluate_adjoint(double t, const State& y, const State& z, State& dzdt) const;
 
   std::shared_ptr<detail::PointwiseEquations<Scalar>> equations_;
 };
 
-// An observer for Odeint that records a forward solution, and then gives y(t) at any time in it. Pass it by std::ref.
-// It takes one step from the node before t, so that y(t) is as accurate as the nodes are.
-template <class OdeintStepper, Precision Scalar = double>
-class OdeintPath {
- public:
-  using State = std::vector<Scalar>;
+// An Odeint stepper that controls its error, from make_controlled or make_dense_output.
+template <class Stepper>
+concept OdeintAdaptiveStepper =
+    std::derived_from<typename Stepper::stepper_category, boost::numeric::odeint::controlled_stepper_tag> ||
+    std::derived_from<typename Stepper::stepper_category, boost::numeric::odeint::dense_output_stepper_tag>;
 
-  // `stepper` is the plain explicit stepper of the forward solution, on a std::vector.
-  OdeintPath(const OdeintProblem<Scalar>& problem, OdeintStepper stepper)
+// An observer for Odeint that records one forward solution, and then gives y(t) at any time in it. Pass it by std::ref.
+// It integrates from the recorded time before t, so y(t) is accurate however far apart those times are.
+template <OdeintAdaptiveStepper Stepper, Precision Scalar = double>
+class OdeintTrajectory {
+ public:
+  using State = typename Stepper::state_type;
+
+  OdeintTrajectory(const OdeintProblem<Scalar>& problem, Stepper stepper)
       : problem_(problem), stepper_(std::move(stepper)) {}
 
   void operator()(const State& y, double t) {
+    if (!times_.empty() && span().before(t, times_.back())) {
+      detail::misuse("the OdeintTrajectory has reached t = ", times_.back(), " and is now given t = ", t,
+                     "; make a new one for each forward solution");
+    }
     times_.push_back(t);
     states_.push_back(y);
   }
 
-  State operator()(double t) {
+  State operator()(double t) const {
     if (times_.empty()) {
-      detail::misuse("the OdeintPath has recorded nothing; pass it to Odeint as the observer, inside std::ref");
+      detail::misuse("the OdeintTrajectory has recorded nothing; pass it to Odeint as the observer, inside std::ref");
     }
     const detail::Span recorded{times_.front(), times_.back()};
     if (!recorded.contains<Scalar>(t)) {
       detail::misuse("the time ", t, " is outside the recorded solution, from ", recorded.start, " to ", recorded.end,
-                     "; a dense-output stepper looks beyond the end, so use a controlled one");
+                     "; record the whole span, and integrate the adjoint with a stepper from make_controlled");
     }
     const auto after =
-        std::partition_point(times_.begin() + 1, times_.end(), [&](double node) { return !recorded.before(t, node); });
+        std::partition_point(times_.begin() + 1, times_.end(), [&](double node) { return !span().before(t, node); });
     const auto node = static_cast<std::size_t>(after - times_.begin()) - 1;
-    auto system = problem_.dynamics();
     State y = states_[node];
-    State slope(y.size());
-    system(y, slope, times_[node]);
-    stepper_.do_step(std::ref(system), y, slope, times_[node], t - times_[node]);
+    if (t != times_[node]) {
+      boost::numeric::odeint::integrate_adaptive(stepper_, problem_.dynamics(), y, times_[node], t, t - times_[node]);
+    }
     return y;
   }
 
  private:
+  [[nodiscard]] detail::Span span() const { return {problem_.start_time(), problem_.end_time()}; }
+
   OdeintProblem<Scalar> problem_;
-  OdeintStepper stepper_;
+  Stepper stepper_;
   std::vector<double> times_;
   std::vector<State> states_;
 };

@@ -1,6 +1,7 @@
 // The systems of costate/odeint.hpp, integrated by Odeint.
 #include <array>
 #include <boost/numeric/odeint/integrate/integrate_adaptive.hpp>
+#include <boost/numeric/odeint/integrate/integrate_const.hpp>
 #include <boost/numeric/odeint/stepper/generation.hpp>
 #include <boost/numeric/odeint/stepper/runge_kutta_fehlberg78.hpp>
 #include <cmath>
@@ -28,14 +29,13 @@ costate::Problem<1, 3> growth(double start, double end) {
 }
 
 std::pair<double, Eigen::VectorXd> by_odeint(const costate::OdeintProblem<>& ode) {
-  const odeint::runge_kutta_fehlberg78<State> stepper;
-  const auto controlled = odeint::make_controlled(1e-12, 1e-12, stepper);
+  const auto controlled = odeint::make_controlled(1e-12, 1e-12, odeint::runge_kutta_fehlberg78<State>());
   const double step = (ode.end_time() - ode.start_time()) / 100;
-  costate::OdeintPath path(ode, stepper);
+  costate::OdeintTrajectory solution(ode, controlled);
   State y = ode.initial_state();
-  odeint::integrate_adaptive(controlled, ode.dynamics(), y, ode.start_time(), ode.end_time(), step, std::ref(path));
+  odeint::integrate_adaptive(controlled, ode.dynamics(), y, ode.start_time(), ode.end_time(), step, std::ref(solution));
   State z = ode.final_adjoint(y);
-  odeint::integrate_adaptive(controlled, ode.adjoint(std::ref(path)), z, ode.end_time(), ode.start_time(), -step);
+  odeint::integrate_adaptive(controlled, ode.adjoint(std::ref(solution)), z, ode.end_time(), ode.start_time(), -step);
   return {ode.value(y), ode.gradient(z)};
 }
 
@@ -57,6 +57,18 @@ TEST_CASE("Odeint integrates the dynamics and the adjoint equation to the exact 
   CHECK(std::abs(value / (a * by_a) - 1) < 1e-9);
   const Eigen::Vector3d exact(by_a, a * (length * rise / b - (rise - 1) / (b * b) + c * length * rise), a * rise);
   CHECK((gradient - exact).norm() < 1e-9 * exact.norm());
+}
+
+TEST_CASE("an OdeintTrajectory is accurate between distant observations, and holds one solution") {
+  using Array = std::array<double, 2>;
+  const costate::OdeintProblem ode(growth(0, 8), {2, 1, 3});
+  const auto controlled = odeint::make_controlled(1e-12, 1e-12, odeint::runge_kutta_fehlberg78<Array>());
+  costate::OdeintTrajectory solution(ode, controlled);
+  Array y{2, 0};
+  odeint::integrate_const(controlled, ode.dynamics(), y, 0.0, 8.0, 4.0, std::ref(solution));
+  CHECK(std::abs(solution(7.5)[0] / (2 * std::exp(7.5)) - 1) < 1e-9);
+  CHECK(std::abs(ode.value(y) / (8 * std::exp(8.0) - 2) - 1) < 1e-9);
+  CHECK_THAT(misuse_of([&] { solution(y, 0.0); }), contains("a new one"));
 }
 
 TEST_CASE("the system for Odeint takes the state alone, in any vector") {
@@ -86,4 +98,8 @@ TEST_CASE("the systems for Odeint refuse what would need a jump") {
   auto switched = growth(0, 1);
   switched.dynamics([](const auto& x, const auto& p, auto t, auto& dxdt) { dxdt << where(x[0] < 2.2, p[1], 1); });
   CHECK_THAT(refusal(switched), contains("may jump"));
+  auto delayed = growth(0, 1);
+  const costate::Function step([](double t) { return t > 0 ? 1.0 : 0.0; }, [](double) { return 0.0; });
+  delayed.dynamics([=](const auto& x, const auto& p, auto t, auto& dxdt) { dxdt << step(t - p[1]); });
+  CHECK_THAT(refusal(delayed), contains("black box"));
 }

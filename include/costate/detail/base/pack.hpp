@@ -1,5 +1,6 @@
 // A pack is four numbers that are handled at once, in the compiler's vector types. Vectors are padded with zeros to
-// whole packs, so one loop without a remainder serves every size.
+// whole packs, so one loop without a remainder serves every size. Eigen's arrays would do the same, but take longer to
+// compile.
 #pragma once
 
 #include <algorithm>

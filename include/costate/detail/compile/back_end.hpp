@@ -34,7 +34,7 @@ struct Callbacks {
 // Owns executable memory.
 class MachineCode {
  public:
-  // The bases are those of a Frame. The context is handed on to Callbacks::call.
+  // The bases are those of an AddressTable. The context is handed on to Callbacks::call.
   template <Precision Scalar>
   using Entry = void (*)(Scalar* const* bases, void* context);
 

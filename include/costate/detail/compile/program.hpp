@@ -13,7 +13,7 @@
 
 namespace costate::detail {
 
-// An entry of one of the vectors that a Frame points to.
+// An entry of one of the vectors that an AddressTable points to.
 struct Place {
   std::uint32_t base = workspace_base;
   std::uint32_t index = 0;

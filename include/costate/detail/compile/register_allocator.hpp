@@ -161,8 +161,9 @@ class RegisterAllocator {
   std::array<Register, most_registers> registers_{};
 };
 
-// Decides which general registers hold the pointers to the bases of a Frame. A base gets a register when the program
-// first uses it. If a program uses more bases than there are registers, the one that has lain unused longest gives way.
+// Decides which general registers hold the pointers to the bases of an AddressTable. A base gets a register when the
+// program first uses it. If a program uses more bases than there are registers, the one that has lain unused longest
+// gives way.
 template <std::size_t Count>
 class PointerAllocator {
  public:

@@ -1,4 +1,4 @@
-// The sparse Jacobian of a graph, as a graph. Each row is one reverse sweep over the nodes that its output is computed
+// The sparse Jacobian of a graph, as a graph. Each row is one walk back over the nodes that its output is computed
 // from, so the pattern is exact and the work is in proportion to it.
 #pragma once
 
@@ -69,7 +69,7 @@ class JacobianBuilder {
   }
 
  private:
-  // The sweeps may record this many terms. The first part admits the dense Jacobian of a small model. The second admits
+  // The rows may record this many terms. The first part admits the dense Jacobian of a small model. The second admits
   // a sparse one of any size, whose terms grow in proportion to the graph.
   static constexpr std::size_t base_budget = 4'000'000;
   static constexpr std::size_t budget_per_node = 20;

@@ -150,10 +150,10 @@ class BackwardSolve final : public AnchoredRecomputation {
     const double t = integrator_.time();
     const double anchor = anchors_.pieces()[anchor_ - 1].begin;
     double node = std::ceil(static_cast<double>(settings_.steps) * (t - span.start) / (span.end - span.start));
-    while (node > 0 && !span.before(settings_.grid_time(span, node), t)) {
+    while (node > 0 && !span.before(settings_.fixed_step_time(span, node), t)) {
       --node;
     }
-    double stop = settings_.adaptive ? anchor : span.later(anchor, settings_.grid_time(span, node));
+    double stop = settings_.adaptive ? anchor : span.later(anchor, settings_.fixed_step_time(span, node));
     if (signals_.is_needed(system_.dynamics())) {
       stop = signals_.look_along(system_.dynamics(), {t, integrator_.reach(stop, settings_.max_step(span))}).after;
     }

@@ -92,6 +92,8 @@ class HybridStepper {
                        .is_grid = dynamics().path().is_grid()});
   }
 
+  // A repeated block must round as it did the first time, or it would take other steps. So a checkpoint holds
+  // everything, down to the pivots.
   void save_or_restore(Snapshot& snapshot) {
     snapshot(at_);
     stops_.save_or_restore(snapshot);

@@ -46,10 +46,10 @@ class Stops {
     if (settings.adaptive) {
       return stop;
     }
-    while (!span.before(t, settings.grid_time(span, next_node_))) {
+    while (!span.before(t, settings.fixed_step_time(span, next_node_))) {
       ++next_node_;
     }
-    return span.earlier(stop, settings.grid_time(span, next_node_));
+    return span.earlier(stop, settings.fixed_step_time(span, next_node_));
   }
 
  private:

@@ -45,7 +45,7 @@ class ErrorNorm {
     sizes_.assign(shape.lanes, 0);
     shape_ = shape;
     lane_share_ = 1 / static_cast<Scalar>(shape.lanes);
-    keeps_peak_ = control.linear && control.is_grid && shape.lanes == 1;
+    keeps_peak_ = control.neglects_decay;
     peak_ = 0;
     resolve_down_to(0);
     floor_from_zero_ =
@@ -105,6 +105,11 @@ class ErrorNorm {
     negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? floor_below_peak : least_resolved}));
   }
 
+  // Whether StepControl::neglects_decay has left every state without relative control.
+  [[nodiscard]] bool has_decayed(const Scalar* y) const {
+    return keeps_peak_ && largest(y, 0, padded(shape_.states)) < negligible_ * peak_;
+  }
+
   [[nodiscard]] bool allows_for_rounding() const { return has_allowance_; }
   [[nodiscard]] const Buffer<Scalar>& allowance() const { return allowance_; }
   void forget_rounding() { has_allowance_ = false; }
@@ -117,8 +122,7 @@ class ErrorNorm {
   static constexpr double usual_floor_from_zero = 1e-30;
   // A front that spreads over a grid always has such entries. They share their units, so the floor can be higher.
   static constexpr double grid_floor_from_zero = 1e-12;
-  // On a grid, following a derivative that decays for hundreds of e-foldings would cost more than all the rest. So it
-  // is resolved only down to this fraction of its peak.
+  // With StepControl::neglects_decay, the states are resolved down to this fraction of their peak.
   static constexpr double floor_below_peak = 1e-16;
   // Rounding below this share of the tolerance of every entry needs no allowance.
   static constexpr Scalar noticeable_share = 0.25;

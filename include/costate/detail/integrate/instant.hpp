@@ -1,4 +1,5 @@
-// Times of stages that keep their rounding error.
+// Times of stages that keep their rounding error. On Unix time a double tells times apart only to 2e-7 s. The reverse
+// pass reads x at the true time of each stage, so a model that does not read t loses nothing there.
 #pragma once
 
 namespace costate::detail {

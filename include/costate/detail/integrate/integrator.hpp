@@ -162,6 +162,7 @@ class Integrator {
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] const Work& work() const { return work_; }
   [[nodiscard]] std::size_t worst_lane() const { return norm_.worst_lane(); }
+  [[nodiscard]] bool has_decayed() const { return norm_.has_decayed(y()); }
 
   // The length that the next step should have.
   [[nodiscard]] double proposal() const { return controller_.proposal(); }

@@ -20,6 +20,9 @@ struct StepControl {
   // The states are the values of a field on a grid. They then share their units, so that an entry far below the largest
   // may be neglected; see error_norm.hpp.
   bool is_grid = false;
+  // The states are followed only down to a small fraction of the largest that they have been. The caller must then
+  // make sure that what lies below has no part in its result.
+  bool neglects_decay = false;
 };
 
 }  // namespace costate::detail

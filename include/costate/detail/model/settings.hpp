@@ -102,7 +102,9 @@ struct Settings {
   }
 
   // The time of node k of the fixed steps.
-  [[nodiscard]] double grid_time(const Span& span, double k) const { return span.node(k, static_cast<double>(steps)); }
+  [[nodiscard]] double fixed_step_time(const Span& span, double k) const {
+    return span.node(k, static_cast<double>(steps));
+  }
 
   // Refuses a pass that has taken too many steps by the time t.
   void limit_steps(std::size_t taken, const char* pass, const Span& span, double t) const {
@@ -152,7 +154,8 @@ struct Settings {
 
   void choose_methods(bool implicit) {
     if (!methods.explicit_method && !methods.implicit_method) {
-      // The large weights of the eighth-order pair lose too many of a float's digits.
+      // At the tight default tolerance, order 8 takes far fewer steps than order 5. But its large weights lose too many
+      // of a float's digits.
       Stepper non_stiff;
       if constexpr (std::same_as<Scalar, float>) {
         non_stiff = Stepper::dopri5();

@@ -31,6 +31,11 @@ class AdjointSteps final : public DerivativePass<Scalar> {
     // 3. Add what comes through the initial state:  dF/dp = G + (dx(t0)/dp)' w(t0).
     reverse_.add_initial_state();
 
+    // Both are repeated with more care in the two cases that need it.
+    if (reverse_.needs_decay()) {
+      reverse_.integrate(loss_, Decay::followed);
+      reverse_.add_initial_state();
+    }
     const Conditioning conditioning = reverse_.conditioning();
     if (!reverse_.needs_discrete(conditioning)) {
       return conditioning;

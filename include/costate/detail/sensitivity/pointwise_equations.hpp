@@ -53,6 +53,7 @@ class PointwiseEquations {
   State final_adjoint(const State& y) {
     static constexpr Scalar one = 1;
     require_differentiable();
+    model_.definition().require_cost();
     require_state(y);
     State z(n() + model_.parameters());
     if (model_.terminal_cost() != nullptr) {
@@ -126,6 +127,12 @@ class PointwiseEquations {
   // A kink does no harm, and nor does a jump at a fixed time.
   void refuse_jumps(const Mode<Scalar>& mode, double t) const {
     refuse_held_equality(mode, false, model_.dynamics_name(), t);
+    for (const TimedBox& box : mode.path->timed_boxes()) {
+      if (box.is_shifted_by_p) {
+        unsupported("the time of a black box in ", model_.dynamics_name(),
+                    " depends on p, and Odeint cannot see whether it jumps there; use gradient");
+      }
+    }
     for (std::size_t k = 0; k < mode.path->switches().size(); ++k) {
       if (const Switch& test = mode.path->switches()[k];
           test.may_jump && test.moves_with_p() && test.depends_on(set_of(Slot::state, Slot::time))) {

@@ -77,9 +77,10 @@ class ReversePass {
   [[nodiscard]] LinearSolver linear_solver() const { return continuous_.linear_solver(); }
 
   // Integrates the costate from the end to the start, for `loss`, or for the problem's own costs if that is null.
-  void integrate(const ExternalLoss* loss) {
+  void integrate(const ExternalLoss* loss, Decay decay = Decay::neglected) {
     loss_ = loss;
     work_ = {};
+    continuous_.treat_decay(decay);
     mesh_.clear();
     functions_.start();
     if (!samples().empty()) {
@@ -109,6 +110,9 @@ class ReversePass {
     const double value = loss_ == nullptr ? solution_.summary().value : 0;
     return watch_.conclude(size_of_result(solution_, value, gradient_.data(), by_end_), continuous_.excused_error());
   }
+
+  // Whether that gradient needs the part of the costate that Decay::neglected gives up.
+  [[nodiscard]] bool needs_decay() const { return continuous_.owes_to_decayed_costate(gradient_); }
 
   // The continuous adjoint amplifies the error of the dense output by the factor `timing`. The discrete one does not
   // read that output, so it takes over for a stiff problem in which that factor is large.

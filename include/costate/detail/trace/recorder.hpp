@@ -3,6 +3,9 @@
 // A trace holds one path through the user's code. A comparison that is used as a bool is therefore recorded as a
 // branch, so that the caller can tell when the path no longer applies. A Real belongs to the trace that made it, and
 // any other trace refuses it.
+//
+// An operator on Real has no argument through which to reach the graph, so the active recorder is thread_local. A Real
+// is then a small plain value whose constants need no graph, and threads trace independently.
 #pragma once
 
 #include <algorithm>

@@ -37,7 +37,10 @@ struct GuardDistances {
   }
 
   // Whether it falls by more than a parabola does when the time that is left is halved.
-  [[nodiscard]] bool is_steep() const { return 4 * last < first; }
+  [[nodiscard]] bool is_steep() const {
+    constexpr double fall_of_parabola = 4;
+    return fall_of_parabola * last < first;
+  }
 
   // From the distance halfway: whether it slows down, but unlike an exponential is still bound to arrive.
   [[nodiscard]] bool flattens(double middle) const {

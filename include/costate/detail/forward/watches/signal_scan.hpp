@@ -257,13 +257,14 @@ class SignalScan {
   }
 
   // A jump or a kink.
-  std::optional<Flip> find_break(std::size_t box, const Span& window) {
+  std::optional<Flip> find_break(std::size_t box, const Span& times) {
     const auto f = function(box);
     // On a grid four times as fine a kink is a quarter as rough, and anything smooth is 256 times smoother.
-    if (!(4 * roughness_around(f, window.node(1, 2), cell_ / 4) > fair_share * tracks_[box].roughest)) {
+    constexpr double finer = 4;
+    if (!(finer * roughness_around(f, times.node(1, 2), cell_ / finer) > fair_share * tracks_[box].roughest)) {
       return std::nullopt;
     }
-    const Flip edge = sharpest_bend(f, solution_.span(), window);
+    const Flip edge = sharpest_bend(f, solution_.span(), times);
     // Over a radius eight times as long a kink bends eight times as much, and a smooth curve 64 times.
     constexpr double wider = 8;
     constexpr double most_growth_of_kink = 24;

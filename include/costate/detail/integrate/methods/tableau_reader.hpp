@@ -3,6 +3,9 @@
 //
 // What was read is checked twice: it must repeat the stepper's own step on a nonlinear problem, and it must meet the
 // conditions of the order that the stepper claims.
+//
+// The stepper is read and not run, because one engine for all tableaus gives each of them dense output and a discrete
+// adjoint, and is compiled only once.
 #pragma once
 
 #include <algorithm>

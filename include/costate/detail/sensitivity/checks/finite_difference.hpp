@@ -48,6 +48,24 @@ class FiniteDifference {
   static constexpr std::size_t max_order = 5;
   // Any further, and the steps would be lost in the rounding of the argument.
   static constexpr int max_halvings = 26;
+  // Noise is sampled this share of a step apart. The number is not round, so that the samples round differently.
+  static constexpr double noise_spacing = 1.2345e-6;
+  // A value that shows no noise is still uncertain by this many units in the last place.
+  static constexpr double rounding_ulps = 16;
+  // The first step grows until the function changes by this multiple of its noise, which leaves room for halving.
+  static constexpr double clear_of_noise = 1e9;
+  // Halving the step at least halves the bend of a function that the step resolves. This adds a margin.
+  static constexpr double bend_shrink = 0.6;
+  // Extrapolation magnifies the noise of the values by about these factors.
+  static constexpr double central_noise = 4;
+  static constexpr double one_sided_noise = 40;
+  // A slope may be the remainder of larger terms that cancel. Their size is guessed from the bend and from the noise.
+  static constexpr double terms_per_bend = 100;
+  static constexpr double terms_per_noise = 1e10;
+  // The slope has converged when a halving changes it by less than this share.
+  static constexpr double target_accuracy = 1e-8;
+  // It keeps the score of a constant function from being 0 / 0.
+  static constexpr double tiny = 1e-300;
 
   struct Difference {
     double slope;
@@ -59,7 +77,7 @@ class FiniteDifference {
   void measure_noise(double step) {
     std::array<double, 7> values{at_zero_};
     for (std::size_t k = 1; k < values.size(); ++k) {
-      values[k] = function_(static_cast<double>(k) * 1.2345e-6 * step);
+      values[k] = function_(static_cast<double>(k) * noise_spacing * step);
       if (k >= 4) {
         noise_ = std::fmax(
             noise_, std::abs(values[k] - 4 * values[k - 1] + 6 * values[k - 2] - 4 * values[k - 3] + values[k - 4]));
@@ -71,11 +89,12 @@ class FiniteDifference {
     const double right = side < 0 ? at_zero_ : function_(h);
     const double left = side > 0 ? at_zero_ : function_(-h);
     return {(right - left) / (side == 0 ? 2 * h : h), std::abs(right + left - 2 * at_zero_),
-            noise_ + 16 * epsilon<double> * std::max({std::abs(right), std::abs(left), std::abs(at_zero_)})};
+            noise_ + rounding_ulps * epsilon<double> * std::max({std::abs(right), std::abs(left), std::abs(at_zero_)})};
   }
 
   [[nodiscard]] double first_step(int side, double h, double longest) const {
-    for (Difference now = difference(side, h); h < longest && std::abs(now.slope) * h + now.bend <= 1e9 * now.noise;) {
+    for (Difference now = difference(side, h);
+         h < longest && std::abs(now.slope) * h + now.bend <= clear_of_noise * now.noise;) {
       now = difference(side, 10 * h);
       h *= std::isnan(now.slope) ? 1 : 10;
     }
@@ -106,11 +125,11 @@ class FiniteDifference {
       }
       row[order] = value;
       // A step far too long for the function can give equal values on both sides, but then its bend does not shrink.
-      const bool local = now.bend <= 0.6 * std::exchange(last_bend, now.bend) + 4 * now.noise;
-      const double floor = (side == 0 ? 4 : 40) * now.noise / h;
+      const bool local = now.bend <= bend_shrink * std::exchange(last_bend, now.bend) + central_noise * now.noise;
+      const double floor = (side == 0 ? central_noise : one_sided_noise) * now.noise / h;
       const double change = std::abs(value - previous);
-      const double terms = (100 * now.bend + 1e10 * noise_) / h;
-      if (const double score = change / (1e-8 * std::abs(value) + floor + 1e-300);
+      const double terms = (terms_per_bend * now.bend + terms_per_noise * noise_) / h;
+      if (const double score = change / (target_accuracy * std::abs(value) + floor + tiny);
           local && order > 1 && score < best_score) {
         best_score = score;
         best = {value, change + floor, terms, score <= 1};

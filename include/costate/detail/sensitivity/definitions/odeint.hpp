@@ -33,19 +33,19 @@ std::vector<Scalar> OdeintProblem<Scalar>::initial_state() const {
 }
 
 template <Precision Scalar>
-Scalar OdeintProblem<Scalar>::value(const State& final_state) const {
+Scalar OdeintProblem<Scalar>::value_of(const State& final_state) const {
   const detail::MaskedTraps traps;
   return equations_->value(final_state);
 }
 
 template <Precision Scalar>
-std::vector<Scalar> OdeintProblem<Scalar>::final_adjoint(const State& final_state) const {
+std::vector<Scalar> OdeintProblem<Scalar>::final_adjoint_of(const State& final_state) const {
   const detail::MaskedTraps traps;
   return equations_->final_adjoint(final_state);
 }
 
 template <Precision Scalar>
-Eigen::VectorX<Scalar> OdeintProblem<Scalar>::gradient(const State& initial_adjoint) const {
+Eigen::VectorX<Scalar> OdeintProblem<Scalar>::gradient_of(const State& initial_adjoint) const {
   const detail::MaskedTraps traps;
   return equations_->gradient(initial_adjoint);
 }

@@ -1,6 +1,9 @@
 // A bundle is several smooth trajectories that share their steps, as one vector: the SIMD lanes of a batch, or the
 // samples in a network. Nothing switches or jumps along it, apart from the model changing between equal segments of the
 // span.
+//
+// With a time of its own in each lane, every observation and every read of the dense output would be a masked gather.
+// Shared steps cost only the steps that the hardest member adds.
 #pragma once
 
 #include <cmath>

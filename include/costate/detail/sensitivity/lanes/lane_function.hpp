@@ -1,5 +1,5 @@
 // Callables as kernels for SIMD lanes. All lanes run the same instructions and no flip is located, so the callables
-// must not branch, and a flow must not switch on the state or the time.
+// must not branch, and the dynamics must not switch on the state or the time.
 #pragma once
 
 #include <algorithm>
@@ -106,7 +106,7 @@ class LaneFunction {
   [[nodiscard]] std::size_t compilations() const { return compilations_; }
   [[nodiscard]] const Graph& graph() const { return graph_; }
 
-  // Of a flow that suits lanes.
+  // Of dynamics that suit lanes.
   Pulses& pulses() { return *pulses_; }
 
   // These four describe the graph without its tangents.

@@ -49,7 +49,21 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
     mesh_ = mesh;
   }
 
+  // For the passes that follow.
+  void treat_decay(Decay decay) { decay_ = decay; }
+
+  // Whether an entry of the finished `gradient` owes more than the tolerance to a costate that had decayed.
+  [[nodiscard]] bool owes_to_decayed_costate(const Buffer<Scalar>& gradient) const {
+    for (std::size_t j = 0; j < gradient_before_decay_.size(); ++j) {
+      if (std::abs(gradient[j] - gradient_before_decay_[j]) > this->rtol() * std::abs(gradient[j])) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   void start(Scalar weight) override {
+    gradient_before_decay_.clear();
     weight_ = weight;
     opening_ = infinity;
     path_ = nullptr;
@@ -74,6 +88,10 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
         opening_ = was_hard ? std::abs(integrator().step_length()) : opening_growth * opening_;
       }
       integrator().commit(*this);
+      if (gradient_before_decay_.empty() && integrator().has_decayed()) {
+        integral_.scatter(integrator().y(), adjoint.gradient.data());
+        gradient_before_decay_ = adjoint.gradient;
+      }
       if (watch_ != nullptr) {
         watch_->add_step(arc, integrator().time(), integrator().y());
       }
@@ -107,7 +125,7 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
     std::copy_n(adjoint.costate.begin(), width_, integrator().y());
     integral_.gather(adjoint.gradient.data(), integrator().y());
     if (new_path) {
-      this->start_integrator(t);
+      this->start_integrator(t, decay_);
     }
     integrator().jump_to(t);
   }
@@ -195,6 +213,8 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
   Pullback<Scalar>* of_state_ = nullptr;
   Pullback<Scalar>* of_both_ = nullptr;
   Scalar weight_ = 1;
+  Decay decay_ = Decay::followed;
+  Buffer<Scalar> gradient_before_decay_;  // empty while the costate is resolved
   // Each jump of a stiff costate starts a transient. Starting with the step that the last one needed saves rejections.
   double opening_ = infinity;
 };

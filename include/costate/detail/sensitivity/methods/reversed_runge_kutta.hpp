@@ -29,7 +29,7 @@ class ReversedRungeKutta {
         system_(model_, settings_),
         stepper_(settings_.methods.explicit_method, work_),
         width_(padded(model_.states())),
-        grid_moves_(!settings_.adaptive && (model_.start() != nullptr || model_.end() != nullptr)),
+        steps_move_(!settings_.adaptive && (model_.start() != nullptr || model_.end() != nullptr)),
         y_(model_.shape().width()),
         y_next_(y_.size()),
         last_slope_(y_.size()),
@@ -89,7 +89,7 @@ class ReversedRungeKutta {
     ++work_.steps;
   }
 
-  // Returns the cotangents of the stage's time and of the step's length, if the grid moves.
+  // Returns the cotangents of the stage's time and of the step's length, if the steps move with the span.
   std::pair<double, double> reverse_stage(std::size_t i, double h, Adjoint<Scalar>& adjoint) {
     const Tableau& tableau = stepper_.tableau();
     const auto b = static_cast<Scalar>(h * weight(tableau.b(), i));
@@ -105,7 +105,7 @@ class ReversedRungeKutta {
     const Scalar cost_seed = b * weight_;
     Scalar by_time = 0;
     const Inputs<Scalar> inputs = dynamics.at(stepper_.time(i), stepper_.point(i));
-    path.pullback(grid_moves_ ? Derivative::state_parameters_time : Derivative::state_parameters)(
+    path.pullback(steps_move_ ? Derivative::state_parameters_time : Derivative::state_parameters)(
         inputs, {{Slot::seed, seed_.data()}, {Slot::second_seed, &cost_seed}},
         {stage_costate(i), by_parameters_.data(), &by_time});
     ++work_.evaluations;
@@ -120,17 +120,17 @@ class ReversedRungeKutta {
     if (!all_finite(stage_costate(i), width_) && stepper_.time(i) != solution_.span().start) {
       dynamics.require_finite_derivative(inputs, set_of(Slot::state));
     }
-    return {by_time, grid_moves_ ? hamiltonian(model_.shape(), stepper_.slope(i), seed_.data(), cost_seed) / h : 0};
+    return {by_time, steps_move_ ? hamiltonian(model_.shape(), stepper_.slope(i), seed_.data(), cost_seed) / h : 0};
   }
 
-  // Nodes of the grid keep their share of the span when it moves. Other times stay, such as observations, and have
-  // none.
+  // The ends of fixed steps keep their share of the span when it moves. Other times stay, such as observations, and
+  // have none.
   [[nodiscard]] std::optional<double> share_of_span(double t) const {
     const Span& span = solution_.span();
     const double share = (t - span.start) / (span.end - span.start);
-    const bool on_grid =
-        grid_moves_ && t == settings_.grid_time(span, std::round(share * static_cast<double>(settings_.steps)));
-    return on_grid ? std::optional(share) : std::nullopt;
+    const bool on_fixed_step =
+        steps_move_ && t == settings_.fixed_step_time(span, std::round(share * static_cast<double>(settings_.steps)));
+    return on_fixed_step ? std::optional(share) : std::nullopt;
   }
 
   // Adds factor * derivative to the derivative with respect to a node. Where the factor is zero, `derivative` may be
@@ -151,7 +151,7 @@ class ReversedRungeKutta {
   Work work_;
   RungeKutta<Scalar> stepper_;
   std::size_t width_;
-  bool grid_moves_;
+  bool steps_move_;
   Scalar weight_ = 1;
 
   Buffer<Scalar> y_;

@@ -14,6 +14,9 @@
 
 namespace costate::detail {
 
+// On a grid, following a derivative that decays for hundreds of e-foldings can cost more than all the rest.
+enum class Decay { followed, neglected };
+
 template <Precision Scalar>
 class VariationalEquation : public ModelSystem<Scalar> {
  public:
@@ -65,7 +68,7 @@ class VariationalEquation : public ModelSystem<Scalar> {
   }
 
   // To be called when y has been set. The first step is the mean of the two nearest steps of the solution.
-  void start_integrator(double t) {
+  void start_integrator(double t, Decay decay = Decay::followed) {
     const Span& span = solution_.span();
     const double step = integrator_.work().steps == 0 ? extent(t, 2) / 2 : integrator_.proposal();
     integrator_.start(*this, t,
@@ -73,7 +76,8 @@ class VariationalEquation : public ModelSystem<Scalar> {
                        .span = backwards_ ? Span{span.end, span.start} : span,
                        .first_step = step > 0 ? step : span.length(),
                        .linear = true,
-                       .is_grid = dynamics_.path().is_grid()});
+                       .is_grid = dynamics_.path().is_grid(),
+                       .neglects_decay = decay == Decay::neglected && dynamics_.path().is_grid()});
   }
 
   // A step towards `to`. With `follow` it stays within one step of the solution. Returns whether there is one to

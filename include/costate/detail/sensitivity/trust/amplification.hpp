@@ -1,6 +1,6 @@
 // How far the errors of the steps are amplified into a result. Both kinds of derivative pass can estimate that from
 // what they hold anyway: see costate_growth.hpp and tangent_growth.hpp, which share what is here. The estimates only
-// decide whether a second solve is worth its cost; see sensitivity/verification.hpp.
+// decide whether a second solve is worth its cost; see verification.hpp.
 //
 // Each class serves one trajectory, or several in lanes, with entry i of lane k at i * lanes + k.
 #pragma once

@@ -245,8 +245,9 @@ class Verification {
     constexpr double usual = 0.005;
     // A long oscillation changes its phase entirely over the usual distance, so a shorter one is tried first. Chaos
     // would show a huge curvature there too, so that counts only for a fit so exact that F is below this share of it.
+    constexpr double shorter = usual / 100;
     constexpr double exact_fit = 1e-14;
-    const double curvature = measure_curvature(value, usual / 100);
+    const double curvature = measure_curvature(value, shorter);
     return std::abs(value) < exact_fit * curvature ? curvature : measure_curvature(value, usual);
   }
 
