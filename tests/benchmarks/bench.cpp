@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <costate/detail/base/pack.hpp>
 #include <cstdio>
 #include <exception>
 #include <fstream>

@@ -57,7 +57,7 @@ class List {
 
   [[gnu::noinline]] ~List() {
     clear();
-    ::operator delete(data_, alignment());
+    ::operator delete(static_cast<void*>(data_), alignment());
   }
 
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -100,7 +100,7 @@ class List {
   // The value is taken before the list grows, so it may be one of the entries.
   T& push_back(T value) {
     make_room(size_ + 1);
-    T* const entry = new (data_ + size_) T(static_cast<T&&>(value));
+    T* const entry = new (static_cast<void*>(data_ + size_)) T(static_cast<T&&>(value));
     ++size_;
     return *entry;
   }
@@ -112,7 +112,7 @@ class List {
     truncate(size);
     make_room(size);
     for (T* entry = data_ + size_; entry != data_ + size; size_ = static_cast<std::size_t>(++entry - data_)) {
-      new (entry) T();
+      new (static_cast<void*>(entry)) T();
     }
   }
 
@@ -120,7 +120,7 @@ class List {
     truncate(size);
     make_room(size);
     for (T* entry = data_ + size_; entry != data_ + size; size_ = static_cast<std::size_t>(++entry - data_)) {
-      new (entry) T(value);
+      new (static_cast<void*>(entry)) T(value);
     }
   }
 
@@ -147,7 +147,7 @@ class List {
       size_ += count;
     } else {
       for (; first != last; ++size_) {
-        new (data_ + size_) T(*first++);
+        new (static_cast<void*>(data_ + size_)) T(*first++);
       }
     }
   }
@@ -162,13 +162,13 @@ class List {
     T* const data = static_cast<T*>(::operator new(bytes(capacity), alignment()));
     if constexpr (!std::is_trivially_copyable_v<T>) {
       for (std::size_t i = 0; i < size_; ++i) {
-        new (data + i) T(static_cast<T&&>(data_[i]));
+        new (static_cast<void*>(data + i)) T(static_cast<T&&>(data_[i]));
         data_[i].~T();
       }
     } else if (size_ > 0) {
-      std::memcpy(static_cast<void*>(data), data_, bytes(size_));
+      std::memcpy(static_cast<void*>(data), static_cast<const void*>(data_), bytes(size_));
     }
-    ::operator delete(data_, alignment());
+    ::operator delete(static_cast<void*>(data_), alignment());
     data_ = data;
     capacity_ = capacity;
   }

@@ -11,11 +11,10 @@
 
 #include "costate/detail/compile/x86/emitter.hpp"
 
-namespace costate::detail {
-inline namespace with_x86 {  // so that the two definitions have different names when they are linked together
+namespace costate::detail::inline with_x86 {  // so that the two definitions have different names when they are linked
+                                              // together
 inline BackEnd find_back_end(Backend wanted) { return x86::back_end(wanted); }
-}  // namespace with_x86
-}  // namespace costate::detail
+}  // namespace costate::detail::inline with_x86
 
 #else
 

@@ -29,11 +29,11 @@ inline void interleave(Program& program) {
   // A library function empties the registers, so nothing moves across one.
   const auto stays = [](const Instruction& instruction) { return has_kind(instruction.op, OpKind::library); };
   std::uint32_t now = 0;
-  for (auto next = program.instructions.begin(); next != program.instructions.end(); ++next) {
-    auto best = next;
+  for (auto* next = program.instructions.begin(); next != program.instructions.end(); ++next) {
+    auto* best = next;
     std::uint32_t start = never;
-    const auto last = next + std::min<std::ptrdiff_t>(reach, program.instructions.end() - next);
-    for (auto one = next; one != last && start > now && !stays(*one); ++one) {
+    auto* const last = next + std::min<std::ptrdiff_t>(reach, program.instructions.end() - next);
+    for (auto* one = next; one != last && start > now && !stays(*one); ++one) {
       std::uint32_t time = now;
       for (std::size_t k = 0; k < one->operands(); ++k) {
         time = std::max(time, ready[one->in[k]]);

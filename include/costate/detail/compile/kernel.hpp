@@ -126,6 +126,7 @@ class Kernel : public TakesArguments<Scalar, Kernel<Scalar>> {
                LoopCompiler<Scalar> loop_compiler) {
     std::unique_ptr<LoopCode<Scalar>> loops;
     if (arithmetics == Arithmetics::fastest && back_end.has_vectors()) {
+      // NOLINTNEXTLINE(misc-const-correctness): the loop compiler takes its loops out of the graph.
       Graph rest = bar_fusion(regroup_sums(graph));
       loops = loop_compiler == nullptr ? nullptr : loop_compiler(rest, backend);
       program_ = schedule(rest, arithmetics, pack_divisions(rest));

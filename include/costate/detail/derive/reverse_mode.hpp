@@ -98,7 +98,7 @@ class ReverseMode {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_.nodes[id];
       if (node.op == Op::input && node.slot() == target.slot) {
-        const auto place = std::lower_bound(target.indices.begin(), target.indices.end(), node.index());
+        const auto* const place = std::lower_bound(target.indices.begin(), target.indices.end(), node.index());
         if (place != target.indices.end() && *place == node.index()) {
           values[static_cast<std::size_t>(place - target.indices.begin())] = bars_[id];
         }

@@ -73,7 +73,7 @@ inline Indices markowitz_order(const Pattern& pattern) {
       rows[i] |= std::uint64_t{1} << j;
     }
   }
-  for (auto next = order.begin(); next != order.end(); ++next) {
+  for (auto* next = order.begin(); next != order.end(); ++next) {
     const auto cost = [&](std::uint32_t j) {
       const auto below =
           std::count_if(next, order.end(), [&](std::uint32_t i) { return i != j && (rows[i] >> j & 1U) != 0; });
@@ -81,7 +81,7 @@ inline Indices markowitz_order(const Pattern& pattern) {
     };
     std::iter_swap(
         next, std::min_element(next, order.end(), [&](std::uint32_t a, std::uint32_t b) { return cost(a) < cost(b); }));
-    for (auto i = next + 1; i != order.end(); ++i) {
+    for (auto* i = next + 1; i != order.end(); ++i) {
       rows[*i] = ((rows[*i] >> *next & 1U) != 0 ? rows[*i] | rows[*next] : rows[*i]) & ~(std::uint64_t{1} << *next);
     }
   }

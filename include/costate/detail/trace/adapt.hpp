@@ -90,7 +90,7 @@ inline void require_all_set(const Reals& values, std::size_t size, const char* o
   if (values.size() != size) {
     misuse(Recorder::subject(), " gives ", output, " ", values.size(), " entries, expected ", size);
   }
-  if (const auto unset = std::find_if(values.begin(), values.end(), Recorder::is_unset); unset != values.end()) {
+  if (const auto* const unset = std::find_if(values.begin(), values.end(), Recorder::is_unset); unset != values.end()) {
     misuse(Recorder::subject(), " leaves ", output, "[", unset - values.begin(), "] unset; take ", output,
            " by reference and set all ", size, " entries");
   }

@@ -17,7 +17,7 @@ template <class Factor>
 Reals entries(const Factor& factor) {
   const Eigen::internal::evaluator<Factor> values(factor);
   Reals result(static_cast<std::size_t>(factor.size()));
-  auto next = result.begin();
+  auto* next = result.begin();
   for (Eigen::Index outer = 0; outer < (Factor::IsRowMajor ? factor.rows() : factor.cols()); ++outer) {
     for (Eigen::Index inner = 0; inner < (Factor::IsRowMajor ? factor.cols() : factor.rows()); ++inner) {
       *next++ = Factor::IsRowMajor ? values.coeff(outer, inner) : values.coeff(inner, outer);

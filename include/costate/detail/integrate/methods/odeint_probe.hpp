@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "costate/concepts.hpp"
+#include "costate/detail/base/vectors.hpp"
 #include "costate/detail/integrate/methods.hpp"
 
 // Odeint sizes the buffers of a stepper only if this trait says that it can, and by default it does not for

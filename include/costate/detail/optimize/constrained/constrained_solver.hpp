@@ -43,7 +43,7 @@ class ConstrainedSolver {
     at.value = objective_.value_and_gradient(p, at.gradient);
     Eigen::VectorXd row;
     for (Eigen::Index k = 0; k < size(); ++k) {
-      at.constraints[k] = constraints_.data()[k].value_and_gradient(p, row);
+      at.constraints[k] = constraints_[static_cast<std::size_t>(k)].value_and_gradient(p, row);
       at.jacobian.row(k) = row;
     }
     return at;
@@ -54,7 +54,7 @@ class ConstrainedSolver {
     double sum = objective_.value(p);
     for (Eigen::Index k = 0; k < size(); ++k) {
       if (multipliers[k] != 0) {
-        sum += multipliers[k] * constraints_.data()[k].value(p);
+        sum += multipliers[k] * constraints_[static_cast<std::size_t>(k)].value(p);
       }
     }
     return sum;
@@ -65,7 +65,7 @@ class ConstrainedSolver {
     Eigen::MatrixXd sum = weight * objective_.hessian(p, exact_hessian_);
     for (Eigen::Index k = 0; k < size(); ++k) {
       if (multipliers[k] != 0) {
-        sum += multipliers[k] * constraints_.data()[k].hessian(p, exact_hessian_);
+        sum += multipliers[k] * constraints_[static_cast<std::size_t>(k)].hessian(p, exact_hessian_);
       }
     }
     return sum;
