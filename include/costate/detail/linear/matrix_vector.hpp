@@ -77,7 +77,7 @@ class AlignedMatrix {
       // Each sum of two joins the end of the queue, until one holds the totals.
       std::array<Wide, Wide::size - 1> joined;
 #pragma GCC unroll 16
-      for (std::size_t k = 0; k < joined.size(); ++k) {
+      for (std::size_t k = 0; k < Wide::size - 1; ++k) {
         const Wide* const pair = 2 * k < Wide::size ? &sums[2 * k] : &joined[2 * k - Wide::size];
         joined[k] = pair_sums(pair[0], pair[1]);
       }
