@@ -61,7 +61,7 @@ TEST_CASE("a smooth pulse is found wherever it lies, and whatever its width", "[
   }
 }
 
-TEST_CASE("the centre and the width of a pulse may be parameters") {
+TEST_CASE("the centre and the width of a pulse may be parameters", "[slow]") {
   const auto problem =
       scalar_problem(3, 0, 100, [](Real x, In p, Real t) { return p[0] * t * bell((t - p[1]) / p[2]); });
   for (const double centre : {9.1, 47.7, 88.3}) {
@@ -87,7 +87,7 @@ TEST_CASE("a pulse of a drug is found at any time") {
   }
 }
 
-TEST_CASE("a pulse with long tails, or very narrow, or at the start") {
+TEST_CASE("a pulse with long tails, or very narrow, or at the start", "[slow]") {
   for (const double width : {1e-3, 1e-7}) {
     CAPTURE(width);
     const double area = width * (std::atan(62.9 / width) + std::atan(37.1 / width));
@@ -167,7 +167,7 @@ TEST_CASE("a pulse that is compared with a threshold is found") {
   }
 }
 
-TEST_CASE("a pulse is found through a clock, or where the state sweeps over a bump") {
+TEST_CASE("a pulse is found through a clock, or where the state sweeps over a bump", "[slow]") {
   const double centre = GENERATE(13.3, 58.1, 86.9);
   const double amplitude = GENERATE(0.0, 2.0);
   for (const PulseShape& shape : pulse_shapes()) {

@@ -35,7 +35,7 @@ TEST_CASE("a pulse in a Signal is found down to the resolution of the scan") {
   }
 }
 
-TEST_CASE("a small smooth pulse in a Signal is found on a background") {
+TEST_CASE("a small smooth pulse in a Signal is found on a background", "[slow]") {
   for (int k = 0; k < 8; ++k) {
     const double centre = 1 + 98 * std::abs(std::sin(5.1 * k + 2));
     const double width = k < 4 ? 0.005 : 0.05;
@@ -58,7 +58,7 @@ TEST_CASE("a ramp in a Signal may start while the state is zero") {
   }
 }
 
-TEST_CASE("the tails of a pulse in a Signal may be all rounding") {
+TEST_CASE("the tails of a pulse in a Signal may be all rounding", "[slow]") {
   const double from = GENERATE(31.7, 44.0, 68.2);
   for (const double edge : {0.005, 0.05, 1.0}) {
     CAPTURE(edge, from);
@@ -171,7 +171,7 @@ TEST_CASE("a Signal is not scanned beyond the branch that reads it") {
                     40);
 }
 
-TEST_CASE("a pulse in a black box flips switches and fires events") {
+TEST_CASE("a pulse in a black box flips switches and fires events", "[slow]") {
   const double from = GENERATE(8.6, 47.3, 90.2);
   const Signal pulse = window(from, 0.02);
   check_all_methods(scalar_problem(1, 0, 100, [=](Real x, In p, Real t) { return pulse(t) > 0.5 ? p[0] : 0; }), 1,

@@ -112,7 +112,7 @@ TEST_CASE("a stiff variable is accurate between the steps") {
   }
 }
 
-TEST_CASE("van der Pol's oscillator through its jumps") {
+TEST_CASE("van der Pol's oscillator through its jumps", "[slow]") {
   costate::Problem<> problem(2, 1);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << x[1], ((1 - x[0] * x[0]) * x[1] - x[0]) / p[0]; });
   problem.initial_state({2, 0});
@@ -127,7 +127,7 @@ TEST_CASE("van der Pol's oscillator through its jumps") {
   CHECK_THAT(1e-6 * result.gradient[0], WithinAbs(difference, 1e-6));
 }
 
-TEST_CASE("a relaxation oscillation, whose timing amplifies every error") {
+TEST_CASE("a relaxation oscillation, whose timing amplifies every error", "[slow]") {
   costate::Problem<> problem(2, 1);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << x[1], p[0] * (1 - x[0] * x[0]) * x[1] - x[0]; });
   problem.initial_state({2, 0});

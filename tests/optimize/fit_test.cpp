@@ -44,7 +44,7 @@ std::string summary(const costate::Minimum<>& minimum) {
 
 }  // namespace
 
-TEST_CASE("minimize keeps to bounds and backs away from failures") {
+TEST_CASE("minimize keeps to bounds and backs away from failures", "[slow]") {
   // x(1) = 1 / (1 - p) blows up beyond p = 1, and meets 20 at p = 0.95.
   costate::Problem<> problem(1, 1);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt[0] = p[0] * x[0] * x[0]; });

@@ -169,7 +169,7 @@ TEST_CASE("a saddle is left in a model without second derivatives") {
   check_reaches(costate::minimize(problem, 0), 1);
 }
 
-TEST_CASE("a point of inflection is left whatever the target") {
+TEST_CASE("a point of inflection is left whatever the target", "[slow]") {
   const int power = GENERATE(3, 5);
   const int others = GENERATE(0, 2);
   const double size = GENERATE(1e-3, 0.01, 0.1, 0.3, 0.5, 0.7, 1.0, 1.5, 2.0, 10.0, 100.0);
@@ -193,7 +193,7 @@ TEST_CASE("a point of inflection is left whatever the target") {
   check_reaches(costate::minimize(squares, zeros), 0);
 }
 
-TEST_CASE("a point of inflection is left in float and at a loose tolerance, from a start on it or above it") {
+TEST_CASE("a point of inflection is left in float and at a loose tolerance, from a start on it or above it", "[slow]") {
   const int power = GENERATE(3, 5);
   const int others = GENERATE(0, 1);
   const double target = std::pow(10, GENERATE(range(-6, 6)) / 2.0) * GENERATE(1, -1);

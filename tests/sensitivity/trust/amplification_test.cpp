@@ -79,7 +79,7 @@ TEST_CASE("chaos gives a right derivative, and later a refusal", "[slow]") {
   }
 }
 
-TEST_CASE("every kind of derivative of a long chaotic run is refused") {
+TEST_CASE("every kind of derivative of a long chaotic run is refused", "[slow]") {
   costate::Problem<> problem = lorenz(100);
   const auto is_refused = [](const std::function<void()>& call) {
     CHECK_THAT(failure_of(ErrorKind::ill_conditioned, call), contains("chaotic") && contains("shorten the span"));
