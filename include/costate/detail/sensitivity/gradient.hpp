@@ -31,7 +31,7 @@ class AdjointSteps final : public DerivativePass<Scalar> {
     // 3. Add what comes through the initial state:  dF/dp = G + (dx(t0)/dp)' w(t0).
     reverse_.add_initial_state();
 
-    // Both are repeated with more care in the two cases that need it.
+    // Steps 2 and 3 are repeated if the gradient needs a costate that has decayed, or the discrete adjoint.
     if (reverse_.needs_decay()) {
       reverse_.integrate(loss_, Decay::followed);
       reverse_.add_initial_state();

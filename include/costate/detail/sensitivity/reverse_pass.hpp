@@ -111,7 +111,7 @@ class ReversePass {
     return watch_.conclude(size_of_result(solution_, value, gradient_.data(), by_end_), continuous_.excused_error());
   }
 
-  // Whether that gradient needs the part of the costate that Decay::neglected gives up.
+  // Whether gradient() needs the part of the costate that Decay::neglected gives up.
   [[nodiscard]] bool needs_decay() const { return continuous_.owes_to_decayed_costate(gradient_); }
 
   // The continuous adjoint amplifies the error of the dense output by the factor `timing`. The discrete one does not

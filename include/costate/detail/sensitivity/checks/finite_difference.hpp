@@ -64,7 +64,7 @@ class FiniteDifference {
   static constexpr double terms_per_noise = 1e10;
   // The slope has converged when a halving changes it by less than this share.
   static constexpr double target_accuracy = 1e-8;
-  // It keeps the score of a constant function from being 0 / 0.
+  // This term keeps the score of a constant function from being 0 / 0.
   static constexpr double tiny = 1e-300;
 
   struct Difference {

@@ -49,7 +49,7 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
     mesh_ = mesh;
   }
 
-  // For the passes that follow.
+  // Sets whether later passes follow a costate that has decayed far below its peak.
   void treat_decay(Decay decay) { decay_ = decay; }
 
   // Whether an entry of the finished `gradient` owes more than the tolerance to a costate that had decayed.
