@@ -108,12 +108,14 @@ Eigen::VectorXd reference_gradient(const Case& workload) {
   return Eigen::VectorXd::Map(numbers.data() + 1, workload.p.size());
 }
 
-// Nothing if the setting is not accurate enough.
-std::optional<Measurement> measure(const Case& workload, const Method& method, double digits,
+// Nothing if the setting is not accurate enough. Without `digits`, the tolerance stays as the method has it.
+std::optional<Measurement> measure(const Case& workload, const Method& method, std::optional<double> digits,
                                    double largest_error = required_error) {
   const Eigen::VectorXd exact = reference_gradient(workload);
   costate::Options options = method.options;
-  options.rtol = std::pow(10.0, -digits);
+  if (digits) {
+    options.rtol = std::pow(10.0, -*digits);
+  }
   if (method.atol_ratio > 0) {
     options.atol = method.atol_ratio * options.rtol;
   }
@@ -126,9 +128,9 @@ std::optional<Measurement> measure(const Case& workload, const Method& method, d
     return std::nullopt;
   }
   const double fastest = least_seconds([&] { evaluate(true); });
-  return Measurement{workload.kind == Kind::network ? method.name : costate::detail::text(method.name, "@", digits),
-                     fastest, error, std::max(first_call - fastest, 0.0),
-                     least_seconds([&] { evaluate(false); }, 0.05)};
+  const bool swept = digits && workload.kind != Kind::network;
+  return Measurement{swept ? costate::detail::text(method.name, "@", *digits) : method.name, fastest, error,
+                     std::max(first_call - fastest, 0.0), least_seconds([&] { evaluate(false); }, 0.05)};
 }
 
 // The fastest of the first two tolerances of each method that are accurate enough.
@@ -153,23 +155,35 @@ Measurement sweep(const Case& workload, const std::vector<Method>& methods) {
   return std::ranges::min(runs, {}, &Measurement::seconds);
 }
 
-std::vector<Method> candidates(const Case& workload) {
-  using costate::Stepper;
-  std::vector<Method> methods{{"best/automatic", {}}, {"best/automatic/atol=1", {}, 1}};
-  if (workload.kind == Kind::network) {
-    return {};
+bool is_stiff(const Case& workload) { return workload.kind == Kind::stiff || workload.kind == Kind::kinetics; }
+
+// The library chooses the method, and only the tolerances are tuned.
+std::vector<Method> automatic_methods(const Case& workload) {
+  std::vector<Method> methods{{"automatic", {}}};
+  if (workload.kind != Kind::network) {
+    methods.push_back({"automatic/atol=1", {}, 1});
   }
-  if (workload.kind == Kind::stiff || workload.kind == Kind::kinetics) {
-    methods.push_back({"best/radau/atol=1e-2", {.stepper = Stepper::radau()}, 1e-2});
-    methods.push_back({"best/radau/atol=1e-4", {.stepper = Stepper::radau()}, 1e-4});
+  if (is_stiff(workload)) {
+    methods.push_back({"automatic/atol=1e-2", {}, 1e-2});
+    methods.push_back({"automatic/atol=1e-4", {}, 1e-4});
+  }
+  return methods;
+}
+
+std::vector<Method> named_methods(const Case& workload) {
+  using costate::Stepper;
+  std::vector<Method> methods;
+  if (is_stiff(workload)) {
+    methods.push_back({"named/radau/atol=1e-2", {.stepper = Stepper::radau()}, 1e-2});
+    methods.push_back({"named/radau/atol=1e-4", {.stepper = Stepper::radau()}, 1e-4});
   } else {
-    methods.push_back({"best/dop853/atol=1", {.stepper = Stepper::dop853()}, 1});
-    methods.push_back({"best/dopri5", {.stepper = Stepper::dopri5()}});
+    methods.push_back({"named/dop853/atol=1", {.stepper = Stepper::dop853()}, 1});
+    methods.push_back({"named/dopri5", {.stepper = Stepper::dopri5()}});
   }
   if (workload.p.size() < 10 && workload.kind != Kind::batch) {
-    methods.push_back({"best/forward", {.method = costate::GradientMethod::forward_sensitivities}});
+    methods.push_back({"named/forward", {.method = costate::GradientMethod::forward_sensitivities}});
     if (workload.kind == Kind::kinetics) {
-      methods.push_back({"best/radau/forward",
+      methods.push_back({"named/radau/forward",
                          {.stepper = Stepper::radau(), .method = costate::GradientMethod::forward_sensitivities}});
     }
   }
@@ -231,8 +245,7 @@ void draw_precision() {
   for (const bool stiff : {false, true}) {
     figure.panel(stiff ? "Stiff: log10 of the seconds" : "Not stiff: log10 of the seconds");
     for (const Case& workload : cases) {
-      if (workload.kind != Kind::network &&
-          stiff == (workload.kind == Kind::stiff || workload.kind == Kind::kinetics)) {
+      if (workload.kind != Kind::network && stiff == is_stiff(workload)) {
         Eigen::MatrixXd rows(8, 2);
         for (Eigen::Index k = 0; k < rows.rows(); ++k) {
           const Measurement run = measure(workload, {}, static_cast<double>(3 + k), INFINITY).value();
@@ -245,12 +258,18 @@ void draw_precision() {
   figure.save();
 }
 
-void print_row(const Case& workload, const std::vector<Method>& methods) {
-  if (!methods.empty()) {
-    const Measurement row = sweep(workload, methods);
+void print_rows(const Case& workload) {
+  const auto print = [&](const Measurement& row) {
     std::printf("%s,costate,%s,%.3e,%.1e,%.1e,%.1f\n", workload.name.c_str(), row.label.c_str(), row.seconds, row.error,
                 row.setup_seconds, row.seconds / row.value_seconds);
+  };
+  print(sweep(workload, automatic_methods(workload)));
+  // A network has fixed steps, so it has neither a tolerance nor a method to choose.
+  if (workload.kind != Kind::network) {
+    print(measure(workload, {"untouched", {}}, std::nullopt, INFINITY).value());
+    print(sweep(workload, named_methods(workload)));
   }
+  print(sweep(workload, {{"interpreter", {.backend = costate::Backend::interpreter}}}));
 }
 
 void run(const std::vector<std::string>& requested) {
@@ -284,9 +303,7 @@ void run(const std::vector<std::string>& requested) {
     if (!requested.empty() && std::ranges::find(requested, workload.name) == requested.end()) {
       continue;
     }
-    print_row(workload, {{"default", {}}});
-    print_row(workload, candidates(workload));
-    print_row(workload, {{"interpreter", {.backend = costate::Backend::interpreter}}});
+    print_rows(workload);
   }
 }
 
