@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
-#include <cstring>
 #include <type_traits>
 #include <utility>
 
+#include "costate/detail/base/processor_width.hpp"
 #include "costate/detail/base/vectors.hpp"
 
 namespace costate::detail {
@@ -17,14 +17,6 @@ namespace costate::detail {
 inline constexpr std::size_t pack_size = 4;
 
 constexpr std::size_t padded(std::size_t size) { return (size + pack_size - 1) / pack_size * pack_size; }
-
-#if defined(__AVX512F__)
-inline constexpr std::size_t register_bytes = 64;
-#elif defined(__AVX__)
-inline constexpr std::size_t register_bytes = 32;
-#else
-inline constexpr std::size_t register_bytes = 16;
-#endif
 
 // The size of a register is part of the type, so that units built for different processors can be linked.
 template <Precision Scalar, std::size_t Size = pack_size,
@@ -34,7 +26,8 @@ class Pack {
   static constexpr std::size_t size = Size;
 
   Pack() = default;
-  [[gnu::always_inline]] Pack(Scalar value) : low_(value - Register{}), high_(low_) {}
+  // The zero must not be a literal. GCC would then fill the register lane by lane in a loop of processor_width.hpp.
+  [[gnu::always_inline]] Pack(Scalar value) { high_ = low_ = value - low_; }
 
   [[gnu::always_inline]] Pack(Scalar a, Scalar b, Scalar c, Scalar d) {
     if constexpr (lanes == pack_size) {
@@ -47,8 +40,8 @@ class Pack {
 
   [[gnu::always_inline]] static Pack load(const Scalar* first) {
     Pack pack;
-    std::memcpy(&pack.low_, first, Bytes);
-    std::memcpy(&pack.high_, first + Size - lanes, Bytes);
+    pack.low_ = *reinterpret_cast<const InMemory*>(first);
+    pack.high_ = *reinterpret_cast<const InMemory*>(first + Size - lanes);
     return pack;
   }
 
@@ -65,9 +58,9 @@ class Pack {
   }
 
   [[gnu::always_inline]] void store(Scalar* first) const {
-    std::memcpy(first, &low_, Bytes);
+    *reinterpret_cast<InMemory*>(first) = low_;
     if constexpr (lanes < Size) {
-      std::memcpy(first + lanes, &high_, Bytes);
+      *reinterpret_cast<InMemory*>(first + lanes) = high_;
     }
   }
 
@@ -109,10 +102,14 @@ class Pack {
   }
 
  private:
-  using Register [[gnu::vector_size(Bytes)]] = Scalar;
+  // With more alignment, GCC would print a note about its ABI for each pack that is passed by value.
+  using Register [[gnu::vector_size(Bytes), gnu::aligned(narrowest_bytes)]] = Scalar;
+  // This takes the place of memcpy, which GCC splits into narrow moves under some tunings.
+  using InMemory [[gnu::vector_size(Bytes), gnu::aligned(sizeof(Scalar)), gnu::may_alias]] = Scalar;
   static constexpr std::size_t lanes = Bytes / sizeof(Scalar);
 
-  [[gnu::always_inline]] Pack(Register low, Register high) : low_(low), high_(high) {}
+  // These are references, because how a wide register is passed by value depends on the flags.
+  [[gnu::always_inline]] Pack(const Register& low, const Register& high) : low_(low), high_(high) {}
 
   template <std::size_t... Lane>
   [[nodiscard, gnu::always_inline]] Pack add_pairs(const Pack& b, std::index_sequence<Lane...> /*lanes*/) const {
@@ -130,7 +127,8 @@ class Pack {
   }
 
   [[nodiscard, gnu::always_inline]] auto half(std::size_t k) const {
-    return Pack<Scalar, Size / 2>::load(reinterpret_cast<const Scalar*>(&low_) + k * Size / 2);
+    return Pack<Scalar, Size / 2, std::min(Bytes, Size / 2 * sizeof(Scalar))>::load(
+        reinterpret_cast<const Scalar*>(&low_) + k * Size / 2);
   }
 
   Register low_{};
@@ -142,26 +140,44 @@ template <Precision Scalar>
   return Pack<Scalar>::load(first);
 }
 
-// As many numbers as the widest register holds, and at least a pack.
-template <Precision Scalar>
-using WidePack = Pack<Scalar, std::max(pack_size, register_bytes / sizeof(Scalar))>;
+// A pack in registers of at most this size.
+template <Precision Scalar, std::size_t Bytes>
+using PackIn = Pack<Scalar, pack_size, std::min(Bytes, pack_size * sizeof(Scalar))>;
+
+// As many numbers as a register of this size holds, and at least a pack.
+template <Precision Scalar, std::size_t Bytes = register_bytes>
+using WidePack = Pack<Scalar, std::max(pack_size, Bytes / sizeof(Scalar)), Bytes>;
+
+// A short vector was likely just stored in narrow packs, and a wide load would wait for those to reach the cache.
+inline constexpr std::size_t longest_short_vector = 4 * pack_size;
 
 // Calls body(a pack of zeros, index) over the whole packs below `size`, with wide ones as far as they go.
-template <Precision Scalar, std::invocable<Pack<Scalar>, std::size_t> Body>
-[[gnu::always_inline]] inline void for_each_pack(std::size_t size, Body body) {
+template <Precision Scalar, std::size_t Bytes = register_bytes, std::invocable<Pack<Scalar>, std::size_t> Body>
+[[gnu::always_inline, gnu::flatten]] inline void for_each_pack(std::size_t size, Body body) {
+  using Wide = WidePack<Scalar, Bytes>;
   std::size_t i = 0;
-  if constexpr (WidePack<Scalar>::size > pack_size) {
-    // A short vector was likely just stored in narrow packs, and a wide load would wait for those to reach the cache.
-    constexpr std::size_t longest_short_vector = 4 * pack_size;
+  if constexpr (Wide::size > pack_size) {
     if (size > longest_short_vector) {
-      for (; i + WidePack<Scalar>::size <= size; i += WidePack<Scalar>::size) {
-        body(WidePack<Scalar>(), i);
+      for (; i + Wide::size <= size; i += Wide::size) {
+        body(Wide(), i);
       }
     }
   }
   for (; i + pack_size <= size; i += pack_size) {
-    body(Pack<Scalar>(), i);
+    body(PackIn<Scalar, Bytes>(), i);
   }
+}
+
+// The size of the registers for a loop over a vector. A short one keeps the width of the code around the loop.
+[[gnu::always_inline]] inline std::size_t bytes_for(std::size_t size) {
+  return size > longest_short_vector ? processor_bytes() : std::min(processor_bytes(), register_bytes);
+}
+
+// As for_each_pack, at the width of the processor.
+template <Precision Scalar, std::invocable<Pack<Scalar>, std::size_t> Body>
+[[gnu::always_inline]] inline void for_each_processor_pack(std::size_t size, Body body) {
+  at_processor_width([=]<std::size_t Bytes>(Width<Bytes>) { for_each_pack<Scalar, Bytes>(size, body); },
+                     bytes_for(size));
 }
 
 template <Precision Scalar>
@@ -181,7 +197,7 @@ Scalar dot(const Scalar* a, const Scalar* b, std::size_t size) {
 // sum += factor * term
 template <Precision Scalar>
 void add_scaled(Scalar* sum, std::type_identity_t<Scalar> factor, const Scalar* term, std::size_t size) {
-  for_each_pack<Scalar>(
+  for_each_processor_pack<Scalar>(
       size, [=]<class P>(P, std::size_t i) { (P::load(sum + i) + factor * P::load(term + i)).store(sum + i); });
   for (std::size_t i = size - size % pack_size; i < size; ++i) {
     sum[i] += factor * term[i];

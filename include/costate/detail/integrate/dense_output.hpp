@@ -35,7 +35,7 @@ void hermite_coefficients(const Scalar* y, const Scalar* y_next, const Scalar* s
 template <Precision Scalar, std::convertible_to<std::size_t> Degree>
 [[gnu::always_inline]] inline void evaluate_piece(const Scalar* r, Degree degree, std::size_t width, Scalar s,
                                                   Scalar* y) {
-  for_each_pack<Scalar>(width, [=]<class P>(P value, std::size_t i) {
+  for_each_processor_pack<Scalar>(width, [=]<class P>(P value, std::size_t i) {
     value = P::load(r + degree * width + i);
 #pragma GCC unroll 7
     for (std::size_t k = degree; k > 0; --k) {
@@ -182,7 +182,7 @@ class DenseOutput {
         evaluate(near, times[done], y);
         continue;
       }
-      for_each_pack<Scalar>(width, [&, r = start_of(near)]<class P>(P value, std::size_t i) {
+      for_each_processor_pack<Scalar>(width, [=, &s, r = start_of(near)]<class P>(P value, std::size_t i) {
         std::array<P, common_degree + 1> coefficients;
 #pragma GCC unroll 8
         for (std::size_t k = 0; k <= common_degree; ++k) {

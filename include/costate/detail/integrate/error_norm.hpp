@@ -10,6 +10,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <limits>
@@ -129,10 +130,12 @@ class ErrorNorm {
   // The weight of the estimate of low order in the formula above.
   static constexpr double coarse_weight = 0.01;
 
-  static Scalar largest(const Scalar* y, std::size_t first, std::size_t last) {
-    Pack<Scalar> top;
+  template <std::size_t Bytes = register_bytes>
+  [[gnu::always_inline]] static Scalar largest(const Scalar* y, std::size_t first, std::size_t last) {
+    using P = PackIn<Scalar, Bytes>;
+    P top;
     for (std::size_t i = first; i < last; i += pack_size) {
-      top = larger(top, magnitude(load(y + i)));
+      top = larger(top, magnitude(P::load(y + i)));
     }
     return top.largest();
   }
@@ -169,11 +172,16 @@ class ErrorNorm {
     if (count == 0) {
       return 0;
     }
-    peak_ = OfStates && keeps_peak_ ? std::max(peak_, largest(trial.y, first, last)) : peak_;
-    const Scalar top = std::max(largest(trial.y_next, first, last), OfStates ? peak_ : 0);
-    const auto [fine, coarse] = sum_squares<OfStates>(trial, first, last, pack_size, Pack<Scalar>(top));
-    const double e = fine.sum();
-    const double tempered = e + coarse_weight * coarse.sum();
+    double e = 0;
+    double tempered = 0;
+    const auto loop = [&]<std::size_t Bytes>(Width<Bytes>) {
+      peak_ = OfStates && keeps_peak_ ? std::max(peak_, largest<Bytes>(trial.y, first, last)) : peak_;
+      const Scalar top = std::max(largest<Bytes>(trial.y_next, first, last), OfStates ? peak_ : 0);
+      const auto [fine, coarse] = sum_squares<OfStates>(trial, first, last, pack_size, PackIn<Scalar, Bytes>(top));
+      e = fine.sum();
+      tempered = e + coarse_weight * coarse.sum();
+    };
+    at_processor_width<avx2_bytes>(loop, bytes_for(count));
     if (std::isinf(tempered)) {
       return infinity;
     }
@@ -193,12 +201,16 @@ class ErrorNorm {
   }
 
   [[gnu::noinline]] Scalar worst_of_lanes(const TrialStep<Scalar>& trial) {
-    return shape_.lanes % WidePack<Scalar>::size == 0 ? worst_of<WidePack<Scalar>>(trial)
-                                                      : worst_of<Pack<Scalar>>(trial);
+    Scalar worst = 0;
+    // The lanes must fill whole registers.
+    const std::size_t bytes = std::size_t{1} << std::countr_zero(shape_.lanes * sizeof(Scalar));
+    at_processor_width([&]<std::size_t Bytes>(Width<Bytes>) { worst = worst_of<WidePack<Scalar, Bytes>>(trial); },
+                       std::min(processor_bytes(), bytes));
+    return worst;
   }
 
   template <class P>
-  Scalar worst_of(const TrialStep<Scalar>& trial) {
+  [[gnu::always_inline]] Scalar worst_of(const TrialStep<Scalar>& trial) {
     P worst;
     P nan_if_not_finite;
     for (std::size_t first = 0; first < shape_.lanes; first += P::size) {

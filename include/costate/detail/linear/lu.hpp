@@ -106,11 +106,11 @@ class Lu {
   // The values are in the order of the pattern given. Returns false if a matrix is singular to working precision.
   bool factor(const Scalar* a, const Scalar* b, const Shifts<Scalar>& shifts) {
     if (refactor(a, b, shifts) &&
-        growth_.sizes.largest() <= std::max(harmless_growth, most_added_growth * first_growth_)) {
+        growth_.pack().largest() <= std::max(harmless_growth, most_added_growth * first_growth_)) {
       return true;
     }
     const bool regular = choose_pivots(a, b, shifts.real[0]) && refactor(a, b, shifts);
-    first_growth_ = growth_.sizes.largest();
+    first_growth_ = growth_.pack().largest();
     return regular;
   }
 
@@ -167,16 +167,72 @@ class Lu {
       solve_real(b);
       return;
     }
+    at_processor_width<avx2_bytes>([&]<std::size_t Bytes>(Width<Bytes>) { solve_complex<Bytes>(b, count, stride); });
+  }
+
+ private:
+  // A complex number in each lane.
+  template <std::size_t Bytes>
+  struct NumberIn {
+    using Part = PackIn<Scalar, Bytes>;
+    static constexpr std::size_t size = 2 * pack_size;
+
+    Part real;
+    Part imaginary;
+
+    [[gnu::always_inline]] static NumberIn at(const Scalar* numbers, std::size_t i) {
+      return {Part::load_once(numbers + i * size), Part::load_once(numbers + i * size + pack_size)};
+    }
+
+    [[gnu::always_inline]] void put(Scalar* numbers, std::size_t i) const {
+      real.store(numbers + i * size);
+      imaginary.store(numbers + i * size + pack_size);
+    }
+
+    [[gnu::always_inline]] NumberIn operator*(const NumberIn& other) const {
+      return {real * other.real - imaginary * other.imaginary, real * other.imaginary + imaginary * other.real};
+    }
+
+    [[gnu::always_inline]] NumberIn operator+(const NumberIn& other) const {
+      return {real + other.real, imaginary + other.imaginary};
+    }
+    [[gnu::always_inline]] NumberIn operator-(const NumberIn& other) const {
+      return {real - other.real, imaginary - other.imaginary};
+    }
+
+    [[nodiscard, gnu::always_inline]] Part norm() const { return magnitude(real) + magnitude(imaginary); }
+  };
+
+  // Only the elimination and the solve take the width of the processor. All else has that of the unit.
+  using Number = NumberIn<register_bytes>;
+
+  // These are plain numbers, so that registers of any width can work on them.
+  struct Largest {
+    std::array<Scalar, pack_size> sizes{};
+
+    [[nodiscard, gnu::always_inline]] Pack<Scalar> pack() const { return load(sizes.data()); }
+
+    template <std::size_t Bytes>
+    [[gnu::always_inline]] void add(const NumberIn<Bytes>& number) {
+      larger(PackIn<Scalar, Bytes>::load(sizes.data()), number.norm()).store(sizes.data());
+    }
+  };
+
+  template <std::size_t Bytes>
+  [[gnu::always_inline]] void solve_complex(Scalar* b, std::size_t count, std::size_t stride) {
+    using Complex = NumberIn<Bytes>;
     const std::uint32_t n = pattern_.size();
     const std::uint32_t* const columns = fill_.pattern.columns.data();
     const std::uint32_t* const starts = fill_.pattern.starts.data();
     const std::uint32_t* const diagonal = fill_.diagonal.data();
     const Scalar* const factors = factors_.data();
     Scalar* const x = work_.data();
-    const auto remainder = [&](Number value, std::uint32_t first, std::uint32_t last) {
+    const auto remainder = [&](Complex value, std::uint32_t first, std::uint32_t last) __attribute__((always_inline)) {
       // The terms go into two sums, so that the additions overlap.
-      const auto term = [&](std::uint32_t e) { return Number::at(factors, e) * Number::at(x, columns[e]); };
-      Number other;
+      const auto term = [&](std::uint32_t e) __attribute__((always_inline)) {
+        return Complex::at(factors, e) * Complex::at(x, columns[e]);
+      };
+      Complex other;
       std::uint32_t e = first;
       for (; e + 1 < last; e += 2) {
         other = other + term(e);
@@ -191,9 +247,9 @@ class Lu {
           .put(x, k);
     }
     for (std::uint32_t k = n; k-- > 0;) {
-      (remainder(Number::at(x, k), diagonal[k] + 1, starts[k + 1]) * Number::at(factors, diagonal[k])).put(x, k);
+      (remainder(Complex::at(x, k), diagonal[k] + 1, starts[k + 1]) * Complex::at(factors, diagonal[k])).put(x, k);
       Scalar* const entry = b + pivots_.columns[k];
-      const Scalar* const lanes = x + k * Number::size;
+      const Scalar* const lanes = x + k * Complex::size;
       entry[0] = lanes[0];
       for (std::size_t lane = 1; 2 * lane < count; ++lane) {
         entry[(2 * lane - 1) * stride] = lanes[lane];
@@ -201,44 +257,6 @@ class Lu {
       }
     }
   }
-
- private:
-  // A complex number in each lane.
-  struct Number {
-    static constexpr std::size_t size = 2 * pack_size;
-
-    Pack<Scalar> real;
-    Pack<Scalar> imaginary;
-
-    [[gnu::always_inline]] static Number at(const Scalar* numbers, std::size_t i) {
-      return {Pack<Scalar>::load_once(numbers + i * size), Pack<Scalar>::load_once(numbers + i * size + pack_size)};
-    }
-
-    [[gnu::always_inline]] void put(Scalar* numbers, std::size_t i) const {
-      real.store(numbers + i * size);
-      imaginary.store(numbers + i * size + pack_size);
-    }
-
-    [[gnu::always_inline]] Number operator*(const Number& other) const {
-      return {real * other.real - imaginary * other.imaginary, real * other.imaginary + imaginary * other.real};
-    }
-
-    [[gnu::always_inline]] Number operator+(const Number& other) const {
-      return {real + other.real, imaginary + other.imaginary};
-    }
-    [[gnu::always_inline]] Number operator-(const Number& other) const {
-      return {real - other.real, imaginary - other.imaginary};
-    }
-
-    [[nodiscard, gnu::always_inline]] Pack<Scalar> norm() const { return magnitude(real) + magnitude(imaginary); }
-  };
-
-  // The alignment gives this the same layout for registers of any width.
-  struct alignas(cache_line_bytes) Largest {
-    Pack<Scalar> sizes;
-
-    [[gnu::always_inline]] void add(const Number& number) { sizes = larger(sizes, number.norm()); }
-  };
 
   // Solves with the first shift alone.
   void solve_real(Scalar* b) {
@@ -353,43 +371,46 @@ class Lu {
   }
 
   [[gnu::noinline]] void eliminate_before(std::uint32_t limit, Row& row, std::uint32_t k) {
-    for (std::uint32_t j = fill_.pattern.columns[row.next]; j < limit; j = fill_.pattern.columns[row.next]) {
-      const std::uint32_t alike = std::min(fill_.alike[j], limit - j);
-      if (alike >= 4) {
-        eliminate<4>(row, j, k);
-      } else if (alike >= 2) {
-        eliminate<2>(row, j, k);
-      } else {
-        eliminate<1>(row, j, k);
+    at_processor_width<avx2_bytes>([&, limit, k]<std::size_t Bytes>(Width<Bytes>) {
+      for (std::uint32_t j = fill_.pattern.columns[row.next]; j < limit; j = fill_.pattern.columns[row.next]) {
+        const std::uint32_t alike = std::min(fill_.alike[j], limit - j);
+        if (alike >= 4) {
+          eliminate<Bytes, 4>(row, j, k);
+        } else if (alike >= 2) {
+          eliminate<Bytes, 2>(row, j, k);
+        } else {
+          eliminate<Bytes, 1>(row, j, k);
+        }
       }
-    }
+    });
   }
 
   // Subtracts multiples of the pivot rows from j on, which are alike, in one pass over row k.
-  template <std::uint32_t Count>
+  template <std::size_t Bytes, std::uint32_t Count>
   [[gnu::always_inline]] void eliminate(Row& row, std::uint32_t j, std::uint32_t k) {
+    using Complex = NumberIn<Bytes>;
     Scalar* const factors = factors_.data();
     Scalar* const values = row.values;
-    std::array<Number, Count> l;
+    std::array<Complex, Count> l;
     std::array<const Scalar*, Count> u;
 #pragma GCC unroll 4
     for (std::uint32_t i = 0; i < Count; ++i) {
-      Number v = Number::at(values, j + i);
+      Complex v = Complex::at(values, j + i);
 #pragma GCC unroll 4
       for (std::uint32_t earlier = 0; earlier < i; ++earlier) {
-        v = v - l[earlier] * Number::at(factors, fill_.diagonal[j + earlier] + i - earlier);
+        v = v - l[earlier] * Complex::at(factors, fill_.diagonal[j + earlier] + i - earlier);
       }
-      l[i] = v * Number::at(factors, fill_.diagonal[j + i]);
+      l[i] = v * Complex::at(factors, fill_.diagonal[j + i]);
       l[i].put(factors, row.next++);
-      u[i] = factors + (fill_.diagonal[j + i] + Count - i) * Number::size;
+      u[i] = factors + (fill_.diagonal[j + i] + Count - i) * Complex::size;
       growth_.add(l[i]);
     }
-    row.terms.add(Number::at(values, k));
+    row.terms.add(Complex::at(values, k));
     const std::uint32_t* const columns = fill_.pattern.columns.data() + fill_.diagonal[j] + Count;
     for (std::uint32_t e = 0, count = fill_.pattern.starts[j + 1] - fill_.diagonal[j] - Count; e < count; ++e) {
       // The products are added in pairs, so that they overlap.
-      const auto term = [&](std::uint32_t i) { return l[i] * Number::at(u[i], e); };
-      const Number v = Number::at(values, columns[e]) - term(0);
+      const auto term = [&](std::uint32_t i) __attribute__((always_inline)) { return l[i] * Complex::at(u[i], e); };
+      const Complex v = Complex::at(values, columns[e]) - term(0);
       if constexpr (Count == 4) {
         ((v - term(1)) - (term(2) + term(3))).put(values, columns[e]);
       } else {
@@ -411,7 +432,7 @@ class Lu {
     for (std::uint32_t e = fill_.diagonal[k] + 1, last = fill_.pattern.starts[k + 1]; e < last; ++e) {
       Number::at(row.values, fill_.pattern.columns[e]).put(factors_.data(), e);
     }
-    return (rounding * row.terms.sizes - pivot.norm()).largest() < 0;
+    return (rounding * row.terms.pack() - pivot.norm()).largest() < 0;
   }
 
   Pattern pattern_;

@@ -24,8 +24,6 @@ constexpr std::size_t padded_row(std::size_t size) {
 // the same for registers of any width.
 template <Precision Scalar>
 class AlignedMatrix {
-  using Wide = Pack<Scalar, register_bytes / sizeof(Scalar)>;
-
  public:
   // A matrix must have at least this many rows, and as many columns.
   static constexpr std::size_t fewest = line_size<Scalar>;
@@ -37,8 +35,8 @@ class AlignedMatrix {
     height_ = padded_row<Scalar>(rows);
     entries_.resize(height_ * columns);
     for (std::size_t j = 0; j < columns; ++j) {
-      for (std::size_t i = 0; i < height_; i += Wide::size) {
-        Wide::load(a + j * rows + row_at(i)).store(&entries_[j * height_ + i]);
+      for (std::size_t i = 0; i < height_; i += pack_size) {
+        load(a + j * rows + row_at(i)).store(&entries_[j * height_ + i]);
       }
     }
     for (std::size_t k = 0; k < is_new_.size(); ++k) {
@@ -48,15 +46,50 @@ class AlignedMatrix {
 
   // y = A x
   void multiply(const Scalar* x, Scalar* y) const {
-    std::size_t first = 0;
-    multiply_rows<7>(x, y, first);
-    multiply_rows<4>(x, y, first);
-    multiply_rows<2>(x, y, first);
-    multiply_rows<1>(x, y, first);
+    at_processor_width([&, x, y]<std::size_t Bytes>(Width<Bytes>) {
+      std::size_t first = 0;
+      multiply_rows<Bytes, 7>(x, y, first);
+      multiply_rows<Bytes, 4>(x, y, first);
+      multiply_rows<Bytes, 2>(x, y, first);
+      multiply_rows<Bytes, 1>(x, y, first);
+    });
   }
 
   // y = A' x. This reads the same copy, because a transposed one would push it out of the cache.
   void multiply_transposed(const Scalar* x, Scalar* y) const {
+    at_processor_width([&, x, y]<std::size_t Bytes>(Width<Bytes>) { multiply_columns<Bytes>(x, y); });
+  }
+
+ private:
+  template <std::size_t Bytes>
+  using Register = Pack<Scalar, Bytes / sizeof(Scalar), Bytes>;
+
+  [[nodiscard]] std::size_t row_at(std::size_t place) const {
+    return place + line_size<Scalar> < height_ ? place : place - (height_ - rows_);
+  }
+
+  // Takes `Count` registers of rows at a time, so that their additions overlap, for as long as that many are left.
+  template <std::size_t Bytes, std::size_t Count>
+  [[gnu::always_inline]] void multiply_rows(const Scalar* x, Scalar* y, std::size_t& first) const {
+    using Wide = Register<Bytes>;
+    for (; first + Count * Wide::size <= height_; first += Count * Wide::size) {
+      std::array<Wide, Count> sums;
+      for (std::size_t j = 0; j < columns_; ++j) {
+#pragma GCC unroll 7
+        for (std::size_t k = 0; k < Count; ++k) {
+          sums[k] += Wide::load(&entries_[j * height_ + first + k * Wide::size]) * x[j];
+        }
+      }
+#pragma GCC unroll 7
+      for (std::size_t k = 0; k < Count; ++k) {
+        sums[k].store(y + row_at(first + k * Wide::size));
+      }
+    }
+  }
+
+  template <std::size_t Bytes>
+  [[gnu::always_inline]] void multiply_columns(const Scalar* x, Scalar* y) const {
+    using Wide = Register<Bytes>;
     const std::size_t height = height_;
     const std::size_t last = height - line_size<Scalar>;
     std::array<Wide, line_size<Scalar> / Wide::size> last_of_x;
@@ -82,29 +115,6 @@ class AlignedMatrix {
         joined[k] = pair_sums(pair[0], pair[1]);
       }
       joined.back().store(y + column);
-    }
-  }
-
- private:
-  [[nodiscard]] std::size_t row_at(std::size_t place) const {
-    return place + line_size<Scalar> < height_ ? place : place - (height_ - rows_);
-  }
-
-  // Takes `Count` registers of rows at a time, so that their additions overlap, for as long as that many are left.
-  template <std::size_t Count>
-  [[gnu::always_inline]] void multiply_rows(const Scalar* x, Scalar* y, std::size_t& first) const {
-    for (; first + Count * Wide::size <= height_; first += Count * Wide::size) {
-      std::array<Wide, Count> sums;
-      for (std::size_t j = 0; j < columns_; ++j) {
-#pragma GCC unroll 7
-        for (std::size_t k = 0; k < Count; ++k) {
-          sums[k] += Wide::load(&entries_[j * height_ + first + k * Wide::size]) * x[j];
-        }
-      }
-#pragma GCC unroll 7
-      for (std::size_t k = 0; k < Count; ++k) {
-        sums[k].store(y + row_at(first + k * Wide::size));
-      }
     }
   }
 

@@ -4,9 +4,11 @@
 // the width of the registers is chosen at run time. Eigen's products do neither.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "costate/backend.hpp"
+#include "costate/detail/base/processor_width.hpp"
 #include "costate/detail/linear/matrix_vector.hpp"
 
 namespace costate::detail {
@@ -24,26 +26,12 @@ struct MatrixProduct {
   std::size_t start_row = 0;      // the distance between rows of S, or 0 to repeat its first row
   Scalar* c;
 
-  void run([[maybe_unused]] Backend backend) const {
-#ifdef __x86_64__
-    if (backend != Backend::avx2 && __builtin_cpu_supports("avx512f")) {
-      run_avx512();
-      return;
-    }
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      run_avx2();
-      return;
-    }
-#endif
-    run_with<16, 2>();
+  void run(Backend backend) const {
+    at_processor_width([&]<std::size_t Bytes>(Width<Bytes>) { run_with<Bytes, Bytes == avx512_bytes ? 4 : 2>(); },
+                       std::min(processor_bytes(), backend == Backend::avx2 ? avx2_bytes : avx512_bytes));
   }
 
  private:
-#ifdef __x86_64__
-  [[gnu::target("avx512f")]] void run_avx512() const { run_with<64, 4>(); }
-  [[gnu::target("avx2,fma")]] void run_avx2() const { run_with<32, 2>(); }
-#endif
-
   // A register has this many bytes, and a block is `Count` registers wide. Its four rows then fill half of the
   // registers with sums: 16 of AVX-512's 32, or 8 of AVX2's 16.
   template <std::size_t Bytes, std::size_t Count>

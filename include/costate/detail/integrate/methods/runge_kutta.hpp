@@ -242,15 +242,20 @@ class RungeKutta final : public Method<Scalar> {
 
   // out = base + h sum_j weight_j k_j, where `base` may be null.
   [[gnu::noinline]] void combine(Row row, std::size_t width, const Scalar* base, Scalar* out) const {
-    using Wide = WidePack<Scalar>;
-    if (width < std::max(2 * pack_size + 1, Wide::size)) {
+    if (width <= 2 * pack_size) {
       for (std::size_t i = 0; i < width; i += pack_size) {
         combine_pack(row, i, base, out);
       }
       return;
     }
-    // Four packs are summed at a time, so that their additions overlap. A pack that would pass the end repeats the
-    // last.
+    at_processor_width([&]<std::size_t Bytes>(Width<Bytes>) { combine_wide<Bytes>(row, width, base, out); },
+                       std::min(processor_bytes(), width * sizeof(Scalar)));
+  }
+
+  // Four packs are summed at a time, so that their additions overlap. A pack that would pass the end repeats the last.
+  template <std::size_t Bytes>
+  [[gnu::always_inline]] void combine_wide(Row row, std::size_t width, const Scalar* base, Scalar* out) const {
+    using Wide = WidePack<Scalar, Bytes>;
     constexpr std::size_t count = 4;
     const Scalar h = h_;
     for (std::size_t first = 0; first < width; first += count * Wide::size) {

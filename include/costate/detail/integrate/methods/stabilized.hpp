@@ -175,8 +175,8 @@ class Stabilized final : public StabilizedMethod<Scalar> {
 
   // out = base + factor sum_j weight_j k_j, where `base` may be null.
   void combine(const Weights& weights, Scalar factor, const Scalar* base, Scalar* out) const {
-    for_each_pack<Scalar>(width_, [=, k = slopes_.data(), stride = shape_.width(), row = std::span(weights)]<class P>(
-                                      P sum, std::size_t i) {
+    for_each_processor_pack<Scalar>(width_, [=, k = slopes_.data(), stride = shape_.width(),
+                                             row = std::span(weights)]<class P>(P sum, std::size_t i) {
       for (std::size_t j = 0; j < row.size(); ++j) {
         sum += static_cast<Scalar>(row[j]) * P::load(k + j * stride + i);
       }
@@ -195,11 +195,12 @@ class Stabilized final : public StabilizedMethod<Scalar> {
     const Scalar* g = y_;
     for (std::size_t j = 0; j < method.mu.size(); ++j) {
       Scalar* const next = points_.data() + j % 2 * width_;
-      for_each_pack<Scalar>(width_, [=, k = slope(j == 0 ? first : 0), mu = h_ * static_cast<Scalar>(method.mu[j]),
-                                     kappa = static_cast<Scalar>(method.kappa[j])]<class P>(P, std::size_t i) {
-        const P now = P::load(g + i);
-        (now + (kappa * (now - P::load(before + i)) + mu * P::load(k + i))).store(next + i);
-      });
+      for_each_processor_pack<Scalar>(
+          width_, [=, k = slope(j == 0 ? first : 0), mu = h_ * static_cast<Scalar>(method.mu[j]),
+                   kappa = static_cast<Scalar>(method.kappa[j])]<class P>(P, std::size_t i) {
+            const P now = P::load(g + i);
+            (now + (kappa * (now - P::load(before + i)) + mu * P::load(k + i))).store(next + i);
+          });
       before = std::exchange(g, next);
       evaluate(system, method.c[j + 1], g, 0);
     }

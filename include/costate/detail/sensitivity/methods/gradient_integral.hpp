@@ -48,7 +48,9 @@ class GradientIntegral {
     Scalar* sum = sums_.data();
     for (const OuterProduct& product : layout_->products) {
       for (std::size_t first = 0; first < terms.size(); first += terms_at_once) {
-        add_terms(h, terms.subspan(first), product, sum);
+        at_processor_width(
+            [&]<std::size_t Bytes>(Width<Bytes>) { add_terms<Bytes>(h, terms.subspan(first), product, sum); },
+            std::min(processor_bytes(), product.columns * sizeof(Scalar)));
       }
       sum += height(product) * product.columns;
     }
@@ -77,10 +79,11 @@ class GradientIntegral {
 
   static std::size_t height(const OuterProduct& product) { return padded_row<Scalar>(product.rows); }
 
-  // A pack past the end of u reads the entries that follow, and their sums are never used.
-  void add_terms(Scalar h, std::span<const WeightedSlope<Scalar>> terms, const OuterProduct& product,
-                 Scalar* sum) const {
-    using Wide = WidePack<Scalar>;
+  // A pack past the end of u reads entries of v, which is at least a register long. Their sums are never used.
+  template <std::size_t Bytes>
+  [[gnu::always_inline]] void add_terms(Scalar h, std::span<const WeightedSlope<Scalar>> terms,
+                                        const OuterProduct& product, Scalar* sum) const {
+    using Wide = WidePack<Scalar, Bytes>;
     const std::size_t stride = height(product);
     for (std::size_t i = 0; i < product.rows; i += Wide::size) {
       std::array<Wide, terms_at_once> u;

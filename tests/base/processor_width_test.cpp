@@ -1,0 +1,49 @@
+// Loops give the same numbers in registers of every width, and never get wider registers than they ask for.
+#include <algorithm>
+#include <costate/detail/base/pack.hpp>
+#include <numeric>
+#include <vector>
+
+#include "support/checks.hpp"
+
+namespace {
+
+using namespace costate::detail;
+
+// Without the instructions for a width the compiler splits its registers, so each width can be tested on any processor.
+template <costate::Precision Scalar, std::size_t Bytes>
+void check_every_entry_is_visited_once() {
+  for (std::size_t size = 0; size <= 3 * longest_short_vector; size += pack_size) {
+    // The vector starts at the second entry, so that it is not aligned and has a neighbour on each side.
+    std::vector<Scalar> values(size + 2);
+    std::iota(values.begin(), values.end(), Scalar{1});
+    std::vector<Scalar> expected = values;
+    std::transform(&expected[1], &expected[size + 1], &expected[1], [](Scalar value) { return 3 * value; });
+    Scalar sum = 0;
+    for_each_pack<Scalar, Bytes>(size, [&, first = &values[1]]<class P>(P, std::size_t i) {
+      (Scalar{3} * P::load(first + i)).store(first + i);
+      sum += P::load(first + i).sum();
+    });
+    CHECK(values == expected);
+    CHECK(sum == std::accumulate(&expected[1], &expected[size + 1], Scalar{0}));
+  }
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("packs of every width cover a vector exactly", "", double, float) {
+  check_every_entry_is_visited_once<TestType, narrowest_bytes>();
+  check_every_entry_is_visited_once<TestType, avx2_bytes>();
+  check_every_entry_is_visited_once<TestType, avx512_bytes>();
+}
+
+TEST_CASE("a loop runs once, with the widest registers that are allowed") {
+  std::vector<std::size_t> used;
+  const auto loop = [&]<std::size_t Bytes>(Width<Bytes>) { used.push_back(Bytes); };
+  at_processor_width(loop);
+  at_processor_width<avx2_bytes>(loop);
+  at_processor_width(loop, std::min(processor_bytes(), avx512_bytes - 1));
+  at_processor_width(loop, narrowest_bytes);
+  const std::size_t middle = std::min(processor_bytes(), avx2_bytes);
+  CHECK(used == std::vector{processor_bytes(), middle, middle, narrowest_bytes});
+}
