@@ -278,7 +278,6 @@ class Problem {
 
   Observations add(detail::ObservationCost cost) {
     cost.validate();
-    detail::bring_observations<Scalar>(definition_);
     return definition_.observation_costs.push_back(std::move(cost)).handle;
   }
 

@@ -117,7 +117,7 @@ TEST_CASE("the noise of a Signal is not taken for jumps") {
   CHECK(result.stats.forward.steps < 500);
 }
 
-TEST_CASE("a paced heart cell beats") {
+TEST_CASE("a paced heart cell beats", "[slow]") {
   const Signal pacing([](double t) { return std::fmod(t, 1000) >= 100 && std::fmod(t, 1000) < 102 ? 1.0 : 0.0; });
   costate::Problem<> cell(2, 1);
   cell.dynamics([=](In x, In p, Real t, Out dxdt) {
@@ -135,7 +135,7 @@ TEST_CASE("a paced heart cell beats") {
   }
 }
 
-TEST_CASE("the finest feature of a Signal sets the scan") {
+TEST_CASE("the finest feature of a Signal sets the scan", "[slow]") {
   check_all_methods(integral_of(window(61.23456, 2e-3, 2e-3)), 1, 2e-3);
   // The width is in the unit of the argument.
   const Signal in_milliseconds = window(61234.56, 0.5, 0.5);

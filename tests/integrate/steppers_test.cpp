@@ -191,14 +191,14 @@ TEST_CASE("with fixed steps the gradient is that of the computed value") {
 TEST_CASE("the error follows the tolerance") {
   const double exact = std::sin(4) / std::pow(2 - std::sin(4), 2);
   for (Method method : adaptive_methods()) {
-    std::size_t steps = 0;
+    std::size_t evaluations = 0;
     for (const double rtol : {1e-5, 1e-8, 1e-11}) {
       CAPTURE(method.name, rtol);
       method.options.rtol = rtol;
       const auto result = costate::gradient(riccati(), 1, method.options);
       check_close(result.gradient, exact, 100 * rtol);
-      CHECK(result.stats.forward.steps > steps);
-      steps = result.stats.forward.steps;
+      CHECK(result.stats.forward.evaluations > evaluations);
+      evaluations = result.stats.forward.evaluations;
     }
   }
 }

@@ -53,7 +53,7 @@ double heat_gradient(Eigen::Index n) {
 
 }  // namespace
 
-TEST_CASE("Robertson's kinetics: stiffness is noticed in both passes") {
+TEST_CASE("Robertson's kinetics: stiffness is noticed in both passes", "[slow]") {
   // From collocation, checked by a second method.
   const auto [problem, p] = workloads::robertson();
   for (const auto method : all_methods) {
@@ -61,8 +61,8 @@ TEST_CASE("Robertson's kinetics: stiffness is noticed in both passes") {
     INFO(result.stats);
     check_close(result.value, 3.44410775361651);
     check_close(result.gradient, {-14.429498617763857, -1.8547320209276596e-08, 5.5580672812371185e-05});
-    CHECK(result.stats.stepper == "dop853+radau9");
-    CHECK(result.stats.reverse_stepper == "dop853+radau9");
+    CHECK(result.stats.forward.implicit_steps > 0);
+    CHECK(result.stats.reverse.implicit_steps > 0);
     CHECK(result.stats.linear_solver == LinearSolver::dense);
     CHECK(result.stats.forward.steps < 2000);
   }
@@ -89,7 +89,10 @@ TEST_CASE("air pollution, with rates over fifteen decades") {
 }
 
 TEST_CASE("a problem that is not stiff stays explicit, and one that stops being stiff returns") {
-  CHECK(costate::gradient(workloads::lotka_volterra().problem, {1.5, 1, 3, 1}).stats.reverse_stepper == "dop853");
+  for (const auto method : all_methods) {
+    const auto stats = costate::gradient(workloads::lotka_volterra().problem, {1.5, 1, 3, 1}, {.method = method}).stats;
+    CHECK(stats.forward.implicit_steps + stats.reverse.implicit_steps == 0);
+  }
 
   // x = p sin(w t) whatever the stiffness is.
   const auto problem = scalar_problem(1, 0, 3, [](Real x, In p, Real t) {

@@ -69,7 +69,7 @@ TEST_CASE("minimize keeps to bounds and backs away from failures", "[slow]") {
   CHECK_FALSE(costate::minimize(unbounded, 0).converged);
 }
 
-TEST_CASE("minimize converges from poor starts, and only at a minimum") {
+TEST_CASE("minimize converges from poor starts, and only at a minimum", "[slow]") {
   auto problem = exponential();
   const Eigen::VectorXd times = Eigen::VectorXd::LinSpaced(9, 0, 2);
   problem.least_squares(times, times.array().exp());

@@ -143,7 +143,7 @@ TEST_CASE("a symmetric start does not end on the ridge") {
   }
 }
 
-TEST_CASE("one direction of negative curvature among many is found") {
+TEST_CASE("one direction of negative curvature among many is found", "[slow]") {
   const int count = GENERATE(10, 60, 500);
   const int place = GENERATE(0, 7);
   const bool is_pair = GENERATE(false, true);

@@ -44,8 +44,8 @@ TEST_CASE("any number of checkpoints gives the same gradient") {
   auto sawtooth = scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return Real(2); });
   sawtooth.event([](In x, In p, Real t) { return x[0] - p[0]; }, costate::Crossing::rising,
                  [](In x, In p, Real t, Out after) { after << 0; });
-  for (const auto method :
-       {GradientMethod::continuous_adjoint, GradientMethod::discrete_adjoint, GradientMethod::forward_sensitivities}) {
+  for (const auto method : {GradientMethod::automatic, GradientMethod::continuous_adjoint,
+                            GradientMethod::discrete_adjoint, GradientMethod::forward_sensitivities}) {
     CAPTURE(method);
     check_checkpoints(sawtooth, 1.5, {.method = method});
     check_checkpoints(sawtooth, 0.3, {.method = method, .steps = 9});
@@ -66,8 +66,12 @@ TEST_CASE("checkpoints repeat branches, changes of method and every linear solve
   problem.initial_state({1, 0, 1});
   problem.span(0, 12);
   problem.running_cost([](In x, In p, Real t) { return x[2] * x[2]; });
-  REQUIRE(costate::solve(problem, {1, 1e5}).stats.stepper == "dop853+radau9");
+  for (const auto method : {GradientMethod::automatic, GradientMethod::continuous_adjoint}) {
+    const costate::Work work = costate::solve(problem, {1, 1e5}, {.method = method}).stats.forward;
+    REQUIRE((work.implicit_steps > 0 && work.implicit_steps < work.steps));
+  }
   check_checkpoints(problem, {1, 1e5}, {.rtol = 1e-7}, 3);
+  check_checkpoints(problem, {1, 1e5}, {.rtol = 1e-7, .method = GradientMethod::continuous_adjoint}, 3);
 
   const auto [heat, p] = workloads::diffusion(20);
   for (const auto solver : {costate::LinearSolver::sparse, costate::LinearSolver::krylov}) {
@@ -82,17 +86,21 @@ TEST_CASE("checkpoints repeat branches, changes of method and every linear solve
 TEST_CASE("a budget bounds the memory at the price of two more forward passes") {
   const auto problem = oscillator(1000);
   const auto stored = costate::gradient(problem, 1);
-  const auto bounded = costate::gradient(problem, 1, {.memory = 100'000});
-  REQUIRE(stored.stats.bytes > 800'000);
-  CHECK(bounded.stats.bytes <= 100'000);
+  const auto bounded = costate::gradient(problem, 1, {.memory = 30'000});
+  REQUIRE(stored.stats.bytes > 150'000);
+  CHECK(bounded.stats.bytes <= 30'000);
   CHECK(bounded.gradient == stored.gradient);
   CHECK(bounded.stats.forward.steps < 3 * stored.stats.forward.steps);
   check_close(bounded.gradient, 1000 * std::cos(1000));
 
+  costate::ForwardIntegrator whole(problem);
+  whole.integrate(1);
+  const Eigen::VectorXd direct = costate::AdjointIntegrator(whole).integrate().direct_gradient;
+  check_close(direct, stored.gradient);
   costate::ForwardIntegrator forward(problem, {.memory = 100'000});
   forward.integrate(1);
   for (int pass = 0; pass < 2; ++pass) {
-    CHECK(costate::AdjointIntegrator(forward).integrate().direct_gradient == stored.gradient);
+    CHECK(costate::AdjointIntegrator(forward).integrate().direct_gradient == direct);
     check_close(forward.differentiate(false).gradient, stored.gradient);
   }
 }

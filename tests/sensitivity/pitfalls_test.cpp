@@ -18,7 +18,7 @@ TEST_CASE("an equilibrium, where steps for the state alone are huge") {
   check_all_methods(faster, 1, 1);
 }
 
-TEST_CASE("the gradient integral is under error control") {
+TEST_CASE("the gradient integral is under error control", "[slow]") {
   const double omega = GENERATE(20.0, 500.0);
   const auto problem = scalar_problem(1, 0, 1, [=](Real x, In p, Real t) { return p[0] * cos(omega * t); });
   check_all_methods(problem, GENERATE(0, 1), std::sin(omega) / omega);
@@ -178,7 +178,7 @@ TEST_CASE("entries that are all rounding do not stall the solve") {
   CHECK(stats.forward.steps + stats.reverse.steps < 3000);
 }
 
-TEST_CASE("a perfect fit does not stall the solve") {
+TEST_CASE("a perfect fit does not stall the solve", "[slow]") {
   costate::Problem<> problem(1, 1);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt = -p[0] * x; });
   problem.initial_state(1);
@@ -190,7 +190,7 @@ TEST_CASE("a perfect fit does not stall the solve") {
   CHECK(costate::check_gradient(problem, 1).passed);
 }
 
-TEST_CASE("the reverse pass does not step over what the forward pass resolved") {
+TEST_CASE("the reverse pass does not step over what the forward pass resolved", "[slow]") {
   const auto problem =
       scalar_problem(1, 0, 10, [](Real x, In p, Real t) { return p[0] * exp(-pow((t - 3.3) / 0.02, 2)); });
   check_all_methods(problem, 1, 0.02 / std::numbers::inv_sqrtpi);

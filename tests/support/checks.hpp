@@ -37,13 +37,15 @@ inline std::vector<Method> adaptive_methods() {
   namespace odeint = boost::numeric::odeint;
   return {{"default", {}},
 
+          {"continuous", {.method = GradientMethod::continuous_adjoint}},
           {"discrete", {.method = GradientMethod::discrete_adjoint}},
           {"dopri5", {.stepper = Stepper::dopri5()}},
           {"dopri5 discrete", {.stepper = Stepper::dopri5(), .method = GradientMethod::discrete_adjoint}},
           {"cash_karp54", {.stepper = odeint::runge_kutta_cash_karp54<double>()}},
           {"fehlberg78", {.stepper = odeint::runge_kutta_fehlberg78<double>()}},
           {"forward", {.method = GradientMethod::forward_sensitivities}},
-          {"forward, kept", {.method = GradientMethod::forward_sensitivities, .keep_trajectory = true}},
+          {"dop853 forward, kept",
+           {.stepper = Stepper::dop853(), .method = GradientMethod::forward_sensitivities, .keep_trajectory = true}},
           {"radau", {.stepper = Stepper::radau()}},
           {"radau discrete", {.stepper = Stepper::radau(), .method = GradientMethod::discrete_adjoint}},
           {"radau forward", {.stepper = Stepper::radau(), .method = GradientMethod::forward_sensitivities}},

@@ -68,7 +68,7 @@ TEST_CASE("a guard that dips through zero within one step is found") {
   check_all_methods(problem, 1e-4, 1);
 }
 
-TEST_CASE("a ball that comes to rest is refused as chattering") {
+TEST_CASE("a ball that comes to rest is refused as chattering", "[slow]") {
   const double floor = GENERATE(0.0, 1.0, -1000.0);
   const double restitution = GENERATE(0.5, 1e-6, 0.99);
   const auto crossing = GENERATE(Crossing::falling, Crossing::either);

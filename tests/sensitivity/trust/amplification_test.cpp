@@ -182,15 +182,14 @@ TEST_CASE("instability that no parameter reaches is noticed", "[slow]") {
   }
 }
 
-TEST_CASE("a small fit with a known input keeps its lanes") {
+TEST_CASE("a small fit with a known input is solved once") {
   costate::Problem<> problem(2, 1);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << -2 * x[0], 2 * x[0] - p[0] * x[1]; });
   problem.initial_state({1, 0});
   problem.span(0, 5);
   problem.observation_cost(Eigen::VectorXd::LinSpaced(10, 1, 5), state(1));
   const auto result = costate::gradient(problem, 1);
-  CHECK((result.stats.method == GradientMethod::forward_sensitivities ||
-         result.stats.backend == costate::Backend::interpreter));
+  CHECK(result.stats.verifications == 0);
 }
 
 TEST_CASE("unstable fixed steps are noticed through a parameter near zero") {

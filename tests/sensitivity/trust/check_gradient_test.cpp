@@ -25,7 +25,7 @@ void check_passes(const costate::Problem<>& problem, const costate::Values& p, c
 
 }  // namespace
 
-TEST_CASE("a derivative that is wrong by 0.1% fails, and its parameter is named") {
+TEST_CASE("a derivative that is wrong by 0.1% fails, and its parameter is named", "[slow]") {
   const double factor = GENERATE(1.0, 1.001);
   const ScalarModel rhs = [f = sine(factor)](Real x, In p, Real t) { return -p[0] * x + f(p[1] * t) + 1e6 * p[2]; };
   const std::vector<double> p{0.7, 1.3, 1e-6};

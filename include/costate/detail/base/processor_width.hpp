@@ -37,16 +37,19 @@ inline std::size_t processor_bytes() {
 
 // Only code that is inlined here gets the wider instructions. Clang flattens just one level, so whatever the loop calls
 // must be marked always_inline. Code that is not inlined, as at -O0, is slower but still right. The loop is copied, so
-// that the compiler knows that no store changes what it has captured.
+// that the compiler knows that no store changes what it has captured. Below -O2, GCC leaves the upper halves of the
+// registers in use, which makes the code that follows several times as slow.
 #ifdef __x86_64__
 template <std::invocable<Width<avx512_bytes>> Loop>
 [[gnu::target("avx512f,fma"), gnu::flatten]] void run_with_avx512(const Loop& loop) {
   Loop{loop}(Width<avx512_bytes>());
+  __builtin_ia32_vzeroupper();
 }
 
 template <std::invocable<Width<avx2_bytes>> Loop>
 [[gnu::target("avx2,fma"), gnu::flatten]] void run_with_avx2(const Loop& loop) {
   Loop{loop}(Width<avx2_bytes>());
+  __builtin_ia32_vzeroupper();
 }
 #endif
 

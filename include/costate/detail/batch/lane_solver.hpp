@@ -41,7 +41,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
  public:
   // The arguments must outlive this object.
   LaneSolver(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes)
-      : Base(problem, settings, lanes, false),
+      : Base(problem, settings, lanes),
         problem_(problem),
         settings_(settings),
         gradient_(problem.parameters * lanes),

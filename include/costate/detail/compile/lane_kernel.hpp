@@ -51,7 +51,7 @@ class LaneKernel : public TakesArguments<Scalar, LaneKernel<Scalar>> {
  private:
   static VectorMath math() { return VectorMath(std::same_as<Scalar, float>); }
 
-  [[nodiscard]] bool has_large_angle() const {
+  [[nodiscard, gnu::noinline]] bool has_large_angle() const {
     return *std::max_element(angles_.begin(), angles_.end()) > math().largest_angle();
   }
 

@@ -48,26 +48,4 @@ inline Graph push_forward(const Graph& graph, SlotSet active, Products products)
   return share_reciprocals(simplify(replay.graph()));
 }
 
-// Each output followed by its tangent. That of the `states` follows them in their slot, and that of the parameters is
-// read from Slot::lane_directions.
-inline Graph with_tangents(const Graph& graph, std::size_t states, Products products) {
-  Replay replay(graph);
-  replay.run();
-  Reals dots(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (const Node& node = graph.nodes[id]; node.op == Op::input && node.slot() <= Slot::parameters) {
-      dots[id] = node.slot() == Slot::state ? replay.input(Slot::state, states + node.index())
-                                            : replay.input(Slot::lane_directions, node.index());
-    }
-  }
-  record_tangents(graph, feeds_output(graph), replay.values(), products, dots);
-  for (const NodeIds& output : graph.outputs) {
-    Reals both = replay[output];
-    const Reals tangents = gather(dots, output);
-    append(both, tangents);
-    replay.output(both);
-  }
-  return share_reciprocals(simplify(replay.graph()));
-}
-
 }  // namespace costate::detail

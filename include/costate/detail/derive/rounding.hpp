@@ -31,7 +31,7 @@ class RoundingEstimate {
         errors_(graph.size()) {
     replay_.run();
     constexpr SlotSet varying = set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::state_tangent,
-                                       Slot::rate_tangent, Slot::lane_directions, Slot::box_noise);
+                                       Slot::rate_tangent, Slot::box_noise);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (rounded == Rounded::what_varies ? (slots_[id] & varying) != 0
                                           : !has_kind(graph_.nodes[id].op, OpKind::leaf)) {

@@ -16,9 +16,6 @@
 
 namespace costate::detail {
 
-// How much of the solution the caller needs.
-enum class Storage { for_gradient, what_fits, everything };
-
 template <Precision Scalar>
 class ForwardPass final : private Recomputation {
  public:
@@ -35,36 +32,81 @@ class ForwardPass final : private Recomputation {
   [[nodiscard]] LinearSolver linear_solver() const { return stepper_.linear_solver(); }
   [[nodiscard]] std::size_t peak_bytes() const { return peak_bytes_; }
   [[nodiscard]] std::size_t peak_checkpoints() const { return peak_checkpoints_; }
-  [[nodiscard]] Storage storage() const { return storage_; }
-  [[nodiscard]] bool solves_backwards() const { return backward_ && storage_ == Storage::for_gradient; }
+  [[nodiscard]] const Purpose& purpose() const { return purpose_; }
+  [[nodiscard]] bool solves_backwards() const { return backward_ && purpose_.storage == Storage::for_gradient; }
 
-  void solve(const Values& p, Storage storage) {
+  // How often the methods have been changed since solve().
+  [[nodiscard]] int retreats() const { return retreats_; }
+
+  void solve(const Values& p, const Purpose& purpose) {
+    purpose_ = purpose;
+    may_collocate_ = true;
+    retreats_ = 0;
+    solve_again(p);
+  }
+
+  // For the same purpose.
+  void solve_again(const Values& p) {
     solution_.begin(p);
-    storage_ = storage;
     if (backward_) {
       backward_->forget();
     }
-    stepper_.forget();
-    peak_bytes_ = 0;
-    peak_checkpoints_ = 0;
-    solve_on_mesh({});
+    attempt();
   }
 
-  // Stores as much as the last time.
-  void solve_again(const Values& p) { solve(p, storage_); }
+  // Solves again at the same p, when a derivative has found steps of collocation wanting. If they were only `too_long`
+  // and some of them had no probe, collocation gets another chance with one.
+  void retreat(bool too_long) {
+    const bool lacks_probe = too_long && retreats_ == 0 && solution_.summary().first_probed > 0;
+    ++retreats_;
+    may_collocate_ = lacks_probe;
+    attempt();
+  }
 
   // At the same p, with steps that end at each time of `mesh`.
   void solve_on_mesh(std::span<const double> mesh, bool implicit_only = false) {
+    stepper_.plan(mesh, implicit_only, std::nullopt);
+    run();
+  }
+
+ private:
+  // Whatever goes wrong in collocation, the other methods have the last word.
+  void attempt() {
+    forget();
+    solution_.summary().is_collocated = false;
+    Purpose purpose = purpose_;
+    purpose.changes =
+        retreats_ > 0 && purpose.changes == Changes::by_adjoint ? Changes::of_parameters : purpose.changes;
+    try {
+      stepper_.plan({}, false, may_collocate_ && settings_.may_collocate() ? std::optional(purpose) : std::nullopt);
+      run();
+    } catch (const Error&) {
+      if (!solution_.summary().is_collocated) {
+        throw;
+      }
+      ++retreats_;
+      may_collocate_ = false;
+      forget();
+      solve_on_mesh({});
+    }
+  }
+
+  void forget() {
+    stepper_.forget();
+    peak_bytes_ = 0;
+    peak_checkpoints_ = 0;
+  }
+
+  void run() {
     solution_.clear();
     size_blocks();
     checkpoints_.back_to(0);
     block_ = 0;
     observer_.start();
-    stepper_.plan(mesh, implicit_only);
     stepper_.start(false);
     while (fill_block()) {
       digest_window();
-      if (storage_ == Storage::everything) {
+      if (purpose_.storage == Storage::everything) {
         fail(ErrorKind::limit, "the trajectory to be kept passes half of Options::memory at t = ", stepper_.time(),
              ", after ", solution_.end_piece(), " steps; raise it, or loosen rtol");
       }
@@ -77,12 +119,12 @@ class ForwardPass final : private Recomputation {
     summarize();
   }
 
- private:
   void summarize() {
     const CompiledModel<Scalar>& model = solution_.model();
     const Scalar* const y = stepper_.y();
     SolutionSummary<Scalar>& summary = solution_.summary();
     summary.excursion.measure();
+    stepper_.end_pass();
     summary.final_state.assign(y, y + x_.size());
     summary.steps = solution_.end_piece();
     summary.excused_error = stepper_.excused_error();
@@ -97,7 +139,8 @@ class ForwardPass final : private Recomputation {
   }
 
   void size_blocks() {
-    const std::size_t piece = solution_.window().bytes_of_piece(settings_.methods.degree());
+    const std::size_t piece = solution_.window().bytes_of_piece(
+        std::max(settings_.methods.degree(), settings_.may_collocate() ? node_count : 0));
     // A step and a crossing may pass the end of the block and then of the overlap.
     const std::size_t spare = overlap + 2;
     const std::size_t fit = settings_.memory() / 2 / piece;
@@ -105,7 +148,7 @@ class ForwardPass final : private Recomputation {
       fail(ErrorKind::limit, "Options::memory is ", settings_.memory(), " bytes, and this problem needs at least ",
            2 * (spare + 1) * piece, "; raise it");
     }
-    block_size_ = settings_.options.checkpoints > 0 && storage_ != Storage::everything ? 1 : fit - spare;
+    block_size_ = settings_.options.checkpoints > 0 && purpose_.storage != Storage::everything ? 1 : fit - spare;
     block_size_ = solves_backwards() ? std::min(block_size_, AnchoredRecomputation::block_size) : block_size_;
   }
 
@@ -214,7 +257,9 @@ class ForwardPass final : private Recomputation {
   Observer<Scalar> observer_;
   Buffer<Scalar> x_;
 
-  Storage storage_ = Storage::for_gradient;
+  Purpose purpose_;
+  bool may_collocate_ = true;
+  int retreats_ = 0;
   std::unique_ptr<AnchoredRecomputation> backward_;
   Checkpoints checkpoints_;
   std::size_t block_size_ = 0;  // in pieces

@@ -29,8 +29,16 @@ struct SolutionSummary {
   Buffer<Scalar> final_state{};
   Excursion<Scalar> excursion{};
   std::size_t steps = 0;
+  std::size_t first_probed = 0;       // the pieces from this one on have met the tolerance for a probe
+  bool is_collocated = false;         // whether its pieces are steps of collocation
   double excused_error = 0;           // the relative error of a step that rounding has excused
   double moving_jump = not_a_number;  // see BoxRecords::moving_jump
+
+  // The steps of the other methods that would do the same work, and gather as much error.
+  [[nodiscard]] std::size_t ordinary_steps() const {
+    constexpr std::size_t for_one_of_collocation = 4;
+    return is_collocated ? for_one_of_collocation * steps : steps;
+  }
 };
 
 template <Precision Scalar>
@@ -66,17 +74,13 @@ class ForwardSolution {
   // The parameters and the constants, from which at() makes the inputs of any callable.
   [[nodiscard]] const Inputs<Scalar>& fixed_inputs() const { return fixed_; }
 
-  void set_parameters(const Values& p) {
+  // Evaluates all that follows from p without a step: the span, the times of costs and events, and x(t0).
+  void begin(const Values& p) {
     require_size(p, p_.size(), "p");
     require_finite<Scalar>(p, "p");
     std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
     matrices_.reset(p_.data(), p_.size());
     model_.expire();
-  }
-
-  // Evaluates all that follows from p without a step: the span, the times of costs and events, and x(t0).
-  void begin(const Values& p) {
-    set_parameters(p);
     span_ = evaluate_span(model_, fixed_);
     costs_.fit_to(span_);
     event_times_.evaluate(model_, fixed_, span_);

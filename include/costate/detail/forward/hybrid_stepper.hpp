@@ -10,6 +10,7 @@
 #include <optional>
 #include <span>
 
+#include "costate/detail/forward/collocation_guide.hpp"
 #include "costate/detail/forward/events/event_source.hpp"
 #include "costate/detail/forward/step_failure.hpp"
 #include "costate/detail/forward/stops.hpp"
@@ -29,6 +30,7 @@ class HybridStepper {
         span_(solution.span()),
         system_(model_, settings_),
         integrator_(settings_.methods, settings_.adaptive),
+        guide_(solution, integrator_),
         stops_(solution),
         time_watch_(settings_, model_.states(), Watched::time),
         state_watch_(settings_, model_.states(), Watched::state),
@@ -54,8 +56,9 @@ class HybridStepper {
     integrator_.reset();
   }
 
-  // Steps will end at each of `stops`.
-  void plan(std::span<const double> stops, bool implicit_only) {
+  // Steps will end at each of `stops`. Collocation is tried if there is a `purpose` for it.
+  void plan(std::span<const double> stops, bool implicit_only, std::optional<Purpose> purpose) {
+    purpose_ = purpose;
     implicit_only_ = implicit_only;
     stops_.plan(stops);
   }
@@ -79,6 +82,9 @@ class HybridStepper {
     flipped_.clear();
     integrator_.reshape(model_.shape());
     std::copy_n(solution_.initial_state(), model_.states(), integrator_.y());
+    solution_.summary().first_probed = repeats ? solution_.summary().first_probed : 0;
+    solution_.summary().is_collocated =
+        purpose_ && guide_.take_over(solution_.dynamics_at(span_.start, integrator_.y(), rate_.data()), *purpose_);
     begin_arc(span_.start, {});
     if (events_) {
       events_->start(span_.start, integrator_.y());
@@ -97,6 +103,7 @@ class HybridStepper {
   void save_or_restore(Snapshot& snapshot) {
     snapshot(at_);
     stops_.save_or_restore(snapshot);
+    guide_.save_or_restore(snapshot);
     solution_.box_records().save_or_restore(snapshot);
     if (snapshot.restoring()) {
       repeats_ = true;
@@ -118,6 +125,9 @@ class HybridStepper {
     } else if (time() != span_.end) {
       const double target = span_.earlier(stops_.after(time()), next_event_time().value_or(span_.end));
       advance(target);
+      if (collocates() && !repeats_ && !guide_.is_probed()) {
+        solution_.summary().first_probed = solution_.end_piece();
+      }
       at_.free_steps += time() == target ? 0U : 1U;
       settings_.limit_steps(at_.free_steps, "forward", span_, time());
     }
@@ -125,6 +135,13 @@ class HybridStepper {
       at_.finished = true;
       solution_.summary().moving_jump = solution_.box_records().moving_jump();
       end_arc(time(), integrator_.has_rate_of_step());
+    }
+  }
+
+  // Once the summary of the solution is complete.
+  void end_pass() const {
+    if (collocates()) {
+      guide_.end_pass();
     }
   }
 
@@ -157,6 +174,7 @@ class HybridStepper {
   };
 
   [[nodiscard]] const Dynamics<Scalar>& dynamics() const { return system_.dynamics(); }
+  [[nodiscard]] bool collocates() const { return solution_.summary().is_collocated; }
   DenseOutput<Scalar>& window() { return solution_.window(); }
   [[nodiscard]] double max_step() const { return settings_.max_step(span_); }
   [[nodiscard]] std::optional<double> next_event_time() const { return events_ ? events_->next_time() : std::nullopt; }
@@ -164,6 +182,10 @@ class HybridStepper {
   // One step towards `target`, or up to a crossing and across it.
   void advance(double target) {
     const double t = time();
+    if (collocates()) {
+      guide_.note_start(dynamics(), rate_.data());
+      target = guide_.plan_step(target, max_step());
+    }
     double stop = look_ahead(target);
     if (at_.time_flip && at_.time_flip->before == t) {
       cross_from_here(at_.time_flip->after);
@@ -311,11 +333,17 @@ class HybridStepper {
     }
     const std::size_t trigger = at_.arcs - 1;
     const bool has_rate = integrator_.has_rate_of_step();
+    if (collocates() && dynamics().path().jump_moves(flipped_)) {
+      guide_.move_time();
+    }
     if (changes_mode) {
       end_arc(std::nextafter(t, span_.before(0, 1) ? -infinity : infinity), has_rate);
     }
     std::copy(x_after_.begin(), x_after_.end(), integrator_.y());
     integrator_.jump_to(t);
+    if (collocates()) {
+      guide_.after_jump();
+    }
     if (changes_mode) {
       begin_arc(t, {});
     }
@@ -337,7 +365,7 @@ class HybridStepper {
       if (model_.event(firing->event).jump == nullptr) {
         at_.finished = true;
       } else {
-        events_->jump(*firing, t, window().start_of(window().pieces().size() - 1), integrator_.y());
+        jump(*firing, t);
       }
       begin_arc(t, *firing);
       if (firing->guard.path != nullptr && !repeats_) {
@@ -353,6 +381,22 @@ class HybridStepper {
     return has_fired;
   }
 
+  // From the end of the arc before, which the window holds.
+  void jump(const Firing<Scalar>& firing, double t) {
+    TracedFunction<Scalar>& function = *model_.event(firing.event).jump;
+    const Inputs<Scalar> before =
+        solution_.fixed_inputs()
+            .at(t, window().start_of(window().pieces().size() - 1))
+            .with_data(read_row(model_.definition().events[firing.event].data, firing.row, row_));
+    evaluate_finite(function, before, "after", std::span(integrator_.y(), model_.states()));
+    if (collocates() && firing.moves) {
+      guide_.move_time();
+    }
+    if (collocates()) {
+      guide_.push_through(function, before);
+    }
+  }
+
   void begin_arc(double t, const Firing<Scalar>& firing) {
     const Mode<Scalar> mode = find_mode(t);
     ArcList<Scalar>& arcs = solution_.arcs();
@@ -364,6 +408,9 @@ class HybridStepper {
     }
     ++at_.arcs;
     enter_arc();
+    if (collocates() && model_.is_implicit()) {
+      guide_.make_probe_consistent(dynamics(), t, integrator_.y(), rate_.data());
+    }
     flipped_.clear();
     at_.time_flip.reset();
     at_.searched_until = t;
@@ -372,6 +419,9 @@ class HybridStepper {
 
   void enter_arc() {
     system_.enter(solution_.dynamics(at_.arcs - 1));
+    if (collocates()) {
+      guide_.enter(dynamics());
+    }
     time_watch_.enter(dynamics());
     state_watch_.enter(dynamics());
     if (settings_.adaptive) {
@@ -438,6 +488,7 @@ class HybridStepper {
   const Span& span_;
   DynamicsSystem<Scalar> system_;
   Integrator<Scalar> integrator_;
+  CollocationGuide<Scalar> guide_;
   Stops<Scalar> stops_;
   SwitchWatch<Scalar> time_watch_;
   SwitchWatch<Scalar> state_watch_;
@@ -447,11 +498,13 @@ class HybridStepper {
   Work earlier_work_;                            // of passes that this one repeats
   bool repeats_ = false;
   bool implicit_only_ = false;
+  std::optional<Purpose> purpose_;
   Position at_;
   Indices flipped_;         // the switches that flip at this instant
   Buffer<Scalar> x_after_;  // just beyond a crossing
   Buffer<Scalar> rate_;     // at the start of an arc
   Buffer<Scalar> slope_;
+  Buffer<Scalar> row_;  // the data of an event
 };
 
 }  // namespace costate::detail

@@ -61,6 +61,27 @@ class ObservationCosts {
                                          : evaluate_finite(model_.observation_cost(sample.source), inputs);
   }
 
+  // The same, from what the callable has given. Its outputs are `stride` apart, and the result may not be finite.
+  [[gnu::always_inline]] double value_of_outputs(const Sample& sample, const double* outputs, std::size_t stride) {
+    const ObservationCost& cost = cost_of(sample);
+    double sum = cost.least_squares ? 0 : outputs[0];
+    for (Eigen::Index j = 0; cost.least_squares && j < cost.data.cols(); ++j) {
+      predictions_[place(sample, j)] = static_cast<Scalar>(outputs[static_cast<std::size_t>(j) * stride]);
+      const double r = residual(sample, j);
+      sum += r * r / 2;
+    }
+    return sum;
+  }
+
+  // After value(): the cotangent of one output of the callable. For least squares it is the residual over sigma.
+  [[nodiscard, gnu::always_inline]] double seed(const Sample& sample, Eigen::Index column) const {
+    if (!cost_of(sample).least_squares) {
+      return 1;
+    }
+    const double r = residual(sample, column);
+    return r == 0 ? 0 : r / cost_of(sample).sigma_of(sample.row, column);
+  }
+
   // The place of a prediction among all, row by row.
   [[nodiscard]] std::size_t place(const Sample& sample, Eigen::Index column) const {
     return static_cast<std::size_t>((first_rows_[sample.source] + sample.row) * columns_ + column);

@@ -6,24 +6,27 @@
 #include <span>
 
 #include "costate/detail/forward/forward_solution.hpp"
+#include "costate/detail/forward/observation_lanes.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
 class Observer {
  public:
-  explicit Observer(ForwardSolution<Scalar>& solution) : solution_(solution), x_(padded(solution.model().states())) {}
+  explicit Observer(ForwardSolution<Scalar>& solution)
+      : solution_(solution), lanes_(solution), x_(padded(solution.model().states())) {}
 
   void start() {
     pending_ = solution_.costs().samples();
     arc_ = 0;
     sum_ = 0;
+    lanes_.start(true);
   }
 
   // Unless the solution is `finished`, its last arc is still open and has reached `time`.
   void read_window(bool finished, double time) {
     const std::size_t open_arc = solution_.arcs().size() - (finished ? 0 : 1);
-    for (std::size_t place = 0; !pending_.empty(); pending_ = pending_.subspan(1)) {
+    for (std::size_t place = 0; !pending_.empty();) {
       const Sample& sample = pending_[0];
       while (arc_ < open_arc && !solution_.is_seen_by(arc_, sample.time)) {
         ++arc_;
@@ -36,8 +39,14 @@ class Observer {
           arc_ == open_arc ? solution_.span().later(sample.time, arc.extent.start) : arc.extent.clamp(sample.time);
       const std::size_t first = solution_.place(arc.first_piece);
       place = solution_.window().walk(t, std::max(place, first), first, solution_.place(arc.last_piece));
+      if (const std::size_t count = count_inside(place); count > 0) {
+        lanes_.for_each_group(pending_.first(count), place, [&](const ObservationGroup& group) { add(group); });
+        pending_ = pending_.subspan(count);
+        continue;
+      }
       solution_.window().evaluate(place, t, x_.data());
       sum_ += solution_.costs().value(sample, solution_.fixed_inputs(), x_.data());
+      pending_ = pending_.subspan(1);
     }
   }
 
@@ -50,7 +59,38 @@ class Observer {
   }
 
  private:
+  // How many of the next observations lie strictly inside this piece, if it is a step of collocation.
+  [[nodiscard]] std::size_t count_inside(std::size_t place) const {
+    const auto& piece = solution_.window().pieces()[place];
+    if (!solution_.summary().is_collocated || !solution_.span().before(piece.begin, pending_[0].time)) {
+      return 0;
+    }
+    std::size_t count = 0;
+    while (count < pending_.size() && solution_.span().before(pending_[count].time, piece.end)) {
+      ++count;
+    }
+    return count;
+  }
+
+  void add(const ObservationGroup& group) {
+    if (group.kernels == nullptr) {
+      for (const Sample* const sample : group.members()) {
+        sum_ += solution_.costs().value(*sample, solution_.fixed_inputs(), lanes_.state_at(*sample));
+      }
+      return;
+    }
+    outputs_.resize(group.kernels->outputs() * node_count);
+    lanes_.run(group.kernels->value(), group, nullptr, {outputs_.data()});
+    double sum = 0;
+    for (std::size_t lane = 0; lane < group.size; ++lane) {
+      sum += solution_.costs().value_of_outputs(*group.samples[lane], &outputs_[lane], node_count);
+    }
+    sum_ += sum;
+  }
+
   ForwardSolution<Scalar>& solution_;
+  ObservationLanes<Scalar> lanes_;
+  Buffer<double> outputs_;
   std::span<const Sample> pending_;
   std::size_t arc_ = 0;
   double sum_ = 0;

@@ -42,7 +42,6 @@ enum class Slot : std::uint32_t {
   parameter_tangent,
   time_tangent,
   rate_tangent,
-  lane_directions,  // the tangent of the parameters, where each SIMD lane has its own
 
   // For estimates of rounding.
   state_error,
@@ -55,6 +54,13 @@ enum class Slot : std::uint32_t {
   step_length,
   stage_times,
   earlier_slopes,
+
+  // For a step of collocation; see collocation/stage_kernels.hpp.
+  unknowns,
+  piece,
+  factors,
+  of_arc,
+  of_step,
 
   // For loops; see loops.hpp.
   loop_scalars,

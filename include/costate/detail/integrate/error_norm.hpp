@@ -91,6 +91,14 @@ class ErrorNorm {
     }
   }
 
+  // Writes the scales of the states.
+  void write_scales(const Scalar* y, const Scalar* y_next, Scalar* scales) const {
+    const Pack<Scalar> top = std::max(largest(y_next, 0, padded(shape_.states)), peak_);
+    for (std::size_t i = 0; i < shape_.states; i += pack_size) {
+      scale<true>(y, y_next, i, top).store(scales + i);
+    }
+  }
+
   // Adds this rounding to the scales until further notice, unless it makes no difference. A `cap` that is not zero
   // limits it to that fraction of each entry.
   void allow_for_rounding(const Scalar* y, const Scalar* rounding, double cap) {

@@ -51,13 +51,15 @@ class Integrator {
       const bool solved = run_method(system);
       const double error = measure_error(system, solved, output != nullptr, tries);
       if (error <= 1 && interpolate(system, output)) {
-        controller_.accept(std::abs(step_.h), error, method().error_exponent());
+        controller_.accept(std::abs(step_.h), error, method().error_exponent(), method().pace());
         return std::nullopt;
       }
       if (step_.is_shortest() && !standstill_.may_shorten(system, step_, methods_, control_.linear)) {
         return diagnose(system, step_, methods_, solved);
       }
-      controller_.reject(std::abs(step_.h), error > 1 ? error : not_a_number, method().error_exponent());
+      controller_.reject(std::abs(step_.h), error > 1 ? error : not_a_number, method().error_exponent(),
+                         method().pace());
+      controller_.amend(std::min(proposal(), method().longest_retry()));
       rounding_.count_rejection();
       ++work_.rejected_steps;
     }
@@ -88,10 +90,8 @@ class Integrator {
     standstill_.record(step_);
     Method<Scalar>& next = methods_.next(system, step_, control_, controller_.proposal());
     method().carry_on();
-    if (methods_.is_implicit()) {
-      controller_.amend(methods_.implicit_method()->settle(controller_.proposal()));
-      ++work_.implicit_steps;
-    }
+    controller_.amend(method().settle(controller_.proposal()));
+    work_.implicit_steps += method().is_implicit() ? 1U : 0U;
     work_.stabilized_steps += methods_.is_stabilized() ? 1U : 0U;
     ++work_.steps;
     step_.t = step_.t_next;
@@ -107,6 +107,11 @@ class Integrator {
     rounding_.begin_pass();
     methods_.begin_pass(implicit_only);
   }
+
+  // Has a method of the caller's take all steps of this pass. It shares norm() and counters().
+  void entrust_to(Method<Scalar>& method) { methods_.entrust_to(method); }
+  ErrorNorm<Scalar>& norm() { return norm_; }
+  Work& counters() { return work_; }
 
   // Sets y to zero. The caller fills it, and then calls start().
   void reshape(Shape shape) {
@@ -175,14 +180,10 @@ class Integrator {
 
   // This is y'. An implicit system must be given it after each jump. For an explicit one it is valid after a failure.
   [[nodiscard]] const Scalar* rate() const { return method().rate(); }
-  void set_rate(const Scalar* rate) {
-    if (Radau<Scalar>* const implicit = methods_.implicit_method()) {
-      implicit->set_rate(rate);
-    }
-  }
+  void set_rate(const Scalar* rate) { method().set_rate(rate); }
 
   // Whether rate() is that at the end of an implicit step.
-  [[nodiscard]] bool has_rate_of_step() { return methods_.is_implicit() && methods_.implicit_method()->has_stepped(); }
+  [[nodiscard]] bool has_rate_of_step() const { return method().has_rate_of_step(); }
 
   // The step that has not been committed changes the integrals by its length times the sum of these.
   [[nodiscard]] std::span<const WeightedSlope<Scalar>> quadrature() const { return method().quadrature(); }
@@ -234,7 +235,11 @@ class Integrator {
     return size_of_error();
   }
 
-  double size_of_error() { return norm_({y(), step_.y_next.data(), errors_.data(), coarse_error()}); }
+  double size_of_error() {
+    const double own = norm_({y(), step_.y_next.data(), errors_.data(), coarse_error()});
+    const double further = method().further_error(own <= 1);
+    return further > own || std::isnan(further) ? further : own;
+  }
 
   // Whether rounding may be why the latest try failed.
   bool suspects_rounding(std::size_t tries) {
@@ -249,7 +254,7 @@ class Integrator {
   // Appends the step to `output`, if there is one. Returns false if its polynomial is not finite.
   bool interpolate(System<Scalar>& system, DenseOutput<Scalar>* output) {
     if (output == nullptr || method().interpolate(system, output->append(step_.t, step_.t_next, method().degree(),
-                                                                         methods_.is_implicit()))) {
+                                                                         method().is_implicit()))) {
       return true;
     }
     output->drop_last();

@@ -22,6 +22,13 @@ struct StepTimes {
 // more than their rounding. Differences so far below the tolerance are not worth resolving either.
 inline constexpr double negligible_share_of_rtol = 1e-3;
 
+// How boldly the length of the steps may follow their error; see policies/step_controller.hpp.
+struct Pace {
+  // The usual 0.9 loses more to rejections than it saves in steps.
+  double safety = 0.8;
+  double steepest_trend = 1;  // above 1, steps that have been growing are expected to go on
+};
+
 // One step of some method. The calls after step() refer to that step.
 template <Precision Scalar>
 class Method {
@@ -64,6 +71,23 @@ class Method {
 
   // The first entry for which the system gave NaN or infinity.
   [[nodiscard]] virtual std::optional<std::size_t> not_finite_entry() const = 0;
+
+  // The rest has defaults that suit an explicit method.
+
+  [[nodiscard]] virtual Pace pace() const { return {}; }
+  // Whether the step solved its equations by Newton's method.
+  [[nodiscard]] virtual bool is_implicit() const { return false; }
+  // An implicit system must be given y' after restart().
+  virtual void set_rate(const Scalar* /*rate*/) {}
+  // Whether rate() is that at the end of an implicit step.
+  [[nodiscard]] virtual bool has_rate_of_step() const { return false; }
+  // After estimate_error(): the error of what the method carries beside y, against its own tolerance. It may
+  // be left out unless it `is_needed`, because y has passed.
+  [[nodiscard]] virtual double further_error(bool /*is_needed*/) { return 0; }
+  // After a step has been rejected: a bound on the length of the next try.
+  [[nodiscard]] virtual double longest_retry() const { return infinity; }
+  // After carry_on(): the length for the next step, given the one that error control proposes.
+  virtual double settle(double proposal) { return proposal; }
 };
 
 // An explicit method that takes as many stages as the length of a step needs to be stable.

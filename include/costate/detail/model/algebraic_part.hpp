@@ -31,6 +31,8 @@ class AlgebraicPart {
   // Sets the algebraic part of dx/dp_k for each k, in columns that are `stride` apart. The time has the derivatives
   // `time_derivative`, unless that is null.
   virtual void push_forward(Scalar* columns, std::size_t stride, const Scalar* time_derivative) = 0;
+  // The same for one tangent, which belongs to this change of p.
+  virtual void push_forward_along(const Scalar* direction, Scalar* tangent, const Scalar* time_derivative) = 0;
 };
 
 }  // namespace costate::detail

@@ -113,25 +113,30 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
   }
 
   void push_forward(Scalar* columns, std::size_t stride, const Scalar* time_derivative) override {
-    Lu<Scalar>& lu = factored(false);
-    Kernel<Scalar>& tangent = dynamics_.path().kernel(
-        time_derivative == nullptr ? Derived::tangent_of_state_parameters : Derived::tangent_of_state_parameters_time);
-    Scalar cost = 0;
-    std::fill(u_.begin(), u_.end(), 0);
     std::fill(parameter_bar_.begin(), parameter_bar_.end(), 0);
     for (std::size_t k = 0; k < parameter_bar_.size(); ++k) {
       parameter_bar_[k] = 1;
-      tangent(inputs(),
-              {{Slot::state_tangent, columns + k * stride},
-               {Slot::parameter_tangent, parameter_bar_.data()},
-               {Slot::rate_tangent, u_.data()},
-               {Slot::time_tangent, time_derivative == nullptr ? nullptr : time_derivative + k}},
-              {v_.data(), &cost});
+      push_forward_along(parameter_bar_.data(), columns + k * stride,
+                         time_derivative == nullptr ? nullptr : time_derivative + k);
       parameter_bar_[k] = 0;
-      lu.solve(v_.data());
-      std::transform(v_.begin(), v_.end(), v_.begin(), std::negate<>());
-      null_space().add_product(v_.data(), columns + k * stride, false);
     }
+  }
+
+  void push_forward_along(const Scalar* direction, Scalar* tangent, const Scalar* time_derivative) override {
+    Lu<Scalar>& lu = factored(false);
+    Scalar cost = 0;
+    std::fill(u_.begin(), u_.end(), 0);
+    dynamics_.path().kernel(time_derivative == nullptr
+                                ? Derived::tangent_of_state_parameters
+                                : Derived::tangent_of_state_parameters_time)(inputs(),
+                                                                             {{Slot::state_tangent, tangent},
+                                                                              {Slot::parameter_tangent, direction},
+                                                                              {Slot::rate_tangent, u_.data()},
+                                                                              {Slot::time_tangent, time_derivative}},
+                                                                             {v_.data(), &cost});
+    lu.solve(v_.data());
+    std::transform(v_.begin(), v_.end(), v_.begin(), std::negate<>());
+    null_space().add_product(v_.data(), tangent, false);
   }
 
  private:

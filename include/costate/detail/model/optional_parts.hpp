@@ -77,7 +77,6 @@ struct OptionalParts {
   Maker<InitialRoot<Scalar>, const CompiledModel<Scalar>, const LinearAlgebra> make_initial_root = nullptr;
   Maker<AnchoredRecomputation, ForwardSolution<Scalar>> make_backward_solve = nullptr;
   Gradient<Scalar> (*forward_gradient)(Engine<Scalar>& engine, const Values& p, Doubt doubt) = nullptr;
-  std::optional<Gradient<Scalar>> (*gradient_in_lanes)(Engine<Scalar>& engine, const Values& p) = nullptr;
 };
 
 template <Precision Scalar>
@@ -94,10 +93,6 @@ void bring_implicit_dynamics(Definition& definition);
 
 template <Precision Scalar>
 void bring_initial_condition(Definition& definition);
-
-// A fit with many observations may be solved in lanes.
-template <Precision Scalar>
-void bring_observations(Definition& definition);
 
 // With the gradient methods that only Options can ask for.
 template <Precision Scalar>

@@ -14,17 +14,11 @@ class CostDerivatives {
   CostDerivatives(ForwardSolution<Scalar>& solution, FunctionDerivatives<Scalar>& functions)
       : solution_(solution), functions_(functions) {}
 
-  // For least squares the seed of each prediction is its residual over sigma.
   void add_observation(const Sample& sample, const Scalar* x, Adjoint<Scalar>& adjoint) {
     const ObservationCost& cost = solution_.costs().cost_of(sample);
     seed_.resize(cost.least_squares ? static_cast<std::size_t>(cost.data.cols()) : 1);
-    if (cost.least_squares) {
-      for (Eigen::Index j = 0; j < cost.data.cols(); ++j) {
-        const double r = solution_.costs().residual(sample, j);
-        seed_.data()[j] = static_cast<Scalar>(r == 0 ? 0 : r / cost.sigma_of(sample.row, j));
-      }
-    } else {
-      seed_[0] = 1;
+    for (std::size_t j = 0; j < seed_.size(); ++j) {
+      seed_[j] = static_cast<Scalar>(solution_.costs().seed(sample, static_cast<Eigen::Index>(j)));
     }
     add(sample, x, adjoint);
   }

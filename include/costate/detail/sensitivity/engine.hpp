@@ -20,8 +20,6 @@ template <Precision Scalar>
 class ReversePass;
 template <Precision Scalar>
 class ForwardSensitivities;
-template <Precision Scalar>
-class ForwardLanes;
 
 // What becomes of a doubtful derivative. Error bars accept it, since they say themselves how far it can be trusted.
 enum class Doubt { verify, accept };
@@ -34,7 +32,6 @@ class Engine {
   struct Passes {
     std::shared_ptr<ReversePass<Scalar>> reverse;
     std::shared_ptr<ForwardSensitivities<Scalar>> sensitivities;
-    std::shared_ptr<ForwardLanes<Scalar>> lanes;
     std::unique_ptr<Engine> second_order;  // of the tangent problem, until the data change
   };
 
@@ -50,7 +47,6 @@ class Engine {
   [[nodiscard]] const Definition& definition() const { return model_.definition(); }
   [[nodiscard]] const Options& options() const { return settings_.options; }
   [[nodiscard]] const Buffer<Scalar>& constants() const { return model_.constants(); }
-  [[nodiscard]] std::size_t data_version() const { return data_version_; }
   Settings<Scalar>& settings() { return settings_; }
   ForwardPass<Scalar>& forward() { return forward_; }
   Passes& passes() { return passes_; }
@@ -63,29 +59,23 @@ class Engine {
   }
 
   // Returns F(p).
-  Scalar solve(const Values& p, Storage storage) {
+  Scalar solve(const Values& p, const Purpose& purpose) {
     is_solved_ = false;
     first_work_.reset();
+    has_changed_method_ = false;
     verifications_ = 0;
     estimated_error_ = 0;
     settings_.restore();
     earlier_traces_ = model_.traces();
-    forward_.solve(p, storage);
+    forward_.solve(p, purpose);
     is_solved_ = true;
     return value();
   }
 
   // Stores as much as a gradient under these options needs.
-  Scalar solve(const Values& p) {
-    return solve(p, options().keep_trajectory ? Storage::everything : Storage::for_gradient);
-  }
-
-  // For a method that brings its own solution: discards this one, which then has only its parameters.
-  ForwardSolution<Scalar>& without_solution(const Values& p) {
-    is_solved_ = false;
-    settings_.restore();
-    solution_.set_parameters(p);
-    return solution_;
+  Scalar solve(const Values& p, Changes changes, bool reads_trajectory = false) {
+    const bool keeps = options().keep_trajectory;
+    return solve(p, {keeps ? Storage::everything : Storage::for_gradient, changes, keeps || reads_trajectory});
   }
 
   // The parts of a result.
@@ -116,9 +106,9 @@ class Engine {
             .switches = arcs.size() - 1 - count_events(),
             .bytes = forward_.peak_bytes(),
             .traces = model_.traces() - earlier_traces_,
-            .stepper = settings_.methods.name(work),
+            .stepper = stepper_name(work),
             .backend = arcs[0].path->value().backend(),
-            .linear_solver = work.implicit_steps == 0 ? LinearSolver::automatic : forward_.linear_solver(),
+            .linear_solver = work.implicit_steps == 0 ? LinearSolver::automatic : solver_used(forward_.linear_solver()),
             .checkpoints = forward_.peak_checkpoints(),
             .verifications = verifications_,
             .rtol = settings_.rtol,
@@ -129,25 +119,27 @@ class Engine {
   [[nodiscard]] Stats stats(GradientMethod method, const Work& latest_work, LinearSolver solver) {
     Stats result = stats();
     result.reverse = first_work_ ? first_work_->derivative : latest_work;
-    result.reverse_stepper = settings_.methods.name(result.reverse);
+    result.reverse_stepper = stepper_name(result.reverse);
     result.method = method;
-    if (result.reverse.implicit_steps > 0 && solver != LinearSolver::automatic) {
-      result.linear_solver = solver;
+    if (result.reverse.implicit_steps > 0 && solver_used(solver) != LinearSolver::automatic) {
+      result.linear_solver = solver_used(solver);
     }
     return result;
   }
 
   // Differentiates the solution by `pass`. A doubtful result is then solved again or refused; see verification.hpp.
   void differentiate(const DerivativePass<Scalar>& pass, Doubt doubt) {
-    // What an earlier verification has left behind must not change this result.
-    if (first_work_) {
-      solve(solution().parameters(), forward_.storage());
+    // What an earlier derivative has left behind must not change this result.
+    if (first_work_ || has_changed_method_) {
+      solve(solution().parameters(), forward_.purpose());
     }
     is_solved_ = false;  // until it is known that each repeated forward pass has finished
+    const int retreats = forward_.retreats();
     const Conditioning conditioning = pass.run();
+    has_changed_method_ = retreats != forward_.retreats();
     estimated_error_ = conditioning.estimated_error();
     if (doubt == Doubt::verify && conditioning.is_doubtful(effective_rtol<Scalar>(options()))) {
-      first_work_ = {forward_.work(), pass.work()};
+      first_work_ = {forward_.work(), pass.work(), solution_.summary().is_collocated};
       const auto verdict = Verification<Scalar>(solution_, settings_, forward_, pass, conditioning).run();
       verifications_ = verdict.solves;
       estimated_error_ = verdict.difference;
@@ -221,7 +213,18 @@ class Engine {
   struct FirstWork {
     Work forward;
     Work derivative;
+    bool is_collocated;
   };
+
+  [[nodiscard]] bool reports_collocation() const {
+    return first_work_ ? first_work_->is_collocated : solution_.summary().is_collocated;
+  }
+  [[nodiscard]] std::string stepper_name(const Work& work) const {
+    return reports_collocation() ? "radau15" : settings_.methods.name(work);
+  }
+  [[nodiscard]] LinearSolver solver_used(LinearSolver otherwise) const {
+    return reports_collocation() ? LinearSolver::dense : otherwise;
+  }
 
   void read_data() {
     solution_.costs().read_data();
@@ -233,7 +236,6 @@ class Engine {
   void forget_derived() {
     is_solved_ = false;
     passes_.second_order.reset();
-    ++data_version_;
   }
 
   [[nodiscard]] std::size_t count_events() const {
@@ -250,9 +252,9 @@ class Engine {
   ForwardPass<Scalar> forward_;
   Passes passes_;
   bool is_solved_ = false;
-  std::size_t data_version_ = 0;
   std::size_t earlier_traces_ = 0;
   std::optional<FirstWork> first_work_;
+  bool has_changed_method_ = false;  // in the latest derivative
   std::size_t verifications_ = 0;
   double estimated_error_ = 0;
 };

@@ -25,7 +25,8 @@ class SensitivitySteps : public DerivativePass<Scalar> {
 
   // The sensitivities cannot show an instability in states that p does not reach, so a second solve measures that.
   [[nodiscard]] Conditioning run_at(double least_rtol) const {
-    Conditioning conditioning = pass_.run(keeps_columns_, jacobian_, least_rtol);
+    Conditioning conditioning = differentiate_by_suited_method(
+        solution_, engine_.forward(), [&] { return pass_.run(keeps_columns_, jacobian_, least_rtol); });
     const Buffer<Scalar> unreached = pass_.unreached_states();
     const Span run{solution_.span().start, solution_.end_time()};
     if (!unreached.empty() && engine_.settings().adaptive &&
@@ -93,7 +94,7 @@ Gradient<Scalar> differentiate_forward(Engine<Scalar>& engine, bool keeps_column
 
 template <Precision Scalar>
 Gradient<Scalar> forward_gradient(Engine<Scalar>& engine, const Values& p, Doubt doubt) {
-  engine.solve(p);
+  engine.solve(p, Changes::of_parameters);
   engine.definition().require_cost();
   return differentiate_forward(engine, engine.options().keep_trajectory, doubt);
 }

@@ -22,9 +22,24 @@ class AdjointSteps final : public DerivativePass<Scalar> {
  public:
   // `loss` is null for the problem's own costs.
   AdjointSteps(Engine<Scalar>& engine, const ExternalLoss* loss)
-      : solution_(engine.solution()), reverse_(reverse_pass_of(engine)), loss_(loss) {}
+      : solution_(engine.solution()), forward_(engine.forward()), reverse_(reverse_pass_of(engine)), loss_(loss) {}
 
   [[nodiscard]] Conditioning run() const override {
+    return differentiate_by_suited_method(solution_, forward_, [&] { return run_once(); });
+  }
+
+  [[nodiscard]] const ReversePass<Scalar>& reverse() const { return reverse_; }
+
+  [[nodiscard]] Outcome outcome(const Amplification& found) const override {
+    return outcome_of_cost(is_of_cost() ? solution_.summary().value : 0, reverse_.gradient(), found);
+  }
+
+  [[nodiscard]] const CostSize<Scalar>& cost_size() const override { return reverse_.cost_size(); }
+  [[nodiscard]] Work work() const override { return reverse_.work(); }
+  [[nodiscard]] bool is_of_cost() const override { return loss_ == nullptr; }
+
+ private:
+  [[nodiscard]] Conditioning run_once() const {
     // 2. Integrate the costate w backward from T to t0, and with it the gradient integral G.
     reverse_.integrate(loss_);
 
@@ -45,17 +60,6 @@ class AdjointSteps final : public DerivativePass<Scalar> {
     return reverse_.conditioning();
   }
 
-  [[nodiscard]] const ReversePass<Scalar>& reverse() const { return reverse_; }
-
-  [[nodiscard]] Outcome outcome(const Amplification& found) const override {
-    return outcome_of_cost(is_of_cost() ? solution_.summary().value : 0, reverse_.gradient(), found);
-  }
-
-  [[nodiscard]] const CostSize<Scalar>& cost_size() const override { return reverse_.cost_size(); }
-  [[nodiscard]] Work work() const override { return reverse_.work(); }
-  [[nodiscard]] bool is_of_cost() const override { return loss_ == nullptr; }
-
- private:
   static ReversePass<Scalar>& reverse_pass_of(Engine<Scalar>& engine) {
     std::shared_ptr<ReversePass<Scalar>>& reverse = engine.passes().reverse;
     if (!reverse) {
@@ -65,6 +69,7 @@ class AdjointSteps final : public DerivativePass<Scalar> {
   }
 
   const ForwardSolution<Scalar>& solution_;
+  ForwardPass<Scalar>& forward_;
   ReversePass<Scalar>& reverse_;
   const ExternalLoss* loss_;
 };
@@ -78,7 +83,7 @@ Trajectory<Scalar> costate_of(const Engine<Scalar>& engine, const ReversePass<Sc
 template <Precision Scalar>
 Gradient<Scalar> adjoint_gradient(Engine<Scalar>& engine, const Values& p, Doubt doubt) {
   // 1. Solve for x(t0), and integrate forward to get x(t) and F.
-  engine.solve(p);
+  engine.solve(p, Changes::by_adjoint);
   engine.definition().require_cost();
 
   // 2 and 3 are above.
@@ -95,20 +100,12 @@ Gradient<Scalar> adjoint_gradient(Engine<Scalar>& engine, const Values& p, Doubt
           .final_time = engine.solution().end_time()};
 }
 
-// The adjoint method, unless the options name forward sensitivities.
+// What Solver::gradient does: the adjoint method, unless the options name forward sensitivities.
 template <Precision Scalar>
-Gradient<Scalar> gradient_by_named_method(Engine<Scalar>& engine, const Values& p, Doubt doubt = Doubt::verify) {
+Gradient<Scalar> compute_gradient(Engine<Scalar>& engine, const Values& p, Doubt doubt = Doubt::verify) {
   return engine.options().method == GradientMethod::forward_sensitivities
              ? engine.definition().template parts<Scalar>().forward_gradient(engine, p, doubt)
              : adjoint_gradient(engine, p, doubt);
-}
-
-// What Solver::gradient does. A small fit is first tried in one forward pass; see lanes/forward_lanes.hpp.
-template <Precision Scalar>
-Gradient<Scalar> compute_gradient(Engine<Scalar>& engine, const Values& p, Doubt doubt = Doubt::verify) {
-  const auto in_lanes = engine.definition().template parts<Scalar>().gradient_in_lanes;
-  std::optional<Gradient<Scalar>> result = in_lanes == nullptr ? std::nullopt : in_lanes(engine, p);
-  return result ? std::move(*result) : gradient_by_named_method(engine, p, doubt);
 }
 
 }  // namespace costate::detail

@@ -40,12 +40,12 @@ class HessianProducts {
   HessianProducts(Engine<Scalar>& engine, const Values& p) : tangent_(tangent_of(engine)), p_(p) {
     // A jump that has the size zero at p, by chance, shows at a point this near.
     constexpr double distance = 1e-3;
-    engine.solve(p, Storage::what_fits);
+    engine.solve(p, {.storage = Storage::what_fits});
     if (!refuse_moving_jumps(engine.solution())) {
       return;
     }
     for (const double step : {distance, -distance}) {
-      if (succeeds([&] { engine.solve(nearby(p, step), Storage::what_fits); })) {
+      if (succeeds([&] { engine.solve(nearby(p, step), {.storage = Storage::what_fits}); })) {
         refuse_moving_jumps(engine.solution());
         return;
       }
@@ -54,7 +54,7 @@ class HessianProducts {
 
   Eigen::VectorX<Scalar> times(const Values& v) {
     tangent_.set(tangent_.definition().constants.back(), v);
-    return gradient_by_named_method(tangent_, p_).gradient;
+    return compute_gradient(tangent_, p_).gradient;
   }
 
  private:

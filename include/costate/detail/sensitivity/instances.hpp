@@ -20,7 +20,6 @@ template void detail::bring_loops<double>(Definition&);
 template void detail::bring_events<double>(Definition&);
 template void detail::bring_implicit_dynamics<double>(Definition&);
 template void detail::bring_initial_condition<double>(Definition&);
-template void detail::bring_observations<double>(Definition&);
 template detail::Definition detail::with_named_methods<double>(Definition);
 template detail::Definition detail::with_every_part<double>(Definition);
 template GradientCheck detail::check_against_differences<double>(const Definition&, const Values&, const Options&,
@@ -36,7 +35,6 @@ template void detail::bring_loops<float>(Definition&);
 template void detail::bring_events<float>(Definition&);
 template void detail::bring_implicit_dynamics<float>(Definition&);
 template void detail::bring_initial_condition<float>(Definition&);
-template void detail::bring_observations<float>(Definition&);
 template detail::Definition detail::with_named_methods<float>(Definition);
 template detail::Definition detail::with_every_part<float>(Definition);
 template GradientCheck detail::check_against_differences<float>(const Definition&, const Values&, const Options&,

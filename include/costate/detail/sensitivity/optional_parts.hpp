@@ -14,7 +14,6 @@
 #include "costate/detail/model/large_systems.hpp"
 #include "costate/detail/sensitivity/forward_gradient.hpp"
 #include "costate/detail/sensitivity/jumps/event_jump.hpp"
-#include "costate/detail/sensitivity/lanes/lane_gradient.hpp"
 
 namespace costate::detail {
 
@@ -45,15 +44,9 @@ void bring_initial_condition(Definition& definition) {
 }
 
 template <Precision Scalar>
-void bring_observations(Definition& definition) {
-  definition.parts<Scalar>().gradient_in_lanes = gradient_in_lanes<Scalar>;
-}
-
-template <Precision Scalar>
 Definition with_named_methods(Definition definition) {
   definition.parts<Scalar>().make_backward_solve = make_part<AnchoredRecomputation, BackwardSolve<Scalar>>;
   definition.parts<Scalar>().forward_gradient = forward_gradient<Scalar>;
-  bring_observations<Scalar>(definition);
   return definition;
 }
 

@@ -58,7 +58,7 @@ Residuals<Scalar> compute_residuals(Engine<Scalar>& engine, const Values& p, Jac
   // A rough Jacobian also gives the standard errors, so it is held to the accuracy of this tolerance.
   constexpr double rough_standard = rough_rtol / 10;
 
-  engine.solve(p, Storage::what_fits);
+  engine.solve(p, {Storage::what_fits, jacobian == Jacobian::none ? Changes::none : Changes::of_parameters});
   const auto m = static_cast<Eigen::Index>(jacobian == Jacobian::none ? 0 : p.size());
   Eigen::MatrixX<Scalar> derivatives(m, engine.solution().costs().predictions().size());
   if (m > 0) {

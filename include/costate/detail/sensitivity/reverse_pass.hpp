@@ -10,36 +10,13 @@
 
 #include "costate/detail/forward/forward_pass.hpp"
 #include "costate/detail/sensitivity/boundary_derivatives.hpp"
-#include "costate/detail/sensitivity/cost_derivatives.hpp"
 #include "costate/detail/sensitivity/jumps/event_derivatives.hpp"
 #include "costate/detail/sensitivity/jumps/switch_jump.hpp"
+#include "costate/detail/sensitivity/methods/collocation_adjoint.hpp"
 #include "costate/detail/sensitivity/methods/continuous_adjoint.hpp"
 #include "costate/detail/sensitivity/methods/discrete_adjoint.hpp"
 
 namespace costate::detail {
-
-// A loss that is computed elsewhere, given as its derivative with respect to the state at some times.
-struct ExternalLoss {
-  Timetable timetable;
-  DataTable cotangents;
-};
-
-template <Precision Scalar>
-ExternalLoss external_loss(const ForwardSolution<Scalar>& solution, const Values& times, DataTable cotangents) {
-  const std::size_t states = solution.model().states();
-  if (std::cmp_not_equal(cotangents.rows(), times.size()) || std::cmp_not_equal(cotangents.cols(), states)) {
-    misuse("the cotangents are ", cotangents.rows(), " x ", cotangents.cols(), ", expected ", times.size(), " x ",
-           states, ": a row for each time");
-  }
-  if (!cotangents.allFinite()) {
-    misuse("the cotangents hold NaN or infinity, expected finite numbers");
-  }
-  require_finite(times, "times");
-  ExternalLoss loss{{}, std::move(cotangents)};
-  loss.timetable.add(times, 0);
-  loss.timetable.fit_to<Scalar>(solution.span());
-  return loss;
-}
 
 template <Precision Scalar>
 class ReversePass {
@@ -51,12 +28,12 @@ class ReversePass {
         arcs_(solution.arcs()),
         forward_(forward),
         functions_(solution),
-        costs_(solution, functions_),
         boundary_(solution, functions_),
         ends_(solution),
         switches_(solution),
         events_(make_event_derivatives(solution, functions_)),
         watch_(solution, functions_),
+        observations_(solution, functions_, watch_),
         continuous_(solution, settings_.methods, settings_.adaptive, &watch_),
         reader_(solution) {}
 
@@ -78,19 +55,21 @@ class ReversePass {
 
   // Integrates the costate from the end to the start, for `loss`, or for the problem's own costs if that is null.
   void integrate(const ExternalLoss* loss, Decay decay = Decay::neglected) {
-    loss_ = loss;
+    observations_.choose(loss);
     work_ = {};
     continuous_.treat_decay(decay);
     mesh_.clear();
     functions_.start();
-    if (!samples().empty()) {
-      solution_.require_seen(samples().back().time);
+    if (!observations_.samples().empty()) {
+      solution_.require_seen(observations_.samples().back().time);
     }
     if (loss != nullptr && settings_.steps_to_observations()) {
       add_samples_to_mesh();
       forward_.solve_on_mesh(mesh_);
     }
-    if (!settings_.discrete || (!settings_.adaptive && settings_.options.keep_trajectory)) {
+    if (is_collocated()) {
+      run_collocation();
+    } else if (!settings_.discrete || (!settings_.adaptive && settings_.options.keep_trajectory)) {
       run_continuous(false);
     }
     if (settings_.discrete) {
@@ -107,18 +86,31 @@ class ReversePass {
 
   // What the pass has learnt about the trustworthiness of that gradient.
   [[nodiscard]] Conditioning conditioning() const {
-    const double value = loss_ == nullptr ? solution_.summary().value : 0;
-    return watch_.conclude(size_of_result(solution_, value, gradient_.data(), by_end_), continuous_.excused_error());
+    const double value = observations_.are_of_costs() ? solution_.summary().value : 0;
+    const ResultSize size = size_of_result(solution_, value, gradient_.data(), by_end_);
+    Conditioning found = watch_.conclude(size, is_collocated() ? 0 : continuous_.excused_error());
+    if (is_collocated()) {
+      // Over a long stiff step the mean rate is far below the peak, which is what magnifies errors.
+      constexpr double peak_to_mean = 16;
+      found.amplification.timing *= is_stiff(forward_.work()) ? peak_to_mean : 1;
+      const double terms = collocation_->budget().largest_size(solution_.parameters());
+      found.is_resolved =
+          collocation_->is_resolved() &&
+          collocation_->budget().is_kept(solution_.parameters(), settings_.rtol, solution_.span().length()) &&
+          !is_faint(std::max(size.derivatives, terms), watch_.costs().where_read()[0]);
+    }
+    return found;
   }
 
   // Whether gradient() needs the part of the costate that Decay::neglected gives up.
-  [[nodiscard]] bool needs_decay() const { return continuous_.owes_to_decayed_costate(gradient_); }
+  [[nodiscard]] bool needs_decay() const { return !is_collocated() && continuous_.owes_to_decayed_costate(gradient_); }
 
   // The continuous adjoint amplifies the error of the dense output by the factor `timing`. The discrete one does not
   // read that output, so it takes over for a stiff problem in which that factor is large.
   [[nodiscard]] bool needs_discrete(const Conditioning& conditioning) const {
     const bool free_choice = settings_.options.method == GradientMethod::automatic && settings_.adaptive;
-    return free_choice && is_stiff(forward_.work()) && conditioning.amplification.timing > ordinary_amplification;
+    return free_choice && !is_collocated() && is_stiff(forward_.work()) &&
+           conditioning.amplification.timing > ordinary_amplification;
   }
 
   // In place of the latest integrate().
@@ -128,14 +120,11 @@ class ReversePass {
   }
 
  private:
+  [[nodiscard]] bool is_collocated() const { return solution_.summary().is_collocated; }
   static bool is_stiff(const Work& work) { return work.implicit_steps + work.stabilized_steps > 0; }
 
-  [[nodiscard]] std::span<const Sample> samples() const {
-    return loss_ != nullptr ? loss_->timetable.samples() : solution_.costs().samples();
-  }
-
   void add_samples_to_mesh() {
-    for (const Sample& sample : samples()) {
+    for (const Sample& sample : observations_.samples()) {
       mesh_.push_back(sample.time);
     }
   }
@@ -147,6 +136,14 @@ class ReversePass {
     }
     boundary_.add_span(adjoint_);
     boundary_.require_finite(adjoint_.gradient);
+  }
+
+  void run_collocation() {
+    if (!collocation_) {
+      collocation_ = std::make_unique<CollocationAdjoint<Scalar>>(solution_, functions_, observations_, watch_);
+    }
+    method_ = GradientMethod::discrete_adjoint;
+    run(*collocation_);
   }
 
   void run_continuous(bool with_mesh) {
@@ -194,7 +191,7 @@ class ReversePass {
   // From the end of the run to its start.
   void run(AdjointMethod<Scalar>& method) {
     const std::size_t last = arcs_.size() - 1;
-    const Scalar weight = loss_ == nullptr ? 1 : 0;
+    const Scalar weight = observations_.are_of_costs() ? 1 : 0;
     adjoint_.reset(padded(solution_.model().states()), solution_.model().parameters());
     solution_.rewind(true);
     boundary_.add_end(weight, adjoint_);
@@ -205,7 +202,7 @@ class ReversePass {
     if (events_) {
       events_->start();
     }
-    pending_ = samples();
+    observations_.start();
     for (std::size_t arc = last; arc > 0; --arc) {
       run_arc(method, arc);
       jump_back(arc, weight);
@@ -219,19 +216,18 @@ class ReversePass {
     const Span extent = arcs_[arc].extent;
     require_differentiable_arc(solution_, arc);
     double t = extent.end;
-    const auto go_back_to = [&](double stop) {
-      if (stop != t) {
-        method.run(arc, t, stop, adjoint_);
-        t = stop;
+    for (const Sample* sample = observations_.next_in(arc); sample != nullptr || t != extent.start;
+         sample = observations_.next_in(arc)) {
+      if (const double stop = sample == nullptr ? extent.start : extent.clamp(sample->time); stop != t) {
+        t = method.run(arc, t, stop, adjoint_);
+      } else {
+        observe(*sample, arc, t);
       }
-    };
-    while (!pending_.empty() && (arc == 0 || !solution_.is_seen_by(arc - 1, pending_.back().time))) {
-      go_back_to(extent.clamp(pending_.back().time));
-      observe(pending_.back(), arc, t);
-      pending_ = pending_.first(pending_.size() - 1);
     }
-    go_back_to(extent.start);
     solution_.visit(arc, extent.start);
+    if (is_collocated()) {
+      drop_algebraic_part(arc, t, solution_.first_state(arc), arcs_.first_rate(arc));
+    }
   }
 
   // From the start of an arc to the end of the one before.
@@ -251,19 +247,13 @@ class ReversePass {
   void observe(const Sample& sample, std::size_t arc, double t) {
     reader_.enter(arc, t);
     const auto [x, rate] = reader_.read(t);
-    // The jump of the costate is first found by itself, because the watch measures it.
-    jump_.assign(adjoint_.costate.size(), 0);
-    jump_.swap(adjoint_.costate);
-    if (loss_ == nullptr) {
-      costs_.add_observation(sample, x, adjoint_);
-    } else {
-      for (Eigen::Index i = 0; i < loss_->cotangents.cols(); ++i) {
-        adjoint_.costate.data()[i] += static_cast<Scalar>(loss_->cotangents(sample.row, i));
-      }
-    }
-    jump_.swap(adjoint_.costate);
-    watch_.add_cost(arc, t, jump_.data());
-    add_scaled(adjoint_.costate.data(), 1, jump_.data(), jump_.size());
+    const Scalar* const jump = observations_.differentiate(sample, arc, t, x, adjoint_);
+    observations_.drop_next();
+    add_scaled(adjoint_.costate.data(), 1, jump, adjoint_.costate.size());
+    drop_algebraic_part(arc, t, x, rate);
+  }
+
+  void drop_algebraic_part(std::size_t arc, double t, const Scalar* x, const Scalar* rate) {
     if (AlgebraicPart<Scalar>* const algebra = ends_.algebraic_part(arc, t, x, rate)) {
       algebra->pull_back(adjoint_.costate.data(), adjoint_.gradient.data(), false);
     }
@@ -274,19 +264,17 @@ class ReversePass {
   const ArcList<Scalar>& arcs_;
   ForwardPass<Scalar>& forward_;
   FunctionDerivatives<Scalar> functions_;
-  CostDerivatives<Scalar> costs_;
   BoundaryDerivatives<Scalar> boundary_;
   ArcEnds<Scalar> ends_;
   SwitchJump<Scalar> switches_;
   std::unique_ptr<EventDerivatives<Scalar>> events_;  // null if the problem has none
   CostateWatch<Scalar> watch_;
+  ObservationJumps<Scalar> observations_;
   ContinuousAdjoint<Scalar> continuous_;
   std::unique_ptr<DiscreteAdjoint<Scalar>> discrete_;
+  std::unique_ptr<CollocationAdjoint<Scalar>> collocation_;
   SolutionReader<Scalar> reader_;
-  const ExternalLoss* loss_ = nullptr;
-  std::span<const Sample> pending_;  // the observations that lie further back
   Adjoint<Scalar> adjoint_;
-  Buffer<Scalar> jump_;
   Buffer<Scalar> gradient_;
   double by_end_ = 0;  // dF/dT
   DenseOutput<Scalar> costate_;

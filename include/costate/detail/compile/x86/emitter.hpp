@@ -12,13 +12,11 @@
 #include <utility>
 
 #include "costate/backend.hpp"
+#include "costate/detail/base/processor_width.hpp"
 #include "costate/detail/compile/register_allocator.hpp"
 #include "costate/detail/compile/x86/assembler.hpp"
 
 namespace costate::detail::x86 {
-
-inline constexpr std::size_t avx2_bytes = 32;
-inline constexpr std::size_t avx512_bytes = 64;
 
 // No instruction of a program takes more bytes than this, with its loads and spills.
 inline constexpr std::size_t most_bytes_per_instruction = 128;

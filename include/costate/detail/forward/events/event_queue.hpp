@@ -83,12 +83,6 @@ class EventQueue final : public EventSource<Scalar> {
     return fired_ < firings_.size() ? std::optional(firings_[fired_++]) : std::nullopt;
   }
 
-  void jump(const Firing<Scalar>& firing, double t, const Scalar* x, Scalar* after) override {
-    const Scalar* const row = read_row(model_.definition().events[firing.event].data, firing.row, row_);
-    evaluate_finite(*model_.event(firing.event).jump, solution_.fixed_inputs().at(t, x).with_data(row), "after",
-                    std::span(after, model_.states()));
-  }
-
   void add_consequences(const Firing<Scalar>& firing, std::size_t origin, double t, const Scalar* x) override {
     guards_.collect_carried(t, x, firing.event, [&](std::size_t event) {
       limit_cascade(firing, event, t);
@@ -141,7 +135,6 @@ class EventQueue final : public EventSource<Scalar> {
   List<Firing<Scalar>> firings_;  // of this instant
   std::size_t fired_ = 0;         // of those
   Buffer<Scalar> regions_;
-  Buffer<Scalar> row_;
 };
 
 }  // namespace costate::detail

@@ -51,9 +51,6 @@ class EventSource {
   // Takes the next event of this instant from the list.
   virtual std::optional<Firing<Scalar>> take_next() = 0;
 
-  // Writes the state after the jump of that event.
-  virtual void jump(const Firing<Scalar>& firing, double t, const Scalar* x, Scalar* after) = 0;
-
   // Lists the events that this jump has set off. `origin` is the arc whose event decides the time of them all.
   virtual void add_consequences(const Firing<Scalar>& firing, std::size_t origin, double t, const Scalar* x) = 0;
 

@@ -69,11 +69,11 @@ class Radau final : public Method<Scalar> {
     restarted_ = true;
   }
 
-  [[nodiscard]] bool has_stepped() const { return !restarted_; }
+  [[nodiscard]] bool is_implicit() const override { return true; }
+  [[nodiscard]] bool has_rate_of_step() const override { return !restarted_; }
   void forget_factors() { stale_ = true; }
 
-  // An implicit system must be given y' after restart().
-  void set_rate(const Scalar* rate) { std::copy_n(rate, shape_.states, rate_.begin()); }
+  void set_rate(const Scalar* rate) override { std::copy_n(rate, shape_.states, rate_.begin()); }
 
   void carry_on() override {
     coefficients(last_.data(), width_);
@@ -88,7 +88,7 @@ class Radau final : public Method<Scalar> {
 
   // Returns the length for the next step: `proposal`, or the present length if that is near enough to be worth the
   // factorisation that it saves.
-  double settle(double proposal) {
+  double settle(double proposal) override {
     const bool in_rounding = norm_.allows_for_rounding();
     const double wanted = costly_ && !in_rounding ? costly_margin * proposal : proposal;
     const double ratio = wanted / std::abs(h_);

@@ -64,8 +64,8 @@ inline std::pair<double, double> dense_basis(std::size_t k, double s) {
   const std::size_t rising = (k + 1) / 2;
   const auto up = static_cast<double>(rising);
   const auto down = static_cast<double>(k - rising);
-  const double value = std::pow(s, up) * std::pow(1 - s, down);
-  return {value, value * (up / s - down / (1 - s))};
+  const auto term = [&](double a, double b) { return a < 0 || b < 0 ? 0 : std::pow(s, a) * std::pow(1 - s, b); };
+  return {term(up, down), up * term(up - 1, down) - down * term(up, down - 1)};
 }
 
 // Adds the stages and the weights that raise the dense output by one degree.

@@ -51,9 +51,15 @@ class MethodChoice {
   [[nodiscard]] Radau<Scalar>* implicit_method() { return implicit_ ? &*implicit_ : nullptr; }
 
   void begin_pass(bool implicit_only) {
-    stays_implicit_ = implicit_only && implicit_;
+    stays_ = implicit_only && implicit_;
     monitor_.start();
-    current_ = explicit_ && !stays_implicit_ ? static_cast<Method<Scalar>*>(&*explicit_) : &*implicit_;
+    current_ = explicit_ && !stays_ ? static_cast<Method<Scalar>*>(&*explicit_) : &*implicit_;
+  }
+
+  // For the rest of the pass.
+  void entrust_to(Method<Scalar>& method) {
+    current_ = &method;
+    stays_ = true;
   }
 
   // `errors` is where the methods will be asked to write their two estimates.
@@ -89,7 +95,7 @@ class MethodChoice {
   // The method for the step after this one, which has been accepted but not committed.
   Method<Scalar>& next(System<Scalar>& system, const CurrentStep<Scalar>& step, const StepControl& control,
                        double proposal) {
-    if (!explicit_ || !implicit_ || stays_implicit_) {
+    if (!explicit_ || !implicit_ || stays_) {
       return *current_;
     }
     if (is_implicit()) {
@@ -161,7 +167,7 @@ class MethodChoice {
   std::optional<Radau<Scalar>> implicit_;
   std::unique_ptr<StabilizedMethod<Scalar>> stabilized_;
   Method<Scalar>* current_ = nullptr;
-  bool stays_implicit_ = false;
+  bool stays_ = false;
   StiffnessMonitor monitor_;
   Buffer<Scalar> weights_;
 };

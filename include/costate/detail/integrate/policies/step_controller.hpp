@@ -2,7 +2,7 @@
 //
 // For an error estimate e = O(h^k) that should be 1, the next step has the length
 //
-//   h_next = safety * h * e^(-1/k) * min(1, (h / h_last) * (e_last / e)^(1/k)).
+//   h_next = safety * h * e^(-1/k) * min(steepest_trend, (h / h_last) * (e_last / e)^(1/k)).
 //
 // The last factor is Gustafsson's prediction, which spares rejections where steps must keep shrinking
 // (Hairer and Wanner, Solving Ordinary Differential Equations II, section IV.8).
@@ -13,6 +13,7 @@
 #include <cstddef>
 
 #include "costate/detail/integrate/current_step.hpp"
+#include "costate/detail/integrate/method.hpp"
 
 namespace costate::detail {
 
@@ -31,31 +32,31 @@ class StepController {
   void amend(double step) { proposal_ = step; }
 
   // `error` is NaN if the step gave no estimate.
-  void reject(double step, double error, int exponent) {
+  void reject(double step, double error, int exponent, Pace pace) {
     // An error that a shorter step does not halve comes from instability or an unresolved transient. The step may then
     // be too long by many decades, so each such rejection in a row shrinks it by one more factor.
     const bool is_stubborn = rejected_ && !(error < std::min(rejected_error_ / 2, meaningless_error));
     stubborn_rejections_ = is_stubborn ? stubborn_rejections_ + 1 : 0;
     const double usual =
-        std::isfinite(error) ? std::max(least_after_rejection, safety * root(error, exponent)) : blind_shrink;
+        std::isfinite(error) ? std::max(least_after_rejection, pace.safety * root(error, exponent)) : blind_shrink;
     proposal_ = step * std::min(usual, std::pow(blind_shrink, std::min(stubborn_rejections_, most_blind_shrinks)));
     rejected_error_ = error;
     rejected_ = true;
   }
 
-  void accept(double step, double error, int exponent) {
+  void accept(double step, double error, int exponent, Pace pace) {
     // A step that a stop has cut to less than half says little about the one proposed, unless it was hard even so.
     if (2 * step < proposal_ && error < easy_error) {
       last_step_ = 0;
       return;
     }
     const double room = root(std::max(error, least_error), exponent);
-    if (step < full_step * proposal_ && safety * room >= 1) {
-      proposal_ = std::max(proposal_, step * std::min(safety * room, max_growth));
+    if (step < full_step * proposal_ && pace.safety * room >= 1) {
+      proposal_ = std::max(proposal_, step * std::min(pace.safety * room, max_growth));
       last_step_ = 0;
     } else {
-      const double trend = last_step_ > 0 ? std::min(1.0, step * room / (last_step_ * last_room_)) : 1;
-      proposal_ = step * std::clamp(safety * room * trend, least_after_acceptance, rejected_ ? 1 : max_growth);
+      const double trend = last_step_ > 0 ? std::min(pace.steepest_trend, step * room / (last_step_ * last_room_)) : 1;
+      proposal_ = step * std::clamp(pace.safety * room * trend, least_after_acceptance, rejected_ ? 1 : max_growth);
       last_step_ = step;
       last_room_ = std::min(room, most_remembered_room);
     }
@@ -63,8 +64,6 @@ class StepController {
   }
 
  private:
-  // The usual 0.9 loses more to rejections than it saves in steps.
-  static constexpr double safety = 0.8;
   // The estimate holds only near the length at which it was made, so these bound the factor from one step to the next.
   static constexpr double max_growth = 10;
   static constexpr double least_after_acceptance = 0.2;

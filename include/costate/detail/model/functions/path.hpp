@@ -56,6 +56,15 @@ enum class Derived {
   tangent_rounding,  // the rounding errors of tangent_of_state_parameters
 };
 
+class CostKernels;
+class PathKernels;
+
+// What collocation derives from a path. A shared_ptr can be destroyed without its class.
+struct KernelsInLanes {
+  std::shared_ptr<PathKernels> of_dynamics;
+  std::shared_ptr<CostKernels> of_cost;
+};
+
 template <Precision Scalar>
 class Path {
  public:
@@ -85,6 +94,12 @@ class Path {
   [[nodiscard]] Form form() const { return form_; }
   [[nodiscard]] const List<Switch>& switches() const { return graphs_.switches; }
   [[nodiscard]] const List<TimedBox>& timed_boxes() const { return timed_boxes_; }
+
+  // Whether the flip of these switches may make the outputs jump at a time that moves with p.
+  [[nodiscard]] bool jump_moves(std::span<const std::uint32_t> flipped) const {
+    return std::ranges::any_of(flipped,
+                               [&](std::uint32_t k) { return switches()[k].moves_with_p() && switches()[k].may_jump; });
+  }
 
   // The entries of p that the outputs read, and those that the switches read.
   [[nodiscard]] const Indices& parameters() const { return parameters_; }
@@ -156,6 +171,8 @@ class Path {
     }
     return *jacobian_;
   }
+
+  KernelsInLanes& in_lanes() { return in_lanes_; }
 
   void forget_pivots() {
     if (jacobian_) {
@@ -260,6 +277,7 @@ class Path {
   std::optional<Pulses> pulses_;
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
   bool has_tried_jacobian_ = false;
+  KernelsInLanes in_lanes_;
 };
 
 // A path together with the region of each of its switches. Within one mode a callable is smooth.

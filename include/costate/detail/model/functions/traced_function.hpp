@@ -97,6 +97,14 @@ class TracedFunction {
     return {entries_[latest_].path.get(), regions_.data()};
   }
 
+  // After select(): the graph with its switches not frozen, or null if the callable branches.
+  [[nodiscard]] const Graph* whole_graph() const {
+    return entries_[latest_].outcomes.empty() ? &entries_[latest_].recorded : nullptr;
+  }
+
+  // Likewise: whether a formula of the path may cancel.
+  [[nodiscard]] bool has_divisors() const { return !entries_[latest_].path->divisors().empty(); }
+
  private:
   struct Entry {
     Graph recorded;

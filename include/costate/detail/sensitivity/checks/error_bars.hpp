@@ -74,9 +74,7 @@ template <Precision Scalar>
 GradientWithError<Scalar> gradient_with_error_bars(Engine<Scalar>& engine, const Values& p) {
   GradientWithError<Scalar> result{compute_gradient(engine, p, Doubt::accept)};
   result.rtol = engine.settings().rtol;
-  // A gradient in lanes leaves no solution, and has a fixed start.
-  const SpanEnd& start = engine.definition().start;
-  const Span run{start.callable ? engine.solution().span().start : start.time, result.final_time};
+  const Span run{engine.solution().span().start, result.final_time};
   const auto solve = [&](double factor) {
     return compute_gradient(*twin_of<double>(engine, refined(engine.options(), result.rtol, factor, run.length())), p,
                             Doubt::accept);

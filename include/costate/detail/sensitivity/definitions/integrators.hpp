@@ -31,7 +31,7 @@ AdjointSolution<Scalar> integrate_adjoint(Engine<Scalar>& engine, const External
 template <Precision Scalar>
 Scalar ForwardIntegrator<Scalar>::integrate(const Values& p) {
   const detail::MaskedTraps traps;
-  return this->inside().solve(p);
+  return this->inside().solve(p, detail::Changes::of_start_too, true);
 }
 
 template <Precision Scalar>

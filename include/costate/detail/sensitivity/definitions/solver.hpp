@@ -18,14 +18,14 @@ namespace costate {
 template <Precision Scalar>
 Scalar Solver<Scalar>::value(const Values& p) {
   const detail::MaskedTraps traps;
-  return this->inside().solve(p);
+  return this->inside().solve(p, detail::Changes::none);
 }
 
 template <Precision Scalar>
 Solution<Scalar> Solver<Scalar>::solve(const Values& p) {
   const detail::MaskedTraps traps;
   detail::Engine<Scalar>& engine = this->inside();
-  return {.value = engine.solve(p, detail::Storage::what_fits),
+  return {.value = engine.solve(p, {.storage = detail::Storage::what_fits, .reads_trajectory = true}),
           .state = engine.state(),
           .predictions = engine.solution().costs().predictions(),
           .stats = engine.stats(),
@@ -76,7 +76,7 @@ Eigen::MatrixX<Scalar> Solver<Scalar>::hessian(const Values& p) {
 template <Precision Scalar>
 Gradient<Scalar> Solver<Scalar>::sensitivities(const Values& p) {
   const detail::MaskedTraps traps;
-  this->inside().solve(p, detail::Storage::everything);
+  this->inside().solve(p, {detail::Storage::everything, detail::Changes::of_parameters, true});
   return detail::differentiate_forward(this->inside(), true);
 }
 
@@ -91,7 +91,7 @@ Eigen::VectorX<Scalar> Solver<Scalar>::pull_back_table(const Values& p, const Va
                                                        detail::DataTable cotangents) {
   const detail::MaskedTraps traps;
   detail::Engine<Scalar>& engine = this->inside();
-  engine.solve(p);
+  engine.solve(p, detail::Changes::by_adjoint, true);
   const detail::ExternalLoss loss = detail::external_loss(engine.solution(), times, std::move(cotangents));
   const detail::AdjointSteps steps(engine, &loss);
   engine.differentiate(steps, detail::Doubt::verify);

@@ -35,14 +35,7 @@ class SwitchJump {
   }
 
   // Whether the switch moves with p, and is of a kind at which the slope can jump.
-  [[nodiscard]] bool moves(std::size_t arc) const {
-    bool any = false;
-    for (const std::size_t k : arcs_.flipped(arc)) {
-      const Switch& flipped = arcs_.mode(arc - 1).path->switches()[k];
-      any = any || (flipped.moves_with_p() && flipped.may_jump);
-    }
-    return any;
-  }
+  [[nodiscard]] bool moves(std::size_t arc) const { return arcs_.mode(arc - 1).path->jump_moves(arcs_.flipped(arc)); }
 
   // Whether it moves and the slope does jump, by more than rounding.
   bool measure(std::size_t arc) {

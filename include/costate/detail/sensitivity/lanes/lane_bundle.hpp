@@ -29,10 +29,10 @@ class LaneBundle : public Interface {
   }
 
  protected:
-  // With `tangents`, the states and the cost are each followed by theirs. The arguments must outlive this object.
-  LaneBundle(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes, bool tangents)
-      : model_(problem, settings, lanes, tangents),
-        values_((tangents ? 2 : 1) * lanes),
+  // The arguments must outlive this object.
+  LaneBundle(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes)
+      : model_(problem, settings, lanes),
+        values_(lanes),
         x0_(problem.states * values_.size()),
         costs_(values_.size()),
         cancellation_(lanes),
@@ -40,7 +40,7 @@ class LaneBundle : public Interface {
                 .shape = {x0_.size(), problem.running_costs.empty() ? 0 : values_.size(), 0, lanes},
                 .tape = x0_.size()},
         forward_(*this, course_, settings),
-        pulses_(lanes, tangents ? 1 : lanes) {
+        pulses_(lanes, lanes) {
     for (const double tolerance : settings.atol) {
       course_.atol.resize(course_.atol.size() + lanes, tolerance);
     }
@@ -60,9 +60,6 @@ class LaneBundle : public Interface {
   // F in each lane, after run().
   [[nodiscard]] const Buffer<Scalar>& values() const { return values_; }
 
-  // The tangents of the parameters in each lane, if the states are followed by theirs.
-  Buffer<Scalar>& directions() { return directions_; }
-
   void compute_x0() { run(value(*model_.initial()), model_.at(course_.span.start, x0_.data()), x0_.data()); }
 
   // With `inspects`, it also looks for formulas that cancel.
@@ -71,7 +68,7 @@ class LaneBundle : public Interface {
     steps_ = 0;
     cancellation_.start(x0_.data(), x0_.size());
     if (inspects && model_.initial() != nullptr && model_.initial()->may_cancel()) {
-      cancellation_.inspect(*model_.initial(), model_.at(course_.span.start, x0_.data()), directions_.data());
+      cancellation_.inspect(*model_.initial(), model_.at(course_.span.start, x0_.data()));
     }
     std::fill(values_.begin(), values_.end(), 0);
     const std::optional<Trouble> trouble = forward_.run(x0_.data(), retain);
@@ -79,18 +76,14 @@ class LaneBundle : public Interface {
     return trouble;
   }
 
-  // At the first step, at the last, and at some between.
-  virtual void sample(double /*t*/, const Scalar* /*x*/) {}
-
   void arrive(double t, const Scalar* x) final {
     const std::size_t step = steps_++;
     const bool is_last = t == course_.span.end;
     if (inspects_ && (step % sampling_in_lanes == 0 || is_last)) {
       cancellation_.add_state(x);
-      sample(t, x);
     }
     if (inspects_ && (step % steps_between_inspections == 0 || is_last) && model_.dynamics().may_cancel()) {
-      cancellation_.inspect(model_.dynamics(), model_.at(t, x), directions_.data());
+      cancellation_.inspect(model_.dynamics(), model_.at(t, x));
     }
   }
 
@@ -105,19 +98,17 @@ class LaneBundle : public Interface {
     run(value(cost), inputs, costs_.data());
     add_scaled(values_.data(), 1, costs_.data(), costs_.size());
     if (inspects_ && cost.may_cancel()) {
-      cancellation_.inspect(cost, inputs, directions_.data());
+      cancellation_.inspect(cost, inputs);
     }
   }
 
  private:
-  void run(LaneKernel<Scalar>& kernel, const Inputs<Scalar>& inputs, Scalar* out) {
-    kernel(inputs, {{Slot::lane_directions, directions_.data()}}, {out});
-  }
+  void run(LaneKernel<Scalar>& kernel, const Inputs<Scalar>& inputs, Scalar* out) { kernel(inputs, {out}); }
 
   // Only an estimate of rounding reads the `errors`.
   void run_dynamics(LaneKernel<Scalar>& kernel, double t, const Scalar* x, Scalar* out,
                     const Scalar* errors = nullptr) {
-    kernel(model_.at(t, x), {{Slot::lane_directions, directions_.data()}, {Slot::state_error, errors}},
+    kernel(model_.at(t, x), {{Slot::state_error, errors}},
            {out, course_.shape.integrals == 0 ? costs_.data() : out + x0_.size()});
   }
 
@@ -131,7 +122,7 @@ class LaneBundle : public Interface {
   [[nodiscard]] bool fuses(const StageRun<Scalar>& run) const final { return fused_.applies(run); }
 
   void slopes(const StageRun<Scalar>& run) final {
-    fused_(model_.dynamics(), run, model_.at(run.t, run.y), {Slot::lane_directions, directions_.data()},
+    fused_(model_.dynamics(), run, model_.at(run.t, run.y), {Slot::state, run.y},
            [&]() -> const Graph& { return model_.dynamics().graph(); });
   }
 
@@ -150,14 +141,13 @@ class LaneBundle : public Interface {
   Buffer<Scalar> values_;
   Buffer<Scalar> x0_;
   Buffer<Scalar> costs_;
-  Buffer<Scalar> directions_;
   LaneCancellation<Scalar> cancellation_;
   bool inspects_ = false;
   std::size_t steps_ = 0;
   FusedStages<Scalar> fused_;
   Course course_;
   BundlePass<Scalar> forward_;
-  PulseWatch<Scalar> pulses_;  // with tangents, every lane has the same state
+  PulseWatch<Scalar> pulses_;
 };
 
 }  // namespace costate::detail

@@ -34,16 +34,12 @@ class LaneCancellation {
     return states_;
   }
 
-  [[gnu::noinline]] void inspect(LaneFunction<Scalar>& function, const Inputs<Scalar>& inputs,
-                                 const Scalar* directions) {
+  [[gnu::noinline]] void inspect(LaneFunction<Scalar>& function, const Inputs<Scalar>& inputs) {
     static constexpr Scalar zero = 0;
     const std::size_t size = count_rows(function.graph()) * lanes_;
     latest_.resize(2 * size);
     function.kernel({KernelKind::cancellation}, [&] { return measure_cancellation<Scalar>(function.graph()); })(
-        inputs,
-        {{Slot::state_sizes, excursion().peaks().data()},
-         {Slot::least_parameter, &zero},
-         {Slot::lane_directions, directions}},
+        inputs, {{Slot::state_sizes, excursion().peaks().data()}, {Slot::least_parameter, &zero}},
         {latest_.data(), latest_.data() + size});
     auto sums = std::find_if(sums_.begin(), sums_.end(), [&](const Sums& one) { return one.function == &function; });
     if (sums == sums_.end()) {

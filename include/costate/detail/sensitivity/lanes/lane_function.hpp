@@ -65,9 +65,8 @@ inline bool needs_watching(const Graph& graph, Form form) {
 template <Precision Scalar>
 class LaneFunction {
  public:
-  // With `tangents` the graph is that of with_tangents().
-  LaneFunction(Signature signature, Backend backend, Lanes lanes, bool tangents)
-      : signature_(std::move(signature)), backend_(backend), lanes_(lanes), tangents_(tangents) {}
+  LaneFunction(Signature signature, Backend backend, Lanes lanes)
+      : signature_(std::move(signature)), backend_(backend), lanes_(lanes) {}
 
   // Traces the callables again, at one point, and returns whether they suit lanes.
   bool refresh(const Inputs<Scalar>& point) {
@@ -93,12 +92,7 @@ class LaneFunction {
         pulses_.emplace(graph_);
       }
       may_cancel_ = !variable_divisors(graph_).empty();
-      is_affine_ = is_affine_in_state(graph_);
       is_grid_ = suits_ && signature_.form != Form::point && detail::is_grid(graph_);
-      states_read_ = used_inputs(graph_, Slot::state);
-      if (suits_ && tangents_) {
-        graph_ = with_tangents(graph_, signature_.states, products());
-      }
     }
     return suits_;
   }
@@ -109,11 +103,8 @@ class LaneFunction {
   // Of dynamics that suit lanes.
   Pulses& pulses() { return *pulses_; }
 
-  // These four describe the graph without its tangents.
-  [[nodiscard]] bool is_affine() const { return is_affine_; }
   [[nodiscard]] bool is_grid() const { return is_grid_; }
   [[nodiscard]] bool may_cancel() const { return may_cancel_; }
-  [[nodiscard]] const Indices& states_read() const { return states_read_; }
 
   // Masked only where that is likely to be needed. A lane in which plain products give NaN is solved again by itself.
   [[nodiscard]] Products products() const {
@@ -133,16 +124,13 @@ class LaneFunction {
   Signature signature_;
   Backend backend_;
   Lanes lanes_;
-  bool tangents_;
   Graph scratch_;
   Graph recorded_;
   Graph graph_;
   std::optional<Pulses> pulses_;
   bool suits_ = false;
   bool may_cancel_ = false;
-  bool is_affine_ = false;
   bool is_grid_ = false;
-  Indices states_read_;
   std::size_t compilations_ = 0;
   KernelCache<LaneKernel<Scalar>> kernels_;
 };

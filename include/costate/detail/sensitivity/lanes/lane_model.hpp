@@ -47,7 +47,7 @@ template <Precision Scalar>
 class LaneModel {
  public:
   // `problem` must outlive this object.
-  LaneModel(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes, bool tangents)
+  LaneModel(const Definition& problem, const Settings<Scalar>& settings, std::size_t lanes)
       : problem_(problem), lanes_(lanes), p_(problem.parameters * lanes_) {
     constexpr SlotSet shared =
         set_of(Slot::time, Slot::stage_times, Slot::step_length, Slot::second_seed, Slot::least_parameter);
@@ -55,7 +55,7 @@ class LaneModel {
       const Signature signature{std::move(outputs), problem.states,   data, form, settings.adaptive,
                                 problem.parameters, problem.constants};
       point_.resize(std::max(point_.size(), data));
-      return &functions_.emplace_back(signature, settings.options.backend, Lanes{lanes, shared}, tangents);
+      return &functions_.emplace_back(signature, settings.options.backend, Lanes{lanes, shared});
     };
     add({problem.dynamics, sum_of(problem.running_costs, "running_cost")}, 0, Form::explicit_dynamics);
     if (problem.initial.callable && !problem.initial.is_condition()) {
@@ -104,9 +104,6 @@ class LaneModel {
     return planned_ != nullptr;
   }
 
-  // To be called when the times or the data of the problem itself have changed.
-  void forget_plan() { planned_ = nullptr; }
-
   // After plan().
   [[nodiscard]] bool admits(const Variation& member) const {
     return (!problem_.initial.is_condition() || !member.initial_state.empty()) &&
@@ -124,13 +121,6 @@ class LaneModel {
       load_data(costs[k], costs_[k].data, lane);
     }
     loaded_[lane] = &costs;
-  }
-
-  // The same in every lane, in place of those that were loaded.
-  void share_constants(const Buffer<Scalar>& constants) {
-    for (std::size_t i = 0; i < constants.size(); ++i) {
-      std::fill_n(&constants_[i * lanes_], lanes_, constants[i]);
-    }
   }
 
   [[nodiscard]] std::size_t traces() const {

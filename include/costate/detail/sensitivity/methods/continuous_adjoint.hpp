@@ -70,7 +70,7 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
     this->begin_pass();
   }
 
-  void run(std::size_t arc, double from, double to, Adjoint<Scalar>& adjoint) override {
+  double run(std::size_t arc, double from, double to, Adjoint<Scalar>& adjoint) override {
     this->enter(arc, from);
     begin_stretch(from, adjoint);
     const double arc_start = solution().arcs()[arc].extent.start;
@@ -101,6 +101,7 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
     }
     std::copy_n(integrator().y(), width_, adjoint.costate.begin());
     integral_.scatter(integrator().y(), adjoint.gradient.data());
+    return to;
   }
 
   [[nodiscard]] Work work() const override { return integrator().work(); }

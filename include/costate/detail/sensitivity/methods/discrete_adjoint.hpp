@@ -38,7 +38,7 @@ class DiscreteAdjoint final : public AdjointMethod<Scalar> {
     }
   }
 
-  void run(std::size_t arc, double from, double to, Adjoint<Scalar>& adjoint) override {
+  double run(std::size_t arc, double from, double to, Adjoint<Scalar>& adjoint) override {
     piece_ = std::min(piece_, solution_.arcs()[arc].last_piece);
     for (double t = from; solution_.span().before(to, t);) {
       solution_.visit(arc, t);
@@ -50,6 +50,7 @@ class DiscreteAdjoint final : public AdjointMethod<Scalar> {
       }
       watch_.add_step(arc, t, adjoint.costate.data());
     }
+    return to;
   }
 
   [[nodiscard]] Work work() const override {

@@ -18,6 +18,7 @@
 #include "costate/detail/sensitivity/cost_derivatives.hpp"
 #include "costate/detail/sensitivity/jumps/event_derivatives.hpp"
 #include "costate/detail/sensitivity/jumps/switch_jump.hpp"
+#include "costate/detail/sensitivity/methods/collocation_tangents.hpp"
 #include "costate/detail/sensitivity/methods/variational_equation.hpp"
 #include "costate/detail/sensitivity/trust/inspector.hpp"
 #include "costate/detail/sensitivity/trust/tangent_growth.hpp"
@@ -61,7 +62,7 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
   [[nodiscard]] const DenseOutput<Scalar>& columns() const { return columns_; }
   [[nodiscard]] const CostSize<Scalar>& cost_size() const { return growth_.costs(); }
   [[nodiscard]] Buffer<Scalar> unreached_states() const { return growth_.unreached_states(); }
-  [[nodiscard]] Work work() const { return integrator().work(); }
+  [[nodiscard]] Work work() const { return is_collocated() ? on_nodes_->work() : integrator().work(); }
 
   // With `keep`, stores S(t) with its columns padded. With a `jacobian`, writes there the derivatives of
   // each residual, in the order of the predictions, and leaves the observations out of the gradient.
@@ -76,6 +77,11 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     }
     adjoint_.reset(width_, m_);
     this->begin_pass(least_rtol);
+    if (is_collocated()) {
+      on_nodes_ = on_nodes_ ? std::move(on_nodes_) : std::make_unique<CollocationTangents<Scalar>>(solution());
+      on_nodes_->start(this->rtol());
+    }
+    response_ = 0;
     integrator().reshape({m_ * width_, has_cost_ ? m_ : 0});
     pending_ = solution().costs().samples();
     bool is_affine = true;
@@ -98,7 +104,7 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
       add_scaled(adjoint_.gradient.data(), static_cast<Scalar>(std::exchange(adjoint_.by_end, 0)),
                  time_.gradient.data(), m_);
     }
-    collect();
+    collect(column(0));
     if (has_cost_) {
       add_scaled(adjoint_.gradient.data(), 1, column(m_), m_);
     }
@@ -106,19 +112,35 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     boundary_.require_finite(adjoint_.gradient);
     const ResultSize size = size_of_result(solution(), solution().summary().value, adjoint_.gradient.data(), end_slope);
     const Amplification found = growth_.amplification(solution().parameters().data(), column(0), size, is_affine);
-    return inspector_.conclude(found, this->rtol(), this->excused_error());
+    Conditioning conditioning = inspector_.conclude(found, this->rtol(), this->excused_error());
+    conditioning.is_resolved = !is_collocated() || (on_nodes_->budget().is_kept(solution().parameters(), this->rtol(),
+                                                                                solution().span().length()) &&
+                                                    !has_faint_result(size.derivatives));
+    return conditioning;
   }
 
  private:
   Scalar* column(std::size_t k) { return integrator().y() + k * width_; }
+  [[nodiscard]] bool is_collocated() const { return solution().summary().is_collocated; }
+
+  // `response` is that of F. Columns that are kept are a result too.
+  bool has_faint_result(double response) {
+    const Scalar* const p = solution().parameters().data();
+    double of_state = 0;
+    for (std::size_t k = 0; k < m_; ++k) {
+      of_state = std::max(of_state, parameter_size(p[k]) * largest_magnitude(column(k), n_));
+    }
+    return is_faint(std::max(response, response_), growth_.costs().where_read()[0]) ||
+           (output_ != nullptr && is_faint(of_state, largest_magnitude(solution().summary().final_state.data(), n_)));
+  }
 
   void add_cost(std::size_t arc, double t, const Adjoint<Scalar>& slopes) {
     growth_.costs().add(slopes.costate.data(), inspector_.step_at(arc, t), t - solution().span().start);
   }
 
   // Adds c' S to the gradient, for the cotangent c of x in `adjoint_`.
-  void collect() {
-    chain(adjoint_, adjoint_.gradient.data());
+  void collect(const Scalar* columns) {
+    chain(adjoint_, columns, adjoint_.gradient.data());
     std::fill(adjoint_.costate.begin(), adjoint_.costate.end(), 0);
   }
 
@@ -141,14 +163,14 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
       boundary_.add_span(time_);
       move_time(ends_.first_slope(0), time_.gradient.data(), -1);
     }
-    growth_.start({n_, m_, 1, width_}, {solution().first_state(0), width_}, {column(0), m_ * width_});
+    growth_.start({n_, m_, width_}, {solution().first_state(0), width_}, {column(0), m_ * width_});
     inspector_.start(solution().span().start, jacobian_ == nullptr ? 1 : 0, growth_.costs());
   }
 
   // Writes the total derivatives of a number, given its partial ones.
-  void chain(const Adjoint<Scalar>& partials, Scalar* totals) {
+  void chain(const Adjoint<Scalar>& partials, const Scalar* columns, Scalar* totals) {
     for (std::size_t k = 0; k < m_; ++k) {
-      totals[k] = partials.gradient[k] + dot(partials.costate.data(), column(k), width_);
+      totals[k] = partials.gradient[k] + dot(partials.costate.data(), columns + k * width_, width_);
     }
   }
 
@@ -158,7 +180,7 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
       trigger_ = arc - 1;
       guard_times_.resize((later - trigger_) * m_);
       if (events_->has_moving_guard(later)) {
-        chain(events_->differentiate_guard(trigger_, later), guard_times_.data() + (later - arc) * m_);
+        chain(events_->differentiate_guard(trigger_, later), column(0), guard_times_.data() + (later - arc) * m_);
       }
     }
     time_.reset(0, m_);
@@ -166,7 +188,7 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
       cross_event(arc);
     } else if (switches_.measure(arc)) {
       switches_.differentiate_time(arc);
-      chain(switches_.time_derivative(), time_.gradient.data());
+      chain(switches_.time_derivative(), column(0), time_.gradient.data());
       move_time(switches_.change_of_slope(), time_.gradient.data(), 1);
     }
   }
@@ -200,8 +222,14 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
             ends_.algebraic_part(arc, extent.start, solution().first_state(arc), arcs_.first_rate(arc))) {
       algebra->push_forward(column(0), width_, nullptr);
     }
-    tangent_ = &dynamics().path().kernel(Derived::tangent_of_state_parameters);
-    this->start_integrator(extent.start);
+    if (is_collocated()) {
+      on_nodes_->enter(arc);
+      piece_ = arcs_[arc].first_piece;
+      reached_ = extent.start;
+    } else {
+      tangent_ = &dynamics().path().kernel(Derived::tangent_of_state_parameters);
+      this->start_integrator(extent.start);
+    }
     for (; !pending_.empty() && solution().is_seen_by(arc, pending_[0].time); pending_ = pending_.subspan(1)) {
       const double t = extent.clamp(pending_[0].time);
       go_to(arc, t);
@@ -215,18 +243,21 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
   void observe(const Sample& sample, std::size_t arc, double t) {
     reader().enter(arc, t);
     const Scalar* const x = reader().read(t).state;
+    const Scalar* const columns = columns_at(t);
     const ObservationCost& cost = solution().costs().cost_of(sample);
     if (jacobian_ == nullptr) {
       costs_.add_observation(sample, x, adjoint_);
       add_cost(arc, t, adjoint_);
-      collect();
+      collect(columns);
     } else if (cost.least_squares) {
       for (Eigen::Index j = 0; j < cost.data.cols(); ++j) {
         if (cost.counts(sample.row, j)) {
           of_residual_.reset(width_, m_);
           costs_.add_residual(sample, j, x, of_residual_);
           add_cost(arc, t, of_residual_);
-          chain(of_residual_, jacobian_ + solution().costs().place(sample, j) * m_);
+          Scalar* const row = jacobian_ + solution().costs().place(sample, j) * m_;
+          chain(of_residual_, columns, row);
+          response_ += is_collocated() ? largest_response(solution().parameters().data(), row, m_) : 0;
         }
       }
     }
@@ -234,12 +265,46 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
 
   void go_to(std::size_t arc, double t) {
     const Span run{solution().span().start, solution().end_time()};
-    while (m_ > 0 && integrator().time() != t && this->try_step(t, false, output_)) {
-      integrator().commit(*this);
-      follow_jump_of_rate(arc);
-      const double now = integrator().time();
-      growth_.add_step(inspector_.follow(arc, now), column(0), std::abs(now - run.start) / run.length());
+    while (m_ > 0 && (is_collocated() ? step_on_nodes(arc, t) : step_freely(arc, t))) {
+      growth_.add_step(inspector_.follow(arc, reached_), column(0), std::abs(reached_ - run.start) / run.length());
     }
+  }
+
+  // These two take a step towards the time t, or return false. A step of collocation may pass that time.
+  bool step_freely(std::size_t arc, double t) {
+    if (integrator().time() == t || !this->try_step(t, false, output_)) {
+      return false;
+    }
+    integrator().commit(*this);
+    follow_jump_of_rate(arc);
+    reached_ = integrator().time();
+    return true;
+  }
+
+  bool step_on_nodes(std::size_t arc, double t) {
+    if (!solution().span().before(reached_, t)) {
+      return false;
+    }
+    solution().visit(arc, reached_);
+    const std::size_t place = solution().place(piece_++);
+    const double begin = std::exchange(reached_, solution().window().pieces()[place].end);
+    const bool is_read = output_ != nullptr || solution().span().before(t, reached_);
+    if (output_ == nullptr) {
+      columns_.clear();
+    }
+    on_nodes_->step(place, column(0), is_read ? columns_.append(begin, reached_, node_count, false) : nullptr);
+    this->limit_memory(output_, begin);
+    return true;
+  }
+
+  // S at a time that go_to() has reached or passed.
+  const Scalar* columns_at(double t) {
+    if (!is_collocated() || m_ == 0 || t == reached_) {
+      return column(0);
+    }
+    inside_.resize(m_ * width_);
+    columns_.evaluate(columns_.pieces().size() - 1, t, inside_.data());
+    return inside_.data();
   }
 
   // The stored rate jumps a little at each node. If the derivatives of h depend on it, so does the algebraic part of S.
@@ -331,6 +396,12 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
   DenseOutput<Scalar>* output_ = nullptr;
   Scalar* jacobian_ = nullptr;
   Adjoint<Scalar> of_residual_;
+  double response_ = 0;  // the sum over the residuals of their largest change with a parameter
+  double reached_ = 0;   // the time of the latest step's end
+
+  std::unique_ptr<CollocationTangents<Scalar>> on_nodes_;
+  std::size_t piece_ = 0;  // the next one
+  Buffer<Scalar> inside_;
 };
 
 }  // namespace costate::detail

@@ -109,11 +109,15 @@ class VariationalEquation : public ModelSystem<Scalar> {
     }
     free_steps_ += integrator_.next_time() == stop ? 0U : 1U;
     settings.limit_steps(free_steps_, backwards_ ? "reverse" : "sensitivity", span, t);
-    if (output != nullptr && output->bytes() > settings.memory() / 2) {
+    limit_memory(output, t);
+    return true;
+  }
+
+  void limit_memory(const DenseOutput<Scalar>* output, double t) const {
+    if (output != nullptr && output->bytes() > solution_.settings().memory() / 2) {
       fail(ErrorKind::limit, "the ", backwards_ ? "costate" : "sensitivities",
            " to be kept would pass half of Options::memory at t = ", t, "; raise it, or loosen rtol");
     }
-    return true;
   }
 
   // For an estimate of rounding, how uncertain each entry of the state in `inputs` is: by `fraction` of itself, near a

@@ -28,12 +28,21 @@ inline constexpr std::size_t steps_between_inspections = 16;
 // change little over this many.
 inline constexpr std::size_t sampling_in_lanes = 3;
 
+// Collocation resolves a derivative only down to a share of the state; see collocation/collocation.hpp. Returns whether
+// the largest change of a result with a parameter is too small for that, beside what the costs read of the state.
+inline bool is_faint(double response, double cost_size) {
+  constexpr double least_share = 1e-5;
+  return !(response >= least_share * cost_size);
+}
+
 struct Conditioning {
   Amplification amplification{};
   double tolerance = 0;    // of the steps, or the precision of the numbers if the steps are fixed
   double excused = 0;      // the relative error of a step that rounding has excused; see rounding_ledger.hpp
   double of_formulas = 0;  // the relative error that a derivative may have near a removable 0 / 0
   double step_rate = 0;    // of fixed explicit steps: their length times the fastest rate of the model
+
+  bool is_resolved = true;  // by steps of collocation, which were chosen before the derivative was known
 
   [[nodiscard]] double estimated_error() const {
     return std::max(std::max(tolerance, excused) * amplification.largest(), of_formulas);

@@ -95,8 +95,11 @@ class Inspector {
     if (weight_ != 0) {
       pull_back(path, inputs, seed_.data(), weight_, derivatives_.data());
       if (all_finite(derivatives_.data(), width_)) {
-        costs_->add(derivatives_.data(), step, t - solution_.span().start,
-                    static_cast<Scalar>(std::abs(t - inspected_at_)));
+        // A short step in a fast transition does not stand for all the time since the last inspection.
+        const double gap = std::abs(t - inspected_at_);
+        StepOfState<Scalar> typical = step;
+        typical.inverse_length = std::min(std::abs(step.inverse_length), steps_between_inspections / gap);
+        costs_->add(derivatives_.data(), typical, t - solution_.span().start, static_cast<Scalar>(gap));
       }
     }
     inspected_at_ = t;
@@ -143,7 +146,7 @@ ResultSize size_of_result(const ForwardSolution<Scalar>& solution, double value,
   return {.value = std::abs(value),
           .derivatives = largest_response(solution.parameters().data(), gradient, solution.parameters().size()),
           .moving_end = std::abs(by_end * (solution.end_time() - solution.span().start)),
-          .steps = solution.summary().steps};
+          .steps = solution.summary().ordinary_steps()};
 }
 
 // Measures the growth of the costate in a reverse pass.

@@ -11,11 +11,10 @@
 
 namespace costate::detail {
 
-// Where the entries of x and of S = dx/dp lie: x_i at i * state_stride, and S_ik at that plus k * column_stride.
+// Where the entries of S = dx/dp lie: S_ik at i + k * column_stride.
 struct TangentLayout {
   std::size_t states = 0;
   std::size_t parameters = 0;
-  std::size_t state_stride = 1;
   std::size_t column_stride = 1;
 };
 
@@ -26,7 +25,7 @@ class TangentGrowth {
     layout_ = layout;
     states_.start(x.data(), x.size());
     tangents_.start(tangents.data(), tangents.size());
-    costs_.start(x.size(), layout.state_stride);
+    costs_.start(x.size(), 1);
     early_.clear();
   }
 
@@ -80,7 +79,7 @@ class TangentGrowth {
   [[nodiscard]] Buffer<Scalar> unreached_states() const {
     Buffer<Scalar> unreached;
     for (std::size_t i = 0; i < layout_.states; ++i) {
-      if (responses_[i * layout_.state_stride] == 0 && states_.ranges()[i * layout_.state_stride] > 0) {
+      if (responses_[i] == 0 && states_.ranges()[i] > 0) {
         unreached.resize(padded(layout_.states));
         unreached[i] = 1;
       }
@@ -100,7 +99,7 @@ class TangentGrowth {
   // The largest entry of a column, each against the peak of its state.
   [[nodiscard]] double relative_to_states(const Scalar* tangents, std::size_t column) const {
     double largest = 0;
-    for (std::size_t i = 0; i < layout_.states * layout_.state_stride; i += layout_.state_stride) {
+    for (std::size_t i = 0; i < layout_.states; ++i) {
       const double peak = states_.peaks()[i];
       largest = std::max(largest, peak > 0 ? std::abs(tangents[i + column * layout_.column_stride]) / peak : 0);
     }
@@ -111,7 +110,7 @@ class TangentGrowth {
   const Buffer<Scalar>& responses(const Scalar* p) {
     responses_.assign(states_.peaks().size(), 0);
     for (std::size_t k = 0; k < layout_.parameters; ++k) {
-      for (std::size_t i = 0; i < layout_.states * layout_.state_stride; i += layout_.state_stride) {
+      for (std::size_t i = 0; i < layout_.states; ++i) {
         const double response = parameter_size(p[k]) * tangents_.peaks()[i + k * layout_.column_stride];
         responses_[i] = std::max(responses_[i], static_cast<Scalar>(response));
       }

@@ -42,6 +42,22 @@ class DerivativePass {
   [[nodiscard]] virtual bool is_of_cost() const = 0;
 };
 
+// Calls `run`, which differentiates the solution. If that is one of collocation and does not suit its derivative, the
+// problem is solved again by the other methods.
+template <Precision Scalar, std::invocable Run>
+Conditioning differentiate_by_suited_method(const ForwardSolution<Scalar>& solution, ForwardPass<Scalar>& forward,
+                                            Run run) {
+  while (solution.summary().is_collocated) {
+    Conditioning conditioning;
+    const bool has_run = succeeds([&] { conditioning = run(); });
+    if (has_run && conditioning.is_resolved) {
+      return conditioning;
+    }
+    forward.retreat(has_run);
+  }
+  return run();
+}
+
 // The outcome of a pass that gives F, or 0 for an outside loss, and its gradient.
 template <Precision Scalar>
 Outcome outcome_of_cost(double value, const Buffer<Scalar>& gradient, const Amplification& found) {
@@ -101,8 +117,8 @@ class Verification {
       compare_with_shorter_steps(given);
       return verdict_;
     }
-    settings_.max_steps =
-        static_cast<std::int64_t>(more_steps * std::max({solution_.summary().steps, pass_.work().steps, few_steps}));
+    settings_.max_steps = static_cast<std::int64_t>(
+        more_steps * std::max({solution_.summary().ordinary_steps(), pass_.work().steps, few_steps}));
     if (!settles_when_tightened(given)) {
       const double difference = verdict_.difference;
       const double tightest = settings_.rtol;

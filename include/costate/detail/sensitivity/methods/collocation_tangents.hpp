@@ -1,0 +1,140 @@
+// Forward sensitivities S = dx/dp on the nodes of the forward steps of collocation. All columns of a step share its
+// linearisation and its factors. A small model would leave the processor waiting, so it takes several columns at once.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+
+#include "costate/detail/collocation/step_error.hpp"
+#include "costate/detail/sensitivity/methods/linear_stages.hpp"
+
+namespace costate::detail {
+
+template <Precision Scalar>
+class CollocationTangents {
+ public:
+  explicit CollocationTangents(ForwardSolution<Scalar>& solution)
+      : solution_(solution),
+        n_(solution.model().states()),
+        m_(solution.model().parameters()),
+        width_(padded(n_)),
+        columns_(columns_at_once(n_, m_)),
+        stages_(solution),
+        solver_(stages_.solver()),
+        directions_(columns_ * m_),
+        legendre_(((m_ + columns_) * n_ + pack_size) * node_count),
+        errors_(padded(columns_ * n_)) {
+    solver_.set(Slot::parameter_tangent, directions_.data());
+  }
+
+  [[nodiscard]] Work work() const { return stages_.work(); }
+
+  [[nodiscard]] const ErrorBudget& budget() const { return stages_.budget(); }
+
+  void start(double rtol) {
+    stages_.begin_pass(rtol);
+    std::fill(directions_.begin(), directions_.end(), 0);
+  }
+
+  void enter(std::size_t arc) {
+    stages_.enter(arc, [&](PathKernels& path) -> StageKernels& { return path.tangents(columns_, m_); });
+    last_h_ = 0;
+  }
+
+  // Takes y over the piece at this place of the window. It has the padded columns of S, and then the tangents of the
+  // running cost if there is one. Unless `dense` is null, the polynomial of S is written there.
+  void step(std::size_t place, Scalar* y, Scalar* dense) {
+    const auto& piece = solution_.window().pieces()[place];
+    h_ = piece.end - piece.begin;
+    const Iteration iteration = stages_.load(place, {piece.begin, piece.end});
+    if (dense != nullptr) {
+      std::fill_n(std::copy_n(y, m_ * width_, dense), node_count * m_ * width_, 0);
+    }
+    for (std::size_t first = 0; first < m_; first += columns_) {
+      const std::size_t count = std::min(columns_, m_ - first);
+      aim(first, count, 1);
+      stages_.solve(iteration, [&](Iteration kind, double floor) { prepare(kind, floor, first, count, y); });
+      if (solution_.model().shape().integrals > 0) {
+        collect_costs(first, count, y + m_ * width_);
+      }
+      aim(first, count, 0);
+      collect(first, count, y, dense);
+    }
+    last_h_ = h_;
+  }
+
+ private:
+  // So many unknowns keep a processor busy, and more would only make the kernels longer.
+  static constexpr std::size_t enough_unknowns = 24;
+
+  // The groups of columns are as equal as they can be.
+  static std::size_t columns_at_once(std::size_t states, std::size_t parameters) {
+    const std::size_t most = std::max<std::size_t>(enough_unknowns / states, 1);
+    const std::size_t groups = (parameters + most - 1) / most;
+    return groups == 0 ? 1 : (parameters + groups - 1) / groups;
+  }
+
+  double* legendre_of(std::size_t column) { return &legendre_[column * n_ * node_count]; }
+
+  void aim(std::size_t first, std::size_t count, double entry) {
+    for (std::size_t k = 0; k < count; ++k) {
+      directions_[k * m_ + first + k] = entry;
+    }
+  }
+
+  // The last group is filled up with columns of zeros.
+  void prepare(Iteration iteration, double floor, std::size_t first, std::size_t count, const Scalar* y) {
+    for (std::size_t k = 0; k < columns_; ++k) {
+      const Scalar* const column = k < count ? y + (first + k) * width_ : nullptr;
+      const double least = underflow<double> + (k < count ? floor * largest_magnitude(column, n_) : 0);
+      for (std::size_t i = 0; i < n_; ++i) {
+        solver_.start()[k * n_ + i] = k < count ? column[i] : 0;
+        solver_.sizes()[k * n_ + i] = std::abs(solver_.start()[k * n_ + i]) + least;
+      }
+    }
+    solver_.continue_from(legendre_of(first), last_h_, iteration);
+  }
+
+  void collect_costs(std::size_t first, std::size_t count, Scalar* tangents) {
+    double* const costs = solver_.integrands();
+    mix_all(schemes().forward.slopes.to_legendre.data(), h_, costs, count, costs);
+    estimate_errors(costs, count, Reading::nowhere, nullptr, errors_.data());
+    for (std::size_t k = 0; k < count; ++k) {
+      tangents[first + k] += static_cast<Scalar>(costs[k * node_count]);
+      stages_.budget().add(first + k, errors_[k], extent(costs + k * node_count));
+    }
+  }
+
+  void collect(std::size_t first, std::size_t count, Scalar* y, Scalar* dense) {
+    solver_.write_legendre(legendre_of(first));
+    const double* const coefficients = dense != nullptr ? solver_.dense_coefficients() : nullptr;
+    estimate_errors(legendre_of(first), count * n_, dense != nullptr ? Reading::everywhere : Reading::nowhere, nullptr,
+                    errors_.data());
+    for (std::size_t k = 0; k < count; ++k) {
+      for (std::size_t i = 0; i < n_; ++i) {
+        stages_.budget().add(first + k, errors_[k * n_ + i], extent(legendre_of(first + k) + i * node_count));
+        const std::size_t entry = (first + k) * width_ + i;
+        y[entry] = static_cast<Scalar>(y[entry] + legendre_of(first + k)[i * node_count]);
+      }
+      if (dense != nullptr) {
+        write_as_rows(coefficients + k * n_ * node_count, n_, m_ * width_, dense + (m_ + first + k) * width_);
+      }
+    }
+  }
+
+  ForwardSolution<Scalar>& solution_;
+  std::size_t n_;
+  std::size_t m_;
+  std::size_t width_;
+  std::size_t columns_;  // in one solve
+  LinearStages<Scalar> stages_;
+  StageSolver& solver_;
+  Buffer<double> directions_;
+  Buffer<double> legendre_;  // of the latest step
+  Buffer<double> errors_;
+  double h_ = 0;
+  double last_h_ = 0;  // zero at the start of an arc
+};
+
+}  // namespace costate::detail
