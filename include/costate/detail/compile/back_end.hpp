@@ -34,7 +34,9 @@ struct Callbacks {
 // Owns executable memory.
 class MachineCode {
  public:
-  // The bases are those of an AddressTable. The context is handed on to Callbacks::call.
+  // The bases are those of an AddressTable. Without lanes, the context is handed on to Callbacks::call. With lanes it
+  // points to a std::size_t, the number of lanes, which fill at least one register. If they do not fill a whole number
+  // of registers, the last pass overlaps the one before.
   template <Precision Scalar>
   using Entry = void (*)(Scalar* const* bases, void* context);
 

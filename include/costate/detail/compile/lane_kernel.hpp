@@ -41,7 +41,7 @@ class LaneKernel : public TakesArguments<Scalar, LaneKernel<Scalar>> {
     if (entry_ != nullptr) [[likely]] {
       addresses.set_workspace(registers_.data());
       addresses.set_output(largest_angle_output, angles_.data());
-      entry_(addresses.bases(), nullptr);
+      entry_(addresses.bases(), &lanes_.count);
     }
     if (entry_ == nullptr || (!angles_.empty() && has_large_angle())) {
       interpret(addresses);

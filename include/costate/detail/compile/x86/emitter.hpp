@@ -1,8 +1,8 @@
 // The back end for x86-64 processors with AVX, under the System V calling convention. It turns a program into
 // straight-line code. With lanes, that code is the body of one loop, which takes a register's worth of lanes at a time.
 //
-// While the code runs, rbx points to the bases, rbp to the workspace, and r12 holds the offset of the current lanes in
-// bytes. Without lanes the context lies on top of the stack.
+// While the code runs, rbx points to the bases and rbp to the workspace. With lanes, r12 holds the offset of the
+// current ones in bytes, and r13 that of the last. Without lanes the context lies on top of the stack.
 #pragma once
 
 #include <array>
@@ -63,26 +63,37 @@ class Emitter final : public MachineCode, private Assembler, private Transfers {
 
   [[nodiscard]] const void* start() const override { return getCode(); }
 
-  // Three pushes leave the stack aligned for calls.
+  // An odd number of pushes leaves the stack aligned for calls.
   void emit_entry() {
     push(rbx);
     push(rbp);
-    push(layout_.has_lanes() ? r12 : rsi);
+    push(rsi);
     mov(rbx, rdi);
     mov(rbp, memory(rbx, workspace_base * sizeof(void*)));
     if (layout_.has_lanes()) {
+      push(r12);
+      push(r13);
       xor_(r12, r12);
+      imul(r13, memory(rsi, 0), static_cast<int>(layout_.number_bytes));
+      sub(r13, static_cast<std::uint32_t>(layout_.bytes));
     }
   }
 
   void emit_exit(const void* loop) {
     if (layout_.has_lanes()) {
       add(r12, static_cast<std::uint32_t>(layout_.bytes));
-      cmp(r12, static_cast<std::uint32_t>(layout_.lanes.count * layout_.number_bytes));
+      cmp(r12, r13);
+      jbe(loop);
+      // If some lanes are left, one more pass ends with the last of them.
+      sub(r12, static_cast<std::uint32_t>(layout_.bytes));
+      cmp(r12, r13);
+      mov(r12, r13);
       jb(loop);
+      pop(r13);
+      pop(r12);
     }
     clear_upper_halves();
-    pop(layout_.has_lanes() ? r12 : rsi);
+    pop(rsi);
     pop(rbp);
     pop(rbx);
     ret();
