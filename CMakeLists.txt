@@ -12,7 +12,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT DEFINED COSTATE_BUILD_TESTS)
   endif()
 endif()
 
-option(COSTATE_NO_XBYAK "Run every kernel on the interpreter, even where Xbyak is installed" OFF)
+option(COSTATE_NO_XBYAK "Run every kernel on the interpreter, even on AArch64 or where Xbyak is installed" OFF)
 option(COSTATE_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(COSTATE_BUILD_TESTS "Build the tests (needs Catch2)" ${tests_by_default})
 option(COSTATE_USE_COMPILED "Build the examples and the tests on the compiled form" ON)

@@ -25,6 +25,6 @@ target_compile_definitions(lint_others PRIVATE BENCH_REFERENCE_DIR="reference")
 
 # The longest unit comes first, so that the others run beside it.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS examples/*.cpp tests/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(compile_errors|benchmarks/peers)/")
+list(FILTER sources EXCLUDE REGEX "/tests/(compile/aarch64|compile_errors|benchmarks/peers)/")
 list(JOIN sources "\n" lines)
 file(WRITE "${PROJECT_BINARY_DIR}/lint_units.txt" "${library}\n${lines}\n")

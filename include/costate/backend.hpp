@@ -6,7 +6,7 @@ namespace costate {
 enum class Backend {
   native,       // machine code where it can be had, else the interpreter
   interpreter,  // portable, and gives the same answers
-  avx2,         // as native, but the kernels and the networks' products use no AVX-512
+  avx2,         // as native, but the kernels and the networks' products use no AVX-512; on Arm the same as native
 };
 
 }  // namespace costate

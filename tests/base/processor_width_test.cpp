@@ -37,6 +37,18 @@ TEMPLATE_TEST_CASE("packs of every width cover a vector exactly", "", double, fl
   check_every_entry_is_visited_once<TestType, avx512_bytes>();
 }
 
+TEST_CASE("a pack may fill four registers") {
+  using P = Pack<double, 8, narrowest_bytes>;
+  const std::vector<double> x{1, -2, 3, -4, 5, -6, 7, -8};
+  const P pack = P::load(x.data());
+  std::vector<double> y(x.size());
+  (larger(pack, 0.0) * 3.0 - smaller(pack, 0.0) / 2.0 + 1.0).store(y.data());
+  CHECK(y == std::vector<double>{4, 2, 10, 3, 16, 4, 22, 5});
+  CHECK(pack.sum() == -4);
+  CHECK(pack.largest() == 7);
+  CHECK(magnitude(pack).largest() == 8);
+}
+
 TEST_CASE("a loop runs once, with the widest registers that are allowed") {
   std::vector<std::size_t> used;
   const auto loop = [&]<std::size_t Bytes>(Width<Bytes>) { used.push_back(Bytes); };

@@ -1,9 +1,11 @@
-// Programs that need more registers than the processor has, for their numbers and for their pointers.
+// The back end of this processor. That for AArch64 is also tested under an emulator; see aarch64/.
 #include <array>
 #include <costate/detail/compile/kernel.hpp>
 #include <costate/detail/compile/lane_kernel.hpp>
 #include <cstddef>
+#include <string>
 
+#include "agreement.hpp"
 #include "support/catch.hpp"
 
 namespace {
@@ -73,4 +75,13 @@ TEST_CASE("a kernel may use more vectors than there are registers") {
   check_weighted_sums<1>(costate::detail::Kernel<double>(graph, backend));
   check_weighted_sums<1>(costate::detail::Kernel<double>(graph, backend, Arithmetics::fastest));
   check_weighted_sums<16>(costate::detail::LaneKernel<double>(graph, backend, {16}));
+}
+
+TEMPLATE_TEST_CASE("machine code gives the bits of the interpreter", "", double, float) {
+  if (costate::detail::find_back_end(Backend::native).generate == nullptr) {
+    SKIP("there is no back end");
+  }
+  const std::string failures = agreement::Comparison<TestType>(GENERATE(Backend::native, Backend::avx2)).run();
+  INFO(failures);
+  CHECK(failures.empty());
 }

@@ -135,6 +135,43 @@ class Pack {
   Register high_{};  // unused, and optimised away, if one register holds the pack
 };
 
+// A pack of more than two registers is a pair of packs. GCC would keep a vector that is wider than the processor's on
+// the stack, and compare it entry by entry.
+template <Precision Scalar, std::size_t Size, std::size_t Bytes>
+  requires(Size * sizeof(Scalar) > 2 * Bytes)
+class Pack<Scalar, Size, Bytes> {
+ public:
+  static constexpr std::size_t size = Size;
+
+  Pack() = default;
+
+  // clang-format off
+  [[gnu::always_inline]] Pack(Scalar value) : low_(value), high_(value) {}
+  [[gnu::always_inline]] static Pack load(const Scalar* first) { return {Half::load(first), Half::load(first + Half::size)}; }
+  [[gnu::always_inline]] void store(Scalar* first) const { low_.store(first); high_.store(first + Half::size); }
+
+  [[nodiscard, gnu::always_inline]] Scalar sum() const { return (low_ + high_).sum(); }
+  [[nodiscard, gnu::always_inline]] Scalar largest() const { return larger(low_, high_).largest(); }
+
+  [[gnu::always_inline]] friend Pack operator+(const Pack& a, const Pack& b) { return {a.low_ + b.low_, a.high_ + b.high_}; }
+  [[gnu::always_inline]] friend Pack operator-(const Pack& a, const Pack& b) { return {a.low_ - b.low_, a.high_ - b.high_}; }
+  [[gnu::always_inline]] friend Pack operator*(const Pack& a, const Pack& b) { return {a.low_ * b.low_, a.high_ * b.high_}; }
+  [[gnu::always_inline]] friend Pack operator/(const Pack& a, const Pack& b) { return {a.low_ / b.low_, a.high_ / b.high_}; }
+  [[gnu::always_inline]] Pack& operator+=(const Pack& other) { return *this = *this + other; }
+  [[gnu::always_inline]] friend Pack larger(const Pack& a, const Pack& b) { return {larger(a.low_, b.low_), larger(a.high_, b.high_)}; }
+  [[gnu::always_inline]] friend Pack smaller(const Pack& a, const Pack& b) { return {smaller(a.low_, b.low_), smaller(a.high_, b.high_)}; }
+  [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return {magnitude(a.low_), magnitude(a.high_)}; }
+  // clang-format on
+
+ private:
+  using Half = Pack<Scalar, Size / 2, Bytes>;
+
+  [[gnu::always_inline]] Pack(const Half& low, const Half& high) : low_(low), high_(high) {}
+
+  Half low_;
+  Half high_;
+};
+
 template <Precision Scalar>
 [[gnu::always_inline]] inline Pack<Scalar> load(const Scalar* first) {
   return Pack<Scalar>::load(first);

@@ -31,7 +31,7 @@ template <std::invocable<Width<avx2_bytes>> Loop>
     run_with_avx2(loop);
   }
 #else
-  loop(Width<avx2_bytes>());
+  loop(Width<narrowest_bytes>());
 #endif
 }
 

@@ -58,9 +58,9 @@ struct BackEnd {
                                                     const Callbacks&);
 
   Generate generate = nullptr;
-  // The width of the widest SIMD register. Lanes that do not fill it use `narrowest_lane_bytes`. A back end
-  // that gives a width must also handle fused products and packed divisions. With 0 it gets only scalar programs as
-  // they are written.
+  // The width of the widest SIMD register. Lanes that do not fill it use `narrowest_lane_bytes`, if that is less. A
+  // back end that gives a width must also handle fused products. With 0 it gets only scalar programs as they are
+  // written.
   std::size_t vector_bytes = 0;
 
   [[nodiscard]] bool has_vectors() const { return vector_bytes > 0; }

@@ -1,7 +1,7 @@
 // Decides which values of a program are held in which floating-point registers, for any processor. When registers run
 // out, the value whose next use is farthest away is spilled (Belady, IBM Systems Journal 5, 1966).
 //
-// An emitter takes the instructions in order. For each one it calls move_to(), asks for the operands with
+// The emitter takes the instructions in order. For each one it calls move_to(), asks for the operands with
 // in_register(), and asks for the register of the result with result(). The allocator calls back for the loads and
 // stores that this needs.
 #pragma once
@@ -161,27 +161,35 @@ class RegisterAllocator {
   std::array<Register, most_registers> registers_{};
 };
 
-// Decides which general registers hold the pointers to the bases of an AddressTable. A base gets a register when the
-// program first uses it. If a program uses more bases than there are registers, the one that has lain unused longest
-// gives way.
-template <std::size_t Count>
+// Decides which general registers hold the pointers into the bases of an AddressTable. A target gets a register when
+// the program first uses it. If a program uses more targets than there are registers, the one that has lain unused
+// longest gives way.
 class PointerAllocator {
  public:
-  struct Choice {
-    std::size_t index;  // among the `Count` registers
-    bool must_load;
+  struct Target {
+    std::uint32_t base;
+    std::size_t offset;
+
+    bool operator==(const Target&) const = default;
   };
 
-  Choice choose(std::uint32_t base) {
-    std::size_t oldest = 0;
-    for (std::size_t k = 0; k < Count; ++k) {
-      if (last_uses_[k] != 0 && bases_[k] == base) {
+  struct Choice {
+    int pointer;
+    bool must_aim;
+  };
+
+  explicit PointerAllocator(int count) : count_(count) {}
+
+  Choice choose(Target target) {
+    int oldest = 0;
+    for (int k = 0; k < count_; ++k) {
+      if (last_uses_[k] != 0 && targets_[k] == target) {
         last_uses_[k] = ++now_;
         return {k, false};
       }
       oldest = last_uses_[k] < last_uses_[oldest] ? k : oldest;
     }
-    bases_[oldest] = base;
+    targets_[oldest] = target;
     last_uses_[oldest] = ++now_;
     return {oldest, true};
   }
@@ -190,8 +198,11 @@ class PointerAllocator {
   void forget() { last_uses_ = {}; }
 
  private:
-  std::array<std::uint32_t, Count> bases_{};
-  std::array<std::uint32_t, Count> last_uses_{};  // 0 for an empty register
+  static constexpr int most_pointers = 16;  // as AArch64 has
+
+  int count_;
+  std::array<Target, most_pointers> targets_{};
+  std::array<std::uint32_t, most_pointers> last_uses_{};  // 0 for an empty register
   std::uint32_t now_ = 0;
 };
 
