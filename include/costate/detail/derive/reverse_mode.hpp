@@ -133,17 +133,12 @@ inline Indices used_inputs(const Graph& graph, Slot slot) {
   Indices used;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (const Node& node = graph.nodes[id]; live[id] && node.op == Op::input && node.slot() == slot) {
-      used.resize(std::max(used.size(), node.index() + 1));
-      used[node.index()] = 1;
+      used.push_back(static_cast<std::uint32_t>(node.index()));
     }
   }
-  Indices indices;
-  for (std::uint32_t i = 0; i < used.size(); ++i) {
-    if (used[i] != 0) {
-      indices.push_back(i);
-    }
-  }
-  return indices;
+  std::sort(used.begin(), used.end());
+  used.resize(static_cast<std::size_t>(std::unique(used.begin(), used.end()) - used.begin()));
+  return used;
 }
 
 }  // namespace costate::detail

@@ -62,7 +62,7 @@ class CollocationGuide {
     method_.enter(dynamics);
     const auto reads_state = [](const Switch& one) { return one.depends_on(set_of(Slot::state)); };
     const List<Switch>& switches = dynamics.path().switches();
-    has_branches_ = model_.dynamics().whole_graph() == nullptr;
+    has_branches_ = model_.dynamics().has_branches();
     is_searched_ = has_guards_ || std::any_of(switches.begin(), switches.end(), reads_state);
   }
 

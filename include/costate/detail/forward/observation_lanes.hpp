@@ -125,12 +125,12 @@ class ObservationLanes {
       return nullptr;
     }
     TracedFunction<Scalar>& function = solution_.model().observation_cost(sample.source);
-    Path<Scalar>& path =
-        *function.select(solution_.costs().inputs_of(sample, solution_.fixed_inputs(), state_at(sample))).path;
+    const Inputs<Scalar> inputs = solution_.costs().inputs_of(sample, solution_.fixed_inputs(), state_at(sample));
+    Path<Scalar>& path = *function.select(inputs).path;
     std::shared_ptr<CostKernels>& kernels = path.in_lanes().of_cost;
-    if (!kernels && function.whole_graph() != nullptr) {
-      kernels =
-          std::make_shared<CostKernels>(*function.whole_graph(), solution_.model().states(), path.value().backend());
+    if (!kernels && !function.has_branches()) {
+      kernels = std::make_shared<CostKernels>(function.whole_graph(inputs), solution_.model().states(),
+                                              path.value().backend());
     }
     return kernels && kernels->is_suited() ? kernels.get() : nullptr;
   }

@@ -13,6 +13,7 @@
 #include <array>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -107,11 +108,11 @@ class GraphBounds {
   [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] const Enclosure& operator[](NodeId id) const { return bounds_[id]; }
 
-  // Replaces `nodes` by a list of them and of all that they are computed from, in the order of the graph.
-  void add_ancestors(NodeIds& nodes) {
+  // Lists these entries of the first output and all that they are computed from, in the order of the graph.
+  void list_ancestors(const Indices& entries, NodeIds& nodes) {
     marked_.assign(graph_.size(), false);
-    for (const NodeId id : nodes) {
-      marked_[id] = true;
+    for (const std::uint32_t k : entries) {
+      marked_[graph_.outputs[0][k]] = true;
     }
     marked_ = with_ancestors(graph_, std::move(marked_));
     nodes.clear();
@@ -124,7 +125,7 @@ class GraphBounds {
 
   void enclose(const Motion& motion, Sampling sampling) { enclose(all_, motion, sampling); }
 
-  // `nodes` comes from add_ancestors().
+  // `nodes` comes from list_ancestors().
   void enclose(const NodeIds& nodes, const Motion& motion, Sampling sampling) {
     sampling_ = sampling;
     for (const NodeId id : nodes) {

@@ -46,9 +46,11 @@ class CompiledModel {
         all_kinks_(all_kinks),
         shape_{states(), definition_.running_costs.empty() ? 0U : 1U},
         dynamics_name_(definition_.dynamics.name + (shape_.integrals == 0 ? "" : " or running_cost")),
-        dynamics_(add({.outputs = {definition_.dynamics, sum_of(definition_.running_costs, "running_cost"), guards()},
-                       .states = states(),
-                       .form = is_implicit() ? Form::implicit_dynamics : Form::explicit_dynamics})),
+        shared_(definition_.events.empty() ? 0 : parameters()),
+        dynamics_(
+            add({.outputs = {definition_.dynamics, sum_of(definition_.running_costs, "running_cost"), all_guards()},
+                 .states = states(),
+                 .form = is_implicit() ? Form::implicit_dynamics : Form::explicit_dynamics})),
         start_(add_if_given(definition_.start.callable, 0)),
         end_(add_if_given(definition_.end.callable, 0)),
         initial_(add_if_given(definition_.initial.callable, definition_.initial.is_condition() ? states() : 0)) {
@@ -62,9 +64,10 @@ class CompiledModel {
       observation_costs_.push_back(add_if_given(cost.callable, states(), cost.least_squares ? 0 : cost.data.cols()));
     }
     for (const EventRule& event : definition_.events) {
-      events_.push_back({.guard = add_if_given(event.guard, states()),
-                         .times = add_if_given(event.times_of_p, 0),
-                         .jump = add_if_given(event.jump, states(), event.data.cols())});
+      events_.push_back({.guard = add_of_event(event.guard, states()),
+                         .times = add_of_event(event.times_of_p, 0),
+                         .jump = add_of_event(event.jump, states(), event.data.cols())});
+      guards_ = event.guard && guards_ == nullptr ? add({{all_guards()}, states()}) : guards_;
     }
   }
 
@@ -95,6 +98,9 @@ class CompiledModel {
   [[nodiscard]] Function* initial() const { return initial_; }
   [[nodiscard]] Function* terminal_cost() const { return terminal_cost_; }
 
+  // The guards of all events as one function, or null if there are none.
+  [[nodiscard]] Function* guards() const { return guards_; }
+
   [[nodiscard]] Function& observation_cost(std::size_t k) const { return *observation_costs_[k]; }
   [[nodiscard]] const EventFunctions& event(std::size_t k) const { return events_[k]; }
 
@@ -109,6 +115,7 @@ class CompiledModel {
 
   // To be called before each solve; see TracedFunction::expire.
   void expire() {
+    shared_.expire();
     for (Function& function : functions_) {
       function.expire();
     }
@@ -121,8 +128,8 @@ class CompiledModel {
   }
 
  private:
-  // The guards are traced with the dynamics too, so that steps end at the switches inside them.
-  [[nodiscard]] Callable guards() const {
+  // They are traced with the dynamics too, so that steps end at the switches inside them.
+  [[nodiscard]] Callable all_guards() const {
     return {"a guard", [this](const Arguments& arguments) {
               Reals values;
               for (const EventRule& event : definition_.events) {
@@ -135,15 +142,23 @@ class CompiledModel {
             }};
   }
 
-  Function* add(Signature signature) {
+  // There may be thousands of events, which each run a few times. So their callables share the parameters, and are
+  // interpreted, which gives the same bits and takes no pages of machine code.
+  Function* add(Signature signature, bool of_event = false) {
     signature.parameters = parameters();
     signature.all_kinks = all_kinks_;
     signature.constants = definition_.constants;
-    return &functions_.emplace_back(std::move(signature), backend_, definition_.parts<Scalar>().loop_compiler);
+    SharedParameters* const shared = of_event && signature.outputs[0].is_adapted ? &shared_ : nullptr;
+    return &functions_.emplace_back(std::move(signature), of_event ? Backend::interpreter : backend_,
+                                    definition_.parts<Scalar>().loop_compiler, shared);
   }
 
   Function* add_if_given(const Callable& callable, std::size_t states, Eigen::Index data = 0) {
     return callable ? add({{callable}, states, static_cast<std::size_t>(data)}) : nullptr;
+  }
+
+  Function* add_of_event(const Callable& callable, std::size_t states, Eigen::Index data = 0) {
+    return callable ? add({{callable}, states, static_cast<std::size_t>(data)}, true) : nullptr;
   }
 
   Definition definition_;
@@ -152,12 +167,14 @@ class CompiledModel {
   Shape shape_;
   std::string dynamics_name_;
   Buffer<Scalar> constants_;
+  SharedParameters shared_;
   std::list<Function> functions_;
   Function* dynamics_;
   Function* start_;
   Function* end_;
   Function* initial_;
   Function* terminal_cost_ = nullptr;
+  Function* guards_ = nullptr;
   List<Function*> observation_costs_;
   List<EventFunctions> events_;
 };

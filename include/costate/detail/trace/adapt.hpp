@@ -18,14 +18,14 @@ template <Slot Source, int Size>
 struct VectorArgument {
   using Type = Vector<Size>;
 
-  static Type from(const Arguments& arguments) {
-    const Reals& values = arguments[Source];
-    Type vector;
-    vector.resize(static_cast<Eigen::Index>(values.size()));
-    for (Eigen::Index i = 0; i < vector.size(); ++i) {
-      vector.data()[i] = values.data()[i];
+  static decltype(auto) from(const Arguments& arguments) {
+    if constexpr (Size == Eigen::Dynamic) {
+      return arguments.vector(Source);
+    } else {
+      Type vector;
+      std::copy_n(arguments.vector(Source).data(), Size, vector.data());
+      return vector;
     }
-    return vector;
   }
 };
 
@@ -37,7 +37,7 @@ struct TimeArgument {
 
 template <class T>
 concept Argument = requires(const Arguments& arguments) {
-  { T::from(arguments) } -> std::same_as<typename T::Type>;
+  { T::from(arguments) } -> std::convertible_to<typename T::Type>;
 };
 
 template <class Fn, class... Parameters>
@@ -50,13 +50,15 @@ concept Writes = std::invocable<Fn&, const typename Parameters::Type&..., Output
 template <Argument... Parameters, std::copy_constructible Fn>
 Callable adapt_scalar(std::string name, Fn fn) {
   if constexpr (ReturnsScalar<Fn, Parameters...>) {
-    return {std::move(name), [fn = std::move(fn)](const Arguments& arguments) mutable {
+    return {std::move(name),
+            [fn = std::move(fn)](const Arguments& arguments) mutable {
               // The arguments outlive the conversion, in case the result is an Eigen expression that refers to them.
               return [&](const typename Parameters::Type&... values) {
                 const Real result = fn(values...);
                 return Reals{result};
               }(Parameters::from(arguments)...);
-            }};
+            },
+            true};
   } else {
     return {};
   }
@@ -72,15 +74,17 @@ concept ReturnsList = requires(Fn& fn, const typename P::Type& p) {
 template <Argument P, std::copy_constructible Fn>
 Callable adapt_list(std::string name, Fn fn) {
   if constexpr (ReturnsList<Fn, P>) {
-    return {std::move(name), [fn = std::move(fn)](const Arguments& arguments) mutable {
-              const typename P::Type p = P::from(arguments);
+    return {std::move(name),
+            [fn = std::move(fn)](const Arguments& arguments) mutable {
+              const typename P::Type& p = P::from(arguments);
               const auto& list = fn(p);
               Reals values;
               for (decltype(list.size()) i = 0; i < list.size(); ++i) {
                 values.push_back(list[i]);
               }
               return values;
-            }};
+            },
+            true};
   } else {
     return adapt_scalar<P>(std::move(name), std::move(fn));
   }
@@ -102,7 +106,8 @@ enum class Preset { nothing, state };
 template <int Size, Argument... Parameters, std::copy_constructible Fn>
 Callable adapt_vector(std::string name, const char* output, std::size_t size, Fn fn, Preset preset = Preset::nothing) {
   if constexpr (Writes<Fn, Vector<Size>, Parameters...>) {
-    return {std::move(name), [=, fn = std::move(fn)](const Arguments& arguments) mutable {
+    return {std::move(name),
+            [=, fn = std::move(fn)](const Arguments& arguments) mutable {
               Vector<Size> result = Vector<Size>::Constant(static_cast<Eigen::Index>(size), Recorder::unset());
               if (preset == Preset::state) {
                 std::copy_n(arguments[Slot::state].begin(), size, result.data());
@@ -113,7 +118,8 @@ Callable adapt_vector(std::string name, const char* output, std::size_t size, Fn
               Reals values(result.data(), result.data() + result.size());
               require_all_set(values, size, output);
               return values;
-            }};
+            },
+            true};
   } else {
     return {};
   }

@@ -1,6 +1,7 @@
 // A user's callable with its types erased, and the arguments that it is traced with.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <functional>
@@ -29,17 +30,37 @@ inline constexpr std::size_t argument_count = index_of(Slot::control) + 1;
 
 class Arguments {
  public:
-  Reals& operator[](Slot slot) { return slots_[index_of(slot)]; }
+  // If there are `parameters`, only vector() gives them.
+  explicit Arguments(const Vector<>* parameters = nullptr) : parameters_(parameters) {}
+
+  Reals& operator[](Slot slot) {
+    vectors_[index_of(slot)].resize(0);
+    return slots_[index_of(slot)];
+  }
   const Reals& operator[](Slot slot) const { return slots_[index_of(slot)]; }
+
+  // As a user's callable takes them. All callables of a trace share one copy.
+  [[nodiscard, gnu::noinline]] const Vector<>& vector(Slot slot) const {
+    const Reals& values = (*this)[slot];
+    Vector<>& copy = vectors_[index_of(slot)];
+    if (copy.size() == 0) {
+      copy.resize(static_cast<Eigen::Index>(values.size()));
+      std::copy(values.begin(), values.end(), copy.data());
+    }
+    return slot == Slot::parameters && parameters_ != nullptr ? *parameters_ : copy;
+  }
 
  private:
   std::array<Reals, argument_count> slots_;
+  mutable std::array<Vector<>, argument_count> vectors_;
+  const Vector<>* parameters_;
 };
 
 // Several of these may be traced into one graph, each giving one output.
 struct Callable {
   std::string name;
   std::function<Reals(const Arguments&)> run;
+  bool is_adapted = false;  // It is a user's own, and reads p only through Arguments::vector.
 
   explicit operator bool() const { return static_cast<bool>(run); }
 };

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -23,12 +24,24 @@
 #include "costate/detail/base/list.hpp"
 #include "costate/detail/base/messages.hpp"
 #include "costate/detail/base/vectors.hpp"
-#include "costate/detail/graph/graph.hpp"
+#include "costate/detail/trace/digest.hpp"
 #include "costate/real.hpp"  // NOLINT(misc-header-include-cycle): it only declares what this file defines
 
 namespace costate {
 
 namespace detail {
+
+// What tells one trace from another, in place of its graph.
+struct Fingerprint {
+  Digest digest{};
+  List<std::shared_ptr<const Rule>> rules{};
+
+  bool operator==(const Fingerprint& other) const {
+    const auto is_same = [](const auto& a, const auto& b) { return a->same_as(*b); };
+    return digest == other.digest &&
+           std::equal(rules.begin(), rules.end(), other.rules.begin(), other.rules.end(), is_same);
+  }
+};
 
 // While it lives, operations on Real in this thread are appended to its graph.
 class Recorder {
@@ -46,9 +59,11 @@ class Recorder {
 
   // The first branches take the `forced` outcomes, and the rest follow the values.
   [[gnu::noinline]] explicit Recorder(Graph& graph, std::string_view name = "the model", List<bool> forced = {})
-      : graph_(graph), name_(name), outcomes_(std::move(forced)), outer_(std::exchange(thread().active, this)) {
-    thread().traces = thread().traces % (unset_trace - 1) + 1;
-    trace_ = thread().traces;
+      : graph_(graph),
+        name_(name),
+        outcomes_(std::move(forced)),
+        outer_(std::exchange(thread().active, this)),
+        trace_(new_trace()) {
     graph.nodes.clear();
     graph.calls.clear();
     graph.outputs.clear();
@@ -62,6 +77,14 @@ class Recorder {
       misuse("a costate::Real or a constant of a problem was used outside the problem's callables");
     }
     return *thread().active;
+  }
+
+  // Has all that follows added to `fingerprint`. Without `keeps_nodes` the graph stays empty.
+  void take(Fingerprint& fingerprint, bool keeps_nodes) {
+    fingerprint.digest = {};
+    fingerprint.rules.clear();
+    fingerprint_ = &fingerprint;
+    keeps_nodes_ = keeps_nodes;
   }
 
   // Names what is being traced, for messages.
@@ -85,15 +108,28 @@ class Recorder {
 
   template <Precision Scalar>
   Reals inputs(Slot slot, const Scalar* values, std::size_t size) {
-    const NodeId first = graph_.size();
-    graph_.nodes.resize(first + size);
+    graph_.nodes.resize(keeps_nodes_ ? size_ + size : 0);
     Reals reals(size);
-    for (NodeId i = 0; i < size; ++i) {
-      graph_.nodes[first + i] = Node::input(slot, i);
-      reals[i] = {values[i], first + i, trace_};
+    for (NodeId i = 0; i < size; ++i, ++size_) {
+      if (keeps_nodes_) {
+        graph_.nodes[size_] = Node::input(slot, i);
+      }
+      reals[i] = {values[i], size_, trace_};
     }
     return reals;
   }
+
+  // Makes parameters that several traces can read. Each becomes a node only where it is used, so that a trace costs
+  // nothing for the others.
+  template <Precision Scalar>
+  static void make_shared_parameters(const Scalar* values, std::span<Real> parameters) {
+    const std::uint32_t trace = new_trace();
+    for (NodeId i = 0; i < parameters.size(); ++i) {
+      parameters[i] = {values[i], i, trace};
+    }
+  }
+
+  void accept_shared_parameters(const Real& any) { shared_trace_ = any.trace_; }
 
   // Appends an operation to the graph, unless all its operands are constants.
   [[gnu::noinline]] static Real record(Op op, const Real& a, const Real& b = absent, const Real& c = absent) {
@@ -102,11 +138,9 @@ class Recorder {
       return value;
     }
     Recorder& self = active();
-    if (op == Op::multiply || (op == Op::pow && is_constant(b, 2))) {
+    if ((op == Op::multiply && !std::islessgreater(a.value_, b.value_)) || (op == Op::pow && is_constant(b, 2))) {
       // These squares are smooth at zero, though what is squared is not.
-      const Node base = a.trace_ == self.trace_ ? self.graph_.nodes[a.node_] : Node();
-      if ((base.op == Op::sqrt || base.op == Op::abs) &&
-          (op == Op::pow || (b.trace_ == a.trace_ && self.graph_.nodes[b.node_] == base))) {
+      if (const Node base = self.root_of(a); is_root(base) && (op == Op::pow || self.root_of(b) == base)) {
         return {value, base.op == Op::sqrt ? base.in[0] : self.append({Op::multiply, {base.in[0], base.in[0], 0}}),
                 self.trace_};
       }
@@ -128,7 +162,7 @@ class Recorder {
       for (const Reals& argument : arguments) {
         call.arguments.push_back(self->ids(argument));
       }
-      NodeId next = self->graph_.append(std::move(call));
+      NodeId next = self->append(std::move(call));
       for (Real& result : results) {
         result = {result.value_, next++, self->trace_};
       }
@@ -164,6 +198,8 @@ class Recorder {
   // values.
   std::pair<Graph, Reals> so_far(std::span<const Real> values) {
     NodeIds output = ids(values);
+    was_read_ = true;
+    graph_.nodes.resize(size_);  // Without `keeps_nodes` this gives zeros, and the fingerprint will differ.
     Reals reals(graph_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
       reals[id] = graph_.nodes[id].op == Op::constant ? graph_.nodes[id].value() : Real(not_a_number, id, trace_);
@@ -171,9 +207,21 @@ class Recorder {
     return {Graph{graph_.nodes, graph_.calls, {std::move(output)}}, std::move(reals)};
   }
 
+  // Whether so_far() has been called.
+  [[nodiscard]] bool was_read() const { return was_read_; }
+
   static NodeId node(const Real& x) { return x.node_; }
 
-  [[gnu::noinline]] void output(std::span<const Real> values) { graph_.outputs.push_back(ids(values)); }
+  [[gnu::noinline]] void output(std::span<const Real> values) { output(ids(values)); }
+
+  void output(NodeIds ids) {
+    if (fingerprint_ != nullptr) {
+      fingerprint_->digest.add(ids);
+    }
+    if (keeps_nodes_) {
+      graph_.outputs.push_back(std::move(ids));
+    }
+  }
 
   void provide_constants(ConstantLookup lookup) { lookup_ = std::move(lookup); }
   [[nodiscard]] Real constant(const void* key, std::size_t index) const { return lookup_(key, index); }
@@ -192,6 +240,20 @@ class Recorder {
     return state;
   }
 
+  static std::uint32_t new_trace() { return thread().traces = thread().traces % (unset_trace - 1) + 1; }
+
+  static bool is_root(const Node& node) { return node.op == Op::sqrt || node.op == Op::abs; }
+
+  // The node of x, at least if is_root() holds for it.
+  [[nodiscard]] Node root_of(const Real& x) const {
+    if (x.trace_ != trace_ || keeps_nodes_) {
+      return x.trace_ == trace_ ? graph_.nodes[x.node_] : Node();
+    }
+    const NodeId* const place = std::lower_bound(root_ids_.begin(), root_ids_.end(), x.node_);
+    return place != root_ids_.end() && *place == x.node_ ? roots_[static_cast<std::size_t>(place - root_ids_.begin())]
+                                                         : Node();
+  }
+
   static Buffer<double> evaluate(const Rule& rule, std::span<const Reals> arguments) {
     std::array<Buffer<double>, Rule::max_arguments> values;
     std::array<const double*, Rule::max_arguments> pointers{};
@@ -206,11 +268,33 @@ class Recorder {
   }
 
   NodeId append(const Node& node) {
-    if (graph_.size() >= max_nodes) {
+    if (size_ >= max_nodes) {
       fail(ErrorKind::limit, name_, " takes more than ", max_nodes,
            " operations in one call; write sums of products as matrix products, or split the model");
     }
-    return graph_.append(node);
+    if (fingerprint_ != nullptr) {
+      fingerprint_->digest.add(node);
+    }
+    if (keeps_nodes_) {
+      graph_.append(node);
+    } else if (is_root(node)) {
+      root_ids_.push_back(size_);
+      roots_.push_back(node);
+    }
+    return size_++;
+  }
+
+  // Returns the first result.
+  NodeId append(Call call) {
+    if (fingerprint_ != nullptr) {
+      fingerprint_->rules.push_back(call.rule);
+      for (const NodeIds& argument : call.arguments) {
+        fingerprint_->digest.add(argument);
+      }
+    }
+    const NodeId first = size_ + 1;
+    size_ = first + static_cast<NodeId>(call.rule->result_size());
+    return keeps_nodes_ ? graph_.append(std::move(call)) : first;
   }
 
   NodeId id(const Real& x) { return x.trace_ == trace_ ? x.node_ : adopt(x); }
@@ -218,6 +302,9 @@ class Recorder {
   [[gnu::noinline]] NodeId adopt(const Real& x) {
     if (is_unset(x)) {
       misuse(name_, " reads an output before setting it; call setZero() on the output before adding to it");
+    }
+    if (x.trace_ == shared_trace_) {
+      return append(Node::input(Slot::parameters, x.node_));
     }
     if (!is_constant(x)) {
       misuse(name_, " uses a costate::Real kept from an earlier call; compute it again in each call");
@@ -235,8 +322,15 @@ class Recorder {
   std::string_view name_;
   List<bool> outcomes_;
   Recorder* outer_;
-  std::uint32_t trace_ = 0;
+  std::uint32_t trace_;
+  std::uint32_t shared_trace_ = unset_trace;
+  NodeId size_ = 0;
+  Fingerprint* fingerprint_ = nullptr;
   bool with_values_ = true;
+  bool keeps_nodes_ = true;
+  bool was_read_ = false;
+  NodeIds root_ids_;  // without `keeps_nodes_`, the nodes that root_of() looks for
+  List<Node> roots_;
   NodeIds branches_;
   ConstantLookup lookup_;
 };

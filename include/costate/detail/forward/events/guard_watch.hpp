@@ -8,6 +8,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -37,6 +38,8 @@ class GuardWatch final : private Watch {
         guards_.push_back({.event = event});
       }
     }
+    values_.resize(size());
+    errors_.resize(size());
   }
 
   [[nodiscard]] std::size_t size() const { return guards_.size(); }
@@ -77,8 +80,9 @@ class GuardWatch final : private Watch {
     measure(t, x);
     const Span& span = solution_.span();
     const double step = std::copysign(slack<Scalar>(span, t), span.end - span.start);
+    evaluate_all(along_slope(t, x, step));
     for (Guard& guard : guards_) {
-      const double ahead = value(guard, along_slope(t, x, step));
+      const double ahead = latest(guard);
       const double change = ahead - guard.value;
       const bool crosses = fires(guard, guard.value) || fires(guard, ahead);
       if (crosses || lands_softly(guard, t, x)) {
@@ -102,11 +106,12 @@ class GuardWatch final : private Watch {
   // carried across zero.
   template <std::invocable<std::size_t> Fire>
   void collect_switched(double t, const Scalar* x, Fire fire) {
+    evaluate_all(at(t, x));
     for (Guard& guard : guards_) {
       if (guard.state.is_firing()) {
         continue;
       }
-      const double g = value(guard, at(t, x));
+      const double g = latest(guard);
       if (fires(guard, g)) {
         guard.state.fire_by_jump();
         guard.between_jumps = 0;
@@ -121,16 +126,17 @@ class GuardWatch final : private Watch {
   // carried to zero or across it.
   template <std::invocable<std::size_t> Fire>
   void collect_carried(double t, const Scalar* x, std::size_t cause, Fire fire) {
+    evaluate_with_margins(at(t, x));
     for (Guard& guard : guards_) {
       const double before = guard.between_jumps;
-      const double after = evaluate_finite(function(guard), at(t, x));
+      const double after = latest(guard);
       if (after == before) {
         continue;
       }
       const GuardState& state = guard.state;
       const bool has_stayed =
           state.phase() != Phase::far && !state.is_firing() && std::abs(after - guard.value) <= state.margin();
-      const bool at_zero = std::abs(after) <= margin(guard, at(t, x)) + state.band() || (before == 0 && has_stayed);
+      const bool at_zero = std::abs(after) <= margin(guard) + state.band() || (before == 0 && has_stayed);
       guard.between_jumps = at_zero ? 0 : after;
       const bool crosses = before != 0 && std::copysign(1.0, before) * guard.between_jumps <= 0;
       if (crosses && guard.event != cause && fires_from(guard, before)) {
@@ -142,9 +148,10 @@ class GuardWatch final : private Watch {
 
   // Ends an instant, at which the state may have jumped.
   void settle(double t, const Scalar* x, bool after_event) {
+    evaluate_with_margins(at(t, x));
     for (Guard& guard : guards_) {
-      const double before = std::exchange(guard.value, evaluate_finite(function(guard), at(t, x)));
-      const double rounding = margin(guard, at(t, x));
+      const double before = std::exchange(guard.value, latest(guard));
+      const double rounding = margin(guard);
       guard.distances = {};
       if (guard.state.is_firing() || !(std::abs(guard.value - before) <= rounding)) {
         guard.peak = guard.state.place(guard.value, rounding) ? 0 : std::abs(guard.value);
@@ -204,15 +211,40 @@ class GuardWatch final : private Watch {
     return g;
   }
 
-  double margin(const Guard& guard, const Inputs<Scalar>& inputs) {
-    Scalar error = 0;
-    rounding_.estimate(function(guard).select(inputs), inputs, inputs.state, &error);
-    return std::isfinite(error) ? rounding_safety * error : 0;
+  // These three evaluate all guards at once, for latest() and margin() to give.
+  void evaluate_all(const Inputs<Scalar>& inputs) {
+    if (size() > 0) {
+      evaluate(*model_.guards(), inputs, values_.data());
+    }
+  }
+
+  void evaluate_all_finite(const Inputs<Scalar>& inputs) {
+    evaluate_all(inputs);
+    if (const std::size_t k = first_not_finite(values_.data(), size()); k < size()) {
+      evaluate_finite(function(guards_[k]), inputs);
+    }
+  }
+
+  void evaluate_with_margins(const Inputs<Scalar>& inputs) {
+    evaluate_all_finite(inputs);
+    if (size() > 0) {
+      rounding_.estimate(model_.guards()->select(inputs), inputs, inputs.state, errors_.data());
+    }
+  }
+
+  [[nodiscard]] std::size_t index(const Guard& guard) const {
+    return static_cast<std::size_t>(&guard - guards_.data());
+  }
+  [[nodiscard]] double latest(const Guard& guard) const { return values_[index(guard)]; }
+
+  [[nodiscard]] double margin(const Guard& guard) const {
+    return std::isfinite(errors_[index(guard)]) ? rounding_safety * errors_[index(guard)] : 0;
   }
 
   void measure(double t, const Scalar* x) {
+    evaluate_all_finite(at(t, x));
     for (Guard& guard : guards_) {
-      guard.value = evaluate_finite(function(guard), at(t, x));
+      guard.value = latest(guard);
     }
   }
 
@@ -273,14 +305,16 @@ class GuardWatch final : private Watch {
         end_search_at(flip->after);
         return flip;
       }
+      evaluate_with_margins(after);
       for (Guard& guard : guards_) {
-        follow_without_firing(guard, after);
+        follow_without_firing(guard);
       }
       from = flip->after;
     }
+    evaluate_all(along_step(to));
     for (Guard& guard : guards_) {
       if (guard.state.phase() == Phase::near) {
-        guard.state.template forget_zero_if_far<Scalar>(value(guard, along_step(to)));
+        guard.state.template forget_zero_if_far<Scalar>(latest(guard));
       }
     }
     return std::nullopt;
@@ -294,12 +328,12 @@ class GuardWatch final : private Watch {
     }
   }
 
-  void follow_without_firing(Guard& guard, const Inputs<Scalar>& inputs) {
+  void follow_without_firing(Guard& guard) {
     if (!guard.state.has_left(guard.value)) {
       return;
     }
     if (guard.state.has_side()) {
-      guard.state.pass(guard.value, margin(guard, inputs));
+      guard.state.pass(guard.value, margin(guard));
     } else {
       guard.state.leave_rest(guard.value);
     }
@@ -307,10 +341,10 @@ class GuardWatch final : private Watch {
 
   // NaN counts as a change, so that its first time is found.
   bool has_changed(double t) override {
-    const Inputs<Scalar> inputs = along_step(t);
+    evaluate_all(along_step(t));
     bool changed = false;
     for (Guard& guard : guards_) {
-      const double g = value(guard, inputs);
+      const double g = latest(guard);
       const double side = guard.state.side();
       guard.peak = std::fmax(guard.peak, side * (g - guard.state.level()));
       if (t == searched_.start) {
@@ -324,31 +358,49 @@ class GuardWatch final : private Watch {
   }
 
   bool find_suspects(const Span& whole) override {
-    suspects_.clear();
-    const Inputs<Scalar> middle = along_step(whole.node(1, 2));
-    for (std::uint32_t k = 0; k < guards_.size(); ++k) {
-      if (may_cross_and_return(guards_[k], middle, whole, Sampling::ends) &&
-          may_cross_and_return(guards_[k], middle, whole, Sampling::inside)) {
-        suspects_.push_back(k);
+    suspects_.resize(size());
+    std::iota(suspects_.begin(), suspects_.end(), 0U);
+    for (const Sampling sampling : {Sampling::ends, Sampling::inside}) {
+      if (!suspects_.empty()) {
+        const GraphBounds& bounds = enclose_suspects(whole, sampling);
+        const auto is_settled = [&](std::size_t k) { return !may_cross_and_return(k, bounds); };
+        const std::uint32_t* const end = std::remove_if(suspects_.begin(), suspects_.end(), is_settled);
+        suspects_.resize(static_cast<std::size_t>(end - suspects_.begin()));
+        enclosed_ = nullptr;
       }
     }
     return !suspects_.empty();
   }
 
   bool may_return(const Span& part) override {
-    const Inputs<Scalar> middle = along_step(part.node(1, 2));
+    const GraphBounds& bounds = enclose_suspects(part, Sampling::inside);
     return std::any_of(suspects_.begin(), suspects_.end(),
-                       [&](std::size_t k) { return may_cross_and_return(guards_[k], middle, part, Sampling::inside); });
+                       [&](std::size_t k) { return may_cross_and_return(k, bounds); });
   }
 
   // Steps end at the switches inside a guard, so it is in the same mode throughout these times as in their middle.
-  bool may_cross_and_return(const Guard& guard, const Inputs<Scalar>& middle, const Span& times, Sampling sampling) {
-    const Mode<Scalar> mode = function(guard).select(middle);
+  const GraphBounds& enclose_suspects(const Span& times, Sampling sampling) {
+    const Inputs<Scalar> middle = along_step(times.node(1, 2));
+    const Mode<Scalar> mode = model_.guards()->select(middle);
+    const Inputs<Scalar> inputs = middle.with_regions(mode.regions);
+    const Stretch stretch(inputs, solution_.window(), times);
     GraphBounds& bounds = mode.path->value_bounds();
-    bounds.enclose(Stretch(middle.with_regions(mode.regions), solution_.window(), times), sampling);
-    const Enclosure& g = bounds[bounds.graph().outputs[0][0]];
+    if (suspects_.size() == size()) {
+      bounds.enclose(stretch, sampling);
+      return bounds;
+    }
+    if (std::exchange(enclosed_, &bounds) != &bounds) {
+      bounds.list_ancestors(suspects_, suspect_nodes_);
+    }
+    bounds.enclose(suspect_nodes_, stretch, sampling);
+    return bounds;
+  }
+
+  [[nodiscard]] bool may_cross_and_return(std::size_t k, const GraphBounds& bounds) const {
+    const Enclosure& g = bounds[bounds.graph().outputs[0][k]];
+    const GuardState& state = guards_[k].state;
     return !g.is_monotone() &&
-           (guard.state.has_left(g.value.low) || guard.state.has_left(g.value.high) || std::isnan(g.value.width()));
+           (state.has_left(g.value.low) || state.has_left(g.value.high) || std::isnan(g.value.width()));
   }
 
   // A guard with a switch of its own may have jumped past zero, and then that switch sets the time.
@@ -415,7 +467,11 @@ class GuardWatch final : private Watch {
   List<Guard> before_search_;
   Span searched_;     // of the latest step, up to its first crossing
   Indices suspects_;  // the guards that the bounds over a whole search have not settled
+  NodeIds suspect_nodes_;
+  const GraphBounds* enclosed_ = nullptr;  // whose nodes those are
   ValueRounding<Scalar> rounding_;
+  Buffer<Scalar> values_;  // of all guards
+  Buffer<Scalar> errors_;
   Buffer<Scalar> x_;
   Buffer<Scalar> slope_;
   Buffer<Scalar> switches_;  // regions, then arguments

@@ -90,7 +90,7 @@ class SwitchWatch final : private Watch {
       return false;
     }
     if (turning_nodes_.empty()) {
-      list_nodes(may_turn_, turning_nodes_);
+      bounds().list_ancestors(may_turn_, turning_nodes_);
     }
     enclose(turning_nodes_, whole, Sampling::ends);
     suspects_.clear();
@@ -102,7 +102,7 @@ class SwitchWatch final : private Watch {
     if (suspects_.empty()) {
       return false;
     }
-    list_nodes(suspects_, suspect_nodes_);
+    bounds().list_ancestors(suspects_, suspect_nodes_);
     return may_return(whole);
   }
 
@@ -113,14 +113,6 @@ class SwitchWatch final : private Watch {
 
   [[nodiscard]] SwitchKind kind(std::size_t k) const { return dynamics_.path().switches()[k].kind; }
   [[nodiscard]] GraphBounds& bounds() const { return dynamics_.path().switch_bounds(); }
-
-  void list_nodes(const Indices& switches, NodeIds& nodes) const {
-    nodes.clear();
-    for (const std::uint32_t k : switches) {
-      nodes.push_back(bounds().graph().outputs[0][k]);
-    }
-    bounds().add_ancestors(nodes);
-  }
 
   void enclose(const NodeIds& nodes, const Span& times, Sampling sampling) {
     bounds().enclose(nodes, Stretch(dynamics_.at(times.start, nullptr), *solution_, times), sampling);

@@ -69,9 +69,9 @@ template <Precision Scalar>
 class Path {
  public:
   // See expose_kinks for `all_kinks`.
-  Path(const Graph& recorded, std::size_t states, Form form, bool all_kinks, Backend backend,
+  Path(Graph recorded, std::size_t states, Form form, bool all_kinks, Backend backend,
        LoopCompiler<Scalar> loop_compiler)
-      : graphs_(prepare(recorded, form, all_kinks)),
+      : graphs_(prepare(std::move(recorded), form, all_kinks)),
         form_(form),
         states_(states),
         backend_(backend),
@@ -181,9 +181,13 @@ class Path {
   }
 
  private:
-  static FrozenGraph prepare(const Graph& recorded, Form form, bool all_kinks) {
-    const Graph graph = share_reciprocals(simplify(recorded));
-    return form == Form::point ? freeze(graph, 1) : freeze(expose_kinks(graph, all_kinks), 2);
+  static FrozenGraph prepare(Graph graph, Form form, bool all_kinks) {
+    graph = simplify(graph);
+    if (form == Form::point) {
+      return freeze(graph, 1);  // A guard must round alike by itself and among others, so no reciprocal is shared.
+    }
+    graph = share_reciprocals(graph);
+    return freeze(expose_kinks(graph, all_kinks), 2);
   }
 
   static PullbackRecipe plain_recipe(const Path& path, Derivative derivative) {

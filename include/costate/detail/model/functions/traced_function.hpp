@@ -33,18 +33,26 @@ struct Signature {
     return {states, parameters, 1, values, data, form == Form::implicit_dynamics ? states : 0, 0};
   }
 
-  // Runs the callables at these inputs.
+  // Runs the callables at these inputs. With `shared` parameters, these and the constants cost only where they are
+  // read.
   template <Precision Scalar>
-  void trace(Recorder& recorder, const Inputs<Scalar>& inputs) const {
+  void trace(Recorder& recorder, const Inputs<Scalar>& inputs, const Vector<>* shared = nullptr) const {
     const auto time = static_cast<Scalar>(inputs.time);
-    Arguments arguments;
+    Arguments arguments(shared);
     const auto counts = sizes();
     for (std::size_t k = 0; k < argument_count; ++k) {
       const auto slot = static_cast<Slot>(k);
-      arguments[slot] = recorder.inputs(slot, slot == Slot::time ? &time : inputs.vector(slot), counts[k]);
+      if (shared == nullptr || (slot != Slot::parameters && slot != Slot::constants)) {
+        arguments[slot] = recorder.inputs(slot, slot == Slot::time ? &time : inputs.vector(slot), counts[k]);
+      }
+    }
+    if (shared != nullptr && parameters > 0) {
+      recorder.accept_shared_parameters(*shared->data());
     }
     recorder.provide_constants([&](const void* key, std::size_t index) {
-      return arguments[Slot::constants][offset_of(key, constants) + index];
+      const std::size_t entry = offset_of(key, constants) + index;
+      return shared == nullptr ? arguments[Slot::constants][entry]
+                               : recorder.input(Slot::constants, entry, inputs.constants[entry]);
     });
     for (const Callable& callable : outputs) {
       recorder.rename(callable.name);
@@ -53,14 +61,35 @@ struct Signature {
   }
 };
 
+// The parameters of one solve, made once for all the callables that each read a few of them.
+class SharedParameters {
+ public:
+  explicit SharedParameters(std::size_t size) : reals_(static_cast<Eigen::Index>(size)) {}
+
+  void expire() { source_ = nullptr; }
+
+  template <Precision Scalar>
+  const Vector<>& at(const Scalar* values) {
+    if (std::exchange(source_, values) != values) {
+      Recorder::make_shared_parameters(values, {reals_.data(), static_cast<std::size_t>(reals_.size())});
+    }
+    return reals_;
+  }
+
+ private:
+  Vector<> reals_;
+  const void* source_ = nullptr;
+};
+
 template <Precision Scalar>
 class TracedFunction {
  public:
   static constexpr std::size_t kept_paths = 256;  // from one solve to the next
   static constexpr std::size_t max_paths = 4096;  // in one solve
 
-  TracedFunction(Signature signature, Backend backend, LoopCompiler<Scalar> loop_compiler = nullptr)
-      : signature_(std::move(signature)), backend_(backend), loop_compiler_(loop_compiler) {}
+  TracedFunction(Signature signature, Backend backend, LoopCompiler<Scalar> loop_compiler = nullptr,
+                 SharedParameters* shared = nullptr)
+      : signature_(std::move(signature)), backend_(backend), loop_compiler_(loop_compiler), shared_(shared) {}
 
   [[nodiscard]] const std::string& name() const { return signature_.outputs[0].name; }
   [[nodiscard]] std::size_t compilations() const { return compilations_; }
@@ -97,17 +126,24 @@ class TracedFunction {
     return {entries_[latest_].path.get(), regions_.data()};
   }
 
-  // After select(): the graph with its switches not frozen, or null if the callable branches.
-  [[nodiscard]] const Graph* whole_graph() const {
-    return entries_[latest_].outcomes.empty() ? &entries_[latest_].recorded : nullptr;
-  }
+  // The path of these inputs, with its switches not frozen.
+  Graph whole_graph(const Inputs<Scalar>& inputs) { return record(inputs, {}, true).graph; }
+
+  // After select().
+  [[nodiscard]] bool has_branches() const { return !entries_[latest_].outcomes.empty(); }
 
   // Likewise: whether a formula of the path may cancel.
   [[nodiscard]] bool has_divisors() const { return !entries_[latest_].path->divisors().empty(); }
 
  private:
+  struct Trace {
+    Graph graph{};
+    Fingerprint fingerprint{};
+    List<bool> outcomes{};
+  };
+
   struct Entry {
-    Graph recorded;
+    Fingerprint fingerprint;
     List<bool> outcomes;
     std::unique_ptr<Path<Scalar>> path;
     bool checked = true;
@@ -135,7 +171,7 @@ class TracedFunction {
       if (entry.outcomes.size() < prefix_.size() ||
           !std::equal(prefix_.begin(), prefix_.end(), entry.outcomes.begin())) {
         ++latest_;
-      } else if (entry.checked || (record(inputs, entry.outcomes) == entry.outcomes && scratch_ == entry.recorded)) {
+      } else if (entry.checked || record(inputs, entry.outcomes, false).fingerprint == entry.fingerprint) {
         entry.checked = true;
         return;
       } else {
@@ -147,27 +183,32 @@ class TracedFunction {
       fail(ErrorKind::limit, name(), " took more than ", max_paths,
            " different paths in one solve; write its branches with where(), min() or max(), which add no paths");
     }
-    List<bool> outcomes = record(inputs, prefix_);
-    auto path = std::make_unique<Path<Scalar>>(scratch_, signature_.states, signature_.form, signature_.all_kinks,
-                                               backend_, loop_compiler_);
-    entries_.push_back({scratch_, std::move(outcomes), std::move(path)});
+    Trace trace = record(inputs, prefix_, true);
+    auto path = std::make_unique<Path<Scalar>>(std::move(trace.graph), signature_.states, signature_.form,
+                                               signature_.all_kinks, backend_, loop_compiler_);
+    entries_.push_back({std::move(trace.fingerprint), std::move(trace.outcomes), std::move(path)});
     ++compilations_;
   }
 
-  List<bool> record(const Inputs<Scalar>& inputs, const List<bool>& forced) {
-    Recorder recorder(scratch_, name(), forced);
-    signature_.trace(recorder, inputs);
-    scratch_.outputs.push_back(recorder.branches());
-    return recorder.outcomes();
+  Trace record(const Inputs<Scalar>& inputs, const List<bool>& forced, bool with_graph) {
+    Trace trace;
+    Recorder recorder(trace.graph, name(), forced);
+    recorder.take(trace.fingerprint, with_graph || reads_its_trace_);
+    signature_.trace(recorder, inputs, shared_ == nullptr ? nullptr : &shared_->at(inputs.parameters));
+    recorder.output(recorder.branches());
+    reads_its_trace_ = reads_its_trace_ || recorder.was_read();
+    trace.outcomes = recorder.outcomes();
+    return trace;
   }
 
   Signature signature_;
   Backend backend_;
   LoopCompiler<Scalar> loop_compiler_;
+  SharedParameters* shared_;
   List<Entry> entries_;
   std::size_t latest_ = 0;
   std::size_t compilations_ = 0;
-  Graph scratch_;
+  bool reads_its_trace_ = false;  // as a callable does that records its own derivatives
   List<bool> prefix_;
   Buffer<Scalar> regions_;
   Buffer<Scalar> conditions_;
