@@ -50,7 +50,10 @@ class SumAndDifference final : public Rule {
     results[1] = arguments[0][0] - arguments[0][1];
   }
   [[nodiscard]] const char* name() const override { return "sum and difference"; }
-  [[nodiscard]] Reals pull_back(std::size_t, std::span<const Reals>, const Reals&) const override { std::abort(); }
+  [[nodiscard]] Reals pull_back(std::size_t /*which*/, std::span<const Reals> /*arguments*/,
+                                const Reals& /*cotangent*/) const override {
+    std::abort();
+  }
 };
 
 template <class Scalar>
@@ -70,6 +73,8 @@ class Comparison {
       check("random graph " + number, random_graph(3 * alive, alive, alive % 4 == 0), ordinary());
       check("calls " + number, random_graph(alive, alive, true, true), ordinary());
     }
+    check_program("many bases", with_many_bases(), ordinary(), {sizeof(Scalar)});
+    check_lanes("many bases", with_many_bases(), ordinary(), {width() + 1});
     check_kernel("far places", far_places(), ordinary());
     check_lanes("far places", schedule(far_places()), ordinary(), {width() + 1, set_of(Slot::parameters), 1});
     return failures_;
@@ -182,7 +187,7 @@ class Comparison {
       if (with_calls && k % 7 == 0) {
         value = graph.append(Call{std::make_shared<SumAndDifference>(), {NodeIds{in[0], in[1]}}}) + in[2] % 2;
       } else if (op == Op::sqrt || op == Op::divide) {
-        value = put(op, op == Op::sqrt ? put(Op::abs, in[0]) : in[0], put(Op::add, put(Op::abs, in[1]), low));
+        value = put(op, put(Op::abs, in[0]), put(Op::add, put(Op::abs, in[1]), low));
       } else {
         value = put(op, op == Op::select ? put(Op::less, in[0], in[3]) : in[0], in[1], in[2]);
       }
@@ -191,6 +196,17 @@ class Comparison {
       graph.outputs[k % 3].push_back(k % 5 == 0 ? value : values.back());
     }
     return graph;
+  }
+
+  // Each input has a base of its own, in a table so long that no load of AArch64 reaches its end.
+  Program with_many_bases() {
+    Program program = schedule(random_graph(200, 20, false));
+    for (Instruction& instruction : program.instructions) {
+      for (Place& place : instruction.in) {
+        place = place.base < slot_count ? Place{workspace_base + 1 + 70 * place.index + place.base, 1} : place;
+      }
+    }
+    return program;
   }
 
   // Reads on both sides of each power of two, up to offsets of more than 24 bits. The outputs lie far enough apart for
@@ -281,7 +297,7 @@ class Comparison {
   }
 
   static Scalar apply_once(Op op, Scalar a, Scalar b, Scalar /*c*/) {
-    const volatile Scalar result = apply<Scalar>(op, a, b, 0);
+    const volatile auto result = apply<Scalar>(op, a, b, 0);
     opaque_scramble();
     return result;
   }

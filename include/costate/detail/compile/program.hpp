@@ -2,6 +2,7 @@
 // interpreter and every back end take this one form.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -22,7 +23,7 @@ struct Place {
   Place operator+(std::size_t offset) const { return {base, index + static_cast<std::uint32_t>(offset)}; }
 };
 
-inline constexpr Place nowhere{workspace_base + 1, 0};
+inline constexpr Place nowhere{~std::uint32_t{0}, 0};
 
 // Keeps a number for each place.
 class PerPlace {
@@ -30,6 +31,7 @@ class PerPlace {
   explicit PerPlace(std::uint32_t initial) : initial_(initial) {}
 
   [[gnu::noinline]] std::uint32_t& operator[](Place place) {
+    numbers_.resize(std::max<std::size_t>(numbers_.size(), place.base + 1));
     Indices& of_base = numbers_[place.base];
     if (place.index >= of_base.size()) {
       of_base.resize(place.index + 1, initial_);
@@ -39,7 +41,7 @@ class PerPlace {
 
  private:
   std::uint32_t initial_;
-  std::array<Indices, workspace_base + 1> numbers_;
+  List<Indices> numbers_;
 };
 
 // A product that is merged into a sum, and rounded only with it.

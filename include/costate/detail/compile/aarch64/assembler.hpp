@@ -66,7 +66,7 @@ class NeonAssembler final : public Assembler {
   static constexpr std::size_t largest_immediate = 0xFFF;
   static constexpr std::size_t largest_unscaled_offset = 0xFF;
 
-  // Arm's cores are not known to divide a vector faster than its numbers one by one, so divisions are not packed.
+  // Divisions are not packed, because that has not been shown to pay with only two doubles in a register.
   [[nodiscard]] Abilities abilities() const override { return {.vectors = 32, .pointers = temporary}; }
 
   [[nodiscard]] std::size_t reach(std::size_t offset, std::size_t bytes) const override {
