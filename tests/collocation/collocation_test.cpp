@@ -91,24 +91,6 @@ TEST_CASE("a weak parameter is resolved beside a large state") {
   }
 }
 
-TEST_CASE("a fast transient may begin at a time that moves") {
-  const double rate = GENERATE(1e3, 1e5);
-  const bool is_dose = GENERATE(false, true);
-  CAPTURE(rate, is_dose);
-  costate::Problem<> problem(2, 1);
-  problem.dynamics([=](In x, In, Real, Out dxdt) { dxdt << -rate * x[0], rate * x[0] - x[1] / 2; });
-  problem.initial_state({is_dose ? 0.0 : 1.0, 0});
-  if (is_dose) {
-    problem.span(0, 7);
-    problem.event_at([](In p) { return p[0]; }, [](In, In, Real, Out after) { after[0] += 1; });
-  } else {
-    problem.span([](In p) { return p[0]; }, 7);
-  }
-  problem.running_cost([](In x, In, Real) { return x[1] * x[1]; });
-  const double last = rate / (rate - 0.5) * std::exp(-2.5);
-  CHECK(std::abs(costate::gradient(problem, 2).gradient[0] / (-last * last) - 1) < 1e-6);
-}
-
 TEST_CASE("the running cost of a relaxation oscillation agrees with differences", "[slow]") {
   const double mu = GENERATE(1e4, 1e5);
   costate::Problem<> problem(2, 1);

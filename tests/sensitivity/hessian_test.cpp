@@ -85,6 +85,52 @@ TEST_CASE("Hessians of branches that join up, and of squared norms at zero") {
   check_close(costate::hessian(squares, {0, 0}).reshaped(), {4, 0, 0, 2});
 }
 
+TEST_CASE("a crossing that lands exactly on its level keeps the whole of its jump") {
+  // With x = p[0] t or its negative, F is p[1]^2 / (2 p[0]) plus linear terms for the ramp, and 2 - p[1] / p[0] for the
+  // step.
+  const double sign = GENERATE(1.0, -1.0);
+  costate::Problem<> ramp(1, 2);
+  ramp.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt[0] = sign * p[0]; });
+  ramp.initial_state(0);
+  ramp.span(0, 2);
+  costate::Problem<> step = ramp;
+  ramp.running_cost([=](In x, In p, Real t) { return max(x[0], sign * p[1]); });
+  step.running_cost([=](In x, In p, Real t) {
+    const Real above = where(x[0] > sign * p[1], 1, where(x[0] == sign * p[1], 0.5, 0));
+    return sign > 0 ? above : 1 - above;
+  });
+  for (const double level : {0.3, 0.5, 0.7, 1.1, 1.3}) {
+    CAPTURE(sign, level);
+    check_close(costate::hessian(ramp, {1, level}).reshaped(), {level * level, -level, -level, 1});
+    check_close(costate::gradient(step, {1, level}).gradient, {level, -1});
+  }
+}
+
+TEST_CASE("the whole Hessian agrees with its products, through doses, costs of each kind and a fast state") {
+  const double rate = GENERATE(2, 1e4);
+  costate::Problem<> problem(2, 4);
+  problem.dynamics([=](In x, In p, Real t, Out dxdt) {
+    dxdt << rate * (p[0] * sin(x[1]) - x[0]), (t < 1.5 ? 1 : p[2]) - p[1] * x[0] * x[1];
+  });
+  problem.initial_state([](In p, Out x0) { x0 << 1, p[3] * p[0]; });
+  problem.span(0, 2);
+  problem.event_at({0, 1, 1, 2}, [](In x, In p, Real t, Out after) { after[1] += p[3] / (1 + x[1] * x[1]); });
+  problem.least_squares({0, 0.4, 1}, Eigen::Vector3d(1, NAN, 2), [](In x, In p, Real t, Out y) { y << p[2] * x[1]; });
+  problem.observation_cost({1, 1.7, 2}, [](In x, In p, Real t) { return exp(x[1]); });
+  problem.running_cost([](In x, In p, Real t) { return p[1] * x[0] * x[0]; });
+  problem.terminal_cost([](In x, In p, Real t) { return x[0] * x[1] * p[0]; });
+  costate::Solver solver(problem);
+  const Eigen::Vector4d p(0.7, 1.1, 0.6, 0.4);
+  const Eigen::Vector4d v(1, -2, 0.5, 3);
+  check_close(Eigen::VectorXd(solver.hessian(p) * v), solver.hessian_product(p, v), 1e-7);
+}
+
+TEST_CASE("a second derivative is resolved where the first ones are at rest") {
+  const auto problem =
+      scalar_problem(3, 0, 1, [](Real x, In p, Real t) { return p[0] * p[1] * cos(200 * x) * 1e-3 + p[2]; });
+  check_close(costate::hessian(problem, {0, 0, 1})(0, 1), 1e-3 * std::sin(200) / 200);
+}
+
 TEST_CASE("a Hessian follows new constants and data") {
   auto problem = scalar_problem(1, 1, 1, [](Real x, In p, Real t) { return p[0] * x; });
   const auto c = problem.constants(0);

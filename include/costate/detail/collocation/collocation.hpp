@@ -73,7 +73,11 @@ class Collocation final : public Method<Scalar> {
   [[nodiscard]] bool is_probed() const { return memory_.is_probed; }
 
   // Holds for the steps that follow.
-  void expect(Reading reading) { reading_ = reading; }
+  // A stiff state may be right though its rate is not, so a rate counts as much as reading the whole step.
+  void expect(Reading reading, bool reads_rates) {
+    reading_ = reading;
+    reads_rates_ = reads_rates;
+  }
 
   void reshape(Shape /*shape*/) override {}
   void set_rate(const Scalar* rate) override { std::copy_n(rate, n_, rate_.begin()); }
@@ -255,6 +259,7 @@ class Collocation final : public Method<Scalar> {
   }
 
   bool solve() {
+    reading_ = reads_rates_ && memory_.choice.iteration() == Iteration::newton ? Reading::everywhere : reading_;
     if (memory_.choice.iteration() == Iteration::newton && probing_ == Probing::when_stiff && !memory_.is_probed) {
       memory_.is_probed = true;
       if (memory_.has_stepped) {
@@ -311,6 +316,7 @@ class Collocation final : public Method<Scalar> {
   double rtol_ = 0;
   Probing probing_ = Probing::never;
   Reading reading_ = Reading::everywhere;
+  bool reads_rates_ = false;
   Memory memory_;
   Buffer<Scalar> rate_;
   Buffer<double> legendre_;

@@ -76,13 +76,17 @@ inline StageEquations tangent_equations(const Graph& dynamics, bool is_implicit,
 
 // The unknowns are the multipliers of the stages. Time runs backwards, so with the Hamiltonian H of
 // sensitivity/adjoint_equation.hpp their slopes are +dH/dx, to which Slot::seed adds the forcing of the observations.
-// The third output is dH/dp for the `parameters`, and for implicit dynamics first M' U, which is the costate.
-inline StageEquations adjoint_equations(const Graph& dynamics, bool is_implicit, const Indices& parameters) {
+// The third output is dH/dp for the `parameters`, and then dH/dt if it is wanted `with_time`. For implicit dynamics it
+// begins with M' U, which is the costate.
+inline StageEquations adjoint_equations(const Graph& dynamics, bool is_implicit, const Indices& parameters,
+                                        bool with_time) {
   const std::size_t n = dynamics.outputs[0].size();
   Indices states(n);
   std::iota(states.begin(), states.end(), 0U);
-  const List<Target> targets{
-      {Slot::state, states}, {Slot::rate, is_implicit ? states : Indices()}, {Slot::parameters, parameters}};
+  const List<Target> targets{{Slot::state, states},
+                             {Slot::rate, is_implicit ? states : Indices()},
+                             {Slot::parameters, parameters},
+                             {Slot::time, Indices(with_time ? 1 : 0)}};
   ReverseMode derivative(dynamics, targets, Products::plain);
   for (std::size_t i = 0; i < n; ++i) {
     derivative.seed(dynamics.outputs[0][i], (is_implicit ? -1.0 : 1.0) * input(Slot::unknowns, i));
@@ -101,6 +105,7 @@ inline StageEquations adjoint_equations(const Graph& dynamics, bool is_implicit,
     slopes.push_back(conclusions.push_back(-replay[by_rate]));
   }
   append(conclusions, replay[partials.outputs[2]]);
+  append(conclusions, replay[partials.outputs[3]]);
   replay.output(slopes);
   replay.output({});
   replay.output(conclusions);
@@ -109,6 +114,24 @@ inline StageEquations adjoint_equations(const Graph& dynamics, bool is_implicit,
           .form = is_implicit ? StageForm::adjoint_residuals : StageForm::slopes,
           .is_adjoint = true,
           .per_solve = set_of(Slot::seed)};
+}
+
+// The tangents of the cotangents of the state and of the `parameters`. That is the Hessian of the outputs, weighted by
+// their seeds, times a direction.
+inline Graph curvature_of(const Graph& graph, std::size_t states, const Indices& parameters) {
+  Indices all(states);
+  std::iota(all.begin(), all.end(), 0U);
+  const Graph partials = pull_back(graph, {{Slot::state, all}, {Slot::parameters, parameters}}, products_for(graph));
+  return push_forward(partials, set_of(Slot::state, Slot::parameters), products_for(partials));
+}
+
+// For the dynamics, that is the third output of equations without unknowns.
+inline StageEquations curvature_equations(const Graph& dynamics, const Indices& parameters) {
+  const Graph graph = curvature_of(dynamics, dynamics.outputs[0].size(), parameters);
+  NodeIds products = graph.outputs[0];
+  append(products, graph.outputs[1]);
+  return {.graph = extract(graph, {NodeIds(), NodeIds(), products}),
+          .per_solve = set_of(Slot::seed, Slot::state_tangent, Slot::parameter_tangent)};
 }
 
 }  // namespace costate::detail

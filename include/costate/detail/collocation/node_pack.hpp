@@ -73,6 +73,28 @@ template <std::size_t Bytes>
   }
 }
 
+// Writes the entries of a piece at the nodes, given its `basis` there. Its coefficients r are rows that lie `width`
+// apart.
+[[gnu::always_inline]] inline void read_at_nodes(const double* r, std::size_t entries, std::size_t width,
+                                                 const double* basis, double* values) {
+  at_node_width([=]<std::size_t Bytes>(Width<Bytes>) {
+    for (std::size_t i = 0; i < entries; ++i) {
+      (r[i] + mix<Bytes>(basis, r + width + i, width)).store(values + i * node_count);
+    }
+  });
+}
+
+// Replaces each entry by its mean over the step. Linear equations in such values vary only with their coefficients, and
+// so show how well the step resolves those.
+inline void level(double* values, std::size_t entries) {
+  at_node_width([=, b = schemes().b.data()]<std::size_t Bytes>(Width<Bytes>) {
+    using P = NodePack<Bytes>;
+    for (std::size_t k = 0; k < entries * node_count; k += node_count) {
+      P((P::load(b) * P::load(values + k)).sum()).store(values + k);
+    }
+  });
+}
+
 // Sums one entry over the nodes.
 [[gnu::always_inline]] inline double over_nodes(const double* values) {
   return (load(values) + load(values + pack_size)).sum();

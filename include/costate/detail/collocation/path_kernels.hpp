@@ -119,12 +119,16 @@ class PathKernels {
   StageKernels& state() {
     return cached(state_, [&] { return state_equations(dynamics_, is_implicit_); });
   }
-  StageKernels& adjoint(const Indices& parameters) {
-    return cached(adjoint_, [&] { return adjoint_equations(dynamics_, is_implicit_, parameters); });
+  StageKernels& adjoint(const Indices& parameters, bool with_time) {
+    return cached(adjoints_[with_time ? 1 : 0],
+                  [&] { return adjoint_equations(dynamics_, is_implicit_, parameters, with_time); });
   }
   StageKernels& tangents(std::size_t columns, std::size_t parameters) {
     return cached(columns == 1 ? one_tangent_ : tangents_,
                   [&] { return tangent_equations(dynamics_, is_implicit_, columns, parameters); });
+  }
+  StageKernels& curvature(const Indices& parameters) {
+    return cached(curvature_, [&] { return curvature_equations(dynamics_, parameters); });
   }
 
   // Null if the matrix is singular by its pattern, or too full to be unrolled.
@@ -178,8 +182,9 @@ class PathKernels {
   bool is_suited_;
   std::unique_ptr<StageKernels> state_;
   std::unique_ptr<StageKernels> one_tangent_;
-  std::unique_ptr<StageKernels> adjoint_;
+  std::array<std::unique_ptr<StageKernels>, 2> adjoints_;
   std::unique_ptr<StageKernels> tangents_;
+  std::unique_ptr<StageKernels> curvature_;
   std::unique_ptr<NewtonKernels> newton_;
   bool has_tried_newton_ = false;
 };

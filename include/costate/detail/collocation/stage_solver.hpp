@@ -137,17 +137,8 @@ class StageSolver {
     return integrands_.data();
   }
 
-  // Replaces each unknown by its mean over the step, so that what the equations give varies only with their
-  // coefficients. Then conclude() and slopes() show how well the step resolves those.
-  void level_unknowns() {
-    at_node_width(
-        [values = values_, end = count_ * node_count, b = schemes().b.data()]<std::size_t Bytes>(Width<Bytes>) {
-          using P = NodePack<Bytes>;
-          for (std::size_t k = 0; k < end; k += node_count) {
-            P((P::load(b) * P::load(values + k)).sum()).store(values + k);
-          }
-        });
-  }
+  // The unknowns at the nodes, which conclude() and slopes() read.
+  double* values() { return values_; }
 
   double* slopes() {
     table_.set_output(0, spare_.data());

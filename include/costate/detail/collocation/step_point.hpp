@@ -53,15 +53,16 @@ class StepPoint {
 
   // Takes them from the coefficients of a piece, given its basis at the nodes. Only a whole piece gives the rates.
   void read_piece(const double* r, const double* basis) {
-    at_node_width([=, n = path_->states(), with_rates = path_->is_implicit(), &all = schemes(), factor = inverse_h_,
-                   x = solution()]<std::size_t Bytes>(Width<Bytes>) {
-      for (std::size_t i = 0; i < n; ++i) {
-        (r[i] + mix<Bytes>(basis, r + padded(n) + i, padded(n))).store(x + i * node_count);
-      }
-      for (std::size_t i = 0; with_rates && i < n; ++i) {
-        (factor * mix<Bytes>(all.dense_to_slopes.data(), r + padded(n) + i, padded(n))).store(x + (n + i) * node_count);
-      }
-    });
+    const std::size_t n = path_->states();
+    read_at_nodes(r, n, padded(n), basis, solution());
+    if (path_->is_implicit()) {
+      at_node_width([=, slopes = schemes().dense_to_slopes.data(), factor = inverse_h_,
+                     rates = solution() + n * node_count]<std::size_t Bytes>(Width<Bytes>) {
+        for (std::size_t i = 0; i < n; ++i) {
+          (factor * mix<Bytes>(slopes, r + padded(n) + i, padded(n))).store(rates + i * node_count);
+        }
+      });
+    }
   }
 
   [[nodiscard]] bool has_factors() const { return has_factors_; }

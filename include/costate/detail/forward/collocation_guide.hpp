@@ -28,7 +28,6 @@ class CollocationGuide {
         method_(model_, integrator.norm(), integrator.counters()),
         has_guards_(std::ranges::any_of(model_.definition().events,
                                         [](const EventRule& event) { return static_cast<bool>(event.guard); })),
-        slope_(model_.shape().width()),
         before_(model_.states()),
         after_(model_.states()) {}
 
@@ -40,8 +39,8 @@ class CollocationGuide {
     purpose_ = purpose;
     next_sample_ = 0;
     reading_ = Reading::everywhere;
-    has_moved_ = model_.start() != nullptr;
-    moving_rates_.assign(model_.states(), 0);
+    has_moving_times_ =
+        model_.start() != nullptr || model_.end() != nullptr || solution_.event_times().count_computed() > 0;
     const Probing probing = purpose.changes == Changes::by_adjoint ? Probing::when_stiff : Probing::always;
     method_.begin_pass(solution_.parameters(), solution_.settings().rtol,
                        purpose.changes == Changes::none ? Probing::never : probing);
@@ -52,7 +51,7 @@ class CollocationGuide {
     return true;
   }
 
-  void save_or_restore(Snapshot& snapshot) { snapshot(next_sample_, reading_); }
+  void save_or_restore(Snapshot& snapshot) { snapshot(next_sample_, reading_, has_moving_times_); }
 
   // At the start of each arc.
   void enter(const Dynamics<Scalar>& dynamics) {
@@ -63,6 +62,8 @@ class CollocationGuide {
     const auto reads_state = [](const Switch& one) { return one.depends_on(set_of(Slot::state)); };
     const List<Switch>& switches = dynamics.path().switches();
     has_branches_ = model_.dynamics().has_branches();
+    const auto moves_jump = [](const Switch& one) { return one.may_jump && one.moves_with_p(); };
+    has_moving_times_ = has_moving_times_ || std::any_of(switches.begin(), switches.end(), moves_jump);
     is_searched_ = has_guards_ || std::any_of(switches.begin(), switches.end(), reads_state);
   }
 
@@ -88,37 +89,14 @@ class CollocationGuide {
       integrator_.propose(integrator_.proposal() / gain_at_end);
     }
     reading_ = reading;
-    method_.expect(reading);
+    method_.expect(reading, has_moving_times_ && purpose_.changes != Changes::none);
     return target;
-  }
-
-  // Before each step. Only implicit dynamics read the `rate` at the start of the arc.
-  void note_start(const Dynamics<Scalar>& dynamics, const Scalar* rate) {
-    if (std::exchange(has_moved_, false)) {
-      dynamics.slope(integrator_.time(), integrator_.y(), rate, slope_.data());
-      for (std::size_t i = 0; i < moving_rates_.size(); ++i) {
-        moving_rates_[i] = std::max(moving_rates_[i], std::abs(slope_[i]));
-      }
-    }
-  }
-
-  // If a fast transient begins at a time that moves with p, the derivative is what remains of terms as large as its
-  // rate. Stiff steps do not keep that balance, as the continuous adjoint does.
-  void end_pass() const {
-    const Buffer<Scalar>& peaks = solution_.summary().excursion.peaks();
-    const bool is_at_risk = purpose_.changes != Changes::none && integrator_.work().implicit_steps > 0;
-    for (std::size_t i = 0; is_at_risk && i < moving_rates_.size(); ++i) {
-      if (moving_rates_[i] * solution_.span().length() > most_cancellation * peaks[i]) {
-        abandon_collocation();
-      }
-    }
   }
 
   void after_jump() { integrator_.propose(method_.opening(integrator_.proposal())); }
 
   // A crossing that moves with p adds the slope before it to each tangent.
   void move_time() {
-    has_moved_ = true;
     const double delay = generic_weight(0) * integrator_.proposal();
     for (std::size_t i = 0; method_.has_probe() && i < model_.states(); ++i) {
       method_.probe().value()[i] += delay * integrator_.rate()[i];
@@ -154,9 +132,6 @@ class CollocationGuide {
   static constexpr double gain_at_end = 1.6;
   // Observations are crowded if so many gaps between them are each shorter than a step that passes over them.
   static constexpr std::size_t crowded_gaps = 2;
-
-  // A transient may be this many times as short as the span. The tolerance is then magnified some thousand times.
-  static constexpr double most_cancellation = 300;
 
   // Collocation keeps no account of rounding, so a model that reads t must find it resolved to the tolerance.
   [[nodiscard]] bool suits(const Dynamics<Scalar>& dynamics) const {
@@ -202,14 +177,12 @@ class CollocationGuide {
   Collocation<Scalar> method_;
   Purpose purpose_;
   bool has_guards_;
-  bool has_branches_ = false;    // the mode may then change into any other
-  bool is_searched_ = false;     // for a crossing, in each step of this arc
-  bool has_moved_ = false;       // whether the next step starts at a time that moves with p
-  Buffer<Scalar> moving_rates_;  // the largest rate of each state at such a time
+  bool has_branches_ = false;      // the mode may then change into any other
+  bool is_searched_ = false;       // for a crossing, in each step of this arc
+  bool has_moving_times_ = false;  // whose derivatives read the rates
   std::size_t next_sample_ = 0;
   Reading reading_ = Reading::everywhere;  // of the latest step
   Buffer<Scalar> direction_;
-  Buffer<Scalar> slope_;
   Buffer<Scalar> before_;
   Buffer<Scalar> after_;
 };

@@ -124,7 +124,6 @@ class ForwardPass final : private Recomputation {
     const Scalar* const y = stepper_.y();
     SolutionSummary<Scalar>& summary = solution_.summary();
     summary.excursion.measure();
-    stepper_.end_pass();
     summary.final_state.assign(y, y + x_.size());
     summary.steps = solution_.end_piece();
     summary.excused_error = stepper_.excused_error();

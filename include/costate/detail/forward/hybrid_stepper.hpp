@@ -138,13 +138,6 @@ class HybridStepper {
     }
   }
 
-  // Once the summary of the solution is complete.
-  void end_pass() const {
-    if (collocates()) {
-      guide_.end_pass();
-    }
-  }
-
  private:
   // Algebraic variables that jump may flip further switches. If that goes on so long, it goes round in a circle.
   static constexpr int most_rounds_to_consistency = 20;
@@ -183,7 +176,6 @@ class HybridStepper {
   void advance(double target) {
     const double t = time();
     if (collocates()) {
-      guide_.note_start(dynamics(), rate_.data());
       target = guide_.plan_step(target, max_step());
     }
     double stop = look_ahead(target);

@@ -82,6 +82,14 @@ class ObservationCosts {
     return r == 0 ? 0 : r / cost_of(sample).sigma_of(sample.row, column);
   }
 
+  // Those of all its outputs.
+  void write_seeds(const Sample& sample, Buffer<Scalar>& seeds) const {
+    seeds.resize(cost_of(sample).least_squares ? static_cast<std::size_t>(cost_of(sample).data.cols()) : 1);
+    for (std::size_t j = 0; j < seeds.size(); ++j) {
+      seeds[j] = static_cast<Scalar>(seed(sample, static_cast<Eigen::Index>(j)));
+    }
+  }
+
   // The place of a prediction among all, row by row.
   [[nodiscard]] std::size_t place(const Sample& sample, Eigen::Index column) const {
     return static_cast<std::size_t>((first_rows_[sample.source] + sample.row) * columns_ + column);

@@ -88,6 +88,13 @@ class SolutionReader {
     return {point, point + width_};
   }
 
+  // The rate of the step that leads up to the time of the latest read(). It lasts until the next call.
+  const Scalar* rate_before(double t) {
+    const bool begins_piece = piece_ > first_ && window_.pieces()[piece_].begin == t;
+    window_.evaluate_rate(begins_piece ? piece_ - 1 : piece_, t, points_.data() + width_);
+    return points_.data() + width_;
+  }
+
   // Writes x at the time of each stage of an explicit step.
   void read_stages(const StageRun<Scalar>& run, Scalar* states) {
     piece_ = detail::read_stages(run, window_, piece_, first_, last_, states);

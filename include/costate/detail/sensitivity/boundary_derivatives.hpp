@@ -39,7 +39,7 @@ class BoundaryDerivatives {
   // Adds the motion of the start, once the costate has arrived there.
   void add_start(Scalar weight, Adjoint<Scalar>& adjoint) {
     if (model_.start() != nullptr) {
-      adjoint.by_start -= ends_.hamiltonian(ends_.first_slope(0), adjoint.costate.data(), weight);
+      adjoint.by_start -= ends_.first_hamiltonian(0, weight, adjoint);
     }
   }
 

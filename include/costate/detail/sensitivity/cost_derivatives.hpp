@@ -15,11 +15,7 @@ class CostDerivatives {
       : solution_(solution), functions_(functions) {}
 
   void add_observation(const Sample& sample, const Scalar* x, Adjoint<Scalar>& adjoint) {
-    const ObservationCost& cost = solution_.costs().cost_of(sample);
-    seed_.resize(cost.least_squares ? static_cast<std::size_t>(cost.data.cols()) : 1);
-    for (std::size_t j = 0; j < seed_.size(); ++j) {
-      seed_[j] = static_cast<Scalar>(solution_.costs().seed(sample, static_cast<Eigen::Index>(j)));
-    }
+    solution_.costs().write_seeds(sample, seed_);
     add(sample, x, adjoint);
   }
 

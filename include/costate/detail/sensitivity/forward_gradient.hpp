@@ -11,13 +11,25 @@
 namespace costate::detail {
 
 template <Precision Scalar>
+ForwardSensitivities<Scalar>& sensitivities_of(Engine<Scalar>& engine) {
+  if (engine.forward().solves_backwards()) {
+    misuse("backward_solve keeps no solution for forward sensitivities; choose another method");
+  }
+  std::shared_ptr<ForwardSensitivities<Scalar>>& pass = engine.passes().sensitivities;
+  if (!pass) {
+    pass = std::make_shared<ForwardSensitivities<Scalar>>(engine.solution());
+  }
+  return *pass;
+}
+
+template <Precision Scalar>
 class SensitivitySteps : public DerivativePass<Scalar> {
  public:
   // With `keeps_columns` the pass stores dx(t)/dp. For `jacobian` see ForwardSensitivities::run.
   SensitivitySteps(Engine<Scalar>& engine, bool keeps_columns, Scalar* jacobian = nullptr)
       : engine_(engine),
         solution_(engine.solution()),
-        pass_(pass_of(engine)),
+        pass_(sensitivities_of(engine)),
         keeps_columns_(keeps_columns),
         jacobian_(jacobian) {}
 
@@ -53,17 +65,6 @@ class SensitivitySteps : public DerivativePass<Scalar> {
   [[nodiscard]] bool is_of_cost() const final { return jacobian_ == nullptr; }
 
  private:
-  static ForwardSensitivities<Scalar>& pass_of(Engine<Scalar>& engine) {
-    if (engine.forward().solves_backwards()) {
-      misuse("backward_solve keeps no solution for forward sensitivities; choose another method");
-    }
-    std::shared_ptr<ForwardSensitivities<Scalar>>& pass = engine.passes().sensitivities;
-    if (!pass) {
-      pass = std::make_shared<ForwardSensitivities<Scalar>>(engine.solution());
-    }
-    return *pass;
-  }
-
   Engine<Scalar>& engine_;
   ForwardSolution<Scalar>& solution_;
   ForwardSensitivities<Scalar>& pass_;

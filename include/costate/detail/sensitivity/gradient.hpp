@@ -16,6 +16,15 @@
 
 namespace costate::detail {
 
+template <Precision Scalar>
+ReversePass<Scalar>& reverse_pass_of(Engine<Scalar>& engine) {
+  std::shared_ptr<ReversePass<Scalar>>& reverse = engine.passes().reverse;
+  if (!reverse) {
+    reverse = std::make_shared<ReversePass<Scalar>>(engine.solution(), engine.forward());
+  }
+  return *reverse;
+}
+
 // The steps that follow the forward pass. The engine may run them again at another tolerance, to verify the result.
 template <Precision Scalar>
 class AdjointSteps final : public DerivativePass<Scalar> {
@@ -58,14 +67,6 @@ class AdjointSteps final : public DerivativePass<Scalar> {
     reverse_.integrate_discretely();
     reverse_.add_initial_state();
     return reverse_.conditioning();
-  }
-
-  static ReversePass<Scalar>& reverse_pass_of(Engine<Scalar>& engine) {
-    std::shared_ptr<ReversePass<Scalar>>& reverse = engine.passes().reverse;
-    if (!reverse) {
-      reverse = std::make_shared<ReversePass<Scalar>>(engine.solution(), engine.forward());
-    }
-    return *reverse;
   }
 
   const ForwardSolution<Scalar>& solution_;

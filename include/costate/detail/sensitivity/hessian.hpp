@@ -1,11 +1,19 @@
-// Products of the Hessian of F with a vector, as gradients of the tangent problem; see tangent_problem.hpp.
+// Second derivatives of F. A product of the Hessian with a vector is a gradient of the tangent problem; see
+// tangent_problem.hpp. The whole Hessian is one product for each parameter, unless methods/hessian_integral.hpp
+// applies.
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 
+#include "costate/detail/sensitivity/forward_gradient.hpp"
 #include "costate/detail/sensitivity/gradient.hpp"
+#include "costate/detail/sensitivity/methods/hessian_integral.hpp"
 #include "costate/detail/sensitivity/tangent_problem.hpp"
 
 namespace costate::detail {
@@ -36,11 +44,11 @@ bool refuse_moving_jumps(ForwardSolution<Scalar>& solution) {
 template <Precision Scalar>
 class HessianProducts {
  public:
-  // Refuses a problem that has no Hessian at p. The arguments must outlive this object.
-  HessianProducts(Engine<Scalar>& engine, const Values& p) : tangent_(tangent_of(engine)), p_(p) {
+  // The engine has been solved for a Hessian at p. Refuses a problem that has none there. The arguments must outlive
+  // this object.
+  HessianProducts(Engine<Scalar>& engine, const Values& p) : p_(p), tangent_(tangent_of(engine)) {
     // A jump that has the size zero at p, by chance, shows at a point this near.
     constexpr double distance = 1e-3;
-    engine.solve(p, {.storage = Storage::what_fits});
     if (!refuse_moving_jumps(engine.solution())) {
       return;
     }
@@ -59,18 +67,68 @@ class HessianProducts {
 
  private:
   static Engine<Scalar>& tangent_of(Engine<Scalar>& engine) {
-    engine.definition().require_cost();
+    const Definition& original = engine.definition();
+    const ArcList<Scalar>& arcs = engine.solution().arcs();
+    const Span smooth = last_smooth_part(arcs);
+    const bool with_rates = original.end.callable && engine.settings().adaptive &&
+                            engine.forward().work().implicit_steps > 0 && smooth.length() > 0;
     std::unique_ptr<Engine<Scalar>>& tangent = engine.passes().second_order;
-    if (!tangent) {
-      const TangentProblem problem(engine.definition());
+    if (!tangent || with_rates != (tangent->definition().states > 2 * original.states)) {
+      const TangentProblem problem(original, with_rates);
       tangent = std::make_unique<Engine<Scalar>>(problem.definition(), problem.options_for(engine.options()));
     }
     tangent->take_constants(engine.constants());
+    // Nothing else is likely to happen at this share of the way.
+    constexpr double share = 0.0618;
+    const double way = smooth.end - smooth.start;
+    tangent->set(tangent->definition().constants[original.constants.size()],
+                 {smooth.start + share * way, std::copysign(1.0, way)});
     return *tangent;
   }
 
-  Engine<Scalar>& tangent_;
+  // From the last time at which x or its rate may have jumped.
+  static Span last_smooth_part(const ArcList<Scalar>& arcs) {
+    std::size_t arc = arcs.size() - 1;
+    const auto may_jump = [&](std::uint32_t k) { return arcs[arc - 1].path->switches()[k].may_jump; };
+    while (!arcs.flipped(arc).empty() && !arcs.begins_with_event(arc) &&
+           std::ranges::none_of(arcs.flipped(arc), may_jump)) {
+      --arc;
+    }
+    return {arcs[arc].extent.start, arcs.back().extent.end};
+  }
+
   const Values& p_;
+  Engine<Scalar>& tangent_;
 };
+
+template <Precision Scalar>
+Eigen::VectorX<Scalar> hessian_product(Engine<Scalar>& engine, const Values& p, const Values& v) {
+  require_hessian(engine.definition());
+  // A moving end needs to know whether the derivatives are stiff.
+  engine.solve(p, {Storage::what_fits, engine.definition().end.callable ? Changes::of_parameters : Changes::none});
+  return HessianProducts(engine, p).times(v);
+}
+
+template <Precision Scalar>
+Eigen::MatrixX<Scalar> hessian_matrix(Engine<Scalar>& engine, const Values& p) {
+  require_hessian(engine.definition());
+  engine.solve(p, {Storage::what_fits, Changes::of_parameters, true});
+  std::optional<Eigen::MatrixX<Scalar>> whole;
+  if (HessianIntegral<Scalar>::applies_to(engine.solution())) {
+    succeeds([&] {
+      whole = HessianIntegral<Scalar>(engine.solution(), sensitivities_of(engine), reverse_pass_of(engine)).run();
+    });
+  }
+  if (whole) {
+    return *whole;
+  }
+  HessianProducts products(engine, p);
+  const auto m = static_cast<Eigen::Index>(p.size());
+  Eigen::MatrixX<Scalar> matrix(m, m);
+  for (Eigen::Index k = 0; k < m; ++k) {
+    matrix.col(k) = products.times(Eigen::VectorXd(Eigen::VectorXd::Unit(m, k)));
+  }
+  return (matrix + matrix.transpose()) / 2;
+}
 
 }  // namespace costate::detail

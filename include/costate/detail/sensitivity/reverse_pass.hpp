@@ -53,8 +53,11 @@ class ReversePass {
   }
   [[nodiscard]] LinearSolver linear_solver() const { return continuous_.linear_solver(); }
 
-  // Integrates the costate from the end to the start, for `loss`, or for the problem's own costs if that is null.
-  void integrate(const ExternalLoss* loss, Decay decay = Decay::neglected) {
+  // Integrates the costate from the end to the start, for `loss`, or for the problem's own costs if that is null. Only
+  // collocation serves a `costate_reader`.
+  void integrate(const ExternalLoss* loss, Decay decay = Decay::neglected,
+                 CostateReader<Scalar>* costate_reader = nullptr) {
+    costate_reader_ = costate_reader;
     observations_.choose(loss);
     work_ = {};
     continuous_.treat_decay(decay);
@@ -143,6 +146,7 @@ class ReversePass {
       collocation_ = std::make_unique<CollocationAdjoint<Scalar>>(solution_, functions_, observations_, watch_);
     }
     method_ = GradientMethod::discrete_adjoint;
+    collocation_->show_to(costate_reader_);
     run(*collocation_);
   }
 
@@ -204,17 +208,21 @@ class ReversePass {
     }
     observations_.start();
     for (std::size_t arc = last; arc > 0; --arc) {
-      run_arc(method, arc);
+      run_arc(method, arc, weight);
       jump_back(arc, weight);
     }
-    run_arc(method, 0);
+    run_arc(method, 0, weight);
     boundary_.add_start(weight, adjoint_);
+    watch_.add_rates(adjoint_.largest_terms);
     work_ += method.work();
   }
 
-  void run_arc(AdjointMethod<Scalar>& method, std::size_t arc) {
+  void run_arc(AdjointMethod<Scalar>& method, std::size_t arc, Scalar weight) {
     const Span extent = arcs_[arc].extent;
     require_differentiable_arc(solution_, arc);
+    adjoint_.carried = ends_.may_carry(arc, is_collocated() && !solution_.model().is_implicit())
+                           ? ends_.hamiltonian(ends_.last_slope(arc), adjoint_.costate.data(), weight)
+                           : HamiltonianSum();
     double t = extent.end;
     for (const Sample* sample = observations_.next_in(arc); sample != nullptr || t != extent.start;
          sample = observations_.next_in(arc)) {
@@ -234,6 +242,9 @@ class ReversePass {
   void jump_back(std::size_t arc, Scalar weight) {
     solution_.visit(arc - 1, arcs_[arc - 1].extent.end);
     if (arcs_.begins_with_event(arc)) {
+      if (costate_reader_ != nullptr) {
+        costate_reader_->read_jump(arc, adjoint_.costate.data());
+      }
       events_->pull_back(arc, weight, adjoint_);
     } else {
       switches_.pull_back(arc, weight, adjoint_);
@@ -251,6 +262,9 @@ class ReversePass {
     observations_.drop_next();
     add_scaled(adjoint_.costate.data(), 1, jump, adjoint_.costate.size());
     drop_algebraic_part(arc, t, x, rate);
+    if (adjoint_.carried.is_known()) {
+      adjoint_.carried.add(ends_.hamiltonian(reader_.rate_before(t), jump, 0));
+    }
   }
 
   void drop_algebraic_part(std::size_t arc, double t, const Scalar* x, const Scalar* rate) {
@@ -273,6 +287,7 @@ class ReversePass {
   ContinuousAdjoint<Scalar> continuous_;
   std::unique_ptr<DiscreteAdjoint<Scalar>> discrete_;
   std::unique_ptr<CollocationAdjoint<Scalar>> collocation_;
+  CostateReader<Scalar>* costate_reader_ = nullptr;
   SolutionReader<Scalar> reader_;
   Adjoint<Scalar> adjoint_;
   Buffer<Scalar> gradient_;

@@ -6,6 +6,11 @@
 // The gradient of F_v is the Hessian times v. The costate of s is then w, and that of x is the second-order costate
 // (Ozyurt and Barton, Cheap second order directional derivatives of stiff ODE embedded functionals, SIAM Journal on
 // Scientific Computing 26, 2005).
+//
+// An end that moves adds  Phi_x xdot dT.  A stiff right-hand side would magnify the errors of x in it. So xdot may come
+// from the further states  y = (t - a) xdot,  which are zero until a time a after which nothing jumps:
+//
+//   y' = rhs_x y + (t - a) rhs_t + rhs.
 #pragma once
 
 #include <Eigen/Core>
@@ -27,14 +32,26 @@ namespace costate::detail {
   unsupported("hessian and hessian_product do not support ", what, "; take differences of gradients instead");
 }
 
+inline void require_hessian(const Definition& problem) {
+  problem.require_cost();
+  if (std::ranges::any_of(problem.events, [](const EventRule& event) { return static_cast<bool>(event.guard); })) {
+    refuse_hessian("event or stop_when");
+  }
+  if (problem.start.callable) {
+    refuse_hessian("a start of the span that depends on p");
+  }
+  if (problem.end.callable && problem.implicit) {
+    refuse_hessian("implicit_dynamics with an end of the span that depends on p");
+  }
+}
+
 class TangentProblem {
  public:
-  explicit TangentProblem(const Definition& original)
-      : n_(original.states), direction_(Buffer<double>(original.parameters)) {
-    refuse_unsupported(original);
-    definition_ = {.states = 2 * n_,
+  TangentProblem(const Definition& original, bool with_rates)
+      : n_(original.states), blocks_(with_rates ? 3 : 2), direction_(Buffer<double>(original.parameters)) {
+    definition_ = {.states = blocks_ * n_,
                    .parameters = original.parameters,
-                   .dynamics = with_tangent(original.dynamics),
+                   .dynamics = with_tangent(original.dynamics, true),
                    .implicit = original.implicit,
                    .initial = {padded_with(original.initial.values, 0), with_tangent(original.initial.callable)},
                    .start = original.start,
@@ -42,6 +59,7 @@ class TangentProblem {
                    .constants = original.constants,
                    .large_systems = original.large_systems,
                    .optional_parts = original.optional_parts};
+    definition_.constants.push_back(ramp_);
     definition_.constants.push_back(direction_);
     for (const Callable& cost : original.running_costs) {
       definition_.running_costs.push_back(tangent(cost));
@@ -59,7 +77,7 @@ class TangentProblem {
     }
   }
 
-  // Its last constants are v.
+  // Its last constants are v. Those before are a, and the sign of T - a.
   [[nodiscard]] const Definition& definition() const { return definition_; }
 
   [[nodiscard]] Options options_for(Options options) const {
@@ -67,12 +85,11 @@ class TangentProblem {
       options.atol = padded_with(broadcast(options.atol, n_, 0, "atol"), std::numeric_limits<double>::min());
     }
     if (options.preconditioner) {
-      options.preconditioner = [given = options.preconditioner](const Linearization& at,
-                                                                Eigen::Map<Eigen::VectorXd>& v) {
-        const Eigen::Index n = v.size() / 2;
-        for (const Eigen::Index first : {Eigen::Index{0}, n}) {
-          Eigen::Map<Eigen::VectorXd> half(v.data() + first, n);
-          given({at.t, {at.x.data(), n}, at.p, at.shift, at.transposed}, half);
+      options.preconditioner = [given = options.preconditioner, n = static_cast<Eigen::Index>(n_)](
+                                   const Linearization& at, Eigen::Map<Eigen::VectorXd>& v) {
+        for (Eigen::Index first = 0; first < v.size(); first += n) {
+          Eigen::Map<Eigen::VectorXd> block(v.data() + first, n);
+          given({at.t, {at.x.data(), n}, at.p, at.shift, at.transposed}, block);
         }
       };
     }
@@ -83,10 +100,11 @@ class TangentProblem {
  private:
   // The arguments of an original callable, and their tangents.
   struct Point {
-    Point(const Arguments& extended, const Constants& direction) : values(extended) {
+    Point(const Arguments& extended, const Constants& direction, std::size_t blocks) : values(extended) {
       for (const Slot slot : {Slot::state, Slot::rate}) {
-        values[slot].resize(extended[slot].size() / 2);
-        dots[slot].assign(extended[slot].data() + values[slot].size(), extended[slot].data() + extended[slot].size());
+        const std::size_t n = extended[slot].size() / blocks;
+        values[slot].resize(n);
+        dots[slot].assign(extended[slot].data() + n, extended[slot].data() + 2 * n);
       }
       for (Eigen::Index k = 0; k < direction.size(); ++k) {
         dots[Slot::parameters].push_back(direction[k]);
@@ -110,57 +128,60 @@ class TangentProblem {
     Arguments dots;
   };
 
-  static void refuse_unsupported(const Definition& original) {
-    const bool guarded = std::any_of(original.events.begin(), original.events.end(),
-                                     [](const EventRule& event) { return static_cast<bool>(event.guard); });
-    if (guarded) {
-      refuse_hessian("event or stop_when");
-    }
-    if (original.start.callable) {
-      refuse_hessian("a start of the span that depends on p");
-    }
-    if (original.end.callable && original.implicit) {
-      refuse_hessian("implicit_dynamics with an end of the span that depends on p");
-    }
-  }
-
-  [[nodiscard]] static Values padded_with(const Values& values, double filler) {
+  [[nodiscard]] Values padded_with(const Values& values, double filler) const {
     Buffer<double> extended(values.begin(), values.end());
-    extended.resize(2 * values.size(), filler);
+    extended.resize(blocks_ * values.size(), filler);
     return extended;
   }
 
-  [[nodiscard]] Callable with_tangent(const Callable& original) const {
+  [[nodiscard]] Callable with_tangent(const Callable& original, bool is_dynamics = false) const {
     if (!original) {
       return {};
     }
-    return {original.name, [run = original.run, direction = direction_](const Arguments& arguments) {
-              const Point point(arguments, direction);
-              Reals results = run(point.values);
-              const Reals dots = point.tangents_of(results);
-              append(results, dots);
+    return {original.name, [run = original.run, direction = direction_, ramp = ramp_, blocks = blocks_,
+                            is_dynamics](const Arguments& arguments) {
+              Point point(arguments, direction, blocks);
+              const Reals values = run(point.values);
+              const std::size_t n = values.size();
+              Reals results = values;
+              append(results, point.tangents_of(values));
+              results.resize(blocks * n);
+              if (is_dynamics && results.size() > 2 * n) {
+                const Real elapsed = arguments[Slot::time][0] - ramp[0];
+                point.dots = Arguments();
+                point.dots[Slot::state].assign(&arguments[Slot::state][2 * n], arguments[Slot::state].end());
+                point.dots[Slot::time] = {elapsed};
+                const Reals dots = point.tangents_of(values);
+                for (std::size_t i = 0; i < n; ++i) {
+                  results[2 * n + i] = where(elapsed * ramp[1] > 0, dots[i] + values[i], 0);
+                }
+              }
               return results;
             }};
   }
 
   [[nodiscard]] Callable tangent(const Callable& original) const {
-    return {original.name, [run = original.run, direction = direction_](const Arguments& arguments) {
-              const Point point(arguments, direction);
+    return {original.name, [run = original.run, direction = direction_, blocks = blocks_](const Arguments& arguments) {
+              const Point point(arguments, direction, blocks);
               return point.tangents_of(run(point.values));
             }};
   }
 
-  // An end that moves by dT adds  (Phi_x rhs + Phi_t + f) dT.
+  // An end that moves by dT adds  (Phi_x xdot + Phi_t + f) dT.
   void add_terminal_cost(const Definition& original) {
     const auto cost = [terminal = sum_of(original.terminal_costs, "").run,
                        running = sum_of(original.running_costs, "").run, dynamics = original.dynamics.run,
-                       end = original.end.callable.run, direction = direction_](const Arguments& arguments) {
-      Point point(arguments, direction);
+                       end = original.end.callable.run, direction = direction_, ramp = ramp_, n = n_,
+                       blocks = blocks_](const Arguments& arguments) {
+      Point point(arguments, direction, blocks);
       Real sum;
       if (end) {
         const Real end_derivative = point.tangents_of(end(point.values))[0];
-        const Reals rate = dynamics(point.values);
-        for (std::size_t i = 0; i < rate.size(); ++i) {
+        Reals rate = blocks == 2 ? dynamics(point.values) : Reals();
+        for (std::size_t i = 2 * n; i < blocks * n; ++i) {
+          rate.push_back(arguments[Slot::state][i] / (arguments[Slot::time][0] - ramp[0]));
+        }
+        for (std::size_t i = 0; i < n; ++i) {
           point.dots[Slot::state][i] += rate[i] * end_derivative;
         }
         point.dots[Slot::time] = {end_derivative};
@@ -196,7 +217,9 @@ class TangentProblem {
   }
 
   std::size_t n_;
+  std::size_t blocks_;  // x, s and perhaps y
   Constants direction_;
+  Constants ramp_{Buffer<double>(2)};
   Definition definition_;
 };
 

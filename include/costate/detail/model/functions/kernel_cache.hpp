@@ -16,6 +16,7 @@ enum class KernelKind {
   pullback,
   pullback_rounding,
   cancellation,
+  curvature,  // see collocation/equations.hpp
   // Several stages of an explicit step; see fused_stages.hpp.
   stages,
   stages_and_end,

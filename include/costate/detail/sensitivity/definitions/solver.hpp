@@ -56,21 +56,13 @@ Eigen::VectorX<Scalar> Solver<Scalar>::hessian_product(const Values& p, const Va
   const detail::MaskedTraps traps;
   detail::require_size(v, this->inside().definition().parameters, "v");
   detail::require_finite<Scalar>(v, "v");
-  return detail::HessianProducts(this->inside(), p).times(v);
+  return detail::hessian_product(this->inside(), p, v);
 }
 
 template <Precision Scalar>
 Eigen::MatrixX<Scalar> Solver<Scalar>::hessian(const Values& p) {
   const detail::MaskedTraps traps;
-  detail::HessianProducts products(this->inside(), p);
-  const auto m = static_cast<Eigen::Index>(p.size());
-  Eigen::MatrixX<Scalar> matrix(m, m);
-  for (Eigen::Index k = 0; k < m; ++k) {
-    std::vector<double> unit(p.size());
-    unit[static_cast<std::size_t>(k)] = 1;
-    matrix.col(k) = products.times(unit);
-  }
-  return (matrix + matrix.transpose()) / 2;
+  return detail::hessian_matrix(this->inside(), p);
 }
 
 template <Precision Scalar>

@@ -39,7 +39,7 @@ class CrossingTime {
     }
     const Scalar rate = g_t + static_cast<Scalar>(ends_.pull_back_into(arc, true, 0, time_derivative));
     const double rate_in_model =
-        g_t + ends_.hamiltonian(ends_.last_slope(arc, true), time_derivative.costate.data(), 0);
+        g_t + ends_.hamiltonian(ends_.last_slope(arc, true), time_derivative.costate.data(), 0).value;
     for (Buffer<Scalar>* part : {&time_derivative.costate, &time_derivative.gradient}) {
       for (Scalar& entry : *part) {
         entry /= -rate;
@@ -102,7 +102,7 @@ class CrossingTime {
       return false;
     }
     const auto rate_at = [&](const Scalar* state) {
-      return ends_.hamiltonian(ends_.slope_at_end(arc, state), by_state, 0);
+      return ends_.hamiltonian(ends_.slope_at_end(arc, state), by_state, 0).value;
     };
     return std::abs(rate_at(earlier_.data()) - rate_at(x)) < 1;
   }

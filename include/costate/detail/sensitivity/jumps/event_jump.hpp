@@ -36,7 +36,7 @@ class EventJump final : public EventDerivatives<Scalar> {
   void pull_back(std::size_t arc, Scalar weight, Adjoint<Scalar>& adjoint) override {
     const Firing<Scalar>& firing = arcs_[arc].firing;
     // -H+(w+)
-    double by_time = firing.moves ? -ends_.hamiltonian(ends_.first_slope(arc), adjoint.costate.data(), weight) : 0;
+    double by_time = firing.moves ? -ends_.first_hamiltonian(arc, weight, adjoint) : 0;
     if (solution_.is_stop(arc)) {
       by_time += std::exchange(adjoint.by_end, 0);
     } else {

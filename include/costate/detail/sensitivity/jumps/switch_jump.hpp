@@ -25,8 +25,13 @@ class SwitchJump {
 
   // Takes the adjoint from the start of `arc` to the end of the arc before.
   void pull_back(std::size_t arc, Scalar weight, Adjoint<Scalar>& adjoint) {
-    const auto change =
-        static_cast<Scalar>(measure(arc) ? ends_.hamiltonian(jump_.data(), adjoint.costate.data(), weight) : 0);
+    if (!measure(arc)) {
+      return;
+    }
+    const Scalar* const w = adjoint.costate.data();
+    HamiltonianSum carried = ends_.hamiltonian(ends_.last_slope(arc - 1), w, weight);
+    carried.add(adjoint.carried, -1);
+    const auto change = static_cast<Scalar>(ends_.choose(ends_.hamiltonian(jump_.data(), w, weight), carried, adjoint));
     if (change != 0) {
       differentiate_time(arc);
       add_scaled(adjoint.costate.data(), change, time_derivative_.costate.data(), n_);
@@ -35,7 +40,11 @@ class SwitchJump {
   }
 
   // Whether the switch moves with p, and is of a kind at which the slope can jump.
-  [[nodiscard]] bool moves(std::size_t arc) const { return arcs_.mode(arc - 1).path->jump_moves(arcs_.flipped(arc)); }
+  [[nodiscard]] bool moves(std::size_t arc) const {
+    return std::ranges::any_of(arcs_.flipped(arc), [&](std::size_t k) {
+      return arcs_[arc - 1].path->switches()[k].moves_with_p() && may_jump(arc, k);
+    });
+  }
 
   // Whether it moves and the slope does jump, by more than rounding.
   bool measure(std::size_t arc) {
@@ -65,7 +74,7 @@ class SwitchJump {
     const Path<Scalar>& path = *arcs_[arc - 1].path;
     std::size_t first = path.switches().size();
     for (const std::size_t k : arcs_.flipped(arc)) {
-      if (!path.switches()[k].may_jump) {
+      if (!may_jump(arc, k)) {
         continue;
       }
       first = first < path.switches().size() ? first : k;
@@ -90,6 +99,15 @@ class SwitchJump {
  private:
   // Two numbers agree if they differ by less than this many times their rounding.
   static constexpr Scalar safety = 16;
+
+  // A crossing may land exactly on its level, where an == holds for an instant. The jump then comes in two parts, one
+  // at each end of that instant.
+  [[nodiscard]] bool may_jump(std::size_t arc, std::size_t k) const {
+    const Switch& one = arcs_[arc - 1].path->switches()[k];
+    const std::size_t other = arcs_.mode(arc - 1).regions[k] != 0 ? arc - 1 : arc + 1;
+    return one.may_jump || (one.kind == SwitchKind::equality && other > 0 && other < arcs_.size() &&
+                            arcs_[other - 1].path->jump_moves(arcs_.flipped(other)));
+  }
 
   // Whether the two modes agree to within their rounding at the point of the flip.
   bool is_continuous(std::size_t arc) {

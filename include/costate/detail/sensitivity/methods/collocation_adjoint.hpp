@@ -25,6 +25,20 @@
 
 namespace costate::detail {
 
+// Is shown the costate during a reverse pass over steps that have had a probe, and are therefore never halved.
+template <Precision Scalar>
+class CostateReader {
+ public:
+  virtual ~CostateReader() = default;
+
+  // The multipliers of the piece at this place of the window. They `are_rough` in a stiff step or at an observation.
+  virtual void read_step(std::size_t arc, std::size_t place, StepPoint& point, const double* multipliers,
+                         bool are_rough) = 0;
+
+  // The costate after the event that begins this arc.
+  virtual void read_jump(std::size_t arc, const Scalar* costate) = 0;
+};
+
 template <Precision Scalar>
 class CollocationAdjoint final : public AdjointMethod<Scalar> {
  public:
@@ -44,6 +58,9 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
     solver_.set(Slot::seed, forcing_.data());
   }
 
+  // It may be null.
+  void show_to(CostateReader<Scalar>* reader) { reader_ = reader; }
+
   void start(Scalar weight) override {
     weight_ = weight;
     stages_.begin_pass(solution_.settings().rtol);
@@ -56,9 +73,12 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
   double run(std::size_t arc, double from, double to, Adjoint<Scalar>& adjoint) override {
     if (std::exchange(arc_, arc) != arc) {
       parameters_ = &solution_.arcs()[arc].path->parameters();
-      stages_.enter(arc, [&](PathKernels& path) -> StageKernels& { return path.adjoint(*parameters_); });
+      stages_.enter(arc, [&](PathKernels& path) -> StageKernels& {
+        with_time_ = adjoint.carried.is_known() && path.reads_time();
+        return path.adjoint(*parameters_, with_time_);
+      });
       piece_ = solution_.arcs()[arc].last_piece;
-      by_parameters_.resize(padded(parameters_->size()) * node_count);
+      by_parameters_.resize(padded(parameters_->size() + 1) * node_count);
       errors_.resize(padded(std::max(n_, parameters_->size())));
     }
     last_h_ = 0;
@@ -88,6 +108,8 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
   static constexpr std::size_t most_effort = 17;
   // A pass may halve so many steps, and one more for each step. Beyond that a probe is the cheaper way.
   static constexpr std::int64_t first_halvings = 8;
+
+  [[nodiscard]] std::size_t integrals() const { return parameters_->size() + (with_time_ ? 1 : 0); }
 
   // Takes the adjoint over a part of the current piece. What the observations owe directly to p goes to `of_costs`.
   // NOLINTNEXTLINE(misc-no-recursion): bounded by the spare halvings, and by the digits of t
@@ -133,9 +155,12 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
     } else {
       solver_.write_legendre(legendre_.data());
     }
-    mix_all(schemes().forward.slopes.to_legendre.data(), h, integrands, parameters_->size(), by_parameters_.data());
+    mix_all(schemes().forward.slopes.to_legendre.data(), h, integrands, integrals(), by_parameters_.data());
+    if (reader_ != nullptr) {
+      reader_->read_step(arc_, place, stages_.point(), solver_.values(), is_forced_);
+    }
     if (is_forced_) {
-      solver_.level_unknowns();
+      level(solver_.values(), n_);
     }
     last_h_ = is_forced_ ? 0 : h;
   }
@@ -188,6 +213,10 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
     for (std::size_t k = 0; k < parameters.size(); ++k) {
       adjoint.gradient[parameters[k]] += static_cast<Scalar>(by_parameters_[k * node_count]);
     }
+    if (with_time_) {
+      const double* const by_time = &by_parameters_[parameters.size() * node_count];
+      adjoint.carried.add({by_time[0], extent(by_time)}, -1);
+    }
     // Multipliers that are rough by nature have been levelled, so that only the roughness of dH/dp counts.
     if (is_forced_) {
       const double* const level = solver_.conclude() + (solution_.model().is_implicit() ? n_ * node_count : 0);
@@ -208,11 +237,13 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
   StageSolver& solver_;
   ObservationForcing<Scalar> inside_;
 
+  CostateReader<Scalar>* reader_ = nullptr;
   double weight_ = 1;
   std::int64_t spare_halvings_ = 0;
   std::size_t arc_ = 0;
   std::size_t piece_ = 0;
   const Indices* parameters_ = nullptr;
+  bool with_time_ = false;     // whether dH/dt is integrated too, to carry H
   Adjoint<Scalar> discarded_;  // takes what the halves of a step would count again
 
   // These are of the latest step.

@@ -5,6 +5,9 @@
 // A cost at one time adds its derivative in x times S to the gradient G. A switch that moves by d(tau) changes S by
 // (xdot_before - xdot_after) d(tau), and a start that moves by dt0 changes it by -xdot dt0. For events see
 // ../jumps/event_jump.hpp.
+//
+// If a fast transient begins at such a time, S would be what remains of terms as large as its rate. Where the model
+// does not read t, xdot solves the equation of S by itself. Its part is then left out, and is added wherever S is read.
 #pragma once
 
 #include <algorithm>
@@ -64,8 +67,9 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
   [[nodiscard]] Buffer<Scalar> unreached_states() const { return growth_.unreached_states(); }
   [[nodiscard]] Work work() const { return is_collocated() ? on_nodes_->work() : integrator().work(); }
 
-  // With `keep`, stores S(t) with its columns padded. With a `jacobian`, writes there the derivatives of
-  // each residual, in the order of the predictions, and leaves the observations out of the gradient.
+  // With `keep`, stores S(t) with its columns padded; under collocation it has the same pieces as x(t). With a
+  // `jacobian`, writes there the derivatives of each residual, in the order of the predictions, and leaves the
+  // observations out of the gradient.
   Conditioning run(bool keep, Scalar* jacobian = nullptr, double least_rtol = 0) {
     jacobian_ = jacobian;
     output_ = keep ? &columns_ : nullptr;
@@ -82,6 +86,8 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
       on_nodes_->start(this->rtol());
     }
     response_ = 0;
+    speed_ = 0;
+    delay_.clear();
     integrator().reshape({m_ * width_, has_cost_ ? m_ : 0});
     pending_ = solution().costs().samples();
     bool is_affine = true;
@@ -93,9 +99,9 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
         cross(arc);
       }
       run_arc(arc);
-    }
-    if (keep) {
-      columns_.append_point(solution().end_time(), integrator().y());
+      if (keep) {
+        columns_.append_point(arcs_[arc].extent.end, integrator().y());
+      }
     }
     boundary_.add_end(1, adjoint_);
     const double end_slope = adjoint_.by_end;
@@ -111,7 +117,8 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     boundary_.add_span(adjoint_);
     boundary_.require_finite(adjoint_.gradient);
     const ResultSize size = size_of_result(solution(), solution().summary().value, adjoint_.gradient.data(), end_slope);
-    const Amplification found = growth_.amplification(solution().parameters().data(), column(0), size, is_affine);
+    Amplification found = growth_.amplification(solution().parameters().data(), column(0), size, is_affine);
+    found.timing = std::max(found.timing, speed_);
     Conditioning conditioning = inspector_.conclude(found, this->rtol(), this->excused_error());
     conditioning.is_resolved = !is_collocated() || (on_nodes_->budget().is_kept(solution().parameters(), this->rtol(),
                                                                                 solution().span().length()) &&
@@ -155,13 +162,29 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     }
   }
 
+  // Whether the start of this arc, which has these derivatives and this `speed`, is to be moved only where S is read.
+  bool delays(std::size_t arc, double speed, const Scalar* time_derivative) {
+    if (speed > most_cancellation && output_ == nullptr && ends_.may_carry(arc, false)) {
+      delay_.assign(time_derivative, time_derivative + m_);
+    } else if (largest_magnitude(time_derivative, m_) > 0) {
+      speed_ = std::max(speed_, speed);
+    }
+    return !delay_.empty();
+  }
+
+  void move_start(std::size_t arc, const Scalar* time_derivative) {
+    if (const Scalar* const slope = ends_.first_slope(arc); !delays(arc, ends_.speed(slope), time_derivative)) {
+      move_time(slope, time_derivative, -1);
+    }
+  }
+
   void begin() {
     boundary_.differentiate_initial_state(column(0), width_);
     if (solution().model().start() != nullptr) {
       time_.reset(0, m_);
       time_.by_start = 1;
       boundary_.add_span(time_);
-      move_time(ends_.first_slope(0), time_.gradient.data(), -1);
+      move_start(0, time_.gradient.data());
     }
     growth_.start({n_, m_, width_}, {solution().first_state(0), width_}, {column(0), m_ * width_});
     inspector_.start(solution().span().start, jacobian_ == nullptr ? 1 : 0, growth_.costs());
@@ -189,7 +212,8 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     } else if (switches_.measure(arc)) {
       switches_.differentiate_time(arc);
       chain(switches_.time_derivative(), column(0), time_.gradient.data());
-      move_time(switches_.change_of_slope(), time_.gradient.data(), 1);
+      const bool is_delayed = delays(arc, ends_.speed(switches_.change_of_slope()), time_.gradient.data());
+      move_time(is_delayed ? ends_.last_slope(arc - 1) : switches_.change_of_slope(), time_.gradient.data(), 1);
     }
   }
 
@@ -210,7 +234,7 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
       events_->push_forward(arc, column(0), width_, time_derivative);
     }
     if (time_derivative != nullptr) {
-      move_time(ends_.first_slope(arc), time_derivative, -1);
+      move_start(arc, time_derivative);
     }
   }
 
@@ -237,6 +261,10 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     }
     go_to(arc, extent.end);
     solution().visit(arc, extent.end);
+    if (!delay_.empty()) {
+      move_time(ends_.last_slope(arc), delay_.data(), -1);
+      delay_.clear();
+    }
   }
 
   // `t` is the time of the sample, moved into its arc.
@@ -297,13 +325,18 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     return true;
   }
 
-  // S at a time that go_to() has reached or passed.
+  // S at a time that go_to() has reached or passed, and that the reader has just read.
   const Scalar* columns_at(double t) {
     if (!is_collocated() || m_ == 0 || t == reached_) {
-      return column(0);
+      inside_.assign(column(0), column(m_));
+    } else {
+      inside_.resize(m_ * width_);
+      columns_.evaluate(columns_.pieces().size() - 1, t, inside_.data());
     }
-    inside_.resize(m_ * width_);
-    columns_.evaluate(columns_.pieces().size() - 1, t, inside_.data());
+    const Scalar* const rate = delay_.empty() ? nullptr : reader().rate_before(t);
+    for (std::size_t k = 0; k < delay_.size(); ++k) {
+      add_scaled(&inside_[k * width_], -delay_[k], rate, width_);
+    }
     return inside_.data();
   }
 
@@ -396,8 +429,10 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
   DenseOutput<Scalar>* output_ = nullptr;
   Scalar* jacobian_ = nullptr;
   Adjoint<Scalar> of_residual_;
-  double response_ = 0;  // the sum over the residuals of their largest change with a parameter
-  double reached_ = 0;   // the time of the latest step's end
+  double response_ = 0;   // the sum over the residuals of their largest change with a parameter
+  Buffer<Scalar> delay_;  // the derivatives of the time at which this arc began, if S still lacks their part
+  double speed_ = 0;      // the largest at a start that was moved at once; see ArcEnds::speed
+  double reached_ = 0;    // the time of the latest step's end
 
   std::unique_ptr<CollocationTangents<Scalar>> on_nodes_;
   std::size_t piece_ = 0;  // the next one

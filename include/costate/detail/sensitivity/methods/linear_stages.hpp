@@ -17,6 +17,7 @@ class LinearStages {
  public:
   explicit LinearStages(ForwardSolution<Scalar>& solution) : solution_(solution) {}
 
+  StepPoint& point() { return point_; }
   StageSolver& solver() { return solver_; }
   ErrorBudget& budget() { return budget_; }
   [[nodiscard]] const ErrorBudget& budget() const { return budget_; }

@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <span>
 #include <utility>
@@ -26,7 +27,8 @@ class ObservationForcing {
         lanes_(solution),
         cotangents_(n_ * node_count),
         of_dense_((node_count + 1) * cotangents_.size()),
-        slopes_of_costs_(padded(n_)) {}
+        slopes_of_costs_(padded(n_)),
+        rate_(padded(n_)) {}
 
   // Starts a pass.
   void start() { lanes_.start(observations_.are_of_costs()); }
@@ -45,6 +47,9 @@ class ObservationForcing {
         differentiate_together(group, adjoint);
       } else {
         differentiate_singly(group, adjoint);
+      }
+      if (adjoint.carried.is_known()) {
+        carry_hamiltonian(group, place, adjoint.carried);
       }
       add(group, (piece.end - piece.begin) / h, (piece.begin - part.start) / h, std::exchange(is_first, false));
     });
@@ -88,6 +93,17 @@ class ObservationForcing {
         }
       }
     });
+  }
+
+  // At each observation H jumps by its cotangent times the rate.
+  void carry_hamiltonian(const ObservationGroup& group, std::size_t place, HamiltonianSum& carried) {
+    for (std::size_t lane = 0; lane < group.size; ++lane) {
+      solution_.window().evaluate_rate(place, group.samples[lane]->time, rate_.data());
+      for (std::size_t i = 0; i < n_; ++i) {
+        const double term = cotangents_[i * node_count + lane] * rate_[i];
+        carried.add({term, std::abs(term)});
+      }
+    }
   }
 
   void differentiate_singly(const ObservationGroup& group, Adjoint<Scalar>& adjoint) {
@@ -148,6 +164,7 @@ class ObservationForcing {
   Buffer<double> of_dense_;
 
   Buffer<Scalar> slopes_of_costs_;  // the sum of the magnitudes of the cotangents
+  Buffer<Scalar> rate_;
 };
 
 }  // namespace costate::detail

@@ -50,6 +50,9 @@ class CostateGrowth {
     }
   }
 
+  // For a single trajectory: a further value of |w|' |xdot| times a time.
+  void add_rates(double size) { peak_rates_[0] = std::max(peak_rates_[0], static_cast<Scalar>(size)); }
+
   [[nodiscard]] Amplification amplification(const Excursion<Scalar>& states, const ResultSize& result,
                                             std::size_t lane) const {
     const double size = size_to_resolve(costs_, states, result, lane);

@@ -15,6 +15,9 @@ namespace costate::detail {
 
 class ErrorBudget {
  public:
+  // The estimates have a wide margin, and only guard against a derivative that is far off.
+  static constexpr double looser = 300;
+
   void start(std::size_t parameters) {
     errors_.assign(parameters, 0);
     sizes_.assign(parameters, 0);
@@ -50,8 +53,6 @@ class ErrorBudget {
   }
 
  private:
-  // The estimates have a wide margin, and only guard against a derivative that is far off.
-  static constexpr double looser = 300;
   // Stiff steps leave the derivative for a fast rate rough. So a parameter that is this many times 1 / duration may
   // have up to the following relative error, as long as that is negligible beside the effect of the others.
   static constexpr double fast = 1e3;

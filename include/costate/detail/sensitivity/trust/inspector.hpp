@@ -172,6 +172,9 @@ class CostateWatch {
     growth_.add_step(costate, inspector_.follow(arc, t), t - solution_.span().start);
   }
 
+  // These terms of  w' xdot  have gone into the gradient, through a time that moves.
+  void add_rates(double terms) { growth_.add_rates(terms * solution_.span().length()); }
+
   [[nodiscard]] Conditioning conclude(const ResultSize& result, double excused) const {
     return inspector_.conclude(growth_.amplification(solution_.summary().excursion, result, 0),
                                solution_.settings().rtol, excused);
