@@ -122,6 +122,35 @@ TEST_CASE("an oscillation that is too fast to follow is refused, and not damped 
              [&] { costate::solve(problem, 1e9, {.rtol = 1e-4, .max_steps = 200}); });
 }
 
+TEST_CASE("a fast growth from a smooth seed is not stepped over") {
+  // The last state jumps to 1 at once. A long step would keep it at the unstable balance near 0.
+  const double rate = GENERATE(1e6, 1e12);
+  const Eigen::Index seed = GENERATE(0, 2);
+  CAPTURE(rate, seed);
+  costate::Problem<> problem(4, 1);
+  problem.dynamics(
+      [=](In x, In p, Real, Out dxdt) { dxdt << -p[0] * x[0], x[0], x[1], 1e-6 * x[seed] + rate * x[3] * (1 - x[3]); });
+  problem.initial_state({1, 0, 0, 0});
+  problem.span(0, 1);
+  problem.terminal_cost([](In x, In, Real) { return x[0] * x[3]; });
+  check_close(costate::gradient(problem, 1).gradient, -std::exp(-1));
+}
+
+TEST_CASE("small states that start at zero are resolved as far as they matter") {
+  // Beside a stiff state, a tiny oscillator follows 1 - cos(30 t). It is read by F, or only by its derivative.
+  const double weight = GENERATE(0.0, 1e12);
+  const double end = GENERATE(1.0, 20.0);
+  CAPTURE(weight, end);
+  costate::Problem<> problem(4, 1);
+  problem.dynamics(
+      [](In x, In, Real, Out dxdt) { dxdt << -x[0] / 10, 1e7 * (x[0] - x[1]), 30 * x[3], 30 * (1e-12 - x[2]); });
+  problem.initial_state({1, 0, 0, 0});
+  problem.span(0, end);
+  problem.terminal_cost([](In x, In p, Real) { return x[1] + p[0] * x[2]; });
+  problem.running_cost([](In x, In p, Real) { return p[0] * x[3]; });
+  check_close(costate::gradient(problem, weight).gradient, 1e-12 * (1 - std::cos(30 * end)) * 31 / 30);
+}
+
 TEST_CASE("observations of a stiff model take no steps of their own") {
   const ArrayXd times = ArrayXd::LinSpaced(5000, 0.002, 10);
   costate::Problem<> problem(2, 2);
@@ -144,8 +173,10 @@ TEST_CASE("a stiff model follows a table with a few steps for each knot") {
   const Eigen::VectorXd knots = Eigen::VectorXd::LinSpaced(501, 0, 0.5);
   const Eigen::VectorXd values = 2 + (37 * knots.array()).sin();
   const costate::Table input(knots, values);
-  costate::Problem<> problem(1, 1);
-  problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt[0] = 1e6 * (p[0] * input(t) - x[0]); });
+  // The steps leave the derivative for the rate rough, and that is excused in any units.
+  const double unit = GENERATE(1.0, 1e9);
+  costate::Problem<> problem(1, 2);
+  problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt[0] = unit * p[1] * (p[0] * input(t) - x[0]); });
   problem.initial_state(0);
   problem.span(0, 0.5);
   problem.running_cost([](In x, In p, Real t) { return x[0]; });
@@ -153,8 +184,10 @@ TEST_CASE("a stiff model follows a table with a few steps for each knot") {
     SKIP("this processor has no collocation");
   }
   // The integral of x is that of the input, less x(T) / 1e6.
-  const auto result = costate::gradient(problem, 1);
-  check_close(result.gradient, 0.001 * (values.sum() - (values[0] + values[500]) / 2) - values[500] / 1e6, 1e-9);
+  const auto result = costate::gradient(problem, {1, 1e6 / unit});
+  check_close(result.gradient[0], 0.001 * (values.sum() - (values[0] + values[500]) / 2) - values[500] / 1e6, 1e-9);
+  check_close(result.gradient[1], unit * values[500] / 1e12, 1e-4);
+  check_collocated(result.stats);
   CHECK(result.stats.forward.steps + result.stats.reverse.steps < 10'000);
 }
 

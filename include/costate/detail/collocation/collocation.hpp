@@ -19,6 +19,7 @@
 #include "costate/detail/collocation/headway.hpp"
 #include "costate/detail/collocation/iteration_choice.hpp"
 #include "costate/detail/collocation/probe.hpp"
+#include "costate/detail/collocation/slack.hpp"
 #include "costate/detail/integrate/method.hpp"
 #include "costate/detail/model/dynamics.hpp"
 
@@ -79,6 +80,12 @@ class Collocation final : public Method<Scalar> {
     reads_rates_ = reads_rates;
   }
 
+  // Likewise, for steps by Newton's method. It may be null.
+  void allow(const Slack* slack, bool is_opening) {
+    slack_ = slack;
+    is_opening_ = is_opening;
+  }
+
   void reshape(Shape /*shape*/) override {}
   void set_rate(const Scalar* rate) override { std::copy_n(rate, n_, rate_.begin()); }
 
@@ -119,17 +126,13 @@ class Collocation final : public Method<Scalar> {
     y_ = y;
     y_next_ = y_next;
     probe_error_.reset();
-    norm_.write_scales(y, y, scales_.data());
-    const double inverse_rtol = 1 / rtol_;
-    for (std::size_t i = 0; i < n_; ++i) {
-      solver_.start()[i] = y[i];
-      solver_.sizes()[i] = scales_[i] * inverse_rtol;
-    }
+    std::copy_n(y, n_, solver_.start());
     point_.begin_step(times.begin, times.end);
     solver_.begin_step();
     is_solved_ = solve() || (memory_.choice.after_failure(!memory_.has_stepped) && solve());
     if (is_solved_) {
       finish();
+      is_solved_ = !skips_growth();
     }
     return is_solved_;
   }
@@ -139,6 +142,9 @@ class Collocation final : public Method<Scalar> {
       point_.damp(legendre_.data(), 1, damped_.data());
     }
     estimate_errors(legendre_.data(), n_, reading_, damps() ? damped_.data() : nullptr, errors_.data());
+    if (has_slack()) {
+      discount_errors();
+    }
     const double share = damps() ? share_when_stiff : 1;
     std::transform(errors_.begin(), errors_.end(), error,
                    [&](double value) { return static_cast<Scalar>(share * value); });
@@ -187,7 +193,8 @@ class Collocation final : public Method<Scalar> {
       return h / hopeless_excess;
     }
     const double transient = transient_steps / point_.fastest_rate();
-    return h > hopeless_excess * transient ? transient : infinity;
+    const bool tries_over = passes_opening() && memory_.headway.tries() <= tries_over_transient;
+    return h > hopeless_excess * transient ? (tries_over ? h / between_transients : transient) : infinity;
   }
 
   // The length for the first step after a jump. Each jump tends to start the same transient, so the step that the last
@@ -224,6 +231,10 @@ class Collocation final : public Method<Scalar> {
   static constexpr double transient_steps = 4;
   // A first step that is this many times too long will not pass when it is a little shorter.
   static constexpr double hopeless_excess = 30;
+  // With slack a step may resolve a slower transient and pass over the fastest. It gets so many tries, each this many
+  // times shorter.
+  static constexpr int tries_over_transient = 2;
+  static constexpr double between_transients = 10;
   // A first step that had no trouble lets the next one after a jump be this many times as long.
   static constexpr double opening_growth = 1.1;
 
@@ -240,12 +251,40 @@ class Collocation final : public Method<Scalar> {
     double opening = infinity;  // the length of the first step after the last jump that had trouble, or a little more
   };
 
+  [[nodiscard]] bool is_stiff_and_stable() const {
+    return is_implicit() && !model_.is_implicit() && point_.unstable_states().empty();
+  }
+
   // A stiff mode that the polynomial does not resolve is still damped by the end of the step.
-  [[nodiscard]] bool damps() const { return is_implicit() && reading_ <= Reading::at_end && !model_.is_implicit(); }
+  [[nodiscard]] bool damps() const { return is_stiff_and_stable() && reading_ <= Reading::at_end; }
+
+  // A state that is seeded smoothly would follow its unstable balance, with no sign of an error. That is right only if
+  // it is at rest.
+  bool skips_growth() {
+    const auto moves = [&](std::size_t i) { return extent(&legendre_[i * node_count]) != 0; };
+    const bool skips = is_implicit() && !model_.is_implicit() && std::ranges::any_of(point_.unstable_states(), moves);
+    if (skips && memory_.headway.tries() == 1) {
+      memory_.headway.count_rough_step();
+    }
+    return skips;
+  }
+
+  [[nodiscard]] bool has_slack() const { return slack_ != nullptr && is_stiff_and_stable(); }
+  [[nodiscard]] bool passes_opening() const { return has_slack() && is_opening_ && reading_ == Reading::nowhere; }
+
+  // The norm knows nothing of the slack, so the errors shrink instead.
+  void discount_errors() {
+    norm_.write_scales(y_, y_next_, scales_.data());
+    slack_->for_each(y_next_, passes_opening(),
+                     [&](std::size_t i, double slack) { errors_[i] *= scales_[i] / (scales_[i] + rtol_ * slack); });
+  }
 
   // Of the latest try, which must have been solved.
   [[gnu::noinline]] void look_at_roughness() {
     estimate_errors(legendre_.data(), n_, reading_, nullptr, errors_.data());
+    if (has_slack()) {
+      discount_errors();
+    }
     norm_.write_scales(y_, y_next_, scales_.data());
     bool is_limited = probe_error_ >= 0 && probe_.is_rough(noticeable);
     for (std::size_t i = 0; i < n_; ++i) {
@@ -266,6 +305,11 @@ class Collocation final : public Method<Scalar> {
         std::fill(probe_.value().begin(), probe_.value().end(), 0);
         probe_.disturb(y_);
       }
+    }
+    norm_.write_scales(y_, y_, scales_.data());
+    std::transform(scales_.begin(), scales_.end(), solver_.sizes(), [by = 1 / rtol_](double one) { return by * one; });
+    if (slack_ != nullptr && memory_.choice.iteration() == Iteration::newton) {
+      slack_->for_each(y_, false, [&](std::size_t i, double slack) { solver_.sizes()[i] += slack; });
     }
     solver_.continue_from(last_legendre_.data(), memory_.last_h, memory_.choice.iteration());
     const bool solved =
@@ -294,6 +338,10 @@ class Collocation final : public Method<Scalar> {
       const double size = std::max(std::abs(y_[i]), std::abs(y_next_[i]));
       damped_[i] = std::max(scales_[i] * inverse_rtol - size, 0.0) + probe_share * size;
     }
+    if (has_slack()) {
+      slack_->for_each(y_next_, passes_opening(),
+                       [&](std::size_t i, double slack) { damped_[i] += probe_share_of_slack * slack; });
+    }
     const double cost = has_cost_ ? std::abs(y_[padded(n_)]) + extent(solver_.integrands()) : 0;
     const double error =
         probe_.step({solver_.iteration(), reading_, damps(), rtol_, damped_.data(), probe_share * cost});
@@ -317,6 +365,8 @@ class Collocation final : public Method<Scalar> {
   Probing probing_ = Probing::never;
   Reading reading_ = Reading::everywhere;
   bool reads_rates_ = false;
+  const Slack* slack_ = nullptr;
+  bool is_opening_ = false;
   Memory memory_;
   Buffer<Scalar> rate_;
   Buffer<double> legendre_;

@@ -15,6 +15,8 @@ namespace costate::detail {
 
 // The probe is resolved down to this share of its state. See sensitivity/trust/conditioning.hpp for a result below.
 inline constexpr double probe_share = 1e-4;
+// And to this share of the slack of that state, which gives both about the same absolute tolerance.
+inline constexpr double probe_share_of_slack = 0.02;
 
 // What the probe needs to know of the step of x.
 struct ProbedStep {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "costate/detail/collocation/node_pack.hpp"
 #include "costate/detail/collocation/path_kernels.hpp"
@@ -76,21 +77,31 @@ class StepPoint {
     return *kernels;
   }
 
-  // The Jacobian is taken at the middle node, which is closest to all.
+  // The largest change in the rate at which a state drives itself, for a relative change of one parameter. No units of
+  // x or p enter it.
+  double share_of_rates(std::size_t parameter) {
+    constexpr double change = 0.01;
+    const double value = std::exchange(parameters_[parameter], (1 + change) * parameters_[parameter]);
+    Buffer<double> moved;
+    write_jacobian(moved);
+    parameters_[parameter] = value;
+    write_jacobian(matrix_);
+    double largest = 0;
+    for (const std::uint32_t entry : newton().diagonal()) {
+      largest = std::max(largest, std::abs(moved[entry] - matrix_[entry]));
+    }
+    return largest / change;
+  }
+
   [[gnu::noinline]] void factor() {
     NewtonKernels& kernels = newton();
-    point_.resize(2 * path_->states());
-    matrix_.resize(2 * kernels.entries());
     factors_.resize(kernels.lu().numbers());
-    for (std::size_t i = 0; i < (path_->is_implicit() ? 2 : 1) * path_->states(); ++i) {
-      point_[i] = solution_[i * node_count + middle_node];
-    }
-    kernels.jacobian()(inputs().at(times_[middle_node], point_.data(), point_.data() + path_->states()),
-                       {matrix_.data(), matrix_.data() + kernels.entries()});
+    write_jacobian(matrix_);
     kernels.factor()(
         {}, {{Slot::of_step, matrix_.data()}, {Slot::factors, eigenvalues.data()}, {Slot::step_length, &inverse_h_}},
         {factors_.data()});
     has_factors_ = true;
+    kernels.lu().list_negative_pivots(factors_.data(), unstable_);
     is_constant_ = kernels.is_constant() && !path_->is_implicit();
     fastest_rate_ = 0;
     for (const std::uint32_t entry : kernels.diagonal()) {
@@ -105,6 +116,10 @@ class StepPoint {
     constexpr double most_stiffness = 1e3;
     return is_constant_ && fastest_rate_ * std::abs(h_) < most_stiffness;
   }
+
+  // For explicit dynamics: the states that may have a mode which grows too fast for the step. It would be damped like
+  // one that decays. Every such mode shows here if no state inhibits another, and so does any single one.
+  [[nodiscard]] const Indices& unstable_states() const { return unstable_; }
 
   // The largest rate at which one state drives itself.
   [[nodiscard]] double fastest_rate() const { return fastest_rate_; }
@@ -152,6 +167,18 @@ class StepPoint {
   }
 
  private:
+  // It is taken at the middle node, which is closest to all.
+  void write_jacobian(Buffer<double>& matrix) {
+    NewtonKernels& kernels = newton();
+    point_.resize(2 * path_->states());
+    matrix.resize(2 * kernels.entries());
+    for (std::size_t i = 0; i < (path_->is_implicit() ? 2 : 1) * path_->states(); ++i) {
+      point_[i] = solution_[i * node_count + middle_node];
+    }
+    kernels.jacobian()(inputs().at(times_[middle_node], point_.data(), point_.data() + path_->states()),
+                       {matrix.data(), matrix.data() + kernels.entries()});
+  }
+
   Buffer<double> parameters_;
   Buffer<double> constants_;
   Buffer<double> regions_;
@@ -164,6 +191,7 @@ class StepPoint {
 
   bool has_factors_ = false;
   bool is_constant_ = false;
+  Indices unstable_;
   double fastest_rate_ = 0;
   Buffer<double> point_;
   Buffer<double> matrix_;  // the entries of B, and then those of M

@@ -41,6 +41,12 @@ class CollocationGuide {
     reading_ = Reading::everywhere;
     has_moving_times_ =
         model_.start() != nullptr || model_.end() != nullptr || solution_.event_times().count_computed() > 0;
+    Slack& slack = solution_.summary().slack;
+    slack.start(solution_.initial_state(), model_.states(), solution_.settings().rtol);
+    if (purpose.changes != Changes::by_adjoint || purpose.reads_trajectory || has_guards_ || model_.is_implicit() ||
+        !solution_.settings().options.atol.empty()) {
+      slack.clear();
+    }
     const Probing probing = purpose.changes == Changes::by_adjoint ? Probing::when_stiff : Probing::always;
     method_.begin_pass(solution_.parameters(), solution_.settings().rtol,
                        purpose.changes == Changes::none ? Probing::never : probing);
@@ -90,6 +96,10 @@ class CollocationGuide {
     }
     reading_ = reading;
     method_.expect(reading, has_moving_times_ && purpose_.changes != Changes::none);
+    // The costate could not show a crossing that was missed, nor the error of a rate.
+    const Slack& slack = solution_.summary().slack;
+    const bool has_slack = slack.is_given() && !is_searched_ && !has_branches_ && !has_moving_times_;
+    method_.allow(has_slack ? &slack : nullptr, Slack::is_opening(solution_.end_piece()));
     return target;
   }
 

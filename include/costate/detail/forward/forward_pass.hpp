@@ -55,11 +55,10 @@ class ForwardPass final : private Recomputation {
   }
 
   // Solves again at the same p, when a derivative has found steps of collocation wanting. If they were only `too_long`
-  // and some of them had no probe, collocation gets another chance with one.
+  // and some of them had slack or no probe, collocation gets another chance.
   void retreat(bool too_long) {
-    const bool lacks_probe = too_long && retreats_ == 0 && solution_.summary().first_probed > 0;
+    may_collocate_ = too_long && was_lenient();
     ++retreats_;
-    may_collocate_ = lacks_probe;
     attempt();
   }
 
@@ -70,6 +69,10 @@ class ForwardPass final : private Recomputation {
   }
 
  private:
+  [[nodiscard]] bool was_lenient() const {
+    return retreats_ == 0 && (solution_.summary().first_probed > 0 || solution_.summary().slack.is_given());
+  }
+
   // Whatever goes wrong in collocation, the other methods have the last word.
   void attempt() {
     forget();

@@ -9,6 +9,7 @@
 #include <span>
 
 #include "costate/detail/base/value_checks.hpp"
+#include "costate/detail/collocation/slack.hpp"
 #include "costate/detail/forward/arc.hpp"
 #include "costate/detail/forward/boundary.hpp"
 #include "costate/detail/forward/events/event_times.hpp"
@@ -31,6 +32,7 @@ struct SolutionSummary {
   std::size_t steps = 0;
   std::size_t first_probed = 0;       // the pieces from this one on have met the tolerance for a probe
   bool is_collocated = false;         // whether its pieces are steps of collocation
+  Slack slack{};                      // that its stiff steps have had
   double excused_error = 0;           // the relative error of a step that rounding has excused
   double moving_jump = not_a_number;  // see BoxRecords::moving_jump
 

@@ -97,10 +97,10 @@ class ReversePass {
       constexpr double peak_to_mean = 16;
       found.amplification.timing *= is_stiff(forward_.work()) ? peak_to_mean : 1;
       const double terms = collocation_->budget().largest_size(solution_.parameters());
+      const bool was_too_slack = found.tolerance > settings_.rtol && found.is_doubtful(settings_.rtol);
       found.is_resolved =
-          collocation_->is_resolved() &&
-          collocation_->budget().is_kept(solution_.parameters(), settings_.rtol, solution_.span().length()) &&
-          !is_faint(std::max(size.derivatives, terms), watch_.costs().where_read()[0]);
+          !was_too_slack && collocation_->is_resolved() && collocation_->keeps_budget() &&
+          !is_faint(std::max(size.derivatives, terms), watch_.costs().where_read()[0], watch_.widening());
     }
     return found;
   }

@@ -87,6 +87,7 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
       solution_.visit(arc, t);
       const double end = std::exchange(t, solution_.time(--piece_));
       spare_halvings_ += is_resolved() ? 1 : 0;
+      watch_.add_slack(piece_, adjoint.costate.data());
       reverse({t, end}, observations_.take_after(arc, t), adjoint, adjoint);
       watch_.add_step(arc, t, adjoint.costate.data());
     }
@@ -98,6 +99,7 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
   // False if steps without a probe were far too long for the costate.
   [[nodiscard]] bool is_resolved() const { return spare_halvings_ >= 0; }
 
+  bool keeps_budget() { return stages_.keeps_budget(); }
   [[nodiscard]] const ErrorBudget& budget() const { return stages_.budget(); }
 
  private:

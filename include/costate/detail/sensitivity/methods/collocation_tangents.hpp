@@ -30,7 +30,7 @@ class CollocationTangents {
 
   [[nodiscard]] Work work() const { return stages_.work(); }
 
-  [[nodiscard]] const ErrorBudget& budget() const { return stages_.budget(); }
+  bool keeps_budget() { return stages_.keeps_budget(); }
 
   void start(double rtol) {
     stages_.begin_pass(rtol);

@@ -120,9 +120,7 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     Amplification found = growth_.amplification(solution().parameters().data(), column(0), size, is_affine);
     found.timing = std::max(found.timing, speed_);
     Conditioning conditioning = inspector_.conclude(found, this->rtol(), this->excused_error());
-    conditioning.is_resolved = !is_collocated() || (on_nodes_->budget().is_kept(solution().parameters(), this->rtol(),
-                                                                                solution().span().length()) &&
-                                                    !has_faint_result(size.derivatives));
+    conditioning.is_resolved = !is_collocated() || (on_nodes_->keeps_budget() && !has_faint_result(size.derivatives));
     return conditioning;
   }
 

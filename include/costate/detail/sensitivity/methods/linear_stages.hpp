@@ -2,6 +2,7 @@
 // step, by the kind of iteration that the step itself used.
 #pragma once
 
+#include <bit>
 #include <concepts>
 #include <cstddef>
 #include <utility>
@@ -25,7 +26,7 @@ class LinearStages {
 
   void begin_pass(double rtol) {
     point_.take_parameters(solution_.parameters(), solution_.model().constants());
-    goal_ = share_of_rtol * rtol;
+    rtol_ = rtol;
     floor_ = usual_floor;
     work_ = {};
     budget_.start(solution_.parameters().size());
@@ -55,7 +56,18 @@ class LinearStages {
     solver_.begin_step();
     ++work_.steps;
     work_.implicit_steps += piece.implicit ? 1U : 0U;
+    if (piece.implicit && std::has_single_bit(work_.implicit_steps)) {
+      find_fast_rates();
+    }
     return piece.implicit ? Iteration::newton : Iteration::fixed_point;
+  }
+
+  // At the end of a pass.
+  bool keeps_budget() {
+    if (work_.implicit_steps > 0) {
+      find_fast_rates();
+    }
+    return budget_.is_kept(solution_.parameters(), rtol_);
   }
 
   // The latest step was not used.
@@ -68,7 +80,8 @@ class LinearStages {
   template <std::invocable<Iteration, double> Prepare>
   void solve(Iteration iteration, Prepare prepare) {
     prepare(iteration, floor_);
-    while (!solver_.solve(iteration, goal_, iteration == Iteration::newton ? last_resort : Patience())) {
+    while (
+        !solver_.solve(iteration, share_of_rtol * rtol_, iteration == Iteration::newton ? last_resort : Patience())) {
       if (iteration == Iteration::newton && std::exchange(floor_, floor_of_rounding) == floor_of_rounding) {
         abandon_collocation();
       }
@@ -85,15 +98,20 @@ class LinearStages {
   static constexpr Patience last_resort{.most_sweeps = 100, .first_sweeps = 16, .largest_ratio = 0.97};
   // Each unknown converges relative to itself, down to this share of the largest. One that is all rounding never does,
   // and raises the floor for the rest of the pass.
-  static constexpr double usual_floor = 1e-20;
+  static constexpr double usual_floor = 1e-30;
   static constexpr double floor_of_rounding = 1e-4;
+
+  // A rate may be fast in only a part of the run, so this is done now and then.
+  [[gnu::noinline]] void find_fast_rates() {
+    budget_.find_fast_rates(rtol_, [&](std::size_t k) { return point_.share_of_rates(k) * solution_.span().length(); });
+  }
 
   ForwardSolution<Scalar>& solution_;
   StepPoint point_;
   StageSolver solver_{point_, true};
   Buffer<double> wide_;
   NodeMatrix basis_ = NodeMatrix(node_count * node_count);
-  double goal_ = 0;
+  double rtol_ = 0;
   double floor_ = usual_floor;
   Work work_;
   ErrorBudget budget_;

@@ -50,6 +50,9 @@ class CostateGrowth {
     }
   }
 
+  // For a single trajectory: the sum over the steps of |w|' |x|.
+  [[nodiscard]] double effect() const { return effects_[0]; }
+
   // For a single trajectory: a further value of |w|' |xdot| times a time.
   void add_rates(double size) { peak_rates_[0] = std::max(peak_rates_[0], static_cast<Scalar>(size)); }
 

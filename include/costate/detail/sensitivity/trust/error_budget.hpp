@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 
 #include "costate/detail/sensitivity/trust/amplification.hpp"
@@ -21,6 +22,7 @@ class ErrorBudget {
   void start(std::size_t parameters) {
     errors_.assign(parameters, 0);
     sizes_.assign(parameters, 0);
+    is_fast_.assign(parameters, false);
   }
 
   void add(std::size_t parameter, double error, double size) {
@@ -38,13 +40,20 @@ class ErrorBudget {
     return largest;
   }
 
-  // `duration` is the length of the span.
+  // Asks about the parameters that are over their budget. share_of_rate(k) is what p_k contributes to a rate at which a
+  // state drives itself, times the length of the span.
+  template <std::invocable<std::size_t> Share>
+  void find_fast_rates(double rtol, Share share_of_rate) {
+    for (std::size_t k = 0; k < errors_.size(); ++k) {
+      is_fast_[k] = is_fast_[k] || (errors_[k] > looser * rtol * sizes_[k] && share_of_rate(k) > fast);
+    }
+  }
+
   template <Precision Scalar>
-  [[nodiscard]] bool is_kept(const Buffer<Scalar>& p, double rtol, double duration) const {
+  [[nodiscard]] bool is_kept(const Buffer<Scalar>& p, double rtol) const {
     const double negligible = looser * rtol * largest_size(p);
     for (std::size_t k = 0; k < p.size(); ++k) {
-      const double rate = std::abs(p[k]);
-      const double excused = rate * duration > fast ? std::min(roughest * sizes_[k], negligible / rate) : 0;
+      const double excused = is_fast_[k] ? std::min(roughest * sizes_[k], negligible / std::abs(p[k])) : 0;
       if (!(errors_[k] <= looser * rtol * sizes_[k] + excused)) {
         return false;
       }
@@ -53,13 +62,14 @@ class ErrorBudget {
   }
 
  private:
-  // Stiff steps leave the derivative for a fast rate rough. So a parameter that is this many times 1 / duration may
+  // Stiff steps leave the derivative for a fast rate rough. So a parameter whose share of a rate passes this may
   // have up to the following relative error, as long as that is negligible beside the effect of the others.
   static constexpr double fast = 1e3;
   static constexpr double roughest = 1e-4;
 
   Buffer<double> errors_;
   Buffer<double> sizes_;
+  List<bool> is_fast_;
 };
 
 }  // namespace costate::detail

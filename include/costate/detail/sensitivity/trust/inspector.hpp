@@ -160,6 +160,7 @@ class CostateWatch {
 
   void start(Scalar weight) {
     growth_.start(padded(solution_.model().states()), 1);
+    slack_effect_ = 0;
     inspector_.start(solution_.end_time(), weight, growth_.costs());
   }
 
@@ -172,18 +173,31 @@ class CostateWatch {
     growth_.add_step(costate, inspector_.follow(arc, t), t - solution_.span().start);
   }
 
+  // For a piece of collocation in the window, and the costate at its end; see collocation/slack.hpp.
+  void add_slack(std::size_t piece, const Scalar* costate) {
+    const Slack& slack = solution_.summary().slack;
+    if (slack.is_given() && solution_.window().pieces()[solution_.place(piece)].implicit) {
+      slack.for_each(solution_.state(piece + 1), Slack::is_opening(piece),
+                     [&](std::size_t i, double size) { slack_effect_ += std::abs(costate[i]) * size; });
+    }
+  }
+
+  // The factor by which that slack has widened the tolerance, as far as F is concerned.
+  [[nodiscard]] double widening() const { return slack_effect_ > 0 ? 1 + slack_effect_ / growth_.effect() : 1; }
+
   // These terms of  w' xdot  have gone into the gradient, through a time that moves.
   void add_rates(double terms) { growth_.add_rates(terms * solution_.span().length()); }
 
   [[nodiscard]] Conditioning conclude(const ResultSize& result, double excused) const {
     return inspector_.conclude(growth_.amplification(solution_.summary().excursion, result, 0),
-                               solution_.settings().rtol, excused);
+                               widening() * solution_.settings().rtol, excused);
   }
 
  private:
   ForwardSolution<Scalar>& solution_;
   Inspector<Scalar> inspector_;
   CostateGrowth<Scalar> growth_;
+  double slack_effect_ = 0;  // the sum over the steps of |w|' times their slack
 };
 
 }  // namespace costate::detail
