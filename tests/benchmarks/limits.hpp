@@ -76,6 +76,18 @@ inline void branch(double paths) {
                     1);
 }
 
+// Likewise, but by a search in the state, whose paths cannot be found ahead and merged.
+inline void search(double paths) {
+  costate::gradient(scalar(paths,
+                           [](Real x, Real p, Real t) {
+                             for (double bit = 8192; bit >= 1; bit /= 2) {
+                               x = x >= bit ? x - bit : x;
+                             }
+                             return p + x / 1000;
+                           }),
+                    1);
+}
+
 inline void oscillate(double end) {
   costate::gradient(scalar(end, [](Real x, Real p, Real t) { return cos(p * t) - x; }), 1);
 }
@@ -100,7 +112,7 @@ inline void print_refusals() {
                              }),
                       1);
   });
-  run_capped("paths", [] { branch(16'000); });
+  run_capped("paths", [] { search(16'000); });
   run_capped("steps", [] { oscillate(1e12); });
   run_capped("events", [] { reset(1e9); });
   run_capped("file", [] {

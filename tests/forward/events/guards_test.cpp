@@ -236,3 +236,24 @@ TEST_CASE("events in float") {
   const auto result = costate::gradient(problem, 0.7);
   check_close({result.value, result.gradient[0]}, {1.3, -2}, 1e-5);
 }
+
+TEST_CASE("each of many neurons fires by its own guard") {
+  constexpr int neurons = 40;
+  costate::Problem<> problem(neurons, neurons);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt = p - x; });
+  problem.initial_state(Eigen::VectorXd::Zero(neurons));
+  problem.span(0, 3);
+  problem.terminal_cost([](In x, In p, Real t) { return x.sum(); });
+  for (int i = 0; i < neurons; ++i) {
+    problem.event([i](In x, In p, Real t) { return x[i] - 1; }, costate::Crossing::rising,
+                  [i](In x, In p, Real t, Out after) { after[i] = 0; });
+  }
+  // A neuron has the period log(p / (p - 1)), and has risen to p (1 - exp(-s)) at the time s since it last fired.
+  const Eigen::VectorXd currents = Eigen::VectorXd::LinSpaced(neurons, 1.5, 2.5);
+  const Eigen::VectorXd expected = currents.unaryExpr([](double p) {
+    const double period = std::log(p / (p - 1));
+    const double decay = std::exp(-std::fmod(3, period));
+    return 1 - decay + decay * std::floor(3 / period) / (p - 1);
+  });
+  check_close(costate::gradient(problem, currents).gradient, expected);
+}

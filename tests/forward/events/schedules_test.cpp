@@ -157,3 +157,19 @@ TEST_CASE("bad events are refused by name") {
   CHECK_THAT(failure_of(ErrorKind::not_finite, [&] { costate::solve(undefined, 1.25); }),
              contains("the guard of stop_when #0") && contains("at t = 1.25"));
 }
+
+TEST_CASE("each of many doses has its own parameter, constant and captured value") {
+  constexpr int doses = 500;
+  auto problem = scalar_problem(doses, 0, doses, [](Real x, In p, Real t) { return -x / doses; });
+  const costate::Constants shares = problem.constants(Eigen::VectorXd::LinSpaced(doses, 1, doses).eval());
+  double unit = 1;
+  for (int i = 0; i < doses; ++i) {
+    problem.event_at(i, [=, &unit](In x, In p, Real t, Out after) { after[0] += unit * shares[i] * p[i]; });
+  }
+  const Eigen::VectorXd expected =
+      Eigen::VectorXd::NullaryExpr(doses, [](int i) { return (i + 1) * std::exp(1.0 * i / doses - 1); });
+  costate::Solver solver(problem);
+  check_close(solver.gradient(Eigen::VectorXd::Ones(doses)).gradient, expected);
+  unit = 2;
+  check_close(solver.gradient(Eigen::VectorXd::Ones(doses)).gradient, (2 * expected).eval());
+}

@@ -161,6 +161,10 @@ class Pulses {
 
   // A dip has long tails, which error control usually sees. So in the state only the simplest ones are worth bounding.
   static std::optional<Source> dip_at(const Graph& graph, NodeId id, const List<Formula>& kinds) {
+    // A select with one side that moves has the dips of that side.
+    while (graph.nodes[id].op == Op::select && !kinds[graph.nodes[id].in[2]].moves()) {
+      id = graph.nodes[id].in[1];
+    }
     const Formula& own = kinds[id];
     const bool is_simple = own.is_algebraic && (own.is_of_one_variable() || own.reads_time());
     if (own.is_linear || own.is_opaque || !(own.variables == Formula::time || is_simple)) {

@@ -52,10 +52,8 @@ inline List<bool> divides(const Graph& graph) {
     if (node.op == Op::divide) {
       marked[node.in[1]] = true;
     }
-    if (marked[id] && node.op == Op::select) {
-      marked[node.in[0]] = true;
-    }
-    if (marked[id] && (node.op == Op::multiply || node.op == Op::negate || node.op == Op::sqrt)) {
+    if (marked[id] &&
+        (node.op == Op::multiply || node.op == Op::negate || node.op == Op::sqrt || node.op == Op::select)) {
       graph.for_each_operand(id, [&](NodeId operand) { marked[operand] = true; });
     }
   }

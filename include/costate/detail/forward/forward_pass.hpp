@@ -83,8 +83,11 @@ class ForwardPass final : private Recomputation {
     try {
       stepper_.plan({}, false, may_collocate_ && settings_.may_collocate() ? std::optional(purpose) : std::nullopt);
       run();
-    } catch (const Error&) {
-      if (!solution_.summary().is_collocated) {
+    } catch (const Error& error) {
+      // Each arc ends with a point. If most steps have ended an arc, no other method takes fewer.
+      const bool is_cut_up =
+          error.kind() == ErrorKind::too_many_steps && 3 * solution_.arcs().size() > solution_.end_piece();
+      if (!solution_.summary().is_collocated || is_cut_up) {
         throw;
       }
       ++retreats_;

@@ -434,6 +434,7 @@ class HybridStepper {
 
   // The mode of the integrator's state, which for implicit dynamics is first made consistent.
   Mode<Scalar> find_mode(double t) {
+    model_.dynamics().foresee({model_.may_stop() ? not_a_number : span_.end, solution_.end_piece()});
     for (int round = 0; round <= most_rounds_to_consistency; ++round) {
       const Dynamics<Scalar> found = solution_.dynamics_at(t, integrator_.y(), rate_.data());
       if (!model_.is_implicit() || !make_consistent(found, t)) {

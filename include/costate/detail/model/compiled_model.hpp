@@ -67,6 +67,7 @@ class CompiledModel {
       events_.push_back({.guard = add_of_event(event.guard, states()),
                          .times = add_of_event(event.times_of_p, 0),
                          .jump = add_of_event(event.jump, states(), event.data.cols())});
+      may_stop_ = may_stop_ || !event.jump;
       guards_ = event.guard && guards_ == nullptr ? add({{all_guards()}, states()}) : guards_;
     }
   }
@@ -84,6 +85,7 @@ class CompiledModel {
   [[nodiscard]] std::size_t states() const { return definition_.states; }
   [[nodiscard]] std::size_t parameters() const { return definition_.parameters; }
   [[nodiscard]] bool is_implicit() const { return definition_.implicit; }
+  [[nodiscard]] bool may_stop() const { return may_stop_; }  // by stop_when
 
   // Of the vector that is integrated: the state, and then the integral of the running cost if there is one.
   [[nodiscard]] Shape shape() const { return shape_; }
@@ -148,6 +150,7 @@ class CompiledModel {
     signature.parameters = parameters();
     signature.all_kinks = all_kinks_;
     signature.constants = definition_.constants;
+    signature.merges_paths = !of_event;
     SharedParameters* const shared = of_event && signature.outputs[0].is_adapted ? &shared_ : nullptr;
     return &functions_.emplace_back(std::move(signature), of_event ? Backend::interpreter : backend_,
                                     definition_.parts<Scalar>().loop_compiler, shared);
@@ -164,6 +167,7 @@ class CompiledModel {
   Definition definition_;
   Backend backend_;
   bool all_kinks_;
+  bool may_stop_ = false;
   Shape shape_;
   std::string dynamics_name_;
   Buffer<Scalar> constants_;

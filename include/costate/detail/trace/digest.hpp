@@ -2,7 +2,12 @@
 // guards against chance, and not against malice.
 #pragma once
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
+#include <span>
 
 #include "costate/detail/graph/graph.hpp"
 
@@ -26,12 +31,16 @@ struct Digest {
                std::uint64_t{node.in[2]} << 32U | static_cast<std::uint32_t>(node.op));
   }
 
-  Digest& add(const NodeIds& ids) {
-    for (const NodeId id : ids) {
-      add(id);
+  Digest& add(std::span<const std::byte> bytes) {
+    for (std::size_t first = 0; first < bytes.size(); first += sizeof(Digest)) {
+      std::array<std::uint64_t, 2> words{};
+      std::memcpy(words.data(), bytes.data() + first, std::min(sizeof(Digest), bytes.size() - first));
+      add(words[0], words[1]);
     }
-    return add(ids.size(), ~std::uint64_t{0});
+    return add(bytes.size());
   }
+
+  Digest& add(const NodeIds& ids) { return add(std::as_bytes(std::span(ids))); }
 
   bool operator==(const Digest&) const = default;
 

@@ -57,13 +57,12 @@ class Recorder {
   // Finds entry `index` of the block of constants that `key` identifies.
   using ConstantLookup = std::function<Real(const void* key, std::size_t index)>;
 
-  // The first branches take the `forced` outcomes, and the rest follow the values.
-  [[gnu::noinline]] explicit Recorder(Graph& graph, std::string_view name = "the model", List<bool> forced = {})
-      : graph_(graph),
-        name_(name),
-        outcomes_(std::move(forced)),
-        outer_(std::exchange(thread().active, this)),
-        trace_(new_trace()) {
+  // Says which way a branch goes, given the node of its condition, the place of its `if` in the program, and the way
+  // that the values go.
+  using Steering = std::function<bool(NodeId condition, const void* site, bool outcome)>;
+
+  [[gnu::noinline]] explicit Recorder(Graph& graph, std::string_view name = "the model")
+      : graph_(graph), name_(name), outer_(std::exchange(thread().active, this)), trace_(new_trace()) {
     graph.nodes.clear();
     graph.calls.clear();
     graph.outputs.clear();
@@ -134,7 +133,8 @@ class Recorder {
   // Appends an operation to the graph, unless all its operands are constants.
   [[gnu::noinline]] static Real record(Op op, const Real& a, const Real& b = absent, const Real& c = absent) {
     const double value = apply(op, a.value_, b.value_, c.value_);
-    if ((a.trace_ | b.trace_ | c.trace_) == 0) {
+    if ((a.trace_ | b.trace_ | c.trace_) == 0 &&
+        (op == Op::equal || thread().active == nullptr || thread().active->folds_constants_)) {
       return value;
     }
     Recorder& self = active();
@@ -173,32 +173,32 @@ class Recorder {
   // Transformations of a graph have no point at which to evaluate it.
   void skip_values() { with_values_ = false; }
 
+  // Has operations on constants recorded too, so that paths which give a variable a constant look like the others. An
+  // equality is still folded, since one that holds between variables is refused.
+  void unfold_constants() { folds_constants_ = false; }
+
   // Records that the path depends on `condition`, and says which way to go.
-  bool branch(const Real& condition) {
+  [[gnu::noinline]] bool branch(const Real& condition) {
     if (branches_.size() == max_branches) {
       fail(ErrorKind::limit, name_, " takes more than ", max_branches,
            " branches in one call; look for a loop that never ends, or use where() in place of if");
     }
     branches_.push_back(id(condition));
-    if (outcomes_.size() < branches_.size()) {
-      outcomes_.push_back(condition.value_ != 0);
-    }
-    return outcomes_[branches_.size() - 1];
+    const bool outcome = condition.value_ != 0;
+    return steering_ ? steering_(branches_.back(), __builtin_return_address(0), outcome) : outcome;
   }
 
-  // These return the condition of each branch so far, and the way that it went.
+  void steer(Steering steering) { steering_ = std::move(steering); }
+
+  // Returns the condition of each branch so far.
   [[nodiscard]] const NodeIds& branches() const { return branches_; }
-  [[nodiscard]] List<bool> outcomes() const {
-    List<bool> taken = outcomes_;
-    taken.resize(branches_.size());
-    return taken;
-  }
 
   // Returns all that has been recorded, with `values` as its only output, and a Real for each node. These have no
   // values.
   std::pair<Graph, Reals> so_far(std::span<const Real> values) {
     NodeIds output = ids(values);
     was_read_ = true;
+    folds_constants_ = true;     // Derivatives rely on knowing their zeros.
     graph_.nodes.resize(size_);  // Without `keeps_nodes` this gives zeros, and the fingerprint will differ.
     Reals reals(graph_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -320,7 +320,6 @@ class Recorder {
 
   Graph& graph_;
   std::string_view name_;
-  List<bool> outcomes_;
   Recorder* outer_;
   std::uint32_t trace_;
   std::uint32_t shared_trace_ = unset_trace;
@@ -328,10 +327,12 @@ class Recorder {
   Fingerprint* fingerprint_ = nullptr;
   bool with_values_ = true;
   bool keeps_nodes_ = true;
+  bool folds_constants_ = true;
   bool was_read_ = false;
   NodeIds root_ids_;  // without `keeps_nodes_`, the nodes that root_of() looks for
   List<Node> roots_;
   NodeIds branches_;
+  Steering steering_;
   ConstantLookup lookup_;
 };
 
@@ -376,7 +377,8 @@ inline Real operator-(const Real& a) { return detail::Recorder::record(detail::O
 
 inline std::ostream& operator<<(std::ostream& out, const Real& x) { return out << detail::Recorder::value(x); }
 
-inline Condition::operator bool() const {
+// It is always inlined, so that each `if` calls branch() from a place of its own.
+[[gnu::always_inline]] inline Condition::operator bool() const {
   using detail::Recorder;
   return Recorder::is_constant(indicator_) ? Recorder::value(indicator_) != 0 : Recorder::active().branch(indicator_);
 }

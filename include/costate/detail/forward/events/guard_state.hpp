@@ -47,13 +47,16 @@ class GuardState {
   // How close to zero a guard that has just fired counts as still there, beyond its rounding.
   [[nodiscard]] double band() const { return phase_ == Phase::crossed || phase_ == Phase::rebounding ? band_ : 0; }
 
-  // Whether at the value g it has left its side, or its rest.
+  // How far it has to go from the value g to leave its side, or its rest.
+  [[nodiscard]] double clearance(double g) const {
+    return phase_ == Phase::resting ? margin_ - std::abs(g - level_)
+                                    : side_ * g - std::min(side_ * level_, 0.0) + margin_;
+  }
+
+  // Whether at the value g it has done so.
   [[nodiscard]] bool has_left(double g) const {
-    if (phase_ == Phase::resting) {
-      return std::abs(g - level_) > margin_;
-    }
-    const double clearance = side_ * g - std::min(side_ * level_, 0.0) + margin_;
-    return phase_ == Phase::far ? clearance <= 0 : phase_ == Phase::near && clearance < 0;
+    return phase_ == Phase::far ? clearance(g) <= 0
+                                : (phase_ == Phase::near || phase_ == Phase::resting) && clearance(g) < 0;
   }
 
   [[nodiscard]] bool is_at_zero(double g) const { return !has_side() || !(std::abs(g - level_) > margin_); }

@@ -297,8 +297,8 @@ class GuardWatch final : private Watch {
 
   std::optional<Flip> find_crossing(double from, double to) {
     searched_ = {from, to};
-    has_changed(from);  // for the distances at the start
-    while (const std::optional<Flip> flip = first_flip(*this, solution_.span(), from, to)) {
+    follow(from);
+    while (const std::optional<Flip> flip = first_flip(solution_.span(), from, to)) {
       const Inputs<Scalar> after = along_step(flip->after);
       measure(after.time, after.state);
       if (std::any_of(guards_.begin(), guards_.end(), [&](const Guard& guard) { return fires(guard, guard.value); })) {
@@ -339,23 +339,38 @@ class GuardWatch final : private Watch {
     }
   }
 
-  // NaN counts as a change, so that its first time is found.
-  bool has_changed(double t) override {
-    evaluate_all(along_step(t));
-    bool changed = false;
+  // Notes the peaks of the guards, and their distances at the ends of the search.
+  void follow(double t) {
+    move_to(t);
     for (Guard& guard : guards_) {
       const double g = latest(guard);
       const double side = guard.state.side();
-      guard.peak = std::fmax(guard.peak, side * (g - guard.state.level()));
+      guard.peak = std::max(guard.peak, side * (g - guard.state.level()));
       if (t == searched_.start) {
         guard.distances = {.first = side * g, .duration = searched_.length()};
       } else if (t == searched_.end) {
         guard.distances.last = side * g;
       }
-      changed = changed || guard.state.has_left(g) || std::isnan(g);
     }
-    return changed;
   }
+
+  void list_changed(double t, Indices& changed) override {
+    follow(t);
+    for (std::uint32_t k = 0; k < size(); ++k) {
+      if (has_changed(k)) {
+        changed.push_back(k);
+      }
+    }
+  }
+
+  void move_to(double t) override { evaluate_all(along_step(t)); }
+
+  // NaN counts as a change, so that its first time is found.
+  [[nodiscard]] bool has_changed(std::size_t k) const override {
+    return guards_[k].state.has_left(values_[k]) || std::isnan(values_[k]);
+  }
+
+  [[nodiscard]] double distance(std::size_t k) const override { return guards_[k].state.clearance(values_[k]); }
 
   bool find_suspects(const Span& whole) override {
     suspects_.resize(size());

@@ -54,7 +54,7 @@ class SwitchWatch final : private Watch {
     if (has_kinks_) {
       measure_margins(to, watched_ == Watched::time ? x_.data() : solution.start_of(solution.pieces().size() - 1));
     }
-    return indices_.empty() ? std::nullopt : first_flip(*this, span_, from, to);
+    return indices_.empty() ? std::nullopt : first_flip(span_, from, to);
   }
 
   // Restoring follows enter().
@@ -68,21 +68,36 @@ class SwitchWatch final : private Watch {
     if (!indices_.empty()) {
       evaluate(t, x);
     }
-    for (const std::uint32_t k : indices_) {
-      if (has_flipped(k)) {
-        flipped.push_back(k);
-      }
-    }
+    append_changed(flipped);
     return flipped.size() > before;
   }
 
  private:
-  bool has_changed(double t) override {
+  void list_changed(double t, Indices& changed) override {
+    move_to(t);
+    append_changed(changed);
+  }
+
+  void append_changed(Indices& changed) const {
+    const Scalar* const frozen = dynamics_.mode().regions;
+    for (const std::uint32_t k : indices_) {
+      if (regions_[k] != frozen[k] && has_changed(k)) {
+        changed.push_back(k);
+      }
+    }
+  }
+
+  void move_to(double t) override {
     if (watched_ == Watched::state) {
       solution_->evaluate(solution_->pieces().size() - 1, t, x_.data());
     }
     evaluate(t, x_.data());
-    return std::any_of(indices_.begin(), indices_.end(), [&](std::size_t k) { return has_flipped(k); });
+  }
+
+  [[nodiscard]] double distance(std::size_t k) const override {
+    const double margin = kind(k) == SwitchKind::kink ? margins_[k] : 0;
+    return kind(k) == SwitchKind::interval ? not_a_number
+                                           : arguments_[k] + (dynamics_.mode().regions[k] == 0 ? margin : -margin);
   }
 
   bool find_suspects(const Span& whole) override {
@@ -143,7 +158,7 @@ class SwitchWatch final : private Watch {
     return region;
   }
 
-  [[nodiscard]] bool has_flipped(std::size_t k) const {
+  [[nodiscard]] bool has_changed(std::size_t k) const override {
     const Scalar frozen = dynamics_.mode().regions[k];
     const bool marginal = kind(k) == SwitchKind::kink && std::abs(arguments_[k]) < margins_[k];
     return regions_[k] != frozen && !marginal && !(std::isnan(regions_[k]) && std::isnan(frozen));
