@@ -126,14 +126,31 @@ TEST_CASE("a fast growth from a smooth seed is not stepped over") {
   // The last state jumps to 1 at once. A long step would keep it at the unstable balance near 0.
   const double rate = GENERATE(1e6, 1e12);
   const Eigen::Index seed = GENERATE(0, 2);
-  CAPTURE(rate, seed);
+  const double end = GENERATE(1.0, -1.0);
+  const bool is_implicit = GENERATE(false, true);
+  CAPTURE(rate, seed, end, is_implicit);
+  const auto dynamics = [=](In x, In p, Real, Out dxdt) {
+    dxdt << -p[0] * x[0], x[0], x[1], 1e-6 * x[seed] + rate * x[3] * (1 - x[3]);
+    dxdt *= end;
+  };
   costate::Problem<> problem(4, 1);
-  problem.dynamics(
-      [=](In x, In p, Real, Out dxdt) { dxdt << -p[0] * x[0], x[0], x[1], 1e-6 * x[seed] + rate * x[3] * (1 - x[3]); });
+  if (is_implicit) {
+    problem.implicit_dynamics([=](In x, In dxdt, In p, Real t, Out residual) {
+      dynamics(x, p, t, residual);
+      residual -= dxdt;
+    });
+  } else {
+    problem.dynamics(dynamics);
+  }
   problem.initial_state({1, 0, 0, 0});
-  problem.span(0, 1);
+  problem.span(0, end);
   problem.terminal_cost([](In x, In, Real) { return x[0] * x[3]; });
-  check_close(costate::gradient(problem, 1).gradient, -std::exp(-1));
+  if (!has_collocation()) {
+    SKIP("this processor has no collocation");
+  }
+  const auto result = costate::gradient(problem, 1);
+  check_close(result.gradient, -std::exp(-1));
+  check_collocated(result.stats);
 }
 
 TEST_CASE("small states that start at zero are resolved as far as they matter") {

@@ -251,9 +251,7 @@ class Collocation final : public Method<Scalar> {
     double opening = infinity;  // the length of the first step after the last jump that had trouble, or a little more
   };
 
-  [[nodiscard]] bool is_stiff_and_stable() const {
-    return is_implicit() && !model_.is_implicit() && point_.unstable_states().empty();
-  }
+  [[nodiscard]] bool is_stiff_and_stable() const { return is_implicit() && !model_.is_implicit() && unstable_.empty(); }
 
   // A stiff mode that the polynomial does not resolve is still damped by the end of the step.
   [[nodiscard]] bool damps() const { return is_stiff_and_stable() && reading_ <= Reading::at_end; }
@@ -262,7 +260,11 @@ class Collocation final : public Method<Scalar> {
   // it is at rest.
   bool skips_growth() {
     const auto moves = [&](std::size_t i) { return extent(&legendre_[i * node_count]) != 0; };
-    const bool skips = is_implicit() && !model_.is_implicit() && std::ranges::any_of(point_.unstable_states(), moves);
+    unstable_.clear();
+    if (is_implicit()) {
+      point_.list_unstable_states(unstable_);
+    }
+    const bool skips = std::ranges::any_of(unstable_, moves);
     if (skips && memory_.headway.tries() == 1) {
       memory_.headway.count_rough_step();
     }
@@ -376,6 +378,7 @@ class Collocation final : public Method<Scalar> {
   bool is_solved_ = false;
   const Scalar* y_ = nullptr;
   Scalar* y_next_ = nullptr;
+  Indices unstable_;
   std::optional<double> probe_error_;
   Buffer<double> errors_;
   Buffer<double> damped_;

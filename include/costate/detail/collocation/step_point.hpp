@@ -27,6 +27,7 @@ class StepPoint {
   void enter(const Mode<Scalar>& mode) {
     path_ = &PathKernels::of(*mode.path);
     regions_.assign(mode.regions, mode.regions + mode.path->switches().size());
+    short_factors_.clear();
     solution_.resize(2 * path_->states() * node_count);
   }
 
@@ -95,13 +96,9 @@ class StepPoint {
 
   [[gnu::noinline]] void factor() {
     NewtonKernels& kernels = newton();
-    factors_.resize(kernels.lu().numbers());
     write_jacobian(matrix_);
-    kernels.factor()(
-        {}, {{Slot::of_step, matrix_.data()}, {Slot::factors, eigenvalues.data()}, {Slot::step_length, &inverse_h_}},
-        {factors_.data()});
+    write_factors(inverse_h_, factors_);
     has_factors_ = true;
-    kernels.lu().list_negative_pivots(factors_.data(), unstable_);
     is_constant_ = kernels.is_constant() && !path_->is_implicit();
     fastest_rate_ = 0;
     for (const std::uint32_t entry : kernels.diagonal()) {
@@ -117,9 +114,30 @@ class StepPoint {
     return is_constant_ && fastest_rate_ * std::abs(h_) < most_stiffness;
   }
 
-  // For explicit dynamics: the states that may have a mode which grows too fast for the step. It would be damped like
-  // one that decays. Every such mode shows here if no state inhibits another, and so does any single one.
-  [[nodiscard]] const Indices& unstable_states() const { return unstable_; }
+  // Lists the states that may have a mode which grows too fast for the step. It would be damped like one that decays,
+  // but it gives a pivot another sign than a very short step does. Any single such mode shows so, and all of them if no
+  // state inhibits another.
+  void list_unstable_states(Indices& states) {
+    const UnrolledLu& lu = newton().lu();
+    const auto list = [&] {
+      states.clear();
+      for (std::size_t k = 0; k < lu.size(); ++k) {
+        const bool usual = path_->is_implicit() ? lu.is_negative(short_factors_.data(), k) : h_ < 0;
+        if (lu.is_negative(factors(), k) != usual) {
+          states.push_back(lu.unknown(k));
+        }
+      }
+    };
+    if (path_->is_implicit() && short_factors_.empty()) {
+      factor_short_step();
+    }
+    list();
+    // Those signs seldom change along an arc.
+    if (path_->is_implicit() && !states.empty()) {
+      factor_short_step();
+      list();
+    }
+  }
 
   // The largest rate at which one state drives itself.
   [[nodiscard]] double fastest_rate() const { return fastest_rate_; }
@@ -179,6 +197,23 @@ class StepPoint {
                        {matrix.data(), matrix.data() + kernels.entries()});
   }
 
+  void write_factors(double inverse_h, Buffer<double>& factors) {
+    factors.resize(newton().lu().numbers());
+    newton().factor()(
+        {}, {{Slot::of_step, matrix_.data()}, {Slot::factors, eigenvalues.data()}, {Slot::step_length, &inverse_h}},
+        {factors.data()});
+  }
+
+  // A still shorter one would leave no digits in the pivots of algebraic equations.
+  void factor_short_step() {
+    constexpr double shorter = 1e6;
+    double rate = shorter * std::abs(inverse_h_);
+    for (std::size_t e = 0, entries = newton().entries(); e < entries; ++e) {
+      rate = std::max(rate, matrix_[entries + e] == 0 ? 0 : std::abs(matrix_[e] / matrix_[entries + e]));
+    }
+    write_factors(std::copysign(rate, h_), short_factors_);
+  }
+
   Buffer<double> parameters_;
   Buffer<double> constants_;
   Buffer<double> regions_;
@@ -191,11 +226,11 @@ class StepPoint {
 
   bool has_factors_ = false;
   bool is_constant_ = false;
-  Indices unstable_;
   double fastest_rate_ = 0;
   Buffer<double> point_;
   Buffer<double> matrix_;  // the entries of B, and then those of M
   Buffer<double> factors_;
+  Buffer<double> short_factors_;  // of a very short step somewhere in this arc, or empty
   Buffer<double> damped_;
   Buffer<double> zeros_;
   List<bool> turned_;

@@ -62,15 +62,11 @@ class UnrolledLu {
   // The factors are followed by l / h. Each pivot is stored as its reciprocal.
   [[nodiscard]] std::size_t numbers() const { return (entries() + 1) * node_count; }
 
-  // Lists the unknowns whose pivot is negative for the first eigenvalue, which is nearly real.
-  void list_negative_pivots(const double* factors, Indices& unknowns) const {
-    unknowns.clear();
-    for (std::uint32_t k = 0; k < size(); ++k) {
-      if (factors[fill_.diagonal[k] * node_count] < 0) {
-        unknowns.push_back(pivots_.columns[k]);
-      }
-    }
+  // Pivot k for the first eigenvalue, which is nearly real, and the unknown that it belongs to.
+  [[nodiscard]] bool is_negative(const double* factors, std::size_t k) const {
+    return factors[fill_.diagonal[k] * node_count] < 0;
   }
+  [[nodiscard]] std::uint32_t unknown(std::size_t k) const { return pivots_.columns[k]; }
 
   static std::unique_ptr<NodeKernel> kernel(const Graph& graph, Backend backend) {
     const SlotSet shared = set_of(Slot::step_length, Slot::of_step);
