@@ -38,29 +38,33 @@ struct Arc {
   std::size_t first_piece;
   std::size_t last_piece;  // a single point, the end of the arc
   Span extent;
-  double horizon;         // observations up to this time read this arc or an earlier one
-  std::size_t triggered;  // the last of the arcs whose guards crossed at the end of this one, or 0
-  bool has_last_rate;     // whether an implicit step has given the rate at its end
+  double horizon;              // observations up to this time read this arc or an earlier one
+  std::size_t triggered;       // the last of the arcs whose guards crossed at the end of this one, or 0
+  bool has_last_rate;          // whether an implicit step has given the rate at its end
+  std::size_t first_rate = 0;  // where the solution keeps the rates at its ends
+  std::size_t last_rate = 0;
 };
 
 template <Precision Scalar>
 class ArcList {
  public:
-  // Each arc will keep this many numbers of the rate at either end.
-  void clear(std::size_t rate_width) {
+  // A rate has this many numbers. Unless the model is implicit, only those that implicit steps give are kept, and the
+  // others read as zeros.
+  void clear(std::size_t rate_width, bool is_implicit) {
     rate_width_ = rate_width;
+    is_implicit_ = is_implicit;
     arcs_.clear();
     regions_.clear();
     flipped_.clear();
-    rates_.clear();
+    rates_.assign(rate_width, 0);
   }
 
   // An arc begins because these switches have `flipped`, or with a `firing`.
   void begin_arc(double t, std::size_t piece, const Mode<Scalar>& mode, std::span<const std::uint32_t> flipped,
                  const Firing<Scalar>& firing, const Scalar* rate) {
-    append(rates_, std::span(rate, rate_width_));
     arcs_.push_back(
         {mode.path, regions_.size(), flipped_.size(), firing, piece, Firing<Scalar>::none, {t, t}, t, 0, false});
+    arcs_.back().first_rate = is_implicit_ ? keep(rate) : 0;
     for (const Mode<Scalar>& part : {mode, firing.guard}) {
       append(regions_, std::span(part.regions, part.path == nullptr ? 0 : part.path->switches().size()));
     }
@@ -68,8 +72,8 @@ class ArcList {
   }
 
   void end_arc(double t, std::size_t piece, double horizon, const Scalar* rate, bool has_rate) {
-    append(rates_, std::span(rate, rate_width_));
     Arc<Scalar>& arc = arcs_.back();
+    arc.last_rate = is_implicit_ || has_rate ? keep(rate) : 0;
     arc.last_piece = piece;
     arc.has_last_rate = has_rate;
     arc.extent = {arc.first_piece == arc.last_piece ? t : arc.extent.start, t};
@@ -90,8 +94,8 @@ class ArcList {
     return {arcs_[arc].firing.guard.path, mode(arc).regions + arcs_[arc].path->switches().size()};
   }
 
-  [[nodiscard]] const Scalar* first_rate(std::size_t arc) const { return rates_.data() + 2 * arc * rate_width_; }
-  [[nodiscard]] const Scalar* last_rate(std::size_t arc) const { return first_rate(arc) + rate_width_; }
+  [[nodiscard]] const Scalar* first_rate(std::size_t arc) const { return rates_.data() + arcs_[arc].first_rate; }
+  [[nodiscard]] const Scalar* last_rate(std::size_t arc) const { return rates_.data() + arcs_[arc].last_rate; }
 
   // The switches of the arc before, whose flip began this one.
   [[nodiscard]] std::span<const std::uint32_t> flipped(std::size_t arc) const {
@@ -118,11 +122,17 @@ class ArcList {
   }
 
  private:
+  std::size_t keep(const Scalar* rate) {
+    append(rates_, std::span(rate, rate_width_));
+    return rates_.size() - rate_width_;
+  }
+
   List<Arc<Scalar>> arcs_;
   Buffer<Scalar> regions_;
   Indices flipped_;
   Buffer<Scalar> rates_;
   std::size_t rate_width_ = 0;
+  bool is_implicit_ = false;
 };
 
 // Of a long solution only a window of pieces is stored. This moves that window, by computing pieces again.

@@ -147,7 +147,7 @@ class ForwardSolution {
   // Forgets all arcs and pieces.
   void clear() {
     // Only implicit steps give the rates at the ends of each arc.
-    arcs_.clear(settings_.methods.implicit_method ? padded(model_.states()) : 0);
+    arcs_.clear(settings_.methods.implicit_method ? padded(model_.states()) : 0, model_.is_implicit());
     window_.start(span_, model_.states(), settings_.memory() / 2);
     first_piece_ = 0;
     recomputation_ = nullptr;
