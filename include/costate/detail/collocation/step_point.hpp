@@ -95,7 +95,7 @@ class StepPoint {
   }
 
   [[gnu::noinline]] void factor() {
-    NewtonKernels& kernels = newton();
+    const NewtonKernels& kernels = newton();
     write_jacobian(matrix_);
     write_factors(inverse_h_, factors_);
     has_factors_ = true;
