@@ -1,7 +1,6 @@
 // The back end of this processor. That for AArch64 is also tested under an emulator; see aarch64/.
 #include <array>
 #include <costate/detail/compile/kernel.hpp>
-#include <costate/detail/compile/lane_kernel.hpp>
 #include <cstddef>
 #include <string>
 
@@ -74,7 +73,7 @@ TEST_CASE("a kernel may use more vectors than there are registers") {
   const Graph graph = weighted_sums();
   check_weighted_sums<1>(costate::detail::Kernel<double>(graph, backend));
   check_weighted_sums<1>(costate::detail::Kernel<double>(graph, backend, Arithmetics::fastest));
-  check_weighted_sums<16>(costate::detail::LaneKernel<double>(graph, backend, {16}));
+  check_weighted_sums<16>(costate::detail::Kernel<double>(graph, backend, costate::detail::Lanes{16}));
 }
 
 TEMPLATE_TEST_CASE("machine code gives the bits of the interpreter", "", double, float) {

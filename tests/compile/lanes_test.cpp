@@ -1,5 +1,5 @@
 #include <cmath>
-#include <costate/detail/compile/lane_kernel.hpp>
+#include <costate/detail/compile/kernel.hpp>
 #include <functional>
 #include <limits>
 #include <numbers>
@@ -22,7 +22,7 @@ std::vector<Scalar> in_lanes(const std::function<Real(Real)>& function, const st
     detail::Recorder recorder(graph);
     recorder.output(detail::Reals{function(recorder.input(Slot::state, 0))});
   }
-  detail::LaneKernel<Scalar> kernel(detail::simplify(graph), backend, {16});
+  detail::Kernel<Scalar> kernel(detail::simplify(graph), backend, detail::Lanes{16});
   std::vector<Scalar> y(x.size());
   for (std::size_t first = 0; first < x.size(); first += 16) {
     kernel({.state = &x[first]}, {&y[first]});

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <costate/detail/compile/array_kernel.hpp>
 #include <costate/detail/compile/kernel.hpp>
-#include <costate/detail/compile/loop_kernel.hpp>
 #include <costate/detail/derive/reverse_mode.hpp>
 #include <cstddef>
 #include <cstdint>
@@ -90,12 +90,13 @@ void check(const Graph& graph, unsigned seed, Backend backend) {
   };
   const std::vector<Scalar> expected = run(Kernel<Scalar>(graph, Backend::interpreter), x);
   require_same(run(Kernel<Scalar>(graph, backend), x), expected);
-  require_same(run(LaneKernel<Scalar>(graph, Backend::interpreter, {lanes}), spread(x)), spread(expected));
-  const std::vector<Scalar> fastest =
-      run(Kernel<Scalar>(graph, backend, Arithmetics::fastest, compile_loops<Scalar>), x);
-  const std::vector<Scalar> in_lanes = run(LaneKernel<Scalar>(graph, backend, {lanes}), spread(x));
+  require_same(run(Kernel<Scalar>(graph, Backend::interpreter, Lanes{lanes}), spread(x)), spread(expected));
+  const std::vector<Scalar> fastest = run(Kernel<Scalar>(graph, backend, Arithmetics::fastest), x);
+  const std::vector<Scalar> in_loops = run(Kernel<Scalar>(Roller(graph).run(), backend, &loop_tools<Scalar>), x);
+  const std::vector<Scalar> in_lanes = run(Kernel<Scalar>(graph, backend, Lanes{lanes}), spread(x));
   if (is_exact(graph, x)) {
     require_same(fastest, expected);
+    require_same(in_loops, expected);
     require_same(in_lanes, spread(expected));
   }
 }

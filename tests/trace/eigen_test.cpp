@@ -2,7 +2,6 @@
 // the derivative.
 #include <Eigen/Sparse>
 #include <cmath>
-#include <costate/detail/linear/matrix_vector.hpp>
 #include <type_traits>
 
 #include "support/checks.hpp"
@@ -161,17 +160,17 @@ TEST_CASE("the norm of a zero vector has a finite derivative") {
   check_all_methods(problem, {0, 0}, {1, 2});
 }
 
-TEST_CASE("matrix-vector products of every remainder agree with Eigen's") {
-  costate::detail::AlignedMatrix<double> aligned;
-  for (Eigen::Index rows = 8; rows <= 70; ++rows) {
-    const Eigen::Index columns = 8 + rows % 11;
-    const Eigen::MatrixXd a = Eigen::MatrixXd::Random(rows, columns);
-    Eigen::VectorXd x = Eigen::VectorXd::Random(columns);
-    Eigen::VectorXd y(rows);
-    aligned.assign(a.data(), rows, columns);
-    aligned.multiply(x.data(), y.data());
-    CHECK((y - a * x).norm() < 1e-13);
-    aligned.multiply_transposed(y.data(), x.data());
-    CHECK((x - a.transpose() * y).norm() < 1e-12);
+TEST_CASE("matrix products of every remainder and storage agree with Eigen's") {
+  const bool left_by_rows = GENERATE(false, true);
+  const bool right_by_rows = GENERATE(false, true);
+  for (std::size_t rows = 1; rows <= 70; ++rows) {
+    const costate::detail::ProductShape shape{rows, 1 + rows * 7 % 19, 1 + rows % 11, left_by_rows, right_by_rows};
+    const Eigen::MatrixXd a = Eigen::MatrixXd::Random(static_cast<int>(rows), static_cast<int>(shape.depth));
+    const Eigen::MatrixXd b = Eigen::MatrixXd::Random(a.cols(), static_cast<int>(shape.columns));
+    const Eigen::MatrixXd left = left_by_rows ? a.transpose() : a;
+    const Eigen::MatrixXd right = right_by_rows ? b.transpose() : b;
+    Eigen::MatrixXd c(a.rows(), b.cols());
+    costate::detail::multiply_matrices(shape, left.data(), shape.left_line(), right.data(), c.data());
+    CHECK((c - a * b).norm() < 1e-13);
   }
 }

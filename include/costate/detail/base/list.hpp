@@ -13,6 +13,10 @@
 #include <type_traits>
 #include <utility>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace costate::detail {
 
 inline constexpr std::size_t cache_line_bytes = 64;
@@ -23,6 +27,17 @@ inline constexpr std::size_t cache_line_bytes = 64;
   assert(index < size);
 #endif
   return index;
+}
+
+// Touching fresh memory in small pages can take a third of the set-up of a large model. Linux gives huge ones on
+// request.
+inline void ask_for_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] std::size_t bytes) {
+#ifdef __linux__
+  constexpr std::size_t huge_page = std::size_t{2} << 20U;
+  if (std::align(huge_page, huge_page, block, bytes) != nullptr) {
+    madvise(block, bytes, MADV_HUGEPAGE);
+  }
+#endif
 }
 
 template <class T>
@@ -61,6 +76,7 @@ class List {
   }
 
   [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] std::size_t capacity() const { return capacity_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
   [[nodiscard]] T* data() { return data_; }
   [[nodiscard]] const T* data() const { return data_; }
@@ -160,6 +176,7 @@ class List {
       throw std::bad_alloc();
     }
     T* const data = static_cast<T*>(::operator new(bytes(capacity), alignment()));
+    ask_for_huge_pages(static_cast<void*>(data), bytes(capacity));
     if constexpr (!std::is_trivially_copyable_v<T>) {
       for (std::size_t i = 0; i < size_; ++i) {
         new (static_cast<void*>(data + i)) T(static_cast<T&&>(data_[i]));

@@ -45,11 +45,11 @@ class Pack {
     return pack;
   }
 
-  // Loads from aligned memory, exactly once. Compilers would otherwise read a pack again for each use, and in the loops
+  // Loads exactly once. Compilers would otherwise read a pack again for each use, and in the loops
   // that call this, loads are scarcer than registers.
   [[gnu::always_inline]] static Pack load_once(const Scalar* first) {
-    const auto* const registers = reinterpret_cast<const volatile Register*>(first);
-    return {Register(registers[0]), lanes < pack_size ? Register(registers[1]) : Register{}};
+    const auto* const registers = reinterpret_cast<const volatile InMemory*>(first);
+    return {Register(registers[0]), lanes < Size ? Register(registers[1]) : Register{}};
   }
 
   // Loads entry by entry, because a vector load of numbers that were just stored one at a time stalls the processor.

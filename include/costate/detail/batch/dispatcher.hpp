@@ -167,7 +167,7 @@ class Dispatcher {
     if (lanes_ > 1) {
       solve_in_lanes(task.in_lanes == InLanes::gradient);
     }
-    in_parallel(jobs_.size(), threads_, [&](std::size_t thread, std::size_t k) {
+    pool_.run(jobs_.size(), threads_, [&](std::size_t thread, std::size_t k) {
       const auto job = first + static_cast<std::size_t>(jobs_[k].result - results_.data()) / task.width;
       solve_alone(task, jobs_[k], job, workers_[thread]);
     });
@@ -175,7 +175,7 @@ class Dispatcher {
 
   // Removes the jobs that the lanes have finished. The others are left to be solved alone.
   void solve_in_lanes(bool with_gradient) {
-    in_parallel((jobs_.size() + lanes_ - 1) / lanes_, threads_, [&](std::size_t thread, std::size_t group) {
+    pool_.run((jobs_.size() + lanes_ - 1) / lanes_, threads_, [&](std::size_t thread, std::size_t group) {
       if (LaneSolver<Scalar>* const solver = lanes_of(workers_[thread])) {
         solver->run({&jobs_[group * lanes_], std::min(lanes_, jobs_.size() - group * lanes_)}, with_gradient,
                     workers_[thread].stats);
@@ -233,6 +233,7 @@ class Dispatcher {
   List<Worker> workers_;
   List<Job> jobs_;
   Buffer<double> results_;
+  ThreadPool pool_;
 };
 
 }  // namespace costate::detail

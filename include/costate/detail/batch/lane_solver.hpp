@@ -99,7 +99,7 @@ class LaneSolver final : public LaneBundle<Scalar, DifferentiableBundle<Scalar>>
     return detail::pull_back(function.graph(), targets, products);
   }
 
-  LaneKernel<Scalar>& pullback(LaneFunction<Scalar>& function) {
+  Kernel<Scalar>& pullback(LaneFunction<Scalar>& function) {
     return function.kernel({KernelKind::pullback}, [&] { return reversed(function, function.products()); });
   }
 

@@ -6,12 +6,12 @@
 #include <memory>
 
 #include "costate/detail/collocation/scheme.hpp"
-#include "costate/detail/compile/lane_kernel.hpp"
+#include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/derive/replay.hpp"
 
 namespace costate::detail {
 
-using NodeKernel = LaneKernel<double>;
+using NodeKernel = Kernel<double>;
 
 // These slots hold one number for all nodes. The others hold one for each.
 inline constexpr SlotSet shared_by_nodes = set_of(Slot::parameters, Slot::constants, Slot::regions, Slot::second_seed,

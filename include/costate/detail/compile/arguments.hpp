@@ -19,7 +19,8 @@ template <Precision Scalar>
 struct Inputs {
   const Scalar* parameters = nullptr;
   const Scalar* constants = nullptr;
-  AlignedMatrices<Scalar>* matrices = nullptr;  // copies of those among the parameters, which are faster to multiply
+  // This counts the changes to those two, so that a kernel can keep what it has computed from them alone.
+  const std::uint64_t* revision = nullptr;
   double time = not_a_number;
   const Scalar* state = nullptr;
   const Scalar* rate = nullptr;
@@ -29,15 +30,15 @@ struct Inputs {
 
   // The same inputs at another point of a solution.
   [[nodiscard]] Inputs at(double t, const Scalar* x, const Scalar* xdot = nullptr) const {
-    return {parameters, constants, matrices, t, x, xdot, data, regions, box_noise};
+    return {parameters, constants, revision, t, x, xdot, data, regions, box_noise};
   }
 
   [[nodiscard]] Inputs with_data(const Scalar* row) const {
-    return {parameters, constants, matrices, time, state, rate, row, regions, box_noise};
+    return {parameters, constants, revision, time, state, rate, row, regions, box_noise};
   }
 
   [[nodiscard]] Inputs with_regions(const Scalar* frozen) const {
-    return {parameters, constants, matrices, time, state, rate, data, frozen, box_noise};
+    return {parameters, constants, revision, time, state, rate, data, frozen, box_noise};
   }
 
   // Returns null for the time, which is a number, and for the slots that are no part of a point.
@@ -68,9 +69,8 @@ using Outputs = std::array<Scalar*, 3>;
 
 // The code of a kernel reaches memory through a table of pointers: the slots, then the outputs, then its workspace.
 inline constexpr std::uint32_t first_output_base = slot_count;
-// Two outputs follow those of the caller. The kernels add them to a graph for their own use.
-inline constexpr std::uint32_t loop_table_output = 3;     // see loops.hpp
-inline constexpr std::uint32_t largest_angle_output = 4;  // see vector_math.hpp
+// One more output follows those of the caller; see vector_math.hpp.
+inline constexpr std::uint32_t largest_angle_output = 3;
 inline constexpr std::uint32_t output_count = largest_angle_output + 1;
 inline constexpr std::uint32_t workspace_base = first_output_base + output_count;
 
@@ -81,7 +81,7 @@ class AddressTable {
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): clearing the table would cost more than a small kernel
   [[gnu::always_inline]] AddressTable(const Inputs<Scalar>& inputs, FurtherInputs<Scalar> further,
                                       const Outputs<Scalar>& outputs)
-      : time_(static_cast<Scalar>(inputs.time)), matrices_(inputs.matrices) {
+      : time_(static_cast<Scalar>(inputs.time)), revision_(inputs.revision) {
     set(Slot::state, inputs.state);
     set(Slot::parameters, inputs.parameters);
     set(Slot::time, &time_);
@@ -109,7 +109,6 @@ class AddressTable {
   }
 
   void set_output(std::size_t k, Scalar* values) { bases_[first_output_base + k] = values; }
-  void set_workspace(Scalar* values) { bases_[workspace_base] = values; }
 
   // A slot that was not given holds no valid address.
   void require(SlotSet read) const {
@@ -119,8 +118,8 @@ class AddressTable {
   }
 
   [[nodiscard]] Scalar* output(std::size_t k) const { return bases_[first_output_base + k]; }
-  [[nodiscard]] Scalar* const* bases() const { return bases_.data(); }
-  [[nodiscard]] AlignedMatrices<Scalar>* matrices() const { return matrices_; }
+  [[nodiscard]] Scalar** bases() { return bases_.data(); }
+  [[nodiscard]] const std::uint64_t* revision() const { return revision_; }
 
  private:
   [[noreturn, gnu::cold, gnu::noinline]] static void fail_missing_input() {
@@ -130,7 +129,7 @@ class AddressTable {
   std::array<Scalar*, workspace_base + 1> bases_;
   SlotSet given_ = 0;
   Scalar time_;
-  AlignedMatrices<Scalar>* matrices_;
+  const std::uint64_t* revision_;
 };
 
 // The slots that a graph reads.

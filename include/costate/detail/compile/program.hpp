@@ -76,8 +76,18 @@ struct Lanes {
   std::size_t count = 1;
   SlotSet shared = 0;
   std::size_t stride = count;
+  std::uint32_t first_shared_base = nowhere.base;  // The bases of a Placement are shared from this one on.
 
-  [[nodiscard]] bool shares(Place place) const { return place.base < slot_count && (shared >> place.base & 1U) != 0; }
+  [[nodiscard]] bool shares(Place place) const {
+    return place.base < slot_count ? (shared >> place.base & 1U) != 0 : place.base >= first_shared_base;
+  }
+};
+
+// Says where the body of a loop finds each entry of Slot::streams, and where it puts each entry of its first output.
+// The bases of these places follow those of an AddressTable. Both lists are empty for any other graph.
+struct Placement {
+  List<Place> inputs{};
+  List<Place> outputs{};
 };
 
 // A call of a Rule. Each argument is a run of places that starts at the given one, and so are the results.

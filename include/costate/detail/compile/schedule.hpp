@@ -15,14 +15,15 @@ namespace costate::detail {
 
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, Arithmetics arithmetics)
+  Scheduler(const Graph& graph, Arithmetics arithmetics, const Placement& placement)
       : graph_(graph),
+        placement_(placement),
         places_(graph.size(), nowhere),
         direct_(graph.calls.size(), nowhere),
         uses_(arithmetics == Arithmetics::fastest ? count_uses(graph) : Indices(graph.size())) {}
 
   Program run(const NodeIds& packed_divisions) && {
-    for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
+    for (std::uint32_t k = 0; k < graph_.outputs.size() && placement_.outputs.empty(); ++k) {
       aim_calls_at(graph_.outputs[k], {first_output_base + k, 0});
     }
     for (std::size_t i = 0; i < packed_divisions.size(); i += divisions_per_pack) {
@@ -34,7 +35,8 @@ class Scheduler {
           continue;
         }
         const Place value = compute(graph_.outputs[k][i]);
-        if (const Place target{first_output_base + k, i}; value != target) {
+        const bool is_placed = k == 0 && !placement_.outputs.empty();
+        if (const Place target = is_placed ? placement_.outputs[i] : Place{first_output_base + k, i}; value != target) {
           program_.instructions.push_back({Op::copy, target, {value}});
           // From now on it is read from there, so that it need not be spilled as well.
           if (operand_count(graph_.nodes[graph_.outputs[k][i]].op) > 0) {
@@ -123,7 +125,7 @@ class Scheduler {
   Place emit(NodeId id) {
     const auto [node, fusion] = fuse(id);
     if (node.op == Op::input) {
-      return {node.in[0], node.in[1]};
+      return node.slot() == Slot::streams ? placement_.inputs[node.index()] : Place{node.in[0], node.in[1]};
     }
     if (node.op == Op::copy) {
       return place(node.in[0]);
@@ -189,6 +191,7 @@ class Scheduler {
   }
 
   const Graph& graph_;
+  const Placement& placement_;
   List<Place> places_;
   List<Place> direct_;  // for each call, the run of an output that it writes, or nowhere
   Indices uses_;        // zero unless products are fused
@@ -198,8 +201,8 @@ class Scheduler {
 
 // `packed_divisions` comes from pack_divisions().
 inline Program schedule(const Graph& graph, Arithmetics arithmetics = Arithmetics::as_written,
-                        const NodeIds& packed_divisions = {}) {
-  return Scheduler(graph, arithmetics).run(packed_divisions);
+                        const Placement& placement = {}, const NodeIds& packed_divisions = {}) {
+  return Scheduler(graph, arithmetics, placement).run(packed_divisions);
 }
 
 }  // namespace costate::detail

@@ -15,8 +15,8 @@ enum class Products { plain, masked };
 
 // Plain products suffice for a polynomial, because sums and products of finite numbers never meet 0 * infinity.
 inline Products products_for(const Graph& graph) {
-  const auto is_polynomial = [](const Node& node) { return has_kind(node.op, OpKind::polynomial); };
-  return std::all_of(graph.nodes.begin(), graph.nodes.end(), is_polynomial) ? Products::plain : Products::masked;
+  const auto may_meet_infinity = [](Op op) { return !has_kind(op, OpKind::polynomial); };
+  return has_operation(graph, may_meet_infinity) ? Products::masked : Products::plain;
 }
 
 inline Real times(const Real& a, const Real& b, Products products) {

@@ -8,6 +8,9 @@
 
 namespace costate::detail {
 
+// These slots stay the same throughout a solve.
+inline constexpr SlotSet fixed_slots = set_of(Slot::parameters, Slot::constants);
+
 // Marks the nodes that are computed from any of these slots.
 inline List<bool> reads_any(const Graph& graph, SlotSet slots) {
   List<bool> marked(graph.size(), false);

@@ -95,7 +95,10 @@ inline Graph regroup_sums(const Graph& graph) {
 }
 
 // Several divisions by one number become products with its reciprocal, where the last bit is free to change.
-inline Graph share_reciprocals(const Graph& graph) {
+inline Graph share_reciprocals(Graph graph) {
+  if (!has_operation(graph, [](Op op) { return op == Op::divide; })) {
+    return graph;
+  }
   const List<bool> live = feeds_output(graph);
   const List<bool> exact = must_round_as_written(graph);
   const auto is_division = [&](NodeId id) { return graph.nodes[id].op == Op::divide && live[id] && !exact[id]; };

@@ -28,7 +28,8 @@ class RoundingEstimate {
         underflow_(underflow),
         slots_(dependence(graph)),
         replay_(graph),
-        errors_(graph.size()) {
+        errors_(graph.size()),
+        is_scattered_(graph.size(), false) {
     replay_.run();
     constexpr SlotSet varying = set_of(Slot::state, Slot::time, Slot::rate, Slot::seed, Slot::state_tangent,
                                        Slot::rate_tangent, Slot::box_noise);
@@ -72,6 +73,12 @@ class RoundingEstimate {
       errors_[id] = replay_.input(Slot::box_noise, node.index() + 1);
     } else if (node.op == Op::call) {
       visit_call(id);
+    } else if (is_scattered(id)) {
+      // The errors of the terms add up, so that no term has to be formed as a whole array.
+      for (std::size_t k = 0; k < operand_count(node.op); ++k) {
+        errors_[id] += errors_[node.in[k]];
+      }
+      return;
     } else {
       errors_[id] = max(
           epsilon_ * abs(replay_[id]) + (node.op == Op::multiply || node.op == Op::masked_multiply ? underflow_ : 0),
@@ -83,6 +90,15 @@ class RoundingEstimate {
         errors_[id] = max(errors_[id], abs(replay_.chain(id, k, errors_[node.in[k]], Products::masked)));
       }
     }
+  }
+
+  // Whether the node is a sum of arrays of which one is scattered.
+  bool is_scattered(NodeId id) {
+    const auto& [op, in] = graph_.nodes[id];
+    const bool is_sum = op == Op::add || op == Op::subtract;
+    is_scattered_[id] = (op == Op::result && graph_.call_of(id).rule->is_scatter()) ||
+                        ((is_sum || op == Op::negate) && is_scattered_[in[0]]) || (is_sum && is_scattered_[in[1]]);
+    return is_scattered_[id];
   }
 
   // Only the terms of a product are known.
@@ -102,6 +118,7 @@ class RoundingEstimate {
   List<SlotSet> slots_;
   Replay replay_;
   Reals errors_;
+  List<bool> is_scattered_;
 };
 
 template <Precision Scalar>

@@ -62,9 +62,8 @@ inline List<bool> divides(const Graph& graph) {
 
 // Writes abs, min and max as comparisons, so that no step passes over a kink unseen. Unless `all`, kinks in the state
 // stay nodes if they can cause no jump, as they can in u / abs(u) or in the argument of a switch.
-inline Graph expose_kinks(const Graph& graph, bool all) {
-  if (std::none_of(graph.nodes.begin(), graph.nodes.end(),
-                   [](const Node& node) { return has_kind(node.op, OpKind::kink); })) {
+inline Graph expose_kinks(Graph graph, bool all) {
+  if (!has_operation(graph, [](Op op) { return has_kind(op, OpKind::kink); })) {
     return graph;
   }
   const List<SlotSet> slots = dependence(graph);
@@ -114,7 +113,15 @@ inline List<TimedBox> list_timed_boxes(const Graph& black_boxes) {
 
 // The last output of `graph` holds the conditions of its branches. The outputs after the first `count` are there only
 // for their switches.
-inline FrozenGraph freeze(const Graph& graph, std::size_t count) {
+inline FrozenGraph freeze(Graph graph, std::size_t count) {
+  const auto is_product = [](const Call& call) { return call.rule->is_product(); };
+  if (!has_operation(graph, [](Op op) { return has_kind(op, OpKind::step); }) &&
+      std::all_of(graph.calls.begin(), graph.calls.end(), is_product) &&
+      std::all_of(graph.outputs.begin() + count, graph.outputs.end(), [](const NodeIds& ids) { return ids.empty(); })) {
+    const Graph nothing{{}, {}, List<NodeIds>(2)};
+    graph.outputs.resize(count);
+    return {{}, std::move(graph), nothing, nothing, nothing};
+  }
   NodeIds nodes;
   Reals arguments;
   Reals regions;

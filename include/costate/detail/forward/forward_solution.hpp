@@ -16,7 +16,6 @@
 #include "costate/detail/forward/observation_costs.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
 #include "costate/detail/integrate/excursion.hpp"
-#include "costate/detail/linear/matrix_vector.hpp"
 #include "costate/detail/model/algebraic_part.hpp"
 #include "costate/detail/model/dynamics.hpp"
 #include "costate/detail/model/settings.hpp"
@@ -52,7 +51,7 @@ class ForwardSolution {
         settings_(settings),
         p_(model.parameters()),
         x0_(model.states()),
-        fixed_{.parameters = p_.data(), .constants = model.constants().data(), .matrices = &matrices_},
+        fixed_{.parameters = p_.data(), .constants = model.constants().data(), .revision = &revision_},
         costs_(model) {
     const OptionalParts<Scalar>& parts = model.definition().template parts<Scalar>();
     if (model.definition().initial.is_condition()) {
@@ -81,7 +80,7 @@ class ForwardSolution {
     require_size(p, p_.size(), "p");
     require_finite<Scalar>(p, "p");
     std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
-    matrices_.reset(p_.data(), p_.size());
+    ++revision_;
     model_.expire();
     span_ = evaluate_span(model_, fixed_);
     costs_.fit_to(span_);
@@ -202,7 +201,7 @@ class ForwardSolution {
   const Settings<Scalar>& settings_;
   Buffer<Scalar> p_;
   Buffer<Scalar> x0_;
-  AlignedMatrices<Scalar> matrices_;
+  std::uint64_t revision_ = 0;  // of p and the constants
   Inputs<Scalar> fixed_;
   Span span_;
   ObservationCosts<Scalar> costs_;

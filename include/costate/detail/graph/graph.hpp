@@ -62,11 +62,10 @@ enum class Slot : std::uint32_t {
   of_arc,
   of_step,
 
-  // For loops; see loops.hpp.
-  loop_scalars,
-  loop_table,
+  // The arrays that the body of a loop reads; see compile/loop.hpp.
+  streams,
 };
-inline constexpr std::size_t slot_count = static_cast<std::size_t>(Slot::loop_table) + 1;
+inline constexpr std::size_t slot_count = static_cast<std::size_t>(Slot::streams) + 1;
 
 // A set of slots, with one bit for each.
 using SlotSet = std::uint32_t;
@@ -177,6 +176,11 @@ struct Graph {
     }
   }
 };
+
+template <std::predicate<Op> Wanted>
+bool has_operation(const Graph& graph, Wanted is_wanted) {
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) { return is_wanted(node.op); });
+}
 
 // Returns for each node the slots in which it can have a derivative.
 [[gnu::noinline]] inline List<SlotSet> dependence(const Graph& graph) {

@@ -19,9 +19,6 @@ class Real;
 
 namespace detail {
 
-template <Precision Scalar>
-class AlignedMatrices;
-
 using Reals = List<Real>;
 
 // A call node computes a function of a few vectors that brings its own derivative. A rule is immutable, so
@@ -55,17 +52,6 @@ class Rule {
     std::transform(next, next + result_size_, results, [](double value) { return static_cast<float>(value); });
   }
 
-  // A rule may override these to read its matrices from aligned copies, which last for a solve. They return whether
-  // they have computed the results.
-  virtual bool evaluate_aligned(const double* const* /*arguments*/, double* /*results*/,
-                                AlignedMatrices<double>& /*copies*/) const {
-    return false;
-  }
-  virtual bool evaluate_aligned(const float* const* /*arguments*/, float* /*results*/,
-                                AlignedMatrices<float>& /*copies*/) const {
-    return false;
-  }
-
   // Records the cotangent of argument `which`, given that of the results.
   [[nodiscard]] virtual Reals pull_back(std::size_t which, std::span<const Reals> arguments,
                                         const Reals& cotangent) const = 0;
@@ -91,8 +77,8 @@ class Rule {
   // Returns the width of a black box's narrowest feature in its first argument, or 0 if that is not known.
   [[nodiscard]] virtual double finest_feature() const { return 0; }
 
-  // Whether the results are u v', by columns, for the arguments u and v.
-  [[nodiscard]] virtual bool is_outer_product() const { return false; }
+  // Whether this adds the entries of an array into a larger one; see arrays/operations.hpp.
+  [[nodiscard]] virtual bool is_scatter() const { return false; }
 
   // Whether two rules compute the same function, so that a new trace can be compared with a cached one.
   [[nodiscard]] virtual bool same_as(const Rule& other) const { return this == &other; }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -20,10 +19,8 @@ class Simplifier {
   Graph run(const Graph& source) && {
     const List<bool> live = feeds_output(source);
     images_.resize(source.size());
-    // Each node gives at most itself and its negative. The spare entries keep even the smallest table from filling.
-    known_.assign(
-        std::bit_ceil(2 * static_cast<std::size_t>(std::count(live.begin(), live.end(), true)) + spare_entries),
-        vacant);
+    graph_.nodes.reserve(source.size());
+    first_users_.reserve(source.size());
     for (NodeId id = 0; id < source.size(); ++id) {
       const Node& node = source.nodes[id];
       if (!live[id] || node.op == Op::result) {
@@ -45,7 +42,7 @@ class Simplifier {
 
  private:
   static constexpr NodeId vacant = ~NodeId{0};
-  static constexpr std::size_t spare_entries = 8;
+  static constexpr std::size_t smallest_table = 256;
 
   // A node of the new graph, or its negative.
   struct SignedNode {
@@ -55,17 +52,42 @@ class Simplifier {
     SignedNode operator-() const { return {id, !negative}; }
   };
 
-  // Finds or adds a node, through an open-addressed table that never fills.
+  // Finds or adds a node. Most operations are the first to read their latest operand, and are found from there. That
+  // saves a large graph a miss of the cache in the table.
   NodeId share(const Node& node) {
+    if (operand_count(node.op) > 0) {
+      while (first_users_.size() < graph_.size()) {
+        first_users_.push_back(vacant);
+      }
+      NodeId& first = first_users_[std::max({node.in[0], node.in[1], node.in[2]})];
+      first = first == vacant ? graph_.append(node) : first;
+      if (graph_.nodes[first] == node) {
+        return first;
+      }
+    }
+    NodeId& entry = find(node);
+    if (entry != vacant) {
+      return entry;
+    }
+    entry = graph_.append(node);
+    if (2 * ++entries_ > known_.size()) {
+      for (const NodeId id : std::exchange(known_, NodeIds(4 * known_.size(), vacant))) {
+        if (id != vacant) {
+          find(graph_.nodes[id]) = id;
+        }
+      }
+    }
+    return graph_.size() - 1;
+  }
+
+  // Returns the entry of the open-addressed table that holds the node, or the vacant one that would.
+  NodeId& find(const Node& node) {
     const std::uint64_t mixed =
         ((std::uint64_t{node.in[0]} << 32U | node.in[1]) ^ (std::uint64_t{node.in[2]} << 20U)) * 0x9E3779B97F4A7C15 +
         static_cast<std::uint64_t>(node.op) * 0xD1B54A32D192ED03;
-    for (std::size_t place = mixed >> 32U;; ++place) {
+    for (std::size_t place = (mixed ^ mixed << 29U) >> 32U;; ++place) {
       NodeId& entry = known_[place & (known_.size() - 1)];
-      if (entry == vacant) {
-        entry = graph_.append(node);
-      }
-      if (graph_.nodes[entry] == node) {
+      if (entry == vacant || graph_.nodes[entry] == node) {
         return entry;
       }
     }
@@ -154,7 +176,9 @@ class Simplifier {
       case Op::negate:
         return -a;
       case Op::abs:
-        return {share({Op::abs, {a.id, 0, 0}}), false};
+      case Op::cos:
+      case Op::sin:
+        return {share({node.op, {a.id, 0, 0}}), node.op == Op::sin && a.negative};
       case Op::add:
         return sum(a, b);
       case Op::subtract:
@@ -170,7 +194,9 @@ class Simplifier {
 
   Graph graph_;
   List<SignedNode> images_;  // what each node of the source has become
-  NodeIds known_;
+  NodeIds first_users_;
+  NodeIds known_ = NodeIds(smallest_table, vacant);
+  std::size_t entries_ = 0;  // of that table
 };
 
 [[gnu::noinline]] inline Graph simplify(const Graph& graph) { return Simplifier().run(graph); }

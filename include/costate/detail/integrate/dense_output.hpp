@@ -241,13 +241,14 @@ class DenseOutput {
     return pieces_.empty() ? 0 : pieces_.back().offset + (pieces_.back().degree + 1) * padded(size_);
   }
 
+  // Memory that is only reserved costs nothing, whereas each move to a larger block copies all. So the blocks grow
+  // fast, and the last move comes early, while the old one is small.
   void grow() {
-    const std::size_t doubled = 2 * used();
-    // The last move to a larger block comes early, while the old one is small.
-    if (used() <= room_ && 2 * doubled > room_) {
-      coefficients_.reserve(room_);
+    constexpr std::size_t growth = 8;
+    if (used() > coefficients_.capacity() && used() <= room_) {
+      coefficients_.reserve(2 * growth * used() > room_ ? room_ : growth * used());
     }
-    coefficients_.resize(used() <= room_ ? std::min(doubled, room_) : doubled);
+    coefficients_.resize(used());
   }
 
   Span span_;

@@ -35,12 +35,12 @@ struct Fill {
   Indices alike{};        // how many rows of U from this one on have the same columns beyond each other
   double operations = 0;  // of one factorisation
 
-  // Finds the fill of `matrix` for these pivots. It stops early once there are more than `limit` operations.
-  static Fill of(const Pattern& matrix, const Indices& rows, const Indices& place_of_column, double limit = infinity) {
+  // Finds the fill of `matrix` for these pivots.
+  static Fill of(const Pattern& matrix, const Indices& rows, const Indices& place_of_column) {
     Fill fill;
     Indices seen(matrix.size(), matrix.size());
     Indices pending;  // a heap with the least column on top
-    for (std::uint32_t k = 0; k < matrix.size() && fill.operations <= limit; ++k) {
+    for (std::uint32_t k = 0; k < matrix.size(); ++k) {
       const auto add = [&](std::uint32_t column) {
         if (std::exchange(seen[column], k) != k) {
           pending.push_back(column);

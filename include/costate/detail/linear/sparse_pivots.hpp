@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <limits>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "costate/detail/linear/lu.hpp"
@@ -76,11 +77,36 @@ Pivots sparse_pivots(const Pattern& pattern, const Buffer<double>& values, doubl
   return pivots;
 }
 
-// The operations of a factorisation with diagonal pivots, counted no further than `limit`.
+// The operations of a factorisation with diagonal pivots, counted no further than `limit`, for the pattern made
+// symmetric. Row k of L has an entry in each column on the ways up the elimination tree from its own entries to k, and
+// a column of c entries takes c^2 operations (Liu, The role of elimination trees in sparse factorization, SIAM Journal
+// on Matrix Analysis and Applications 11, 1990).
 template <Precision Value>
 double sparse_operations(const Pattern& pattern, double limit) {
   const Indices order = sparse_order<Value>(pattern);
-  return Fill::of(pattern, order, inverse_permutation(order), limit).operations;
+  const Indices place = inverse_permutation(order);
+  Indices unused;
+  const Pattern transposed = pattern.transposed(unused);
+  struct Column {
+    std::uint32_t parent;
+    std::uint32_t latest_row;
+    std::uint32_t entries;
+  };
+  const std::uint32_t n = pattern.size();
+  List<Column> columns(n, {n, n, 0});
+  double operations = 0;
+  for (std::uint32_t k = 0; k < n && operations <= limit; ++k) {
+    for (const Pattern* const half : {&pattern, &transposed}) {
+      for (const std::uint32_t entry : half->row(order[k])) {
+        for (std::uint32_t j = place[entry]; j < k && std::exchange(columns[j].latest_row, k) != k;
+             j = columns[j].parent) {
+          columns[j].parent = std::min(columns[j].parent, k);
+          operations += 2.0 * columns[j].entries++ + 1;
+        }
+      }
+    }
+  }
+  return operations;
 }
 
 }  // namespace costate::detail

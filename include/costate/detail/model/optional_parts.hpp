@@ -9,7 +9,7 @@
 #include <memory>
 #include <optional>
 
-#include "costate/detail/compile/loop_code.hpp"
+#include "costate/detail/compile/loop_compiler.hpp"
 #include "costate/detail/linear/pivots.hpp"
 #include "costate/values.hpp"
 #include "costate/work.hpp"
@@ -83,7 +83,10 @@ template <Precision Scalar>
 void bring_loops(Definition& definition);
 
 // Whether a vector of this size, which may be Eigen::Dynamic, can hold a loop.
-constexpr bool may_hold_loop(int size) { return size == Eigen::Dynamic || size >= static_cast<int>(loop_length); }
+constexpr bool may_hold_loop(int size) {
+  constexpr int shortest_loop = 16;
+  return size == Eigen::Dynamic || size >= shortest_loop;
+}
 
 template <Precision Scalar>
 void bring_events(Definition& definition);

@@ -10,7 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "costate/detail/compile/lane_kernel.hpp"
+#include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/neural/packing.hpp"
 
 namespace costate::detail {
@@ -54,14 +54,13 @@ class Layers {
       const PackedLayer& packed = *layer.packed;
       Scalar* const result = &layer == &layers_.back() && !layer.activation ? out : tape + layer.output;
       Scalar* const sums = layer.activation ? scratch_[0].data() : result;
-      multiply({.rows = samples_,
-                .depth = packed.dense->inputs,
-                .columns = packed.out(),
-                .a = in,
-                .a_row = packed.in(),
-                .b = weights + packed.forward,
-                .start = weights + packed.bias(),
-                .c = sums});
+      multiply({packed.out(),
+                packed.dense->inputs,
+                samples_,
+                {weights + packed.forward, 1, packed.out()},
+                {in, 1, packed.in()},
+                {sums, 1, packed.out()},
+                {weights + packed.bias()}});
       if (layer.activation) {
         (*layer.activation)({.state = sums}, {result});
       }
@@ -94,13 +93,12 @@ class Layers {
         add_gradient(packed, tape + (k == 0 ? 0 : layers_[k - 1].output), seed, gradient);
       }
       if (Scalar* const bar = k == 0 ? input_bar : next_buffer()) {
-        multiply({.rows = samples_,
-                  .depth = packed.dense->outputs,
-                  .columns = packed.in(),
-                  .a = seed,
-                  .a_row = packed.out(),
-                  .b = weights + packed.backward,
-                  .c = bar});
+        multiply({packed.in(),
+                  packed.dense->outputs,
+                  samples_,
+                  {weights + packed.backward, 1, packed.in()},
+                  {seed, 1, packed.out()},
+                  {bar, 1, packed.in()}});
         seed = bar;
       }
     }
@@ -108,7 +106,7 @@ class Layers {
 
  private:
   // A kernel that treats each number of a matrix as one lane.
-  using Elementwise = std::unique_ptr<LaneKernel<Scalar>>;
+  using Elementwise = std::unique_ptr<Kernel<Scalar>>;
 
   // A layer without an activation has no kernels.
   struct CompiledLayer {
@@ -127,35 +125,22 @@ class Layers {
       const Real first = recorder.input(Slot::state, 0);
       recorder.output(Reals{formula(first, recorder.input(Slot::seed, 0))});
     }
-    return std::make_unique<LaneKernel<Scalar>>(simplify(graph), backend_, Lanes{count});
+    return std::make_unique<Kernel<Scalar>>(simplify(graph), backend_, Lanes{count});
   }
 
-  void multiply(const MatrixProduct<Scalar>& product) const { product.run(backend_); }
+  void multiply(const MatrixProduct<Scalar>& product) const {
+    product.run(backend_ == Backend::avx2 ? avx2_bytes : avx512_bytes);
+  }
 
   // Adds A' D to the gradient of W', and the sum of the rows of D to the gradient of b.
   void add_gradient(const PackedLayer& packed, const Scalar* a, const Scalar* d, Scalar* gradient) const {
     static constexpr Scalar one = 1;
     Scalar* const matrix = gradient + packed.forward;
     Scalar* const bias = gradient + packed.bias();
-    multiply({.rows = packed.dense->inputs,
-              .depth = samples_,
-              .columns = packed.out(),
-              .a = a,
-              .a_row = 1,
-              .a_step = packed.in(),
-              .b = d,
-              .start = matrix,
-              .start_row = packed.out(),
-              .c = matrix});
-    multiply({.rows = 1,
-              .depth = samples_,
-              .columns = packed.out(),
-              .a = &one,
-              .a_row = 0,
-              .a_step = 0,
-              .b = d,
-              .start = bias,
-              .c = bias});
+    const std::size_t out = packed.out();
+    multiply(
+        {out, samples_, packed.dense->inputs, {d, 1, out}, {a, packed.in(), 1}, {matrix, 1, out}, {matrix, 1, out}});
+    multiply({out, samples_, 1, {d, 1, out}, {&one, 0, 0}, {bias}, {bias}});
   }
 
   std::size_t samples_;

@@ -137,7 +137,7 @@ class NetworkSolver {
     chunks_.clear();
     chunks_.resize(chunks);
     summed_ = 0;
-    in_parallel(chunks, threads, [&](std::size_t thread, std::size_t k) {
+    pool_.run(chunks, threads, [&](std::size_t thread, std::size_t k) {
       Chunk& chunk = chunks_[k];
       chunk.gradient = spare_gradient();
       chunk.gradient.assign(with_gradient ? layout_.gradient_size : 0, 0);
@@ -203,6 +203,7 @@ class NetworkSolver {
   std::size_t tile_size_ = 0;
   std::vector<std::list<Tile<Scalar>>> tiles_;  // each thread has one for each size that it has met
   std::vector<Chunk> chunks_;
+  ThreadPool pool_;
   std::mutex mutex_;        // protects the three members below
   std::size_t summed_ = 0;  // how many chunks have been added to gradient_
   Buffer<Scalar> gradient_;

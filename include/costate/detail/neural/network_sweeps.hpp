@@ -105,7 +105,7 @@ class NetworkSweeps {
   // Returns the parameters with each block replaced by the minimum of its Hamiltonian.
   Eigen::VectorXd update(const IterateWithCostates& now) {
     Eigen::VectorXd p(now.p.size());
-    in_parallel(layout_.blocks.size(), hamiltonians_.size(), [&](std::size_t thread, std::size_t k) {
+    pool_.run(layout_.blocks.size(), hamiltonians_.size(), [&](std::size_t thread, std::size_t k) {
       const WeightBlock<Scalar>& block = layout_.blocks[k];
       const bool in_flow = block.packing == &layout_.flow;
       const Eigen::Index size = block.packing->network().parameters();
@@ -129,6 +129,7 @@ class NetworkSweeps {
   SweepRule rule_;
   // Each thread has a Hamiltonian for each shape of block.
   std::vector<std::list<std::pair<const Packing<Scalar>*, MeanFieldHamiltonian<Scalar>>>> hamiltonians_;
+  ThreadPool pool_;
 };
 
 }  // namespace costate::detail

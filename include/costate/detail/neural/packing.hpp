@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "costate/detail/linear/matrix_product.hpp"
 #include "costate/detail/neural/dense_layer.hpp"
-#include "costate/detail/neural/matrix_product.hpp"
 #include "costate/network.hpp"
 
 namespace costate::detail {

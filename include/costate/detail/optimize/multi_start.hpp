@@ -65,7 +65,7 @@ class MultiStart {
         points[k] = first + k == 0 ? coordinates_.to_z(coordinates_.start_of_p()) : coordinates_.random_z(random);
       }
       std::vector<std::optional<LocalMinimum<Working>>> ends(points.size());
-      in_parallel(points.size(), threads, [&](std::size_t thread, std::size_t k) {
+      ThreadPool().run(points.size(), threads, [&](std::size_t thread, std::size_t k) {
         announce(static_cast<int>(first + k));
         std::exception_ptr own = failure_of([&] { ends[k] = search(thread, points[k]); });
         if (first + k == 0) {

@@ -6,7 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include "costate/detail/compile/loop_kernel.hpp"
+#include "costate/detail/compile/array_kernel.hpp"
 #include "costate/detail/forward/backward_solve.hpp"
 #include "costate/detail/forward/events/event_queue.hpp"
 #include "costate/detail/forward/initial_condition.hpp"
@@ -24,7 +24,7 @@ std::unique_ptr<Interface> make_part(Arguments... arguments) {
 
 template <Precision Scalar>
 void bring_loops(Definition& definition) {
-  definition.parts<Scalar>().loop_compiler = compile_loops<Scalar>;
+  definition.parts<Scalar>().loop_compiler = &loop_tools<Scalar>;
 }
 
 template <Precision Scalar>

@@ -27,7 +27,7 @@ Reals entries(const Factor& factor) {
 }
 
 // A call costs about as much as this many scalar products, which also keep their zeros visible.
-inline constexpr Eigen::Index smallest_product_call = 100;
+inline constexpr std::size_t smallest_product_call = 100;
 
 template <class Left, class Right>
 Reals product(const Left& left, const Right& right) {
@@ -35,18 +35,18 @@ Reals product(const Left& left, const Right& right) {
     misuse(Recorder::subject(), " multiplies a ", left.rows(), " x ", left.cols(), " matrix by a ", right.rows(), " x ",
            right.cols(), " one");
   }
-  const ProductShape shape{left.rows(), left.cols(), right.cols(), Left::IsRowMajor != 0, Right::IsRowMajor != 0};
+  const ProductShape shape{static_cast<std::size_t>(left.rows()), static_cast<std::size_t>(left.cols()),
+                           static_cast<std::size_t>(right.cols()), Left::IsRowMajor != 0, Right::IsRowMajor != 0};
   Reals a = entries(left);
   Reals b = entries(right);
   if (shape.rows * shape.depth * shape.columns >= smallest_product_call) {
-    return ProductRule::record(shape, {&multiply_matrices<double>, &multiply_matrices<float>}, std::move(a),
-                               std::move(b));
+    return ProductRule::record(shape, std::move(a), std::move(b));
   }
   Reals result;
-  for (Eigen::Index j = 0; j < shape.columns; ++j) {
-    for (Eigen::Index i = 0; i < shape.rows; ++i) {
+  for (std::size_t j = 0; j < shape.columns; ++j) {
+    for (std::size_t i = 0; i < shape.rows; ++i) {
       Real sum;
-      for (Eigen::Index k = 0; k < shape.depth; ++k) {
+      for (std::size_t k = 0; k < shape.depth; ++k) {
         sum += a[shape.left(i, k)] * b[shape.right(k, j)];
       }
       result.push_back(sum);

@@ -5,7 +5,7 @@
 
 namespace costate::detail {
 
-template void multiply_matrices(const ProductShape&, const double*, const double*, double*, AlignedMatrices<double>*);
-template void multiply_matrices(const ProductShape&, const float*, const float*, float*, AlignedMatrices<float>*);
+template void multiply_matrices(const ProductShape&, const double*, std::size_t, const double*, double*);
+template void multiply_matrices(const ProductShape&, const float*, std::size_t, const float*, float*);
 
 }  // namespace costate::detail

@@ -2,61 +2,43 @@
 // again.
 #pragma once
 
-#include <Eigen/Core>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
 #include <utility>
 
+#include "costate/detail/graph/rule.hpp"
 #include "costate/detail/trace/product_shape.hpp"
 #include "costate/real.hpp"
 
 namespace costate::detail {
 
-// The functions that compute a product in each precision. A rule gets them from the template that traces the product,
-// so that only a program with such products instantiates Eigen's kernels for them.
-struct Multipliers {
-  template <Precision Scalar>
-  using Pointer = void (*)(const ProductShape&, const Scalar*, const Scalar*, Scalar*, AlignedMatrices<Scalar>*);
-
-  Pointer<double> of_doubles;
-  Pointer<float> of_floats;
-};
+// In a graph of arrays, each factor and the result are one node; see arrays/operations.hpp.
+enum class Nodes { for_entries, for_arrays };
 
 class ProductRule final : public Rule {
  public:
-  ProductRule(const ProductShape& shape, const Multipliers& multiply)
-      : Rule({static_cast<std::uint32_t>(shape.rows * shape.depth),
-              static_cast<std::uint32_t>(shape.depth * shape.columns)},
-             static_cast<std::size_t>(shape.rows * shape.columns)),
+  ProductRule(const ProductShape& shape, Nodes nodes)
+      : Rule({count(nodes, shape.rows * shape.depth), count(nodes, shape.depth * shape.columns)},
+             count(nodes, shape.rows * shape.columns)),
         shape_(shape),
-        multiply_(multiply) {}
+        nodes_(nodes) {}
 
-  // Records a product, and returns its entries.
-  static Reals record(const ProductShape& shape, const Multipliers& multiply, Reals left, Reals right) {
-    return call(std::make_shared<ProductRule>(shape, multiply), std::move(left), std::move(right));
+  // Records a product, and returns its result.
+  static Reals record(const ProductShape& shape, Reals left, Reals right, Nodes nodes = Nodes::for_entries) {
+    return call(std::make_shared<ProductRule>(shape, nodes), std::move(left), std::move(right));
   }
 
+  [[nodiscard]] const ProductShape& shape() const { return shape_; }
   [[nodiscard]] const char* name() const override { return "product"; }
 
   void evaluate(const double* const* arguments, double* results) const override {
-    multiply_.of_doubles(shape_, arguments[0], arguments[1], results, nullptr);
+    multiply_matrices(shape_, arguments[0], shape_.left_line(), arguments[1], results);
   }
 
   void evaluate(const float* const* arguments, float* results, Buffer<double>& /*scratch*/) const override {
-    multiply_.of_floats(shape_, arguments[0], arguments[1], results, nullptr);
-  }
-
-  bool evaluate_aligned(const double* const* arguments, double* results,
-                        AlignedMatrices<double>& copies) const override {
-    multiply_.of_doubles(shape_, arguments[0], arguments[1], results, &copies);
-    return true;
-  }
-
-  bool evaluate_aligned(const float* const* arguments, float* results, AlignedMatrices<float>& copies) const override {
-    multiply_.of_floats(shape_, arguments[0], arguments[1], results, &copies);
-    return true;
+    multiply_matrices(shape_, arguments[0], shape_.left_line(), arguments[1], results);
   }
 
   [[nodiscard]] Reals pull_back(std::size_t which, std::span<const Reals> arguments,
@@ -77,19 +59,14 @@ class ProductRule final : public Rule {
 
   void for_each_partial(std::size_t which, std::span<const Reals> arguments, std::size_t result,
                         const Visit& visit) const override {
-    const auto entry = static_cast<Eigen::Index>(result);
-    for (Eigen::Index k = 0; k < shape_.depth; ++k) {
-      const std::size_t left = shape_.left(entry % shape_.rows, k);
-      const std::size_t right = shape_.right(k, entry / shape_.rows);
+    for (std::size_t k = 0; k < shape_.depth; ++k) {
+      const std::size_t left = shape_.left(result % shape_.rows, k);
+      const std::size_t right = shape_.right(k, result / shape_.rows);
       visit(which == 0 ? left : right, which == 0 ? arguments[1][right] : arguments[0][left]);
     }
   }
 
   [[nodiscard]] bool is_product() const override { return true; }
-
-  [[nodiscard]] bool is_outer_product() const override {
-    return shape_.depth == 1 && shape_.rows >= shortest_outer_factor && shape_.columns >= shortest_outer_factor;
-  }
 
   [[nodiscard]] bool same_as(const Rule& other) const override {
     const auto* rule = dynamic_cast<const ProductRule*>(&other);
@@ -97,16 +74,16 @@ class ProductRule final : public Rule {
   }
 
  private:
-  // Two factors and their stand-ins (see derive/outer_products.hpp) take 2 (m + n) numbers. From this length on, that
-  // is at most half of the m n entries of their product.
-  static constexpr Eigen::Index shortest_outer_factor = 8;
+  static std::uint32_t count(Nodes nodes, std::size_t entries) {
+    return nodes == Nodes::for_arrays ? 1 : static_cast<std::uint32_t>(entries);
+  }
 
   [[nodiscard]] Reals of(const ProductShape& shape, const Reals& left, const Reals& right) const {
-    return record(shape, multiply_, left, right);
+    return record(shape, left, right, nodes_);
   }
 
   ProductShape shape_;
-  Multipliers multiply_;
+  Nodes nodes_;
 };
 
 }  // namespace costate::detail

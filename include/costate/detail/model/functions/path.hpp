@@ -6,7 +6,6 @@
 #include <concepts>
 #include <cstddef>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -82,8 +81,8 @@ class Path {
         reads_state_(!used_inputs(graphs_.smooth, Slot::state).empty()),
         is_affine_(is_affine_in_state(graphs_.smooth)),
         is_grid_(form != Form::point && detail::is_grid(graphs_.smooth)),
-        value_(graphs_.smooth, backend,
-               form == Form::explicit_dynamics ? Arithmetics::fastest : Arithmetics::as_written, loop_compiler),
+        arrays_(find_loops(graphs_.smooth, loop_compiler)),
+        value_(compile(rolled(), form == Form::explicit_dynamics ? Arithmetics::fastest : Arithmetics::as_written)),
         timed_boxes_(list_timed_boxes(graphs_.black_boxes)) {}
 
   Path(const Path&) = delete;
@@ -111,18 +110,16 @@ class Path {
   [[nodiscard]] bool moves_with_p() const { return reads_state_ || !parameters_.empty(); }
   [[nodiscard]] bool is_affine() const { return is_affine_; }
   [[nodiscard]] bool is_grid() const { return is_grid_; }
-  [[nodiscard]] bool is_native() const { return value_.backend() != Backend::interpreter; }
+  [[nodiscard]] bool has_loops() const { return arrays_.has_value(); }
+  // Whether several stages of a step may be compiled into one kernel.
+  [[nodiscard]] bool may_fuse() const { return value_.is_native() && !has_loops(); }
 
   [[nodiscard]] std::string describe_switch(std::size_t k) const {
     return describe(graphs_.probe, graphs_.probe.outputs[0][k]);
   }
 
   // All states, as the target of a vector-Jacobian product.
-  [[nodiscard]] Target state_target() const {
-    Target target{Slot::state, Indices(states_)};
-    std::iota(target.indices.begin(), target.indices.end(), 0U);
-    return target;
-  }
+  [[nodiscard]] Target state_target() const { return {Slot::state, consecutive(0, states_)}; }
 
   // The calls below build what they return when it is first needed, apart from the first.
   Kernel<Scalar>& value() { return value_; }
@@ -136,9 +133,9 @@ class Path {
   template <std::invocable Derive>
   Kernel<Scalar>& kernel(const KernelKey& key, Derive derive) {
     Kernel<Scalar>* const known = others_.find(key);
-    return known != nullptr ? *known
-                            : others_.add(key, std::make_unique<Kernel<Scalar>>(derive(), backend_,
-                                                                                Arithmetics::fastest, loop_compiler_));
+    return known != nullptr
+               ? *known
+               : others_.add(key, std::make_unique<Kernel<Scalar>>(derive(), backend_, Arithmetics::fastest));
   }
 
   Pullback<Scalar>& pullback(Derivative derivative, PullbackRecipe (*recipe)(const Path&, Derivative) = plain_recipe) {
@@ -156,7 +153,8 @@ class Path {
   SparseJacobian<Scalar>* jacobian() {
     if (!std::exchange(has_tried_jacobian_, true)) {
       if (auto source = JacobianBuilder(graph(), form_ == Form::explicit_dynamics, products_for(graph())).run()) {
-        jacobian_ = std::make_unique<SparseJacobian<Scalar>>(std::move(*source), backend_);
+        jacobian_ =
+            std::make_unique<SparseJacobian<Scalar>>(std::move(*source), backend_, arrays_ ? loop_compiler_ : nullptr);
       }
     }
     return jacobian_.get();
@@ -184,10 +182,10 @@ class Path {
   static FrozenGraph prepare(Graph graph, Form form, bool all_kinks) {
     graph = simplify(graph);
     if (form == Form::point) {
-      return freeze(graph, 1);  // A guard must round alike by itself and among others, so no reciprocal is shared.
+      return freeze(std::move(graph),
+                    1);  // A guard must round alike by itself and among others, so no reciprocal is shared.
     }
-    graph = share_reciprocals(graph);
-    return freeze(expose_kinks(graph, all_kinks), 2);
+    return freeze(expose_kinks(share_reciprocals(std::move(graph)), all_kinks), 2);
   }
 
   static PullbackRecipe plain_recipe(const Path& path, Derivative derivative) {
@@ -205,45 +203,59 @@ class Path {
       switch_arguments_ = extract(graphs_.watch, {sensitive_arguments()});
     }
     auto& pullback = pullbacks_[static_cast<std::size_t>(derivative)];
-    pullback = std::make_unique<Pullback<Scalar>>(derivative == Derivative::switches ? switch_arguments_ : graph(),
-                                                  std::move(recipe), backend_, loop_compiler_);
+    const bool of_values = derivative != Derivative::switches;
+    pullback = std::make_unique<Pullback<Scalar>>(of_values ? graph() : switch_arguments_,
+                                                  of_values && arrays_ ? &*arrays_ : nullptr, std::move(recipe),
+                                                  backend_, loop_compiler_);
     return *pullback;
   }
 
   [[gnu::noinline]] Kernel<Scalar>& compile(Derived which) {
     auto& kernel = kernels_[static_cast<std::size_t>(which)];
-    kernel = std::make_unique<Kernel<Scalar>>(derive(which), backend_);
+    kernel = std::make_unique<Kernel<Scalar>>(derive(which));
     return *kernel;
   }
 
-  [[nodiscard]] Graph derive(Derived which) const {
+  // The graph with its loops, if it has any. A transformation that keeps the lengths of the outputs should take this.
+  [[nodiscard]] const Graph& rolled() const { return arrays_ ? arrays_->graph : graph(); }
+
+  [[nodiscard]] Kernel<Scalar> compile(const Graph& from_rolled,
+                                       Arithmetics arithmetics = Arithmetics::as_written) const {
+    return arrays_ ? Kernel<Scalar>(ArrayGraph{from_rolled, arrays_->lengths}, backend_, loop_compiler_)
+                   : Kernel<Scalar>(from_rolled, backend_, arithmetics);
+  }
+
+  [[nodiscard]] Kernel<Scalar> derive(Derived which) const {
     constexpr SlotSet of_state = set_of(Slot::state, Slot::rate);
-    const auto tangent = [&](SlotSet active) { return push_forward(graph(), active, products_for(graph())); };
+    const auto tangent = [&](SlotSet active) { return push_forward(rolled(), active, products_for(graph())); };
+    const auto of_numbers = [&](const Graph& derived) {
+      return Kernel<Scalar>(derived, backend_, Arithmetics::as_written, arrays_ ? loop_compiler_ : nullptr);
+    };
     switch (which) {
       case Derived::probe:
-        return graphs_.probe;
+        return of_numbers(graphs_.probe);
       case Derived::switches:
-        return graphs_.watch;
+        return of_numbers(graphs_.watch);
       case Derived::switch_rounding:
-        return estimate_rounding<Scalar>(extract(graphs_.watch, {graphs_.watch.outputs[0]}));
+        return of_numbers(estimate_rounding<Scalar>(extract(graphs_.watch, {graphs_.watch.outputs[0]})));
       case Derived::black_boxes:
-        return graphs_.black_boxes;
-      case Derived::rounding:
-        return estimate_rounding<Scalar>(graph());
+        return of_numbers(graphs_.black_boxes);
       case Derived::divisors:
-        return extract(graph(), {divisors_});
+        return of_numbers(extract(graph(), {divisors_}));
       case Derived::cancellation:
-        return measure_cancellation<Scalar>(graph());
+        return of_numbers(measure_cancellation<Scalar>(graph()));
+      case Derived::rounding:
+        return compile(estimate_rounding<Scalar>(rolled()));
       case Derived::tangent_of_state:
-        return tangent(of_state);
+        return compile(tangent(of_state));
       case Derived::tangent_of_state_parameters:
-        return tangent(of_state | set_of(Slot::parameters));
+        return compile(tangent(of_state | set_of(Slot::parameters)));
       case Derived::tangent_of_state_parameters_time:
-        return tangent(of_state | set_of(Slot::parameters, Slot::time));
+        return compile(tangent(of_state | set_of(Slot::parameters, Slot::time)));
       case Derived::tangent_rounding:
         break;
     }
-    return estimate_rounding<Scalar>(tangent(of_state | set_of(Slot::parameters)));
+    return compile(estimate_rounding<Scalar>(tangent(of_state | set_of(Slot::parameters))));
   }
 
   // A switch in time alone does not move with p, and may hold a black box that cannot be differentiated. Its region,
@@ -270,6 +282,7 @@ class Path {
   bool reads_state_;
   bool is_affine_;
   bool is_grid_;
+  std::optional<ArrayGraph> arrays_;
   Kernel<Scalar> value_;
   List<TimedBox> timed_boxes_;
   std::array<std::unique_ptr<Kernel<Scalar>>, static_cast<std::size_t>(Derived::tangent_rounding) + 1> kernels_;

@@ -2,16 +2,15 @@
 // masked ones, in which zero times infinity is zero, only if the first result is not finite.
 #pragma once
 
-#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
-#include <tuple>
 #include <utility>
 
+#include "costate/detail/arrays/parameter_cotangent.hpp"
 #include "costate/detail/base/list.hpp"
 #include "costate/detail/base/pack.hpp"
 #include "costate/detail/compile/kernel.hpp"
-#include "costate/detail/derive/outer_products.hpp"
 #include "costate/detail/derive/reverse_mode.hpp"
 #include "costate/detail/derive/rounding.hpp"
 
@@ -22,19 +21,24 @@ struct PullbackRecipe {
   List<Target> targets;
   Graph (*derive)(const Graph& graph, const List<Target>& targets, Products products) = pull_back;
   Arithmetics arithmetics = Arithmetics::as_written;
-  bool factors_outer_products = false;  // in the last output; see outer_products.hpp
+  bool factors_outer_products = false;  // in the last output; see arrays/parameter_cotangent.hpp
 };
 
 template <Precision Scalar>
 class Pullback : public TakesArguments<Scalar, Pullback<Scalar>> {
  public:
-  // `graph` must outlive this object.
-  Pullback(const Graph& graph, PullbackRecipe recipe, Backend backend, LoopCompiler<Scalar> loop_compiler)
+  // `graph` and `arrays` must outlive this object. The second is the first with its loops, or null.
+  Pullback(const Graph& graph, const ArrayGraph* arrays, PullbackRecipe recipe, Backend backend,
+           LoopCompiler<Scalar> loop_compiler)
       : graph_(&graph),
+        arrays_(arrays),
         recipe_(std::move(recipe)),
-        plain_(build(Products::plain), backend, recipe_.arithmetics, loop_compiler),
+        backend_(backend),
+        loop_compiler_(loop_compiler),
+        plain_(compile(build(Products::plain), recipe_.arithmetics)),
         is_polynomial_(products_for(graph) == Products::plain) {}
 
+  // Only for a graph without loops.
   [[nodiscard]] Graph graph() { return build(Products::plain); }
 
   // Plain products are then always enough.
@@ -53,29 +57,47 @@ class Pullback : public TakesArguments<Scalar, Pullback<Scalar>> {
   // Gives the rounding errors of the outputs; see rounding.hpp.
   Kernel<Scalar>& rounding() {
     if (!rounding_) {
-      rounding_ =
-          std::make_unique<Kernel<Scalar>>(estimate_rounding<Scalar>(build(Products::masked)), plain_.backend());
+      rounding_ = std::make_unique<Kernel<Scalar>>(compile(estimate_rounding<Scalar>(build(Products::masked))));
     }
     return *rounding_;
   }
 
  private:
   Graph build(Products products) {
-    Graph graph = recipe_.derive(*graph_, recipe_.targets, products);
-    if (recipe_.factors_outer_products) {
-      layout_ = factor_outer_products(graph);
+    const List<Target>& targets = recipe_.targets;
+    layout_ = {targets.back().indices, {}, targets.back().indices.size()};
+    lengths_.clear();
+    List<Target> whole_slots;
+    for (const Target& target : targets) {
+      lengths_.push_back(static_cast<std::uint32_t>(target.indices.size()));
+      whole_slots.push_back({target.slot, Indices(target.indices.empty() ? 0 : 1, 0)});
     }
-    for (std::size_t k = 0; k < graph.outputs.size(); ++k) {
-      sizes_[k] = graph.outputs[k].size();
+    if (arrays_ == nullptr) {
+      return recipe_.derive(*graph_, targets, products);
+    }
+    Graph graph = recipe_.derive(arrays_->graph, whole_slots, products);
+    for (std::size_t k = 0; k < targets.size(); ++k) {
+      if (targets[k].slot == Slot::parameters && lengths_[k] > 0) {
+        const bool factors = recipe_.factors_outer_products;
+        Graph shorter = factors ? ParameterCotangent(graph, k).factored(layout_)
+                                : ParameterCotangent(graph, k).of(targets[k].indices);
+        graph = std::move(shorter);
+        lengths_[k] = factors ? static_cast<std::uint32_t>(layout_.size) : lengths_[k];
+      }
     }
     return graph;
   }
 
+  Kernel<Scalar> compile(Graph graph, Arithmetics arithmetics = Arithmetics::as_written) {
+    return arrays_ == nullptr ? Kernel<Scalar>(graph, backend_, arithmetics)
+                              : Kernel<Scalar>(ArrayGraph{std::move(graph), lengths_}, backend_, loop_compiler_);
+  }
+
   [[gnu::noinline]] void mend(AddressTable<Scalar>& addresses) {
     for (std::size_t k = 0; k < recipe_.targets.size(); ++k) {
-      if (!all_finite(addresses.output(k), sizes_[k])) {
+      if (!all_finite(addresses.output(k), lengths_[k])) {
         if (!masked_) {
-          masked_ = std::make_unique<Kernel<Scalar>>(build(Products::masked), plain_.backend());
+          masked_ = std::make_unique<Kernel<Scalar>>(compile(build(Products::masked)));
         }
         masked_->run(addresses);
         return;
@@ -84,9 +106,12 @@ class Pullback : public TakesArguments<Scalar, Pullback<Scalar>> {
   }
 
   const Graph* graph_;
+  const ArrayGraph* arrays_;
   PullbackRecipe recipe_;
   FactoredOutput layout_;
-  std::array<std::size_t, std::tuple_size_v<Outputs<Scalar>>> sizes_{};
+  Indices lengths_;  // of the outputs
+  Backend backend_;
+  LoopCompiler<Scalar> loop_compiler_;
   Kernel<Scalar> plain_;
   bool is_polynomial_;
   std::unique_ptr<Kernel<Scalar>> masked_;

@@ -19,11 +19,11 @@ enum class Unknown { state, cotangent, tangent };
 // A Jacobian ready to be evaluated, and its factorisations, which keep their pivots from one solve to the next.
 template <Precision Scalar>
 struct SparseJacobian {
-  SparseJacobian(JacobianGraph source, Backend backend)
+  SparseJacobian(JacobianGraph source, Backend backend, LoopCompiler<Scalar> loop_compiler)
       : pattern(std::move(source.pattern)),
         has_rate(std::move(source.has_rate)),
         rate_part_varies(source.rate_part_varies),
-        kernel(source.graph, backend),
+        kernel(source.graph, backend, Arithmetics::as_written, loop_compiler),
         by_state(pattern.entries()),
         by_rate(pattern.entries()) {}
 

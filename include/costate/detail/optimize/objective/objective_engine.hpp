@@ -90,8 +90,8 @@ class ObjectiveEngine {
     std::vector<Pair> results(std::min(terms_.size(), threads_ == 1 ? 1 : terms_per_thread * threads_));
     for (std::size_t first = 0; first < terms_.size(); first += results.size()) {
       const std::size_t count = std::min(results.size(), terms_.size() - first);
-      in_parallel(count, threads_,
-                  [&](std::size_t /*thread*/, std::size_t k) { results[k] = compute_term(first + k, p, compute); });
+      pool_.run(count, threads_,
+                [&](std::size_t /*thread*/, std::size_t k) { results[k] = compute_term(first + k, p, compute); });
       for (std::size_t k = 0; k < count; ++k) {
         add(results[k][0], terms_[first + k].places, total[0]);
         add(results[k][1], terms_[first + k].places, total[1]);
@@ -153,6 +153,7 @@ class ObjectiveEngine {
   Eigen::Index parameters_;
   std::size_t threads_;
   std::vector<PlacedSolver> terms_;
+  ThreadPool pool_;
 };
 
 }  // namespace costate::detail

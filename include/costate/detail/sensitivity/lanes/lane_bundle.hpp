@@ -46,7 +46,7 @@ class LaneBundle : public Interface {
     }
   }
 
-  static LaneKernel<Scalar>& value(LaneFunction<Scalar>& function) {
+  static Kernel<Scalar>& value(LaneFunction<Scalar>& function) {
     return function.kernel({KernelKind::value}, [&]() -> const Graph& { return function.graph(); });
   }
 
@@ -103,11 +103,10 @@ class LaneBundle : public Interface {
   }
 
  private:
-  void run(LaneKernel<Scalar>& kernel, const Inputs<Scalar>& inputs, Scalar* out) { kernel(inputs, {out}); }
+  void run(Kernel<Scalar>& kernel, const Inputs<Scalar>& inputs, Scalar* out) { kernel(inputs, {out}); }
 
   // Only an estimate of rounding reads the `errors`.
-  void run_dynamics(LaneKernel<Scalar>& kernel, double t, const Scalar* x, Scalar* out,
-                    const Scalar* errors = nullptr) {
+  void run_dynamics(Kernel<Scalar>& kernel, double t, const Scalar* x, Scalar* out, const Scalar* errors = nullptr) {
     kernel(model_.at(t, x), {{Slot::state_error, errors}},
            {out, course_.shape.integrals == 0 ? costs_.data() : out + x0_.size()});
   }

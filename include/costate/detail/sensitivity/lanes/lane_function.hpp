@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "costate/detail/base/list.hpp"
-#include "costate/detail/compile/lane_kernel.hpp"
+#include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/derive/cancellation.hpp"
 #include "costate/detail/model/functions/traced_function.hpp"
 
@@ -114,10 +114,9 @@ class LaneFunction {
 
   // A kernel that the caller derives from the graph, kept under `key`.
   template <std::invocable Build>
-  LaneKernel<Scalar>& kernel(const KernelKey& key, Build build) {
-    LaneKernel<Scalar>* const known = kernels_.find(key);
-    return known != nullptr ? *known
-                            : kernels_.add(key, std::make_unique<LaneKernel<Scalar>>(build(), backend_, lanes_));
+  Kernel<Scalar>& kernel(const KernelKey& key, Build build) {
+    Kernel<Scalar>* const known = kernels_.find(key);
+    return known != nullptr ? *known : kernels_.add(key, std::make_unique<Kernel<Scalar>>(build(), backend_, lanes_));
   }
 
  private:
@@ -132,7 +131,7 @@ class LaneFunction {
   bool may_cancel_ = false;
   bool is_grid_ = false;
   std::size_t compilations_ = 0;
-  KernelCache<LaneKernel<Scalar>> kernels_;
+  KernelCache<Kernel<Scalar>> kernels_;
 };
 
 }  // namespace costate::detail

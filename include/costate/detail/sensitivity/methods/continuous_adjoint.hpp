@@ -119,9 +119,9 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
       const std::size_t n = solution().model().states();
       of_state_ = &costate_equation(*path_);
       of_both_ = &costate_and_gradient_equation(*path_);
-      fused_.enter(n, path_->graph().size(), path_->is_native());
+      fused_.enter(n, path_->graph().size(), path_->may_fuse());
       integrator().reshape({n, of_both_->layout().size, this->is_implicit() ? n : 0});
-      integral_.reset(of_both_->layout(), path_->parameters(), integrals_offset());
+      integral_.reset(of_both_->layout(), integrals_offset());
     }
     std::copy_n(adjoint.costate.begin(), width_, integrator().y());
     integral_.gather(adjoint.gradient.data(), integrator().y());

@@ -1,114 +1,121 @@
 // The integrals that the continuous adjoint carries, and the entries of the gradient that they stand for. Most are
-// entries themselves. For a matrix of parameters they are the factors of outer products (derive/outer_products.hpp),
-// which are multiplied here, once for each step.
+// entries themselves. For a matrix of parameters they are the factors of outer products
+// (arrays/parameter_cotangent.hpp), which are multiplied here, many at a time.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
+#include <cstring>
 #include <span>
 
-#include "costate/detail/derive/outer_products.hpp"
+#include "costate/detail/arrays/parameter_cotangent.hpp"
 #include "costate/detail/integrate/system.hpp"
-#include "costate/detail/linear/matrix_vector.hpp"
+#include "costate/detail/linear/matrix_product.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
 class GradientIntegral {
  public:
-  // The integrals start at `offset` in y. The arguments must outlive their use.
-  void reset(const FactoredOutput& layout, const Indices& parameters, std::size_t offset) {
+  // The integrals start at `offset` in y. The layout must outlive its use.
+  void reset(const FactoredOutput& layout, std::size_t offset) {
     layout_ = &layout;
-    parameters_ = &parameters;
     offset_ = offset;
-    std::size_t size = 0;
-    for (const OuterProduct& product : layout.products) {
-      size += height(product) * product.columns;
+    terms_ = 0;
+    sums_.resize(layout.products.size());
+    for (std::size_t k = 0; k < sums_.size(); ++k) {
+      const OuterProduct& product = layout.products[k];
+      sums_[k].left.assign(height(product) * terms_at_once, 0);
+      sums_[k].right.resize(product.columns * terms_at_once);
+      sums_[k].total.assign(height(product) * product.columns, 0);
     }
-    sums_.assign(size, 0);
   }
 
   // The first parameter that entry `index` of y belongs to.
   [[nodiscard]] std::size_t parameter(std::size_t index) const {
-    std::size_t entry = index - offset_ < layout_->plain.size() ? layout_->plain[index - offset_] : 0;
+    std::size_t first = index - offset_ < layout_->plain.size() ? layout_->plain[index - offset_] : 0;
     for (const OuterProduct& product : layout_->products) {
-      entry = product.factors <= index - offset_ ? product.first : entry;
+      first = product.factors <= index - offset_ ? product.parameters[0] : first;
     }
-    return (*parameters_)[entry];
+    return first;
   }
 
   void gather(const Scalar* gradient, Scalar* y) const {
     for (std::size_t i = 0; i < layout_->plain.size(); ++i) {
-      y[offset_ + i] = gradient[(*parameters_)[layout_->plain[i]]];
+      y[offset_ + i] = gradient[layout_->plain[i]];
     }
   }
 
   void add_step(Scalar h, std::span<const WeightedSlope<Scalar>> terms) {
-    Scalar* sum = sums_.data();
-    for (const OuterProduct& product : layout_->products) {
-      for (std::size_t first = 0; first < terms.size(); first += terms_at_once) {
-        at_processor_width(
-            [&]<std::size_t Bytes>(Width<Bytes>) { add_terms<Bytes>(h, terms.subspan(first), product, sum); },
-            std::min(processor_bytes(), product.columns * sizeof(Scalar)));
+    for (std::size_t j = 0; j < terms.size() && !sums_.empty(); ++j) {
+      for (std::size_t k = 0; k < sums_.size(); ++k) {
+        const OuterProduct& product = layout_->products[k];
+        const Scalar* const u = terms[j].slope + offset_ + product.factors;
+        Scalar* const left = &sums_[k].left[terms_ * height(product)];
+        std::fill_n(left, product.rows, 0);
+        add_scaled(left, h * terms[j].weight, u, product.rows);
+        std::copy_n(u + product.rows, product.columns, &sums_[k].right[terms_ * product.columns]);
       }
-      sum += height(product) * product.columns;
+      if (++terms_ == terms_at_once) {
+        multiply();
+      }
     }
   }
 
-  void scatter(const Scalar* y, Scalar* gradient) {
+  // Writes the gradient so far. The integrals in y go on from there.
+  void scatter(Scalar* y, Scalar* gradient) {
     for (std::size_t i = 0; i < layout_->plain.size(); ++i) {
-      gradient[(*parameters_)[layout_->plain[i]]] = y[offset_ + i];
+      gradient[layout_->plain[i]] = y[offset_ + i];
     }
-    const Scalar* sum = sums_.data();
-    for (const OuterProduct& product : layout_->products) {
-      const std::uint32_t* parameter = parameters_->data() + product.first;
-      for (std::size_t j = 0; j < product.columns; ++j) {
-        for (std::size_t i = 0; i < product.rows; ++i) {
-          gradient[*parameter++] += sum[j * height(product) + i];
-        }
+    multiply();
+    for (std::size_t k = 0; k < sums_.size(); ++k) {
+      const OuterProduct& product = layout_->products[k];
+      Buffer<Scalar>& total = sums_[k].total;
+      for (std::size_t j = 1; j < product.columns; ++j) {
+        std::memmove(&total[j * product.rows], &total[j * height(product)], product.rows * sizeof(Scalar));
       }
-      sum += height(product) * product.columns;
+      for (std::size_t i = 0; i < product.cells.size(); ++i) {
+        gradient[product.parameters[i]] += total[product.cells[i]];
+      }
+      std::fill(total.begin(), total.end(), 0);
     }
-    std::fill(sums_.begin(), sums_.end(), 0);
+    gather(gradient, y);
   }
 
  private:
-  // The eighth-order method has this many weights that are not zero, so that one pass over the sums takes them all.
-  static constexpr std::size_t terms_at_once = 8;
+  // So many terms make up for the pass over the sums, and their factors still stay in the cache.
+  static constexpr std::size_t terms_at_once = 32;
+
+  // The factors of the terms that are waiting, and the sum of the earlier ones. The columns are padded.
+  struct Sum {
+    Buffer<Scalar> left;
+    Buffer<Scalar> right;
+    Buffer<Scalar> total;
+  };
 
   static std::size_t height(const OuterProduct& product) { return padded_row<Scalar>(product.rows); }
 
-  // A pack past the end of u reads entries of v, which is at least a register long. Their sums are never used.
-  template <std::size_t Bytes>
-  [[gnu::always_inline]] void add_terms(Scalar h, std::span<const WeightedSlope<Scalar>> terms,
-                                        const OuterProduct& product, Scalar* sum) const {
-    using Wide = WidePack<Scalar, Bytes>;
-    const std::size_t stride = height(product);
-    for (std::size_t i = 0; i < product.rows; i += Wide::size) {
-      std::array<Wide, terms_at_once> u;
-      std::array<const Scalar*, terms_at_once> v{};
-#pragma GCC unroll 8
-      for (std::size_t k = 0; k < terms_at_once; ++k) {
-        const WeightedSlope<Scalar> term = k < terms.size() ? terms[k] : WeightedSlope<Scalar>{0, terms[0].slope};
-        u[k] = (h * term.weight) * Wide::load(term.slope + offset_ + product.factors + i);
-        v[k] = term.slope + offset_ + product.factors + product.rows;
-      }
-      for (std::size_t j = 0, columns = product.columns; j < columns; ++j) {
-        std::array<Wide, 2> halves{Wide::load(sum + j * stride + i), Wide()};
-#pragma GCC unroll 8
-        for (std::size_t k = 0; k < terms_at_once; ++k) {
-          halves[k % 2] += v[k][j] * u[k];
-        }
-        (halves[0] + halves[1]).store(sum + j * stride + i);
-      }
+  void multiply() {
+    for (std::size_t k = 0; k < sums_.size() && terms_ > 0; ++k) {
+      const std::size_t rows = height(layout_->products[k]);
+      const std::size_t columns = layout_->products[k].columns;
+      auto& [left, right, total] = sums_[k];
+      MatrixProduct<Scalar>{rows,
+                            terms_,
+                            columns,
+                            {left.data(), 1, rows},
+                            {right.data(), columns, 1},
+                            {total.data(), 1, rows},
+                            {total.data(), 1, rows}}
+          .run();
     }
+    terms_ = 0;
   }
 
   const FactoredOutput* layout_ = nullptr;
-  const Indices* parameters_ = nullptr;
   std::size_t offset_ = 0;
-  Buffer<Scalar> sums_;
+  List<Sum> sums_;
+  std::size_t terms_ = 0;  // that are waiting
 };
 
 }  // namespace costate::detail

@@ -1,0 +1,326 @@
+// Runs the body of a loop in SIMD lanes, a chunk of its passes at a time.
+//
+// Where the entries of a stream follow each other, as inside a row of a grid, the kernel reads or writes them in place.
+// Streams that keep their distance in all chunks share a pointer, as the points of a stencil do. Any other stream goes
+// through a row of a small staging area. The passes that lie in no long run, such as those at the ends of a row, are
+// collected into a second loop.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "costate/detail/compile/array_plan.hpp"
+#include "costate/detail/compile/kernel.hpp"
+#include "costate/detail/linear/matrix_product.hpp"
+
+namespace costate::detail {
+
+// The loops of a kernel share the staging area. It takes the place of an output that they do not have.
+inline constexpr std::uint32_t staging_base = first_output_base + largest_angle_output;
+
+// A chunk has at most this many passes, so that its rows stay in the first cache.
+inline constexpr std::size_t longest_chunk = 128;
+
+// The passes of a loop in the order in which they are taken, and the end of each chunk among them.
+struct Chunks {
+  Indices passes{};
+  Indices ends{};
+
+  [[nodiscard]] std::span<const std::uint32_t> operator[](std::size_t k) const {
+    return {passes.begin() + (k == 0 ? 0 : ends[k - 1]), passes.begin() + ends[k]};
+  }
+
+  // Cuts the passes after the last chunk evenly.
+  void close() {
+    const std::size_t first = ends.empty() ? 0 : ends.back();
+    const std::size_t count = (passes.size() - first + longest_chunk - 1) / longest_chunk;
+    for (std::size_t k = 1; k <= count; ++k) {
+      ends.push_back(static_cast<std::uint32_t>(first + k * (passes.size() - first) / count));
+    }
+  }
+};
+
+// Returns the runs of at least `shortest` passes in which no regular stream breaks, and then all other passes.
+inline std::array<Chunks, 2> cut_into_chunks(const LoopBody& body, std::size_t shortest) {
+  List<bool> starts_run(body.length, false);
+  for (const List<Stream>* const streams : {&body.sources, &body.sinks}) {
+    for (const Stream& stream : *streams) {
+      const IndexMap* const map = stream.map;
+      for (std::size_t i = 1; map != nullptr && map->breaks > 0 && map->is_regular() && i < body.length; ++i) {
+        starts_run[i] = starts_run[i] || map->index[i] - map->index[i - 1] != map->step;
+      }
+    }
+  }
+  std::array<Chunks, 2> parts;
+  for (std::size_t first = 0, last = 1; first < body.length; first = last++) {
+    while (last < body.length && !starts_run[last]) {
+      ++last;
+    }
+    append(parts[last - first >= shortest ? 0 : 1].passes, consecutive(first, last - first));
+    parts[0].close();
+  }
+  parts[1].close();
+  return parts;
+}
+
+template <Precision Scalar>
+class Loop {
+ public:
+  // A kernel needs this many lanes at least.
+  static constexpr std::size_t fewest_lanes = line_size<Scalar>;
+
+  Loop(const LoopBody& body, const Chunks& chunks, Backend backend) : is_single_(body.length == 1) {
+    for (std::size_t k = 0; k < chunks.ends.size(); ++k) {
+      chunks_.push_back({.count = chunks[k].size()});
+      row_length_ = std::max(row_length_, is_single_ ? 1 : padded_row<Scalar>(chunks[k].size()));
+    }
+    List<Pointer> pointers;
+    for (const Stream& source : body.sources) {
+      pointers.push_back(add_source(source, chunks));
+    }
+    // The sinks that add one value share its row.
+    NodeIds results;
+    std::map<NodeId, std::uint32_t> rows;
+    for (std::size_t k = 0; k < body.sinks.size(); ++k) {
+      std::uint32_t own_row = no_row;
+      std::uint32_t& row =
+          body.sinks[k].is_exclusive ? own_row : rows.try_emplace(body.results[k], no_row).first->second;
+      const bool is_new = row == no_row;
+      if (Pointer pointer = add_sink(body.sinks[k], chunks, row); is_new) {
+        pointers.push_back(std::move(pointer));
+        results.push_back(body.results[k]);
+      }
+    }
+    Lanes lanes{is_single_ ? 1 : row_length_, 0, 1};
+    const List<Place> places = share_pointers(pointers, lanes);
+    const Place* const outputs = places.begin() + body.sources.size();
+    kernel_.emplace(extract(body.graph, {results}), backend, lanes,
+                    Placement{{places.begin(), outputs}, {outputs, places.end()}});
+  }
+
+  [[nodiscard]] Backend backend() const { return kernel_->backend(); }
+  [[nodiscard]] std::size_t staging_size() const { return staging_size_; }
+
+  // The places of the streams are relative to `outer`.
+  void run(Scalar* const* outer) {
+    at_processor_width<avx2_bytes>([this, outer]<std::size_t Bytes>(Width<Bytes>) {
+      const Place* place = places_.data();
+      Scalar** const first = bases_.begin() + first_base;
+      Scalar** const last = bases_.end();
+      for (const Chunk& chunk : chunks_) {
+        for (const Move& move : chunk.loads) {
+          run_move<WidePack<Scalar, Bytes>>(move, outer, chunk.count);
+        }
+        for (Scalar** base = first; base != last; ++base, ++place) {
+          *base = outer[place->base] + place->index;
+        }
+        kernel_->run(bases_.data(), is_single_ ? 1 : std::max(chunk.count, fewest_lanes));
+        for (const Move& move : chunk.stores) {
+          run_move<WidePack<Scalar, Bytes>>(move, outer, chunk.count);
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr std::uint32_t first_base = workspace_base + 1;
+  static constexpr std::uint32_t no_row = ~std::uint32_t{0};
+  // Streams that lie further apart than this have a pointer each, so that their offsets fit into an instruction.
+  static constexpr std::int64_t farthest_offset = 1 << 24;
+
+  enum class Spacing { consecutive, repeated, irregular };
+  enum class Action { fill, gather, add, add_sum, scatter, scatter_add };
+
+  // Between a row of the staging area and an array.
+  struct Move {
+    Action action;
+    std::uint32_t row;
+    Place array;
+    std::size_t index = 0;  // where its positions start in `positions_`
+  };
+
+  struct Chunk {
+    std::size_t count = 0;
+    List<Move> loads{};
+    List<Move> stores{};
+  };
+
+  // Where the kernel finds a stream in each chunk.
+  struct Pointer {
+    List<Place> places{};
+    bool is_shared = false;  // One number serves all lanes.
+  };
+
+  // A chunk that is too short for the kernel is padded, so none of it can be used in place.
+  [[nodiscard]] Spacing spacing(const Stream& stream, std::span<const std::uint32_t> passes) const {
+    bool is_consecutive = true;
+    bool is_repeated = true;
+    const std::uint32_t first = stream.position(passes[0]);
+    for (std::uint32_t i = 1; i < passes.size() && (is_consecutive || is_repeated); ++i) {
+      is_consecutive = is_consecutive && stream.position(passes[i]) == first + i;
+      is_repeated = is_repeated && stream.position(passes[i]) == first;
+    }
+    if (is_consecutive && (is_single_ || passes.size() >= fewest_lanes)) {
+      return Spacing::consecutive;
+    }
+    return is_repeated ? Spacing::repeated : Spacing::irregular;
+  }
+
+  // Gives the stream a row if it has none yet.
+  Move move_of(Action action, const Stream& stream, std::span<const std::uint32_t> passes, std::uint32_t& row) {
+    if (row == no_row) {
+      row = static_cast<std::uint32_t>(std::exchange(staging_size_, staging_size_ + row_length_));
+    }
+    if (action == Action::fill || action == Action::add || action == Action::add_sum) {
+      return {action, row, stream.start + stream.position(passes[0])};
+    }
+    for (const std::uint32_t pass : passes) {
+      positions_.push_back(stream.position(pass));
+    }
+    return {action, row, stream.start, positions_.size() - passes.size()};
+  }
+
+  Pointer add_source(const Stream& stream, const Chunks& chunks) {
+    Pointer pointer{.is_shared = true};
+    for (std::size_t k = 0; k < chunks_.size() && pointer.is_shared; ++k) {
+      pointer.is_shared = spacing(stream, chunks[k]) == Spacing::repeated;
+    }
+    std::uint32_t row = no_row;
+    for (std::size_t k = 0; k < chunks_.size(); ++k) {
+      const Spacing kind = pointer.is_shared ? Spacing::consecutive : spacing(stream, chunks[k]);
+      if (kind != Spacing::consecutive) {
+        chunks_[k].loads.push_back(
+            move_of(kind == Spacing::repeated ? Action::fill : Action::gather, stream, chunks[k], row));
+      }
+      pointer.places.push_back(kind == Spacing::consecutive ? stream.start + stream.position(chunks[k][0])
+                                                            : Place{staging_base, row});
+    }
+    return pointer;
+  }
+
+  Pointer add_sink(const Stream& stream, const Chunks& chunks, std::uint32_t& row) {
+    Pointer pointer;
+    for (std::size_t k = 0; k < chunks_.size(); ++k) {
+      const Spacing kind = spacing(stream, chunks[k]);
+      if (kind == Spacing::consecutive && stream.is_exclusive) {
+        pointer.places.push_back(stream.start + stream.position(chunks[k][0]));
+        continue;
+      }
+      constexpr std::array adding{Action::add, Action::add_sum, Action::scatter_add};
+      const Action action = stream.is_exclusive ? Action::scatter : adding[static_cast<std::size_t>(kind)];
+      chunks_[k].stores.push_back(move_of(action, stream, chunks[k], row));
+      pointer.places.push_back({staging_base, row});
+    }
+    return pointer;
+  }
+
+  // Returns how far `other` is ahead of `leader`, if that is the same in all chunks.
+  static std::optional<std::int64_t> distance(const Pointer& leader, const Pointer& other) {
+    const auto ahead = [&](std::size_t k) { return std::int64_t{other.places[k].index} - leader.places[k].index; };
+    for (std::size_t k = 0; k < leader.places.size(); ++k) {
+      if (leader.places[k].base != other.places[k].base || ahead(k) != ahead(0)) {
+        return std::nullopt;
+      }
+    }
+    return std::abs(ahead(0)) < farthest_offset ? std::optional(ahead(0)) : std::nullopt;
+  }
+
+  // Returns the place of each stream for the kernel. The shared ones get the last bases.
+  List<Place> share_pointers(const List<Pointer>& pointers, Lanes& lanes) {
+    Indices order = consecutive(0, pointers.size());
+    const auto key = [&](std::uint32_t k) { return std::pair(pointers[k].is_shared, pointers[k].places[0].index); };
+    std::sort(order.begin(), order.end(), [&](std::uint32_t a, std::uint32_t b) { return key(a) < key(b); });
+    List<const Pointer*> leaders;
+    List<Place> places(pointers.size());
+    std::size_t first_of_kind = 0;
+    for (const std::uint32_t k : order) {
+      if (pointers[k].is_shared && lanes.first_shared_base == nowhere.base) {
+        first_of_kind = leaders.size();
+        lanes.first_shared_base = first_base + static_cast<std::uint32_t>(first_of_kind);
+      }
+      std::size_t leader = first_of_kind;
+      while (leader < leaders.size() && !distance(*leaders[leader], pointers[k])) {
+        ++leader;
+      }
+      leaders.resize(std::max(leaders.size(), leader + 1), &pointers[k]);
+      places[k] = {first_base + static_cast<std::uint32_t>(leader),
+                   pointers[k].places[0].index - leaders[leader]->places[0].index};
+    }
+    bases_.resize(first_base + leaders.size());
+    for (std::size_t k = 0; k < chunks_.size(); ++k) {
+      std::for_each(leaders.begin(), leaders.end(),
+                    [&](const Pointer* leader) { places_.push_back(leader->places[k]); });
+    }
+    return places;
+  }
+
+  template <class P>
+  [[gnu::always_inline]] void run_move(const Move& move, Scalar* const* outer, std::size_t count) const {
+    Scalar* const row = outer[staging_base] + move.row;
+    Scalar* const array = outer[move.array.base] + move.array.index;
+    const std::uint32_t* const index = positions_.data() + move.index;
+    const std::size_t whole = count - count % P::size;
+    if (move.action == Action::fill) {
+      for (std::size_t i = 0; i < count; i += P::size) {
+        P(*array).store(row + i);
+      }
+    } else if (move.action == Action::add) {
+      for (std::size_t i = 0; i < whole; i += P::size) {
+        (P::load(array + i) + P::load(row + i)).store(array + i);
+      }
+      for (std::size_t i = whole; i < count; ++i) {
+        array[i] += row[i];
+      }
+    } else if (move.action == Action::add_sum) {
+      *array += add_up<P>(row, count);
+    } else if (move.action == Action::gather) {
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < count; ++i) {
+        row[i] = array[index[i]];
+      }
+    } else if (move.action == Action::scatter) {
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < count; ++i) {
+        array[index[i]] = row[i];
+      }
+    } else {
+#pragma GCC unroll 4
+      for (std::size_t i = 0; i < count; ++i) {
+        array[index[i]] += row[i];
+      }
+    }
+  }
+
+  template <class P>
+  [[gnu::always_inline]] static Scalar add_up(const Scalar* row, std::size_t count) {
+    std::array<P, 2> halves;
+    std::size_t i = 0;
+    for (; i + 2 * P::size <= count; i += 2 * P::size) {
+      halves[0] += P::load(row + i);
+      halves[1] += P::load(row + i + P::size);
+    }
+    Scalar rest = 0;
+    for (; i < count; ++i) {
+      rest += row[i];
+    }
+    return (halves[0] + halves[1]).sum() + rest;
+  }
+
+  bool is_single_;
+  std::size_t row_length_ = 0;
+  std::size_t staging_size_ = 0;
+  List<Chunk> chunks_;
+  List<Place> places_;  // of each pointer in each chunk
+  Indices positions_;
+  List<Scalar*> bases_;
+  std::optional<Kernel<Scalar>> kernel_;
+};
+
+}  // namespace costate::detail
