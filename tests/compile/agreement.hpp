@@ -232,7 +232,7 @@ class Comparison {
     if (!back_end_.has_vectors() || !graph.calls.empty()) {
       return;
     }
-    check_program(name + ", fastest", schedule(graph, Arithmetics::fastest, pack_divisions(graph)), values,
+    check_program(name + ", fastest", schedule(graph, Arithmetics::fastest, {}, pack_divisions(graph)), values,
                   {sizeof(Scalar)});
     Program program = schedule(graph, Arithmetics::fastest);
     interleave(program);

@@ -28,7 +28,8 @@ namespace costate::detail {
 // An output has one node, or none if its length is zero.
 struct ArrayGraph {
   Graph graph;
-  Indices lengths;  // of the outputs
+  Indices lengths;                                   // of the outputs
+  std::uint32_t growing_output = ~std::uint32_t{0};  // A kernel adds to this output, and writes the others.
 };
 
 // Returns `count` numbers from `first` on.
@@ -148,6 +149,10 @@ inline Real gather(const Real& array, std::size_t length, Indices index) {
 // The result has `length` entries.
 inline Real scatter_add(const Real& array, Indices index, std::size_t length) {
   return IndexRule::record(std::make_shared<IndexMap>(std::move(index), length), true, array);
+}
+
+inline Real multiply(const ProductShape& shape, const Real& left, const Real& right) {
+  return ProductRule::record(shape, {left}, {right}, Nodes::for_arrays)[0];
 }
 
 // Returns the rule of a call or of its result, or null for any other node and any other kind of rule.

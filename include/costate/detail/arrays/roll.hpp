@@ -152,10 +152,6 @@ class Roller {
     }
   }
 
-  static Real multiply(const ProductShape& shape, const Real& left, const Real& right) {
-    return ProductRule::record(shape, {left}, {right}, Nodes::for_arrays)[0];
-  }
-
   // Returns an array with the values of these nodes.
   Real array_of(const NodeIds& ids) {
     const std::uint32_t array = entries_[ids[0]].array;

@@ -61,8 +61,13 @@ class ArrayKernel final : public LoopCode<Scalar> {
 
   Steps compile(Stage& stage, Backend backend) {
     Steps result{std::move(stage.zeros)};
-    List<PlannedProduct>& products = stage.products;
-    std::stable_sort(products.begin(), products.end(), [](const auto& a, const auto& b) { return a.level < b.level; });
+    List<PlannedProduct> products;
+    for (const auto& [id, product] : stage.products) {
+      products.push_back(product);
+      staging_.resize(
+          std::max(staging_.size(), transposes(product.shape) ? product.shape.rows * product.shape.depth : 0));
+    }
+    std::sort(products.begin(), products.end(), [](const auto& a, const auto& b) { return a.level < b.level; });
     const auto add_products_above = [&](std::uint32_t level) {
       for (; !products.empty() && products.back().level >= level; products.pop_back()) {
         result.steps.push_back({.product = products.back()});
@@ -70,7 +75,8 @@ class ArrayKernel final : public LoopCode<Scalar> {
     };
     for (auto next = stage.loops.rbegin(); next != stage.loops.rend(); ++next) {
       add_products_above(next->first.first);
-      for (const Chunks& chunks : cut_into_chunks(next->second, Loop<Scalar>::fewest_lanes)) {
+      const std::size_t longest = longest_chunk(next->second, backend_ == Backend::interpreter);
+      for (const Chunks& chunks : cut_into_chunks(next->second, Loop<Scalar>::fewest_lanes, longest)) {
         if (!chunks.ends.empty()) {
           const Step& step = result.steps.push_back({std::make_unique<Loop<Scalar>>(next->second, chunks, backend)});
           staging_.resize(std::max(staging_.size(), step.loop->staging_size()));
@@ -82,16 +88,33 @@ class ArrayKernel final : public LoopCode<Scalar> {
     return result;
   }
 
-  static void run(const Steps& stage, Scalar* const* bases) {
+  // A product of several columns is fast only if its left factor is stored by columns.
+  static bool transposes(const ProductShape& shape) {
+    constexpr std::size_t fewest_columns = 4;  // that make up for the copy
+    return shape.left_by_rows && shape.columns >= fewest_columns && shape.rows > 1;
+  }
+
+  static void run(PlannedProduct product, Scalar* const* bases) {
     const auto at = [&](Place place) { return bases[place.base] + place.index; };
+    if (ProductShape& shape = product.shape; transposes(shape)) {
+      store_by_columns<Scalar>({at(product.left), product.stride, 1}, shape.rows, shape.depth, bases[staging_base]);
+      shape.left_by_rows = false;
+      product.left = {staging_base, 0};
+      product.stride = shape.rows;
+    }
+    multiply_matrices(product.shape, at(product.left), product.stride, at(product.right), at(product.result),
+                      product.adds);
+  }
+
+  static void run(const Steps& stage, Scalar* const* bases) {
     for (const auto& [place, count] : stage.zeros) {
-      std::fill_n(at(place), count, 0);
+      std::fill_n(bases[place.base] + place.index, count, 0);
     }
     for (const auto& [loop, product] : stage.steps) {
       if (loop) {
         loop->run(bases);
       } else {
-        multiply_matrices(product.shape, at(product.left), product.stride, at(product.right), at(product.result));
+        run(product, bases);
       }
     }
   }

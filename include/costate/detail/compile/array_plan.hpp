@@ -47,12 +47,13 @@ struct PlannedProduct {
   std::size_t stride;  // between the lines of `left`
   Place right;
   Place result;
+  bool adds = false;
 };
 
 struct Stage {
   List<std::pair<Place, std::size_t>> zeros;  // the runs that are cleared before anything is added to them
   std::map<std::pair<std::uint32_t, std::size_t>, LoopBody> loops;  // by level and length
-  List<PlannedProduct> products;
+  std::map<NodeId, PlannedProduct> products;
 };
 
 // The arrays between the loops lie in the workspace. A plan points into its own graph.
@@ -82,7 +83,7 @@ class ArrayPlan {
     }
     for (std::uint32_t k = 0; k < graph_.outputs.size(); ++k) {
       for (const NodeId id : graph_.outputs[k]) {
-        accumulate(id, {{first_output_base + k, 0}, arrays.lengths[k], 0, true});
+        accumulate(id, {{first_output_base + k, 0}, arrays.lengths[k], 0, true}, k == arrays.growing_output);
       }
     }
   }
@@ -228,10 +229,24 @@ class ArrayPlan {
     }
     product.right = stored(argument_of(graph_, id, 1), shape.depth * shape.columns);
     places_[id] = product.result;
-    stage(varies_[id]).products.push_back(product);
+    stage(varies_[id]).products[id] = product;
   }
 
-  void accumulate(NodeId sum, const Destination& to) {
+  // Has a product that nothing else reads go straight to its sink, and returns whether it can.
+  bool aim_product(NodeId id, const Stream& sink, bool varies) {
+    if (kinds_[id] != Kind::product || uses_[id] > 1 || varies_[id] != varies ||
+        (sink.map != nullptr && !sink.map->is_contiguous())) {
+      return false;
+    }
+    PlannedProduct& product = stage(varies).products[id];
+    const bool can_aim = sink.is_exclusive || product.shape.rows % alignment_ == 0;
+    product.result = can_aim ? sink.start + sink.position(0) : product.result;
+    product.adds = can_aim && !sink.is_exclusive;
+    return can_aim;
+  }
+
+  // With `adds`, the destination keeps what it holds.
+  void accumulate(NodeId sum, const Destination& to, bool adds = false) {
     struct Part {
       NodeId source;
       Stream sink;
@@ -247,7 +262,7 @@ class ArrayPlan {
         parts.push_back({id, {to.start}, to.length, is_negative});
       }
     });
-    Indices terms(to.length, 0);
+    Indices terms(to.length, adds ? 1 : 0);
     const auto for_each_position = [](const Part& part, auto visit) {
       for (std::uint32_t i = 0; i < part.length; ++i) {
         visit(part.sink.position(i));
@@ -261,9 +276,11 @@ class ArrayPlan {
       bool& is_exclusive = part.sink.is_exclusive = true;
       for_each_position(part, [&](std::uint32_t i) { is_exclusive = is_exclusive && terms[i] == 1; });
       for_each_position(part, [&](std::uint32_t i) { is_written[i] = is_exclusive; });
-      add_sink(part.source, part.sink, {to.start, part.length, to.level, to.varies}, part.is_negative);
+      if (part.is_negative || !aim_product(part.source, part.sink, to.varies)) {
+        add_sink(part.source, part.sink, {to.start, part.length, to.level, to.varies}, part.is_negative);
+      }
     }
-    for (const bool* last = is_written.begin(); last != is_written.end();) {
+    for (const bool* last = is_written.begin(); last != is_written.end() && !adds;) {
       const bool* const first = std::find(last, std::as_const(is_written).end(), false);
       last = std::find(first, std::as_const(is_written).end(), true);
       if (last != first) {

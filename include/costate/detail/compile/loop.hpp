@@ -25,9 +25,6 @@ namespace costate::detail {
 // The loops of a kernel share the staging area. It takes the place of an output that they do not have.
 inline constexpr std::uint32_t staging_base = first_output_base + largest_angle_output;
 
-// A chunk has at most this many passes, so that its rows stay in the first cache.
-inline constexpr std::size_t longest_chunk = 128;
-
 // The passes of a loop in the order in which they are taken, and the end of each chunk among them.
 struct Chunks {
   Indices passes{};
@@ -38,17 +35,32 @@ struct Chunks {
   }
 
   // Cuts the passes after the last chunk evenly.
-  void close() {
+  void close(std::size_t longest) {
     const std::size_t first = ends.empty() ? 0 : ends.back();
-    const std::size_t count = (passes.size() - first + longest_chunk - 1) / longest_chunk;
+    const std::size_t count = (passes.size() - first + longest - 1) / longest;
     for (std::size_t k = 1; k <= count; ++k) {
       ends.push_back(static_cast<std::uint32_t>(first + k * (passes.size() - first) / count));
     }
   }
 };
 
+// Each chunk costs a call of the kernel. But the rows of its staged streams should stay in the first cache, and so
+// should the rows of all nodes if the loop is interpreted.
+inline std::size_t longest_chunk(const LoopBody& body, bool is_interpreted) {
+  constexpr std::size_t numbers_in_rows = 1024;
+  constexpr std::size_t least = 128;
+  std::size_t rows = is_interpreted ? body.graph.size() : 1;
+  for (const Stream& source : body.sources) {
+    rows += source.map != nullptr && !source.map->is_regular() ? 1U : 0U;
+  }
+  for (const Stream& sink : body.sinks) {
+    rows += !sink.is_exclusive || (sink.map != nullptr && !sink.map->is_regular()) ? 1U : 0U;
+  }
+  return std::max(numbers_in_rows / rows, least);
+}
+
 // Returns the runs of at least `shortest` passes in which no regular stream breaks, and then all other passes.
-inline std::array<Chunks, 2> cut_into_chunks(const LoopBody& body, std::size_t shortest) {
+inline std::array<Chunks, 2> cut_into_chunks(const LoopBody& body, std::size_t shortest, std::size_t longest) {
   List<bool> starts_run(body.length, false);
   for (const List<Stream>* const streams : {&body.sources, &body.sinks}) {
     for (const Stream& stream : *streams) {
@@ -64,9 +76,9 @@ inline std::array<Chunks, 2> cut_into_chunks(const LoopBody& body, std::size_t s
       ++last;
     }
     append(parts[last - first >= shortest ? 0 : 1].passes, consecutive(first, last - first));
-    parts[0].close();
+    parts[0].close(longest);
   }
-  parts[1].close();
+  parts[1].close(longest);
   return parts;
 }
 

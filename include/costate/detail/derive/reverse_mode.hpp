@@ -36,8 +36,8 @@ class ReverseMode {
 
   void seed(NodeId output, const Real& cotangent) { accumulate(output, cotangent); }
 
-  // The new graph has one output for each target.
-  Graph run() && {
+  // The new graph has one output for each target. With `keeps_outputs`, those of the original follow.
+  Graph run(bool keeps_outputs = false) && {
     for (NodeId id = graph_.size(); id-- > 0;) {
       if (is_active(id) && graph_.nodes[id].op == Op::call) {
         visit_call(id);
@@ -47,6 +47,9 @@ class ReverseMode {
     }
     for (const Target& target : targets_) {
       replay_.output(collect(target));
+    }
+    if (keeps_outputs) {
+      replay_.copy_outputs();
     }
     return share_reciprocals(simplify(replay_.graph()));
   }

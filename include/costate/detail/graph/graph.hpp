@@ -62,6 +62,10 @@ enum class Slot : std::uint32_t {
   of_arc,
   of_step,
 
+  // For a function whose derivative reads what its value has left; see arrays/tape.hpp.
+  tape,
+  costate,  // of the mean-field Hamiltonian
+
   // The arrays that the body of a loop reads; see compile/loop.hpp.
   streams,
 };

@@ -1,7 +1,7 @@
-// The matrix product  C = S + A B,  for matrices that fit in the cache. A block of C stays in registers while entries
-// of B are broadcast against columns of A (Goto and van de Geijn, Anatomy of high-performance matrix multiplication,
-// ACM Transactions on Mathematical Software 34, 2008). Nothing is repacked, and the width of the registers is chosen at
-// run time. Eigen's products do neither.
+// The matrix product  C = A B,  or  C += A B,  for matrices that fit in the cache. A block of C stays in registers
+// while entries of B are broadcast against columns of A (Goto and van de Geijn, Anatomy of high-performance matrix
+// multiplication, ACM Transactions on Mathematical Software 34, 2008). Nothing is repacked, and the width of the
+// registers is chosen at run time. Eigen's products do neither.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +32,25 @@ struct MatrixView {
   [[gnu::always_inline]] Entry* at(std::size_t i, std::size_t j) const { return data + i * down + j * across; }
 };
 
-// S and C are stored by columns, and A by columns or by rows. If A is stored by rows, B must be stored by columns for
+// Copies a matrix into one that is stored by columns.
+template <Precision Scalar>
+void store_by_columns(MatrixView<const Scalar> a, std::size_t rows, std::size_t columns, Scalar* out) {
+  at_processor_width<avx2_bytes>([=]<std::size_t Bytes>(Width<Bytes>) {
+    std::size_t i = 0;
+    for (; i + pack_size <= rows; i += pack_size) {
+      for (std::size_t j = 0; j < columns; ++j) {
+        PackIn<Scalar, Bytes>(*a.at(i, j), *a.at(i + 1, j), *a.at(i + 2, j), *a.at(i + 3, j)).store(out + j * rows + i);
+      }
+    }
+    for (; i < rows; ++i) {
+      for (std::size_t j = 0; j < columns; ++j) {
+        out[j * rows + i] = *a.at(i, j);
+      }
+    }
+  });
+}
+
+// C is stored by columns, and A by columns or by rows. If A is stored by rows, B must be stored by columns for
 // the product to be fast.
 template <Precision Scalar>
 struct MatrixProduct {
@@ -42,11 +60,10 @@ struct MatrixProduct {
   MatrixView<const Scalar> a;
   MatrixView<const Scalar> b;
   MatrixView<Scalar> c;
-  // S is zero if it has no data. It may be C itself if the rows fill whole cache lines.
-  MatrixView<const Scalar> start{};
+  bool adds = false;  // The columns of C must then fill whole cache lines.
 
-  [[gnu::noinline]] void run(std::size_t most_bytes = avx512_bytes) const {
-    const bool by_dots = a.down != 1 && b.down == 1 && start.data == nullptr;
+  [[gnu::noinline]] void run() const {
+    const bool by_dots = a.down != 1 && b.down == 1 && !adds;
     const std::size_t bytes = (by_dots ? std::min(rows, depth) : rows) * sizeof(Scalar);
     if (bytes < narrowest_bytes || (a.down != 1 && !by_dots)) {
       run_by_entries();
@@ -56,22 +73,29 @@ struct MatrixProduct {
       using Register = Pack<Scalar, Bytes / sizeof(Scalar), Bytes>;
       // The sums of a block fill half of the registers, of which AVX-512 has twice as many.
       constexpr std::size_t wide = Bytes == avx512_bytes ? 8 : 4;
-      std::size_t j = 0;
-      for (; !by_dots && j + wide <= self.columns; j += wide) {
-        self.template run_columns<Register, 2, wide>(j);
-      }
-      for (; j < self.columns; ++j) {
-        by_dots ? self.template run_dots<Register>(j) : self.template run_columns<Register, 7, 1>(j);
+      if (by_dots) {
+        for (std::size_t j = 0; j < self.columns; ++j) {
+          self.template run_dots<Register>(j);
+        }
+      } else if (self.columns == 1) {
+        self.template run_blocks<Register, 7, 1>();
+      } else if (self.rows == Register::size) {
+        self.template run_blocks<Register, 1, 8>();
+      } else {
+        self.template run_blocks<Register, 2, wide>();
       }
     };
-    at_processor_width(loop, std::min({processor_bytes(), most_bytes, bytes}));
+    at_processor_width(loop, std::min(processor_bytes(), bytes));
   }
 
  private:
+  // std::min takes references, and GCC then keeps the positions of a block in memory.
+  [[gnu::always_inline]] static std::size_t at_most(std::size_t a, std::size_t b) { return a < b ? a : b; }
+
   void run_by_entries() const {
     for (std::size_t j = 0; j < columns; ++j) {
       for (std::size_t i = 0; i < rows; ++i) {
-        Scalar sum = start.data == nullptr ? 0 : *start.at(i, j);
+        Scalar sum = adds ? *c.at(i, j) : 0;
         for (std::size_t k = 0; k < depth; ++k) {
           sum += *a.at(i, k) * *b.at(k, j);
         }
@@ -80,36 +104,47 @@ struct MatrixProduct {
     }
   }
 
-  // Takes `Height` registers of rows at a time. Those that would pass the last row are moved back to end there.
   template <class Register, std::size_t Height, std::size_t Columns>
-  [[gnu::always_inline]] void run_columns(std::size_t j) const {
-    for (std::size_t first = 0; first < rows; first += Height * Register::size) {
-      std::array<std::size_t, Height> row;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-      std::array<Register, Height * Columns> sums;
-#pragma GCC unroll 16
-      for (std::size_t k = 0; k < sums.size(); ++k) {
-        row[k % Height] = std::min(first + k % Height * Register::size, rows - Register::size);
-        if (start.data != nullptr) {
-          sums[k] = Register::load(start.data + row[k % Height] + (j + k / Height) * start.across);
-        }
+  [[gnu::always_inline]] void run_blocks() const {
+    for (std::size_t j = 0; j < columns; j += Columns) {
+      for (std::size_t i = 0; i < rows; i += Height * Register::size) {
+        run_block<Register, Height, Columns>(i, j);
       }
-      const Scalar* left = a.data;
-      const Scalar* right = b.at(0, j);
-      for (std::size_t step = 0; step < depth; ++step, left += a.across, right += b.down) {
-        std::array<Register, Height> column;
+    }
+  }
+
+  // A block has `Height` registers in each of its columns. Those that would pass the edge are moved back to end there.
+  template <class Register, std::size_t Height, std::size_t Columns>
+  [[gnu::always_inline]] void run_block(std::size_t i, std::size_t j) const {
+    std::array<std::size_t, Height> row{};
+    std::array<std::size_t, Columns> column{};
+    std::array<Register, Height * Columns> sums;
+#pragma GCC unroll 16
+    for (std::size_t k = 0; k < sums.size(); ++k) {
+      row[k % Height] = at_most(i + k % Height * Register::size, rows - Register::size);
+      column[k / Height] = at_most(j + k / Height, columns - 1);
+      sums[k] = adds ? Register::load(c.data + row[k % Height] + column[k / Height] * c.across) : Register();
+    }
+    const Scalar* left = a.data;
+    const Scalar* right = b.data;
+    for (std::size_t step = depth; step > 0; --step, left += a.across, right += b.down) {
+      std::array<Register, Height> factors;
+#pragma GCC unroll 8
+      for (std::size_t k = 0; k < Height; ++k) {
+        factors[k] = Columns > 1 ? Register::load_once(left + row[k]) : Register::load(left + row[k]);
+      }
+#pragma GCC unroll 8
+      for (std::size_t l = 0; l < Columns; ++l) {
+        const Register factor = right[column[l] * b.across];
 #pragma GCC unroll 8
         for (std::size_t k = 0; k < Height; ++k) {
-          column[k] = Columns > 1 ? Register::load_once(left + row[k]) : Register::load(left + row[k]);
-        }
-#pragma GCC unroll 16
-        for (std::size_t k = 0; k < sums.size(); ++k) {
-          sums[k] += column[k % Height] * right[k / Height * b.across];
+          sums[l * Height + k] += factors[k] * factor;
         }
       }
+    }
 #pragma GCC unroll 16
-      for (std::size_t k = 0; k < sums.size(); ++k) {
-        sums[k].store(c.data + row[k % Height] + (j + k / Height) * c.across);
-      }
+    for (std::size_t k = 0; k < sums.size(); ++k) {
+      sums[k].store(c.data + row[k % Height] + column[k / Height] * c.across);
     }
   }
 
@@ -125,13 +160,18 @@ struct MatrixProduct {
       tail[k] = x[last + k];
     }
     for (std::size_t first = 0; first < rows; first += lanes) {
-      const std::size_t i = std::min(first, rows - lanes);
+      const std::size_t i = at_most(first, rows - lanes);
       std::array<Register, 2 * lanes - 1> sums;
-      for (std::size_t k = 0; k < depth; k += lanes) {
-        const Register factor = Register::load(k < last ? x + k : tail.data());
+      const Scalar* entries = a.data + i * a.down;
+#pragma GCC unroll 16
+      for (std::size_t lane = 0; lane < lanes; ++lane) {
+        sums[lane] = Register::load(entries + lane * a.down + last) * Register::load(tail.data());
+      }
+      for (std::size_t k = 0; k < last; k += lanes, entries += lanes) {
+        const Register factor = Register::load(x + k);
 #pragma GCC unroll 16
         for (std::size_t lane = 0; lane < lanes; ++lane) {
-          sums[lane] += Register::load(a.data + (i + lane) * a.down + std::min(k, last)) * factor;
+          sums[lane] += Register::load(entries + lane * a.down) * factor;
         }
       }
       // Each sum of two joins the end of the queue, until one holds the totals.

@@ -28,22 +28,6 @@ inline Real activate(Activation activation, const Real& z) {
   }
 }
 
-// Returns the derivative of the activation, given its value a. ReLU is taken to have the slope 0 at its kink.
-inline Real slope_of(Activation activation, const Real& a) {
-  switch (activation) {
-    case Activation::tanh:
-      return (1 - a) * (1 + a);
-    case Activation::relu:
-      return (a > 0).indicator();
-    case Activation::softplus:
-      return -expm1(-a);
-    case Activation::sigmoid:
-      return a * (1 - a);
-    default:
-      return 1;
-  }
-}
-
 // Says that entry (row, column) of W is a weight, or its negative. The column after the last stands for b. A weight may
 // appear at several entries, as in an antisymmetric matrix.
 struct WeightEntry {

@@ -20,10 +20,11 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
   ImplicitEulerStep(const NetworkLayout<Scalar>& layout, std::size_t samples)
       : LayerStep<Scalar>(layout, samples),
         n_(static_cast<std::size_t>(layout.states())),
-        row_(padded_row<Scalar>(n_)),
+        samples_(samples),
         z_(this->width()),
         f_(z_.size()),
         unit_(z_.size()),
+        column_(padded(n_)),
         matrices_(samples * n_ * n_) {
     Pattern dense;
     for (std::uint32_t entry = 0; entry < n_ * n_; ++entry) {
@@ -40,7 +41,7 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
 
   // Pivots are chosen afresh for each tile. Old ones would make the last bits depend on which tile this thread ran
   // before.
-  void begin(const Scalar* packed, BlockPoints<Scalar>* points) override {
+  void begin(const TileInputs<Scalar>& packed, BlockPoints<Scalar>* points) override {
     LayerStep<Scalar>::begin(packed, points);
     for (std::size_t k = 0; k < factors_.size(); ++k) {
       factors_[k].forget_pivots();
@@ -56,7 +57,7 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
     if (newton_.solve(*this, z_.data(), z_.size()) != NewtonOutcome::converged) {
       refuse(t);
     }
-    this->evaluate(0, end_, z_.data(), f_.data(), tape);
+    LayerStep<Scalar>::slope(end_, z_.data(), f_.data(), tape);
     std::transform(z_.begin(), z_.end(), x, out, [h = h()](Scalar z, Scalar start) { return (z - start) / h; });
   }
 
@@ -67,7 +68,7 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
     }
     std::copy_n(seed, z_.size(), z_.begin());
     solve_with(transposed_factors_, z_.data());
-    this->pull_back_stack(0, end_, tape, z_.data(), state_bar, gradient);
+    LayerStep<Scalar>::pull_back(end_, tape, z_.data(), state_bar, gradient);
   }
 
  private:
@@ -79,7 +80,7 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
   }
 
   void residual(const Scalar* z, Scalar* g) override {
-    this->evaluate(0, end_, z, f_.data(), tape_);
+    LayerStep<Scalar>::slope(end_, z, f_.data(), tape_);
     for (std::size_t i = 0; i < z_.size(); ++i) {
       g[i] = z[i] - x_[i] - h() * f_[i];
     }
@@ -87,12 +88,13 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
 
   // In a dense layer every entry of a sample feeds every slope, so all share the rounding error of the largest.
   void rounding_error(const Scalar* z, Scalar* noise) override {
-    for (std::size_t first = 0; first < z_.size(); first += row_) {
-      Scalar size = 0;
-      for (std::size_t i = first; i < first + n_; ++i) {
-        size = std::max({size, std::abs(z[i]), std::abs(x_[i])});
-      }
-      std::fill_n(noise + first, row_, static_cast<Scalar>(epsilon<Scalar>) * size);
+    std::fill_n(noise, samples_, 0);
+    for (std::size_t i = 0; i < z_.size(); ++i) {
+      const Scalar size = std::max(std::abs(z[i]), std::abs(x_[i]));
+      noise[i % samples_] = std::max(noise[i % samples_], static_cast<Scalar>(epsilon<Scalar>) * size);
+    }
+    for (std::size_t i = samples_; i < z_.size(); ++i) {
+      noise[i] = noise[i - samples_];
     }
   }
 
@@ -105,12 +107,12 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
   bool factor(const Scalar* tape, std::vector<Lu<Scalar>>& factors) {
     for (std::size_t i = 0; i < n_; ++i) {
       for (std::size_t entry = 0; entry < unit_.size(); ++entry) {
-        unit_[entry] = entry % row_ == i ? 1 : 0;
+        unit_[entry] = entry / samples_ == i ? 1 : 0;
       }
-      this->pull_back_stack(0, end_, tape, unit_.data(), f_.data(), nullptr);
+      LayerStep<Scalar>::pull_back(end_, tape, unit_.data(), f_.data(), nullptr);
       for (std::size_t sample = 0; sample < factors.size(); ++sample) {
         for (std::size_t j = 0; j < n_; ++j) {
-          matrices_[(sample * n_ + i) * n_ + j] = unit_[j] - h() * f_[sample * row_ + j];
+          matrices_[(sample * n_ + i) * n_ + j] = (i == j ? 1 : 0) - h() * f_[j * samples_ + sample];
         }
       }
     }
@@ -122,20 +124,27 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
     return true;
   }
 
-  void solve_with(std::vector<Lu<Scalar>>& factors, Scalar* b) const {
+  void solve_with(std::vector<Lu<Scalar>>& factors, Scalar* b) {
     for (std::size_t sample = 0; sample < factors.size(); ++sample) {
-      factors[sample].solve(b + sample * row_);
+      for (std::size_t i = 0; i < n_; ++i) {
+        column_[i] = b[i * samples_ + sample];
+      }
+      factors[sample].solve(column_.data());
+      for (std::size_t i = 0; i < n_; ++i) {
+        b[i * samples_ + sample] = column_[i];
+      }
     }
   }
 
-  std::size_t n_;    // the number of states of one sample
-  std::size_t row_;  // the same with its padding
-  double end_ = 0;   // the time at which the step ends
+  std::size_t n_;  // the number of states of one sample
+  std::size_t samples_;
+  double end_ = 0;  // the time at which the step ends
   const Scalar* x_ = nullptr;
   Scalar* tape_ = nullptr;
   Buffer<Scalar> z_;
   Buffer<Scalar> f_;
   Buffer<Scalar> unit_;
+  Buffer<Scalar> column_;  // the entries of one sample
   Buffer<Scalar> matrices_;
   std::vector<Lu<Scalar>> factors_;             // I - h J for each sample
   std::vector<Lu<Scalar>> transposed_factors_;  // its transpose, for the reverse pass

@@ -24,8 +24,7 @@ template <Precision Scalar>
 struct WeightBlock {
   const Packing<Scalar>* packing;
   std::size_t parameters;  // where they start in p
-  std::size_t packed;      // where they start among all packed weights
-  std::size_t gradient;    // where they start in the packed gradient
+  std::size_t packed;      // where they start among all packed weights, and in the packed gradient
 };
 
 template <Precision Scalar>
@@ -95,12 +94,11 @@ class NetworkLayout {
   std::size_t first_knot = 0;               // the index of the first block of theta
   std::size_t parameters = 0;
   std::size_t packed_size = 0;
-  std::size_t gradient_size = 0;
 
  private:
   // Each segment has its own packed copy of the weights. This bound on all of them together turns an absurd number of
   // segments into a message, before it can exhaust the memory.
-  static constexpr Eigen::Index most_packed_weights = 16 * Network::max_parameters;
+  static constexpr Eigen::Index most_packed_weights = 8 * Network::max_parameters;
 
   [[nodiscard]] std::size_t count_segments() const {
     if (architecture.weights == WeightProfile::constant) {
@@ -136,10 +134,9 @@ class NetworkLayout {
   }
 
   void add(const Packing<Scalar>& packing) {
-    blocks.push_back({&packing, parameters, packed_size, gradient_size});
+    blocks.push_back({&packing, parameters, packed_size});
     parameters += packing.parameters();
     packed_size += packing.size();
-    gradient_size += packing.gradient_size();
   }
 
   // The integrator of a tile takes only explicit steps. An implicit or a Verlet step is therefore handed to it as an

@@ -8,6 +8,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <mutex>
 #include <numeric>
@@ -39,7 +40,7 @@ class NetworkSolver {
     const MaskedTraps traps;
     prepare(p, inputs, times, nullptr);
     Eigen::MatrixXd predictions(inputs.rows(), layout_.outputs() * std::ssize(timetable_.samples()));
-    run({packed_.data(), inputs, timetable_.samples(), nullptr, &predictions}, nullptr, false, nullptr);
+    run({{packed_.data(), &revision_}, inputs, timetable_.samples(), nullptr, &predictions}, nullptr, false, nullptr);
     return predictions;
   }
 
@@ -52,13 +53,13 @@ class NetworkSolver {
     const double weight = 1 / static_cast<double>(rows_.size());
     BatchGradient result{.gradient = Eigen::VectorXd::Zero(static_cast<Eigen::Index>(with_gradient ? p.size() : 0)),
                          .values = Eigen::VectorXd::Zero(std::ssize(rows_))};
-    result.stats =
-        run({packed_.data(), data.inputs, timetable_.samples(), &data}, result.values.data(), with_gradient, points);
+    result.stats = run({{packed_.data(), &revision_}, data.inputs, timetable_.samples(), &data}, result.values.data(),
+                       with_gradient, points);
     result.value = weight * std::accumulate(result.values.data(), result.values.data() + rows_.size(), 0.0) +
                    layout_.regularize(p.begin(), with_gradient ? result.gradient.data() : nullptr);
     if (with_gradient) {
       for (const WeightBlock<Scalar>& block : layout_.blocks) {
-        block.packing->unpack(gradient_.data() + block.gradient, weight, result.gradient.data() + block.parameters);
+        block.packing->unpack(gradient_.data() + block.packed, weight, result.gradient.data() + block.parameters);
       }
     }
     if (!std::isfinite(result.value) || !all_finite(result.gradient.data(), with_gradient ? p.size() : 0)) {
@@ -113,6 +114,7 @@ class NetworkSolver {
     } else {
       rows_.assign(samples->data(), samples->data() + samples->size());
     }
+    ++revision_;
     for (const WeightBlock<Scalar>& block : layout_.blocks) {
       block.packing->pack(p.begin() + block.parameters, packed_.data() + block.packed);
     }
@@ -131,8 +133,9 @@ class NetworkSolver {
     const std::size_t tiles = (rows_.size() + most_in_tile - 1) / most_in_tile;
     const std::size_t chunks = std::min(tiles, most_chunks);
     const std::size_t threads = std::min(chunks, thread_count(layout_.settings.options.threads));
-    // Tiles are filled evenly, up to a multiple of the four rows that a matrix product takes at a time.
-    tile_size_ = tiles > 1 ? padded((rows_.size() + tiles - 1) / tiles) : rows_.size();
+    // Tiles are filled evenly, up to whole registers. A single sample needs no lanes.
+    constexpr std::size_t lanes = narrowest_lane_bytes / sizeof(Scalar);
+    tile_size_ = rows_.size() > 1 ? ((rows_.size() + tiles - 1) / tiles + lanes - 1) / lanes * lanes : 1;
     tiles_.resize(std::max(tiles_.size(), threads));
     chunks_.clear();
     chunks_.resize(chunks);
@@ -140,7 +143,7 @@ class NetworkSolver {
     pool_.run(chunks, threads, [&](std::size_t thread, std::size_t k) {
       Chunk& chunk = chunks_[k];
       chunk.gradient = spare_gradient();
-      chunk.gradient.assign(with_gradient ? layout_.gradient_size : 0, 0);
+      chunk.gradient.assign(with_gradient ? layout_.packed_size : 0, 0);
       chunk.points.assign(points == nullptr ? 0 : layout_.blocks.size(), {});
       for (std::size_t tile = k * tiles / chunks; tile < (k + 1) * tiles / chunks; ++tile) {
         const std::size_t first = tile * tile_size_;
@@ -189,15 +192,15 @@ class NetworkSolver {
   static void append_points(std::vector<BlockPoints<Scalar>>& all, const std::vector<BlockPoints<Scalar>>& more) {
     all.resize(more.size());
     for (std::size_t block = 0; block < more.size(); ++block) {
-      for (std::size_t stack = 0; stack < most_stacks; ++stack) {
-        append(all[block][stack].inputs, more[block][stack].inputs);
-        append(all[block][stack].seeds, more[block][stack].seeds);
-      }
+      append(all[block].inputs, more[block].inputs);
+      append(all[block].seeds, more[block].seeds);
+      append(all[block].steps, more[block].steps);
     }
   }
 
   NetworkLayout<Scalar> layout_;
   Buffer<Scalar> packed_;
+  std::uint64_t revision_ = 0;  // of those weights
   Timetable timetable_;
   std::vector<std::size_t> rows_;
   std::size_t tile_size_ = 0;

@@ -1,9 +1,5 @@
 // Takes a tile of samples through a network, forwards and back. A tile is so small that its activations stay in the
 // cache, and its samples share their steps as one bundle.
-//
-// The network is not traced. A graph would hold a node for each weight, recompute the activations in the reverse pass,
-// and write out the gradient of every knot at every stage. A tile keeps its activations on a tape instead, and knows
-// which segment it is in.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +21,7 @@ namespace costate::detail {
 // What is asked of every tile. The results that are not wanted are null.
 template <Precision Scalar>
 struct TileRequest {
-  const Scalar* packed;
+  TileInputs<Scalar> packed;
   const Eigen::MatrixXd& inputs;
   std::span<const Sample> times;
   const Dataset* data = nullptr;
@@ -42,21 +38,20 @@ class Tile final : private DifferentiableBundle<Scalar> {
         loss_(layout.architecture.loss, layout.outputs()),
         input_(layers_of(layout.input())),
         output_(layers_of(layout.output())),
-        inputs_(size * padded_row<Scalar>(static_cast<std::size_t>(layout.inputs()))),
-        input_tape_(inputs_.size()),
+        inputs_(padded(size * static_cast<std::size_t>(layout.inputs()))),
+        input_tape_(input_ ? input_->tape_size() : 0),
         x_(step_->width()),
-        y_(size * padded_row<Scalar>(static_cast<std::size_t>(layout.outputs()))),
-        tape_(step_->tape_size()),
+        y_(padded(size * static_cast<std::size_t>(layout.outputs()))),
+        sample_(2 * static_cast<std::size_t>(layout.outputs())),
+        tape_(std::max(step_->tape_size(), output_ ? output_->tape_size() : 0)),
         course_{.span = {0, layout.architecture.depth},
                 .segments = layout.segments,
                 .shape = {x_.size()},
-                .tape = tape_.size()},
+                .tape = step_->tape_size()},
         forward_(*this, course_, layout.settings),
         adjoint_(*this, course_, layout.settings, forward_) {
-    const Buffer<double>& atol = layout.settings.atol;
-    for (std::size_t first = 0; first < x_.size(); first += x_.size() / size) {
-      course_.atol.resize(first);
-      append(course_.atol, atol);
+    for (const double tolerance : layout.settings.atol) {
+      course_.atol.resize(course_.atol.size() + size, tolerance);
     }
   }
 
@@ -100,32 +95,30 @@ class Tile final : private DifferentiableBundle<Scalar> {
     if (layout.implicit) {
       return std::make_unique<ImplicitEulerStep<Scalar>>(layout, size);
     }
-    return layout.is_hamiltonian() ? std::make_unique<VerletStep<Scalar>>(layout, size)
-                                   : std::make_unique<LayerStep<Scalar>>(layout, size);
+    return std::make_unique<LayerStep<Scalar>>(layout, size);
   }
 
-  [[nodiscard]] std::optional<Layers<Scalar>> layers_of(const WeightBlock<Scalar>* block) const {
+  [[nodiscard]] std::optional<TileFunction<Scalar>> layers_of(const WeightBlock<Scalar>* block) const {
     if (block == nullptr) {
       return std::nullopt;
     }
-    return Layers<Scalar>(block->packing->stacks()[0], size_, layout_.settings.options.backend);
+    return compile_network(*block->packing, 0, size_, layout_.settings.options.backend);
   }
 
-  // If there are fewer samples than the tile has rows, the spare rows repeat them. Those rows add no loss.
+  // If there are fewer samples than the tile has lanes, the spare lanes repeat them. Those add no loss.
   void load_inputs() {
     const Eigen::MatrixXd& given = request_->inputs;
     for (std::size_t k = 0; k < size_; ++k) {
       const auto row = static_cast<Eigen::Index>(rows_[k % rows_.size()]);
-      Scalar* const own = inputs_.data() + k * (inputs_.size() / size_);
       for (Eigen::Index j = 0; j < given.cols(); ++j) {
         if (!(std::abs(given(row, j)) <= std::numeric_limits<Scalar>::max())) {
           misuse("inputs(", row, ", ", j, ") is ", given(row, j), ", expected a finite number");
         }
-        own[j] = static_cast<Scalar>(given(row, j));
+        inputs_[static_cast<std::size_t>(j) * size_ + k] = static_cast<Scalar>(given(row, j));
       }
     }
     if (input_) {
-      input_->evaluate(request_->packed + layout_.input()->packed, inputs_.data(), x_.data(), input_tape_.data());
+      input_->evaluate(weights_of(*layout_.input()), inputs_.data(), x_.data(), input_tape_.data());
     }
   }
 
@@ -139,12 +132,11 @@ class Tile final : private DifferentiableBundle<Scalar> {
     first_slope_.resize(x_.size());
     step_->enter(0, 0);
     step_->slope(0, x0, first_slope_.data(), tape_.data());
-    const std::size_t row = x_.size() / size_;
     double smallest = infinity;
     double largest = 0;
-    for (std::size_t first = 0; first < x_.size(); first += row) {
+    for (std::size_t first = 0; first < size_; ++first) {
       double size = 0;
-      for (std::size_t i = first; i < first + row; ++i) {
+      for (std::size_t i = first; i < x_.size(); i += size_) {
         size = std::max<double>({size, std::abs(x0[i]), course_.span.length() * std::abs(first_slope_[i])});
       }
       smallest = size > 0 ? std::min(smallest, size) : smallest;
@@ -176,20 +168,32 @@ class Tile final : private DifferentiableBundle<Scalar> {
     }
   }
 
-  // Returns the output, with a padded row for each sample. The input of the last layer goes on the tape.
+  [[nodiscard]] TileInputs<Scalar> weights_of(const WeightBlock<Scalar>& block) const {
+    return {request_->packed.weights + block.packed, request_->packed.revision};
+  }
+
+  // Returns the outputs of one sample, with as many zeros after them.
+  Scalar* outputs_of(const Scalar* y, std::size_t sample) {
+    for (std::size_t j = 0; j < sample_.size(); ++j) {
+      sample_[j] = 2 * j < sample_.size() ? y[j * size_ + sample] : 0;
+    }
+    return sample_.data();
+  }
+
+  // Returns the outputs of the tile. The input of the last layer goes on the tape.
   const Scalar* output_at(const Scalar* x) {
     if (!output_) {
       return x;
     }
-    output_->evaluate(request_->packed + layout_.output()->packed, x, y_.data(), tape_.data());
+    output_->evaluate(weights_of(*layout_.output()), x, y_.data(), tape_.data());
     return y_.data();
   }
 
-  void pull_back_affine(Layers<Scalar>& layers, const WeightBlock<Scalar>& block, const Scalar* tape,
+  void pull_back_affine(TileFunction<Scalar>& layers, const WeightBlock<Scalar>& block, const Scalar* tape,
                         const Scalar* seed, Scalar* input_bar) {
-    layers.pull_back(request_->packed + block.packed, tape, seed, input_bar, gradient_ + block.gradient);
+    layers.pull_back(weights_of(block), tape, seed, input_bar, gradient_ + block.packed);
     if (points_ != nullptr) {
-      points_[&block - layout_.blocks.data()][0].add(layers, tape, seed);
+      points_[&block - layout_.blocks.data()].add(layers, 0, tape, seed);
     }
   }
 
@@ -200,10 +204,11 @@ class Tile final : private DifferentiableBundle<Scalar> {
   }
 
   void observe(std::size_t observation, const Scalar* x) override {
-    const Scalar* y = output_at(x);
+    const Scalar* const all = output_at(x);
     const Eigen::Index time = request_->times[observation].row;
     const Eigen::Index outputs = layout_.outputs();
-    for (std::size_t k = 0; k < rows_.size(); ++k, y += y_.size() / size_) {
+    for (std::size_t k = 0; k < rows_.size(); ++k) {
+      const Scalar* const y = outputs_of(all, k);
       const auto row = static_cast<Eigen::Index>(rows_[k]);
       if (!all_finite(y, static_cast<std::size_t>(outputs))) {
         check(Trouble{ErrorKind::not_finite, course_.observations[observation], 0});
@@ -236,9 +241,12 @@ class Tile final : private DifferentiableBundle<Scalar> {
     const Scalar* const y = output_at(x);
     y_bar_.assign(y_.size(), 0);
     for (std::size_t k = 0; k < rows_.size(); ++k) {
-      const std::size_t first = k * (y_.size() / size_);
-      loss_(y + first, *request_->data, static_cast<Eigen::Index>(rows_[k]), request_->times[observation].row,
-            y_bar_.data() + first);
+      Scalar* const bar = outputs_of(y, k) + layout_.outputs();
+      loss_(sample_.data(), *request_->data, static_cast<Eigen::Index>(rows_[k]), request_->times[observation].row,
+            bar);
+      for (std::size_t j = 0; 2 * j < sample_.size(); ++j) {
+        y_bar_[j * size_ + k] = bar[j];
+      }
     }
     if (output_) {
       pull_back_affine(*output_, *layout_.output(), tape_.data(), y_bar_.data(), x_.data());
@@ -247,20 +255,21 @@ class Tile final : private DifferentiableBundle<Scalar> {
   }
 
   void collect(std::size_t segment, const Scalar* gradient) override {
-    add_scaled(gradient_ + layout_.blocks[layout_.first_knot + segment].gradient, 1, gradient, gradient_size());
+    add_scaled(gradient_ + layout_.blocks[layout_.first_knot + segment].packed, 1, gradient, gradient_size());
   }
 
   const NetworkLayout<Scalar>& layout_;
   std::size_t size_;
   std::unique_ptr<LayerStep<Scalar>> step_;
   SampleLoss loss_;
-  std::optional<Layers<Scalar>> input_;
-  std::optional<Layers<Scalar>> output_;
+  std::optional<TileFunction<Scalar>> input_;
+  std::optional<TileFunction<Scalar>> output_;
   Buffer<Scalar> inputs_;
   Buffer<Scalar> input_tape_;
   Buffer<Scalar> x_;
   Buffer<Scalar> first_slope_;
   Buffer<Scalar> y_;
+  Buffer<Scalar> sample_;
   Buffer<Scalar> y_bar_;
   Buffer<Scalar> tape_;  // for an evaluation whose tape need not be stored
   Course course_;

@@ -5,7 +5,7 @@
 
 namespace costate::detail {
 
-template void multiply_matrices(const ProductShape&, const double*, std::size_t, const double*, double*);
-template void multiply_matrices(const ProductShape&, const float*, std::size_t, const float*, float*);
+template void multiply_matrices(const ProductShape&, const double*, std::size_t, const double*, double*, bool);
+template void multiply_matrices(const ProductShape&, const float*, std::size_t, const float*, float*, bool);
 
 }  // namespace costate::detail

@@ -10,11 +10,17 @@ namespace costate::detail {
 
 template <Precision Scalar>
 void multiply_matrices(const ProductShape& shape, const Scalar* left, std::size_t stride, const Scalar* right,
-                       Scalar* result) {
+                       Scalar* result, bool adds) {
   using Factor = MatrixView<const Scalar>;
   const Factor a = shape.left_by_rows ? Factor{left, stride, 1} : Factor{left, 1, stride};
   const Factor b{right, shape.right(1, 0), shape.right(0, 1)};
-  MatrixProduct<Scalar>{shape.rows, shape.depth, shape.columns, a, b, {result, 1, shape.rows}}.run();
+  if (shape.rows == 1) {
+    // A row is computed as the column B' A', whose entries can fill a register.
+    MatrixProduct<Scalar>{shape.columns, shape.depth, 1, {right, b.across, b.down}, {left, a.across}, {result}, adds}
+        .run();
+  } else {
+    MatrixProduct<Scalar>{shape.rows, shape.depth, shape.columns, a, b, {result, 1, shape.rows}, adds}.run();
+  }
 }
 
 }  // namespace costate::detail

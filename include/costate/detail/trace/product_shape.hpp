@@ -29,9 +29,10 @@ struct ProductShape {
   bool operator==(const ProductShape&) const = default;
 };
 
-// The lines of the left factor start `stride` apart. product_definitions.hpp defines this.
+// The lines of the left factor start `stride` apart. For `adds`, see linear/matrix_product.hpp. product_definitions.hpp
+// defines this.
 template <Precision Scalar>
 void multiply_matrices(const ProductShape& shape, const Scalar* left, std::size_t stride, const Scalar* right,
-                       Scalar* result);
+                       Scalar* result, bool adds = false);
 
 }  // namespace costate::detail

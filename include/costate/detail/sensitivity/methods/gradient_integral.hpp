@@ -100,13 +100,8 @@ class GradientIntegral {
       const std::size_t rows = height(layout_->products[k]);
       const std::size_t columns = layout_->products[k].columns;
       auto& [left, right, total] = sums_[k];
-      MatrixProduct<Scalar>{rows,
-                            terms_,
-                            columns,
-                            {left.data(), 1, rows},
-                            {right.data(), columns, 1},
-                            {total.data(), 1, rows},
-                            {total.data(), 1, rows}}
+      MatrixProduct<Scalar>{
+          rows, terms_, columns, {left.data(), 1, rows}, {right.data(), columns, 1}, {total.data(), 1, rows}, true}
           .run();
     }
     terms_ = 0;
