@@ -172,7 +172,7 @@ TEMPLATE_TEST_CASE("loops give the values and the derivatives of the graph as it
     const bool is_grid = model.name == "fixed edges" || model.name == "periodic" || model.name.starts_with("species");
     const std::size_t n = is_grid ? 2 * 19 * 19 : 41;
     const Graph graph = trace(model, n, std::min<std::size_t>(n * n, 2000));
-    const detail::ArrayGraph arrays = detail::Roller(graph).run();
+    const detail::ArrayGraph arrays = detail::Roller(graph, detail::Grouping(graph)).run();
     const detail::Indices read = detail::used_inputs(graph, Slot::parameters);
     const Graph pulled = detail::pull_back(arrays.graph, {{Slot::state, {0}}, {Slot::parameters, {0}}});
     const detail::ArrayGraph reverse{detail::ParameterCotangent(pulled, 1).of(read),

@@ -274,6 +274,7 @@ void print_rows(const Case& workload) {
 
 void run(const std::vector<std::string>& requested) {
   for (const auto& [name, print] : {std::pair{"scaling", &print_scaling},
+                                    {"grids", &print_grids},
                                     {"memory", &print_memory},
                                     {"error_bars", &print_error_bars},
                                     {"fits", &print_fits},

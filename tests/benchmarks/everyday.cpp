@@ -2,10 +2,12 @@
 // so it uses only what version 0.1.0 has too. Without an argument the program lists its cases. Given one, it prints the
 // seconds of a warm call and of the first call, and then the derivatives with respect to log p.
 
+#include <cmath>
 #include <costate/costate.hpp>
 #include <cstdio>
 #include <exception>
 #include <functional>
+#include <numbers>
 #include <string>
 #include <vector>
 
@@ -177,6 +179,80 @@ Eigen::MatrixXd gradient(Solver& solver, const VectorXd& p) { return solver.grad
 Eigen::MatrixXd hessian(Solver& solver, const VectorXd& p) { return p.asDiagonal() * solver.hessian(p); }
 Eigen::MatrixXd jacobian(Solver& solver, const VectorXd& p) { return solver.residuals(p).jacobian; }
 
+// Numbers without a pattern, within `spread` of `middle`.
+std::vector<double> scattered(int count, double middle, double spread) {
+  std::vector<double> values;
+  for (int k = 1; k <= count; ++k) {
+    values.push_back(middle + spread * std::sin(static_cast<double>(k) * k + count));
+  }
+  return values;
+}
+
+Model with_mean_square(Model model) {
+  model.problem.terminal_cost([](In x, In p, Real t) { return x.squaredNorm() / x.size(); });
+  return model;
+}
+
+// A recurrent network, with its matrix product written as loops.
+Model product() {
+  constexpr int n = 60;
+  Model model(scattered(n, 0, 1), scattered(n * n, 0, 0.25), 5);
+  model.problem.dynamics([](In x, In p, Real t, Out dxdt) {
+    for (int i = 0; i < n; ++i) {
+      dxdt[i] = -x[i];
+      for (int j = 0; j < n; ++j) {
+        dxdt[i] += p[i * n + j] * tanh(x[j]);
+      }
+    }
+  });
+  return with_mean_square(model);
+}
+
+// Kuramoto's model. The parameters are the frequencies, and then the coupling.
+Model oscillators() {
+  constexpr int n = 80;
+  Model model(scattered(n, 0, 3), scattered(n + 1, 1.2, 0.5), 10);
+  model.problem.dynamics([](In x, In p, Real t, Out dxdt) {
+    for (int i = 0; i < n; ++i) {
+      Real pull = 0;
+      for (int j = 0; j < n; ++j) {
+        pull += sin(x[j] - x[i]);
+      }
+      dxdt[i] = p[i] + p[n] / n * pull;
+    }
+  });
+  return with_mean_square(model);
+}
+
+// Gray and Scott's two species on a periodic grid.
+Model grid() {
+  constexpr int n = 128;
+  constexpr int cells = n * n;
+  std::vector<double> start(2 * std::size_t{cells});
+  for (int k = 0; k < cells; ++k) {
+    const int row = k / n;
+    const double wave = std::sin(6 * std::numbers::pi * row / n) * std::sin(4 * std::numbers::pi * k / n);
+    start[k] = 0.7 - 0.2 * wave;
+    start[cells + k] = 0.15 + 0.1 * wave;
+  }
+  Model model(start, {0.16, 0.08, 0.035, 0.06}, 100);
+  model.problem.dynamics([](In x, In p, Real t, Out dxdt) {
+    for (int i = 0; i < n; ++i) {
+      for (int j = 0; j < n; ++j) {
+        const auto laplacian = [&](int first) {
+          const auto at = [&](int a, int b) { return x[first + (a + n) % n * n + (b + n) % n]; };
+          return at(i - 1, j) + at(i + 1, j) + at(i, j - 1) + at(i, j + 1) - 4 * at(i, j);
+        };
+        const int k = i * n + j;
+        const Real reaction = x[k] * x[cells + k] * x[cells + k];
+        dxdt[k] = p[0] * laplacian(0) - reaction + p[2] * (1 - x[k]);
+        dxdt[cells + k] = p[1] * laplacian(cells) + reaction - (p[2] + p[3]) * x[cells + k];
+      }
+    }
+  });
+  return with_mean_square(model);
+}
+
 struct Case {
   std::string name;
   std::function<Model()> model;
@@ -196,6 +272,9 @@ const std::vector<Case> cases{
     {"hessian/repressilator", repressilator, hessian},
     {"jacobian/seir", [] { return seir(52); }, jacobian},
     {"jacobian/enzyme", enzyme, jacobian},
+    {"loops/product", product, gradient},
+    {"loops/oscillators", oscillators, gradient},
+    {"loops/grid", grid, gradient},
     {"long/fast_decay", fast_decay, gradient},
     {"long/measured_input", measured_input, gradient},
 };
@@ -206,8 +285,8 @@ void measure(const Case& chosen) {
   Solver solver(model.problem);
   const Eigen::MatrixXd result = chosen.derivative(solver, model.p) * model.p.asDiagonal();
   const double first_call = now() - start;
-  // Set-up is a small part of a call that takes seconds, so such a call is not repeated.
-  const double warm = first_call > 2 ? first_call : least_seconds([&] { chosen.derivative(solver, model.p); }, 0.1);
+  // Set-up is a small part of a call that takes many seconds, so such a call is not repeated.
+  const double warm = first_call > 10 ? first_call : least_seconds([&] { chosen.derivative(solver, model.p); }, 0.1);
   std::printf("%.3e %.3e", warm, first_call);
   for (const double entry : result.reshaped()) {
     std::printf(" %.17g", entry);

@@ -35,7 +35,7 @@ measure() {
 }
 
 status=0
-echo case,release_seconds,seconds,times_as_fast,relative_difference,first_call_seconds
+echo case,release_seconds,seconds,times_as_fast,relative_difference,release_first_call_seconds,first_call_seconds
 for name in "${cases[@]}"; do
   measure "$name" | awk -v name="$name" '
     function shown(format, value) { return value ? sprintf(format, value) : "" }
@@ -51,8 +51,8 @@ for name in "${cases[@]}"; do
         ratio = warm["released"] / warm["current"]
         difference = sprintf("%.1e", sqrt(distance / size))
       }
-      printf "%s,%s,%s,%s,%s,%s\n", name, shown("%.3e", warm["released"]), shown("%.3e", warm["current"]),
-        shown("%.2f", ratio), difference, shown("%.1e", first["current"])
+      printf "%s,%s,%s,%s,%s,%s,%s\n", name, shown("%.3e", warm["released"]), shown("%.3e", warm["current"]),
+        shown("%.2f", ratio), difference, shown("%.2e", first["released"]), shown("%.2e", first["current"])
       exit !warm["current"]
     }' || status=1
 done

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
+#include <initializer_list>
 #include <limits>
 #include <stdexcept>
 #include <tuple>
@@ -16,10 +17,11 @@
 #include "workloads.hpp"
 
 // How the cost of a gradient grows with the size of a stiff problem, under default options.
-inline void print_scaling() {
+inline void print_growth_with_size(std::initializer_list<Eigen::Index> sizes,
+                                   workloads::Workload<Eigen::Dynamic, Eigen::Dynamic> (*make)(Eigen::Index)) {
   std::puts("cells,setup_seconds,steps,seconds_per_step,stored_bytes_per_step,peak_megabytes");
-  for (const Eigen::Index cells : {1'000, 10'000, 100'000}) {
-    const auto [problem, p] = workloads::diffusion(cells);
+  for (const Eigen::Index cells : sizes) {
+    const auto [problem, p] = make(cells);
     const double start = now();
     costate::Solver solver(problem);
     solver.gradient(p);
@@ -32,6 +34,9 @@ inline void print_scaling() {
                 seconds / static_cast<double>(steps), stats.bytes / stats.forward.steps, peak_megabytes());
   }
 }
+
+inline void print_scaling() { print_growth_with_size({1'000, 10'000, 100'000}, workloads::diffusion); }
+inline void print_grids() { print_growth_with_size({10'000, 90'000, 1'000'000}, workloads::invasion); }
 
 // A million steps with 100 states: within 64 MB, by the backward solve, and with everything stored.
 inline void print_memory() {

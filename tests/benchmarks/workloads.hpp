@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cmath>
 #include <costate/neural.hpp>
 #include <numbers>
@@ -218,6 +219,28 @@ inline Workload<Eigen::Dynamic, Eigen::Dynamic> diffusion(Eigen::Index n) {
   problem.span(0, 0.1);
   problem.terminal_cost([=](const auto& u, const auto& /*p*/, auto /*t*/) { return u.squaredNorm() / cells; });
   return {problem, 1 + s};
+}
+
+// Fisher's equation on a square grid with u = 0 around it. The spacing is fixed, so the steps are the same at any size.
+inline Workload<Eigen::Dynamic, Eigen::Dynamic> invasion(Eigen::Index cells) {
+  const auto side = static_cast<Eigen::Index>(std::sqrt(cells));
+  costate::Problem<> problem(cells, 2);
+  problem.dynamics([=](const auto& u, const auto& p, auto /*t*/, auto& dudt) {
+    const auto at = [&](Eigen::Index i, Eigen::Index j) {
+      return std::min(i, j) >= 0 && std::max(i, j) < side ? u[i * side + j] : 0;
+    };
+    for (Eigen::Index i = 0; i < side; ++i) {
+      for (Eigen::Index j = 0; j < side; ++j) {
+        const auto laplacian = at(i - 1, j) + at(i + 1, j) + at(i, j - 1) + at(i, j + 1) - 4 * at(i, j);
+        dudt[i * side + j] = p[0] * laplacian + p[1] * at(i, j) * (1 - at(i, j));
+      }
+    }
+  });
+  problem.initial_state(Eigen::VectorXd::NullaryExpr(
+      cells, [](Eigen::Index k) { return 0.5 + 0.3 * sine_hash(static_cast<double>(k)); }));
+  problem.span(0, 1);
+  problem.terminal_cost([](const auto& u, const auto& /*p*/, auto /*t*/) { return u.squaredNorm() / u.size(); });
+  return {problem, Eigen::Vector2d(0.1, 1)};
 }
 
 }  // namespace workloads

@@ -92,7 +92,8 @@ void check(const Graph& graph, unsigned seed, Backend backend) {
   require_same(run(Kernel<Scalar>(graph, backend), x), expected);
   require_same(run(Kernel<Scalar>(graph, Backend::interpreter, Lanes{lanes}), spread(x)), spread(expected));
   const std::vector<Scalar> fastest = run(Kernel<Scalar>(graph, backend, Arithmetics::fastest), x);
-  const std::vector<Scalar> in_loops = run(Kernel<Scalar>(Roller(graph).run(), backend, &loop_tools<Scalar>), x);
+  const std::vector<Scalar> in_loops =
+      run(Kernel<Scalar>(Roller(graph, Grouping(graph)).run(), backend, &loop_tools<Scalar>), x);
   const std::vector<Scalar> in_lanes = run(Kernel<Scalar>(graph, backend, Lanes{lanes}), spread(x));
   if (is_exact(graph, x)) {
     require_same(fastest, expected);

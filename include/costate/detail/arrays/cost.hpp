@@ -15,12 +15,24 @@ inline constexpr double least_cost_of_loops = 300;
 
 // On one number.
 inline double cost_of(Op op) {
+  constexpr double arithmetic = 0.75;
   constexpr double division = 3;
   constexpr double library_call = 25;
   if (has_kind(op, OpKind::library)) {
     return library_call;
   }
-  return op == Op::divide || op == Op::sqrt ? division : 0.75 * static_cast<double>(operand_count(op) > 0);
+  if (op == Op::divide || op == Op::sqrt) {
+    return division;
+  }
+  return operand_count(op) > 0 ? arithmetic : 0;
+}
+
+inline std::size_t entries_of_matrices(const Graph& graph) {
+  std::size_t entries = 0;
+  for (const Call& call : graph.calls) {
+    entries += call.rule->is_product() ? std::max(call.arguments[0].size(), call.arguments[1].size()) : 0;
+  }
+  return entries;
 }
 
 inline double estimate_cost(const Graph& graph) {
@@ -32,9 +44,8 @@ inline double estimate_cost(const Graph& graph) {
     cost += cost_of(node.op);
   }
   // Only with arrays is a matrix aligned, and its gradient left as factors. So its entries count here alone.
-  for (const Call& call : graph.calls) {
-    cost += call.rule->is_product() ? 3 * static_cast<double>(call.arguments[0].size()) : 0;
-  }
+  constexpr double per_entry = 3;
+  cost += per_entry * static_cast<double>(entries_of_matrices(graph));
   return cost * (graph.size() > in_first_cache ? 2 : 1) * (graph.size() > in_second_cache ? 2 : 1);
 }
 

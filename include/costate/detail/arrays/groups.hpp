@@ -36,7 +36,8 @@ struct Group {
 
 class Grouping {
  public:
-  explicit Grouping(const Graph& graph)
+  // The search gives up once it has found more than `most_singles` nodes that are in no loop.
+  explicit Grouping(const Graph& graph, std::size_t most_singles = ~std::size_t{0})
       : graph_(graph), uses_(count_uses(graph)), is_exact_(must_round_as_written(graph)), formulas_(graph.size()) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       describe(id);
@@ -45,13 +46,15 @@ class Grouping {
       claim_output(output);
     }
     // The map is in the order of falling height, and each claim goes to a lower one.
-    while (!waiting_.empty()) {
+    while (!waiting_.empty() && singles_ <= most_singles) {
       NodeIds members = std::move(waiting_.begin()->second);
       waiting_.erase(waiting_.begin());
       latest_ = nullptr;
       claim_operands(std::move(members));
     }
   }
+
+  [[nodiscard]] bool is_complete() const { return waiting_.empty(); }
 
   // Each group reads only those after it.
   List<Group>& groups() { return groups_; }
@@ -162,6 +165,7 @@ class Grouping {
     const Group::Kind kind = is_loop ? Group::loop : Group::single_nodes;
     const bool are_long_sums = is_long_sum(members[0]);
     Group& group = groups_.push_back({are_long_sums ? Group::long_sums : kind, std::move(members)});
+    singles_ += group.kind == Group::single_nodes ? group.members.size() : 0;
     if (are_long_sums) {
       claim_terms(group);
     } else if (op == Op::call) {
@@ -203,6 +207,7 @@ class Grouping {
   Key latest_key_{};
   NodeIds* latest_ = nullptr;  // the entry of `waiting_` with that key
   std::uint32_t owners_ = no_owner;
+  std::size_t singles_ = 0;
   List<Group> groups_;
   List<List<Term>> outputs_;
 };

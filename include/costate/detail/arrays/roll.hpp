@@ -19,9 +19,9 @@ namespace costate::detail {
 
 class Roller {
  public:
-  explicit Roller(const Graph& graph)
+  Roller(const Graph& graph, Grouping grouping)
       : graph_(graph),
-        grouping_(graph),
+        grouping_(std::move(grouping)),
         varies_(reads_any(graph, ~fixed_slots)),
         entries_(graph.size()),
         recorder_(result_.graph) {
@@ -338,7 +338,12 @@ inline std::optional<ArrayGraph> roll(const Graph& graph) {
   if (as_it_stands < least_cost_of_loops) {
     return std::nullopt;
   }
-  ArrayGraph arrays = Roller(graph).run();
+  // A single node costs more among arrays than in a graph of numbers. Too many of them pay only beside large products.
+  Grouping grouping(graph, graph.size() / 2 + entries_of_matrices(graph));
+  if (!grouping.is_complete()) {
+    return std::nullopt;
+  }
+  ArrayGraph arrays = Roller(graph, std::move(grouping)).run();
   return estimate_cost(arrays) < as_it_stands ? std::optional(std::move(arrays)) : std::nullopt;
 }
 

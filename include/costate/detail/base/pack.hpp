@@ -96,9 +96,10 @@ class Pack {
   }
   [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack(-a.low_, -a.high_)); }
 
-  // The sums of neighbouring entries of `a`, followed by those of `b`. Each pack must fit in one register.
-  [[gnu::always_inline]] friend Pack pair_sums(const Pack& a, const Pack& b) {
-    return a.add_pairs(b, std::make_index_sequence<lanes>());
+  // Every other entry of `a` and then of `b`, from entry `First` on. Each pack must fit in one register.
+  template <std::size_t First>
+  [[gnu::always_inline]] static Pack every_other(const Pack& a, const Pack& b) {
+    return a.pick<First>(b, std::make_index_sequence<lanes>());
   }
 
  private:
@@ -111,19 +112,16 @@ class Pack {
   // These are references, because how a wide register is passed by value depends on the flags.
   [[gnu::always_inline]] Pack(const Register& low, const Register& high) : low_(low), high_(high) {}
 
-  template <std::size_t... Lane>
-  [[nodiscard, gnu::always_inline]] Pack add_pairs(const Pack& b, std::index_sequence<Lane...> /*lanes*/) const {
+  template <std::size_t First, std::size_t... Lane>
+  [[nodiscard, gnu::always_inline]] Pack pick(const Pack& b, std::index_sequence<Lane...> /*lanes*/) const {
     static_assert(lanes == Size);
     // GCC 11 and Clang have no shuffle in common, and GCC compiles a plain list of the entries to scalar moves.
 #ifdef __clang__
-    const Register even = __builtin_shufflevector(low_, b.low_, (2 * Lane)...);
-    const Register odd = __builtin_shufflevector(low_, b.low_, (2 * Lane + 1)...);
+    return {__builtin_shufflevector(low_, b.low_, (2 * Lane + First)...), high_};
 #else
     using Places = decltype(low_ < low_);
-    const Register even = __builtin_shuffle(low_, b.low_, Places{(2 * Lane)...});
-    const Register odd = __builtin_shuffle(low_, b.low_, Places{(2 * Lane + 1)...});
+    return {__builtin_shuffle(low_, b.low_, Places{(2 * Lane + First)...}), high_};
 #endif
-    return {even + odd, high_};
   }
 
   [[nodiscard, gnu::always_inline]] auto half(std::size_t k) const {

@@ -91,13 +91,14 @@ class ArrayKernel final : public LoopCode<Scalar> {
   // A product of several columns is fast only if its left factor is stored by columns.
   static bool transposes(const ProductShape& shape) {
     constexpr std::size_t fewest_columns = 4;  // that make up for the copy
-    return shape.left_by_rows && shape.columns >= fewest_columns && shape.rows > 1;
+    return shape.left_by_rows && shape.columns >= fewest_columns &&
+           std::min(shape.rows, shape.depth) * sizeof(Scalar) >= narrowest_bytes;
   }
 
   static void run(PlannedProduct product, Scalar* const* bases) {
     const auto at = [&](Place place) { return bases[place.base] + place.index; };
     if (ProductShape& shape = product.shape; transposes(shape)) {
-      store_by_columns<Scalar>({at(product.left), product.stride, 1}, shape.rows, shape.depth, bases[staging_base]);
+      store_by_columns(at(product.left), product.stride, shape.rows, shape.depth, bases[staging_base]);
       shape.left_by_rows = false;
       product.left = {staging_base, 0};
       product.stride = shape.rows;

@@ -32,22 +32,48 @@ struct MatrixView {
   [[gnu::always_inline]] Entry* at(std::size_t i, std::size_t j) const { return data + i * down + j * across; }
 };
 
-// Copies a matrix into one that is stored by columns.
+// std::min takes references, and GCC then keeps the positions of a block in memory.
+[[gnu::always_inline]] inline std::size_t at_most(std::size_t a, std::size_t b) { return a < b ? a : b; }
+
+// Transposes a square of registers. Each round moves the even entries to the first half, and the odd ones to the
+// second.
+template <class Register>
+[[gnu::always_inline]] inline void transpose(std::array<Register, Register::size>& square) {
+#pragma GCC unroll 4
+  for (std::size_t round = 1; round < square.size(); round *= 2) {
+    const std::array<Register, Register::size> before = square;
+#pragma GCC unroll 8
+    for (std::size_t k = 0; k < square.size() / 2; ++k) {
+      square[k] = Register::template every_other<0>(before[2 * k], before[2 * k + 1]);
+      square[square.size() / 2 + k] = Register::template every_other<1>(before[2 * k], before[2 * k + 1]);
+    }
+  }
+}
+
+// Copies a matrix whose rows start `stride` apart into one that is stored by columns. Each of its sides must fill the
+// narrowest register.
 template <Precision Scalar>
-void store_by_columns(MatrixView<const Scalar> a, std::size_t rows, std::size_t columns, Scalar* out) {
-  at_processor_width<avx2_bytes>([=]<std::size_t Bytes>(Width<Bytes>) {
-    std::size_t i = 0;
-    for (; i + pack_size <= rows; i += pack_size) {
-      for (std::size_t j = 0; j < columns; ++j) {
-        PackIn<Scalar, Bytes>(*a.at(i, j), *a.at(i + 1, j), *a.at(i + 2, j), *a.at(i + 3, j)).store(out + j * rows + i);
+void store_by_columns(const Scalar* a, std::size_t stride, std::size_t rows, std::size_t columns, Scalar* out) {
+  const auto loop = [=]<std::size_t Bytes>(Width<Bytes>) {
+    using Register = Pack<Scalar, Bytes / sizeof(Scalar), Bytes>;
+    for (std::size_t row = 0; row < rows; row += Register::size) {
+      for (std::size_t column = 0; column < columns; column += Register::size) {
+        const std::size_t i = at_most(row, rows - Register::size);
+        const std::size_t j = at_most(column, columns - Register::size);
+        std::array<Register, Register::size> square;
+#pragma GCC unroll 8
+        for (std::size_t k = 0; k < square.size(); ++k) {
+          square[k] = Register::load(a + (i + k) * stride + j);
+        }
+        transpose(square);
+#pragma GCC unroll 8
+        for (std::size_t k = 0; k < square.size(); ++k) {
+          square[k].store(out + (j + k) * rows + i);
+        }
       }
     }
-    for (; i < rows; ++i) {
-      for (std::size_t j = 0; j < columns; ++j) {
-        out[j * rows + i] = *a.at(i, j);
-      }
-    }
-  });
+  };
+  at_processor_width<avx2_bytes>(loop, std::min(processor_bytes(), std::min(rows, columns) * sizeof(Scalar)));
 }
 
 // C is stored by columns, and A by columns or by rows. If A is stored by rows, B must be stored by columns for
@@ -89,17 +115,15 @@ struct MatrixProduct {
   }
 
  private:
-  // std::min takes references, and GCC then keeps the positions of a block in memory.
-  [[gnu::always_inline]] static std::size_t at_most(std::size_t a, std::size_t b) { return a < b ? a : b; }
-
   void run_by_entries() const {
     for (std::size_t j = 0; j < columns; ++j) {
       for (std::size_t i = 0; i < rows; ++i) {
         Scalar sum = adds ? *c.at(i, j) : 0;
-        for (std::size_t k = 0; k < depth; ++k) {
+        const bool is_dot = a.across == 1 && b.down == 1;
+        for (std::size_t k = 0; k < depth && !is_dot; ++k) {
           sum += *a.at(i, k) * *b.at(k, j);
         }
-        *c.at(i, j) = sum;
+        *c.at(i, j) = is_dot ? sum + dot(a.at(i, 0), b.at(0, j), depth) : sum;
       }
     }
   }
@@ -177,7 +201,8 @@ struct MatrixProduct {
       // Each sum of two joins the end of the queue, until one holds the totals.
 #pragma GCC unroll 16
       for (std::size_t k = 0; k + 1 < lanes; ++k) {
-        sums[lanes + k] = pair_sums(sums[2 * k], sums[2 * k + 1]);
+        sums[lanes + k] = Register::template every_other<0>(sums[2 * k], sums[2 * k + 1]) +
+                          Register::template every_other<1>(sums[2 * k], sums[2 * k + 1]);
       }
       sums.back().store(c.data + i + j * c.across);
     }

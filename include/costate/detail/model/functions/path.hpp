@@ -231,15 +231,16 @@ class Path {
     const auto of_numbers = [&](const Graph& derived) {
       return Kernel<Scalar>(derived, backend_, Arithmetics::as_written, arrays_ ? loop_compiler_ : nullptr);
     };
+    // The kernels that decide a switch must round alike, so they take no loops.
     switch (which) {
       case Derived::probe:
-        return of_numbers(graphs_.probe);
+        return {graphs_.probe, backend_};
       case Derived::switches:
-        return of_numbers(graphs_.watch);
+        return {graphs_.watch, backend_};
       case Derived::switch_rounding:
-        return of_numbers(estimate_rounding<Scalar>(extract(graphs_.watch, {graphs_.watch.outputs[0]})));
+        return {estimate_rounding<Scalar>(extract(graphs_.watch, {graphs_.watch.outputs[0]})), backend_};
       case Derived::black_boxes:
-        return of_numbers(graphs_.black_boxes);
+        return {graphs_.black_boxes, backend_};
       case Derived::divisors:
         return of_numbers(extract(graph(), {divisors_}));
       case Derived::cancellation:
