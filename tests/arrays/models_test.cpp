@@ -81,3 +81,24 @@ TEST_CASE("oscillators that are all coupled draw together at the known rate") {
   check_close(result.value, std::tan(1) * std::exp(-1.2), 1e-8);
   check_close(result.gradient, -1.5 * std::tan(1) * std::exp(-1.2), 1e-8);
 }
+
+// The states stay negative, so each decays at the rate p[0].
+TEST_CASE("a product in a value that is not chosen may be NaN") {
+  constexpr Index n = 70;
+  costate::Problem<> problem(n, 1 + n * n);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) {
+    for (Index i = 0; i < n; ++i) {
+      Real sum = 0;
+      for (Index j = 0; j < n; ++j) {
+        sum += p[1 + i * n + j] * sqrt(x[j]);
+      }
+      dxdt[i] = where(x[0] > 0, sum, -p[0] * x[i]);
+    }
+  });
+  problem.initial_state(-VectorXd::Ones(n));
+  problem.span(0, 1);
+  problem.terminal_cost([](In x, In p, Real t) { return x.sum(); });
+  const VectorXd gradient = costate::gradient(problem, VectorXd::Ones(1 + n * n)).gradient;
+  check_close(gradient[0], n * std::exp(-1), 1e-8);
+  CHECK(gradient.tail(n * n).isZero(0));
+}

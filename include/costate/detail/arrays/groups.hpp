@@ -20,7 +20,7 @@
 namespace costate::detail {
 
 // One term of the sum that stands at `position` in a group or an output.
-struct Term {
+struct Addend {
   NodeId node;
   std::uint32_t position;
   bool is_negative = false;
@@ -31,7 +31,7 @@ struct Group {
 
   Kind kind;
   NodeIds members;
-  List<Term> terms{};  // of long sums
+  List<Addend> terms{};  // of long sums
 };
 
 class Grouping {
@@ -60,7 +60,7 @@ class Grouping {
   List<Group>& groups() { return groups_; }
 
   // Each output, as a sum at each position.
-  [[nodiscard]] const List<List<Term>>& outputs() const { return outputs_; }
+  [[nodiscard]] const List<List<Addend>>& outputs() const { return outputs_; }
 
   // Two operands that may be exchanged are taken in the order of their shapes, so that all members agree.
   [[nodiscard]] NodeId operand(NodeId id, std::size_t k) const {
@@ -142,7 +142,7 @@ class Grouping {
     for (const NodeId id : entries) {
       ++copies[formulas_[id].shape];
     }
-    List<Term>& terms = outputs_.push_back({});
+    List<Addend>& terms = outputs_.push_back({});
     const std::uint32_t owner = ++owners_;
     for (std::uint32_t i = 0; i < entries.size(); ++i) {
       const NodeId sum = entries[i];
@@ -151,7 +151,7 @@ class Grouping {
       for_each_term(graph_, sum, opens, [&](NodeId id, bool is_negative) { terms.push_back({id, i, is_negative}); });
     }
     for (const bool is_whole : {true, false}) {
-      for (const Term& term : terms) {
+      for (const Addend& term : terms) {
         if ((term.node == entries[term.position]) == is_whole) {
           claim(term.node, is_whole ? owner : no_owner);
         }
@@ -209,7 +209,7 @@ class Grouping {
   std::uint32_t owners_ = no_owner;
   std::size_t singles_ = 0;
   List<Group> groups_;
-  List<List<Term>> outputs_;
+  List<List<Addend>> outputs_;
 };
 
 }  // namespace costate::detail

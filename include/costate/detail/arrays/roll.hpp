@@ -23,6 +23,7 @@ class Roller {
       : graph_(graph),
         grouping_(std::move(grouping)),
         varies_(reads_any(graph, ~fixed_slots)),
+        may_be_unused_(feeds_select(graph)),
         entries_(graph.size()),
         recorder_(result_.graph) {
     recorder_.skip_values();
@@ -68,6 +69,14 @@ class Roller {
     std::uint32_t array = 0;
     std::uint32_t position = 0;
   };
+
+  // What where() does not choose may be NaN, and a matrix product would spread that to its other entries.
+  static List<bool> feeds_select(const Graph& graph) {
+    List<bool> marked(graph.size(), false);
+    std::transform(graph.nodes.begin(), graph.nodes.end(), marked.begin(),
+                   [](const Node& node) { return node.op == Op::select; });
+    return with_ancestors(graph, std::move(marked));
+  }
 
   [[nodiscard]] bool is_constant(NodeId id) const { return graph_.nodes[id].op == Op::constant; }
 
@@ -167,7 +176,7 @@ class Roller {
       std::transform(ids.begin(), ids.end(), values.begin(), [&](NodeId id) { return graph_.nodes[id].value(); });
       return ConstantArray::record(std::move(values));
     }
-    List<Term> terms(ids.size());
+    List<Addend> terms(ids.size());
     for (std::uint32_t i = 0; i < ids.size(); ++i) {
       terms[i] = {ids[i], i};
     }
@@ -220,13 +229,13 @@ class Roller {
     return Recorder::is_constant(value) ? value : array.gathers.push_back({map.get(), value}).second;
   }
 
-  Real sum(const List<Term>& terms, std::size_t length) { return scatter_terms(terms, length, true); }
+  Real sum(const List<Addend>& terms, std::size_t length) { return scatter_terms(terms, length, true); }
 
   // NOLINTBEGIN(misc-no-recursion): the parts of a product are not searched for products again
-  Real scatter_terms(const List<Term>& terms, std::size_t length, bool finds_products) {
+  Real scatter_terms(const List<Addend>& terms, std::size_t length, bool finds_products) {
     constexpr std::uint32_t constants = ~std::uint32_t{0};
-    std::map<std::pair<std::uint32_t, bool>, List<Term>> by_array;
-    for (const Term& term : terms) {
+    std::map<std::pair<std::uint32_t, bool>, List<Addend>> by_array;
+    for (const Addend& term : terms) {
       if (!is_constant(term.node) || graph_.nodes[term.node].value() != 0) {
         by_array[{is_constant(term.node) ? constants : entries_[term.node].array, term.is_negative}].push_back(term);
       }
@@ -243,20 +252,20 @@ class Roller {
   }
 
   // The terms are constants, or lie in one array. As often as they take in all of it, it is scattered as it stands.
-  Real scatter_part(const List<Term>& terms, std::uint32_t which, std::size_t length) {
+  Real scatter_part(const List<Addend>& terms, std::uint32_t which, std::size_t length) {
     const std::size_t size = arrays_[which].length;
     std::size_t rounds = 0;
     Indices seen;
     if (which >= slot_count && terms.size() >= size) {
       seen.resize(size, 0);
-      std::for_each(terms.begin(), terms.end(), [&](const Term& term) { ++seen[entries_[term.node].position]; });
+      std::for_each(terms.begin(), terms.end(), [&](const Addend& term) { ++seen[entries_[term.node].position]; });
       rounds = *std::min_element(seen.begin(), seen.end());
       rounds = rounds > size ? 0 : rounds;  // Many short scatters would cost more than one long one.
     }
     List<Indices> whole(rounds, Indices(rounds > 0 ? size : 0));
     NodeIds others;
     Indices positions;
-    for (const Term& term : terms) {
+    for (const Addend& term : terms) {
       const std::uint32_t member = entries_[term.node].position;
       if (rounds > 0 && --seen[member] < rounds) {
         whole[seen[member]][member] = term.position;
@@ -288,13 +297,13 @@ class Roller {
   }
 
   // The terms are products. They are a matrix times a vector if one factor is fixed, and the other is one of few.
-  std::optional<Real> as_product(const List<Term>& terms, std::size_t length) {
+  std::optional<Real> as_product(const List<Addend>& terms, std::size_t length) {
     NodeIds fixed;
     Indices rows;
     Indices columns;
-    for (const Term& term : terms) {
+    for (const Addend& term : terms) {
       const auto [a, b, c] = graph_.nodes[term.node].in;
-      if (varies_[a] == varies_[b] || length < smallest_matrix) {
+      if (varies_[a] == varies_[b] || may_be_unused_[term.node] || length < smallest_matrix) {
         return std::nullopt;
       }
       fixed.push_back(varies_[a] ? b : a);
@@ -310,7 +319,7 @@ class Roller {
     // The matrix is stored as it lies in p, so that it can be read in place.
     const bool by_rows = entries_[fixed[1]].position == entries_[fixed[0]].position + 1;
     const ProductShape shape{positions.size(), vector.size(), 1, by_rows, false};
-    List<Term> entries(terms.size());
+    List<Addend> entries(terms.size());
     NodeIds dense(cells, graph_.size());
     for (std::size_t k = 0; k < terms.size(); ++k) {
       entries[k] = {fixed[k], static_cast<std::uint32_t>(shape.left(rows[k], columns[k]))};
@@ -325,6 +334,7 @@ class Roller {
   const Graph& graph_;
   Grouping grouping_;
   List<bool> varies_;
+  List<bool> may_be_unused_;
   List<Entry> entries_;
   List<Array> arrays_;
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint32_t> planes_;  // by array and stride

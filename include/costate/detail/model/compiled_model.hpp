@@ -64,11 +64,11 @@ class CompiledModel {
       observation_costs_.push_back(add_if_given(cost.callable, states(), cost.least_squares ? 0 : cost.data.cols()));
     }
     for (const EventRule& event : definition_.events) {
-      events_.push_back({.guard = add_of_event(event.guard, states()),
+      events_.push_back({.guard = event.guard ? add({{event.guard}, states()}, true, Loops::as_written) : nullptr,
                          .times = add_of_event(event.times_of_p, 0),
                          .jump = add_of_event(event.jump, states(), event.data.cols())});
       may_stop_ = may_stop_ || !event.jump;
-      guards_ = event.guard && guards_ == nullptr ? add({{all_guards()}, states()}) : guards_;
+      guards_ = event.guard && guards_ == nullptr ? add({{all_guards()}, states()}, false, Loops::as_written) : guards_;
     }
   }
 
@@ -144,16 +144,20 @@ class CompiledModel {
             }};
   }
 
+  // A guard must round alike by itself and among the others, whereas a loop may reorder its sums.
+  enum class Loops { rolled, as_written };
+
   // There may be thousands of events, which each run a few times. So their callables share the parameters, and are
   // interpreted, which gives the same bits and takes no pages of machine code.
-  Function* add(Signature signature, bool of_event = false) {
+  Function* add(Signature signature, bool of_event = false, Loops loops = Loops::rolled) {
     signature.parameters = parameters();
     signature.all_kinks = all_kinks_;
     signature.constants = definition_.constants;
     signature.merges_paths = !of_event;
     SharedParameters* const shared = of_event && signature.outputs[0].is_adapted ? &shared_ : nullptr;
     return &functions_.emplace_back(std::move(signature), of_event ? Backend::interpreter : backend_,
-                                    definition_.parts<Scalar>().loop_compiler, shared);
+                                    loops == Loops::rolled ? definition_.parts<Scalar>().loop_compiler : nullptr,
+                                    shared);
   }
 
   Function* add_if_given(const Callable& callable, std::size_t states, Eigen::Index data = 0) {
