@@ -14,6 +14,7 @@
 #include <utility>
 
 #ifdef __linux__
+#include <cmath>
 #include <sys/mman.h>
 #endif
 
@@ -135,6 +136,13 @@ class List {
   [[gnu::noinline]] void resize(std::size_t size, const T value) {
     truncate(size);
     make_room(size);
+    // Clearing memory is far faster than a loop, which is not vectorised at -O2.
+    if constexpr (std::is_arithmetic_v<T>) {
+      if (size > size_ && value == T() && !std::signbit(static_cast<double>(value))) {
+        std::memset(data_ + size_, 0, bytes(size - size_));
+        size_ = size;
+      }
+    }
     for (T* entry = data_ + size_; entry != data_ + size; size_ = static_cast<std::size_t>(++entry - data_)) {
       new (static_cast<void*>(entry)) T(value);
     }

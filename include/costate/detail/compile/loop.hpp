@@ -112,9 +112,7 @@ class Loop {
     }
     Lanes lanes{is_single_ ? 1 : row_length_, 0, 1};
     const List<Place> places = share_pointers(pointers, lanes);
-    const Place* const outputs = places.begin() + body.sources.size();
-    kernel_.emplace(extract(body.graph, {results}), backend, lanes,
-                    Placement{{places.begin(), outputs}, {outputs, places.end()}});
+    compile(extract(body.graph, {results}), places, body.sources.size(), lanes, backend);
   }
 
   [[nodiscard]] Backend backend() const { return kernel_->backend(); }
@@ -133,7 +131,7 @@ class Loop {
         for (Scalar** base = first; base != last; ++base, ++place) {
           *base = outer[place->base] + place->index;
         }
-        kernel_->run(bases_.data(), is_single_ ? 1 : std::max(chunk.count, fewest_lanes));
+        kernel_->run(bases_.data(), is_single_ ? 1 : std::max(chunk.count / parts_, fewest_lanes));
         for (const Move& move : chunk.stores) {
           run_move<WidePack<Scalar, Bytes>>(move, outer, chunk.count);
         }
@@ -273,6 +271,36 @@ class Loop {
     return places;
   }
 
+  // An exponential is one long chain of operations, and the processor looks too few passes ahead to fill its waits. So
+  // if the chunks allow, a short body with one takes several parts of a chunk side by side.
+  void compile(const Graph& body, const List<Place>& places, std::size_t sources, const Lanes& lanes, Backend backend) {
+    constexpr std::size_t most_parts = 4;
+    constexpr NodeId longest_body = 16;
+    const std::size_t count = chunks_[0].count;
+    const bool has_chain = has_operation(body, [](Op op) { return op == Op::exp || op == Op::tanh; });
+    if (has_chain && body.size() <= longest_body && count % most_parts == 0 && count >= most_parts * fewest_lanes &&
+        std::all_of(chunks_.begin(), chunks_.end(), [&](const Chunk& chunk) { return chunk.count == count; })) {
+      parts_ = most_parts;
+    }
+    Graph graph{{}, body.calls, {NodeIds()}};
+    Placement placement;
+    for (std::size_t part = 0; part < parts_; ++part) {
+      const NodeId first = graph.size();
+      for (Node node : body.nodes) {
+        std::for_each_n(node.in.begin(), operand_count(node.op), [&](NodeId& operand) { operand += first; });
+        graph.append(node.op == Op::input ? Node::input(Slot::streams, part * sources + node.index()) : node);
+      }
+      for (const NodeId result : body.outputs[0]) {
+        graph.outputs[0].push_back(first + result);
+      }
+      for (std::size_t k = 0; k < places.size(); ++k) {
+        (k < sources ? placement.inputs : placement.outputs)
+            .push_back(places[k] + (lanes.shares(places[k]) ? 0 : part * count / parts_));
+      }
+    }
+    kernel_.emplace(graph, backend, lanes, placement);
+  }
+
   template <class P>
   [[gnu::always_inline]] void run_move(const Move& move, Scalar* const* outer, std::size_t count) const {
     Scalar* const row = outer[staging_base] + move.row;
@@ -326,6 +354,7 @@ class Loop {
   }
 
   bool is_single_;
+  std::size_t parts_ = 1;  // of a chunk, which the kernel takes side by side
   std::size_t row_length_ = 0;
   std::size_t staging_size_ = 0;
   List<Chunk> chunks_;
