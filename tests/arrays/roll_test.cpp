@@ -156,7 +156,8 @@ void check_agreement(const Graph& numbers_graph, const detail::ArrayGraph& array
              {{Slot::seed, &p[1]}, {Slot::state_tangent, &p[2]}, {Slot::parameter_tangent, p.data()}},
              {out.data(), out.data() + states});
     }
-    return Eigen::VectorX<Scalar>(out.head(std::accumulate(arrays.lengths.begin(), arrays.lengths.end(), 0)));
+    return Eigen::VectorX<Scalar>(
+        out.head(std::accumulate(arrays.lengths.begin(), arrays.lengths.end(), Eigen::Index{0})));
   };
   const auto expected = run({numbers_graph, Backend::interpreter});
   const auto actual = run({arrays, backend, &detail::loop_tools<Scalar>});

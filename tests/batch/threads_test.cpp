@@ -1,5 +1,8 @@
+#include <memory>
 #include <pthread.h>
+#include <sys/wait.h>
 #include <thread>
+#include <unistd.h>
 #include <vector>
 
 #include "support/checks.hpp"
@@ -66,6 +69,22 @@ TEST_CASE("a batch has the same bits for any number of threads") {
     CHECK(many.values == one.values);
     CHECK(many.gradient == one.gradient);
   }
+}
+
+// ThreadSanitizer allows no new threads after such a fork.
+TEST_CASE("a child process can use and end a solver whose threads stayed with its parent", "[slow]") {
+  auto solver = std::make_unique<costate::BatchSolver<>>(mixed_batch(44), costate::Options{.rtol = 1e-6, .threads = 2});
+  const double value = solver->value({1, 2});
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    const bool agrees = solver->value({1, 2}) == value;
+    solver.reset();
+    _exit(agrees ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  CHECK(status == 0);
 }
 
 #ifdef __GLIBC__

@@ -238,3 +238,26 @@ TEMPLATE_TEST_CASE("crowded observations of several kinds, in either direction o
               tolerance);
   CHECK(result.stats.reverse.steps < 30);
 }
+
+// B = 1 - exp(-k t), so its integral over a span far longer than 1 / k has the derivative 1 / k^2.
+TEST_CASE("a fast rate that hardly changes the cost keeps its digits") {
+  costate::Problem<> problem(2, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << -p[0] * x[0], p[0] * x[0]; });
+  problem.initial_state({1, 0});
+  problem.span(0, 0.1);
+  problem.running_cost([](In x, In p, Real t) { return x[1]; });
+  costate::Solver solver(problem);
+  for (const double k : {1e4, 9e4, 693889.0, 9e5, 1e7}) {
+    check_close(solver.gradient({k}).gradient[0] * k * k, 1, 3e-7);
+  }
+}
+
+// F is about exp(-30000).
+TEST_CASE("a cost that has underflowed is zero, and is not refused") {
+  costate::Problem<> problem(2, 2);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << -p[0] * x[0], p[0] * x[0] - p[1] * x[1]; });
+  problem.initial_state({1, 0});
+  problem.span(0, 100);
+  problem.terminal_cost([](In x, In p, Real t) { return x[1]; });
+  CHECK(costate::gradient(problem, {25000, 300}).gradient.cwiseAbs().maxCoeff() < 1e-290);
+}

@@ -152,3 +152,28 @@ TEST_CASE("a callable is not run at times that stop_when keeps it from") {
   check_close(costate::gradient(problem, 1).gradient, 99 * 50 + 50);
   CHECK(furthest == 100);
 }
+
+// The inflow to x[0] is the constant 0.1 until t = 0.803, and x[1] only serves to make many paths.
+TEST_CASE("a function whose result goes unused still gets its true argument") {
+  double least = 1e9;
+  const costate::Function inflow(
+      [&](double temperature) {
+        least = std::min(least, temperature);
+        return 0.1;
+      },
+      [](double) { return 0.0; });
+  costate::Problem<> problem(2, 1);
+  problem.dynamics([=](In x, In p, Real t, Out dxdt) {
+    const Real y = inflow(300 * sqrt(1 + x[0] * x[0]));
+    dxdt << -p[0] * x[0], -x[1];
+    for (int i = 0; i < 100; ++i) {
+      dxdt[1] += t > (i + 0.5) / 100 ? 0.01 * x[0] : 0;
+    }
+    dxdt[0] += t < 0.803 ? y : 0;
+  });
+  problem.initial_state({1, 0});
+  problem.span(0, 1);
+  problem.terminal_cost([](In x, In p, Real t) { return x[0]; });
+  check_close(costate::gradient(problem, {1}).value, std::exp(-1) * (1 + 0.1 * std::expm1(0.803)));
+  CHECK(least >= 300);
+}

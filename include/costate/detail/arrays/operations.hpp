@@ -151,6 +151,14 @@ inline Real scatter_add(const Real& array, Indices index, std::size_t length) {
   return IndexRule::record(std::make_shared<IndexMap>(std::move(index), length), true, array);
 }
 
+// The same, but an array that would stay as it is needs no node.
+inline Real scatter_unless_whole(const Real& array, Indices index, std::size_t length) {
+  if (is_identity(index, length)) {
+    return array;
+  }
+  return scatter_add(array, std::move(index), length);
+}
+
 inline Real multiply(const ProductShape& shape, const Real& left, const Real& right) {
   return ProductRule::record(shape, {left}, {right}, Nodes::for_arrays)[0];
 }

@@ -161,6 +161,7 @@ class Roller {
     }
   }
 
+  // NOLINTBEGIN(misc-no-recursion): each part lies in one array, and is not searched for products again
   // Returns an array with the values of these nodes.
   Real array_of(const NodeIds& ids) {
     const std::uint32_t array = entries_[ids[0]].array;
@@ -191,7 +192,7 @@ class Roller {
     const std::size_t middle = index.size() / 2 + std::min<std::size_t>(index.size() / 4, 3);  // not the end of a row
     const std::size_t length = arrays_[which].length;
     const std::uint32_t stride = index.size() < most_planes ? 0 : index[middle] - index[middle - 1];
-    if (stride < 2 || stride > most_planes || 2 * stride * index.size() < length ||
+    if (stride < 2 || stride > most_planes || 2 * index.size() * stride < length ||
         IndexMap::shortest_mean_run * count_breaks(index, stride) > index.size()) {
       return which;
     }
@@ -231,7 +232,6 @@ class Roller {
 
   Real sum(const List<Addend>& terms, std::size_t length) { return scatter_terms(terms, length, true); }
 
-  // NOLINTBEGIN(misc-no-recursion): the parts of a product are not searched for products again
   Real scatter_terms(const List<Addend>& terms, std::size_t length, bool finds_products) {
     constexpr std::uint32_t constants = ~std::uint32_t{0};
     std::map<std::pair<std::uint32_t, bool>, List<Addend>> by_array;
@@ -274,15 +274,11 @@ class Roller {
         positions.push_back(term.position);
       }
     }
-    Real total = others.empty() ? Real() : scatter(array_of(others), std::move(positions), length);
+    Real total = others.empty() ? Real() : scatter_unless_whole(array_of(others), std::move(positions), length);
     for (Indices& index : whole) {
-      total += scatter(arrays_[which].value, std::move(index), length);
+      total += scatter_unless_whole(arrays_[which].value, std::move(index), length);
     }
     return total;
-  }
-
-  static Real scatter(const Real& array, Indices index, std::size_t length) {
-    return is_identity(index, length) ? array : scatter_add(array, std::move(index), length);
   }
 
   // Returns the distinct numbers in order, and replaces each by its place among them.
@@ -327,7 +323,7 @@ class Roller {
     }
     const bool is_full = cells == terms.size() && std::find(dense.begin(), dense.end(), graph_.size()) == dense.end();
     const Real matrix = is_full ? array_of(dense) : scatter_terms(entries, cells, false);
-    return scatter(multiply(shape, matrix, array_of(vector)), std::move(positions), length);
+    return scatter_unless_whole(multiply(shape, matrix, array_of(vector)), std::move(positions), length);
   }
   // NOLINTEND(misc-no-recursion)
 

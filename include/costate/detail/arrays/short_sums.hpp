@@ -52,12 +52,11 @@ class ShortSums {
       for (std::size_t k = 0; k < kind.parts.size() && !kind.entries.empty(); ++k) {
         const Part& part = parts_[kind.parts[k]];
         const std::size_t length = part.index->size();
-        const bool is_whole = is_identity(kind.inverses[k], length);
-        const Real term = is_whole ? part.array : gather(part.array, length, std::move(kind.inverses[k]));
+        Indices& inverse = kind.inverses[k];
+        const Real term = is_identity(inverse, length) ? part.array : gather(part.array, length, std::move(inverse));
         sum = part.is_negative ? sum - term : sum + term;
       }
-      const std::size_t length = kind_of_.size();
-      total += is_identity(kind.entries, length) ? sum : scatter_add(sum, std::move(kind.entries), length);
+      total += scatter_unless_whole(sum, std::move(kind.entries), kind_of_.size());
     }
     return total;
   }

@@ -10,9 +10,11 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <unistd.h>
 #include <vector>
 
 #include "costate/detail/base/messages.hpp"
@@ -24,14 +26,14 @@ inline std::size_t thread_count(int requested) {
   return requested > 0 ? static_cast<std::size_t>(requested) : std::max(1U, std::thread::hardware_concurrency());
 }
 
-// Each solver has its own pool, which starts a thread when it first needs it, and ends them all with itself.
-class ThreadPool {
+// Threads that are started when they are first needed, and end with this object.
+class Helpers {
  public:
-  ThreadPool() = default;
-  ThreadPool(const ThreadPool&) = delete;
-  ThreadPool& operator=(const ThreadPool&) = delete;
+  Helpers() = default;
+  Helpers(const Helpers&) = delete;
+  Helpers& operator=(const Helpers&) = delete;
 
-  ~ThreadPool() {
+  ~Helpers() {
     {
       const std::lock_guard lock(mutex_);
       ends_ = true;
@@ -42,31 +44,6 @@ class ThreadPool {
     }
   }
 
-  // Calls work(thread, index) for each index below `count`; the caller is thread 0. If any throw, so does this, with
-  // the exception of the least index, whatever the number of threads.
-  template <std::invocable<std::size_t, std::size_t> Task>
-  void run(std::size_t count, std::size_t threads, const Task& work) {
-    std::atomic<std::size_t> next = 0;
-    std::size_t failed = count;
-    std::exception_ptr failure;
-    share(std::min(threads, count), [&](std::size_t thread) {
-      for (std::size_t index = next++; index < count; index = next++) {
-        try {
-          work(thread, index);
-        } catch (...) {
-          next = count;
-          const std::lock_guard lock(mutex_);
-          failure = index < failed ? std::current_exception() : failure;
-          failed = std::min(failed, index);
-        }
-      }
-    });
-    if (failure) {
-      std::rethrow_exception(failure);
-    }
-  }
-
- private:
   using Loop = std::function<void(std::size_t thread)>;
 
   // The caller waits only for the helpers that have joined in, so a short job never waits for one to wake.
@@ -87,6 +64,7 @@ class ThreadPool {
     is_idle_.wait(lock, [&] { return busy_ == 0; });
   }
 
+ private:
   void start_helper(std::size_t threads) {
     const std::size_t thread = helpers_.size() + 1;
     try {
@@ -125,6 +103,64 @@ class ThreadPool {
   std::size_t busy_ = 0;
   std::uint64_t round_ = 0;
   bool ends_ = false;
+};
+
+// Each solver has its own pool.
+class ThreadPool {
+ public:
+  ThreadPool() = default;
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() { forget_threads_of_parent(); }
+
+  // Calls work(thread, index) for each index below `count`; the caller is thread 0. If any throw, so does this, with
+  // the exception of the least index, whatever the number of threads.
+  template <std::invocable<std::size_t, std::size_t> Task>
+  void run(std::size_t count, std::size_t threads, const Task& work) {
+    std::atomic<std::size_t> next = 0;
+    std::mutex mutex;
+    std::size_t failed = count;
+    std::exception_ptr failure;
+    share(std::min(threads, count), [&](std::size_t thread) {
+      for (std::size_t index = next++; index < count; index = next++) {
+        try {
+          work(thread, index);
+        } catch (...) {
+          next = count;
+          const std::lock_guard lock(mutex);
+          failure = index < failed ? std::current_exception() : failure;
+          failed = std::min(failed, index);
+        }
+      }
+    });
+    if (failure) {
+      std::rethrow_exception(failure);
+    }
+  }
+
+ private:
+  void share(std::size_t threads, const Helpers::Loop& loop) {
+    if (threads <= 1) {
+      loop(0);
+      return;
+    }
+    forget_threads_of_parent();
+    if (!helpers_) {
+      helpers_ = std::make_unique<Helpers>();
+      process_ = getpid();
+    }
+    helpers_->share(threads, loop);
+  }
+
+  // After fork() the child has none of the threads, and would wait for them for ever.
+  void forget_threads_of_parent() {
+    if (helpers_ && process_ != getpid()) {
+      [[maybe_unused]] const Helpers* const abandoned = helpers_.release();
+    }
+  }  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks)
+
+  std::unique_ptr<Helpers> helpers_;
+  pid_t process_ = 0;  // that has started them
 };
 
 }  // namespace costate::detail

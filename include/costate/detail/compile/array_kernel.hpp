@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <memory>
 #include <tuple>
 #include <utility>
@@ -73,12 +74,13 @@ class ArrayKernel final : public LoopCode<Scalar> {
         result.steps.push_back({.product = products.back()});
       }
     };
-    for (auto next = stage.loops.rbegin(); next != stage.loops.rend(); ++next) {
-      add_products_above(next->first.first);
-      const std::size_t longest = longest_chunk(next->second, backend_ == Backend::interpreter);
-      for (const Chunks& chunks : cut_into_chunks(next->second, Loop<Scalar>::fewest_lanes, longest)) {
+    for (; !stage.loops.empty(); stage.loops.erase(std::prev(stage.loops.end()))) {
+      const auto& [key, body] = *stage.loops.rbegin();
+      add_products_above(key.first);
+      const std::size_t longest = longest_chunk(body, backend_ == Backend::interpreter);
+      for (const Chunks& chunks : cut_into_chunks(body, Loop<Scalar>::fewest_lanes, longest)) {
         if (!chunks.ends.empty()) {
-          const Step& step = result.steps.push_back({std::make_unique<Loop<Scalar>>(next->second, chunks, backend)});
+          const Step& step = result.steps.push_back({std::make_unique<Loop<Scalar>>(body, chunks, backend)});
           staging_.resize(std::max(staging_.size(), step.loop->staging_size()));
           backend_ = step.loop->backend() == Backend::interpreter ? Backend::interpreter : backend_;
         }

@@ -114,17 +114,26 @@ class ArrayPlan {
     bool varies;
   };
 
+  // The kind of a node, before sums are joined.
+  [[nodiscard]] Kind kind_by_itself(NodeId id) const {
+    const Op op = graph_.nodes[id].op;
+    const bool is_product = rule_of<ProductRule>(graph_, id) != nullptr;
+    if (!is_product && rule_of<ArrayRule>(graph_, id) == nullptr) {
+      return has_kind(op, OpKind::leaf) ? Kind::given : Kind::in_loop;
+    }
+    if (op == Op::call || is_product) {
+      return op == Op::call ? Kind::call : Kind::product;
+    }
+    if (scatter_map(graph_, id) != nullptr) {
+      return Kind::sum;
+    }
+    return gather_map(graph_, id) != nullptr ? Kind::gather : Kind::given;
+  }
+
   void classify() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const auto& [op, in] = graph_.nodes[id];
-      const bool is_product = rule_of<ProductRule>(graph_, id) != nullptr;
-      if (has_kind(op, OpKind::leaf)) {
-        kinds_[id] = Kind::given;
-      } else if (is_product || rule_of<ArrayRule>(graph_, id) != nullptr) {
-        const Kind moved = scatter_map(graph_, id) != nullptr ? Kind::sum : Kind::gather;
-        const Kind result = rule_of<IndexRule>(graph_, id) != nullptr ? moved : Kind::given;
-        kinds_[id] = op == Op::call ? Kind::call : (is_product ? Kind::product : result);
-      }
+      kinds_[id] = kind_by_itself(id);
       for (std::size_t k = 0; k < operand_count(op) && is_signed_sum(op) && uses_[id] > 0; ++k) {
         if (kinds_[in[k]] == Kind::sum && uses_[in[k]] == 1) {
           kinds_[in[k]] = Kind::inner_sum;

@@ -34,6 +34,35 @@ void interpret(const Program& program, Scalar* const* bases, Call call) {
   }
 }
 
+// An operand in lanes, or one number for them all.
+template <Precision Scalar>
+struct LaneOperand {
+  const Scalar* first;
+  bool is_shared;
+
+  Scalar operator[](std::size_t lane) const { return first[is_shared ? 0 : lane]; }
+  [[nodiscard]] Pack<Scalar> pack(std::size_t lane) const {
+    return is_shared ? Pack<Scalar>(*first) : load(first + lane);
+  }
+};
+
+template <Precision Scalar>
+void apply_in_lanes(Op op, const std::array<LaneOperand<Scalar>, 3>& in, Scalar* out, std::size_t count) {
+  if (op != Op::multiply && op != Op::add && op != Op::subtract) {
+    for (std::size_t i = 0; i < count; ++i) {
+      out[i] = op == Op::copy ? in[0][i] : apply(op, in[0][i], in[1][i], in[2][i]);
+    }
+    return;
+  }
+  for (std::size_t first = 0; first < count; first += pack_size) {
+    const std::size_t i = std::min(first, count - pack_size);
+    const Pack<Scalar> a = in[0].pack(i);
+    const Pack<Scalar> b = in[1].pack(i);
+    const Pack<Scalar> sum = op == Op::add ? a + b : a - b;
+    (op == Op::multiply ? a * b : sum).store(out + i);
+  }
+}
+
 // Runs the first `count` of the lanes, which are at least a pack. Each place of the workspace has all the lanes.
 template <Precision Scalar>
 void interpret(const Program& program, Scalar* const* bases, const Lanes& lanes, std::size_t count) {
@@ -41,24 +70,9 @@ void interpret(const Program& program, Scalar* const* bases, const Lanes& lanes,
     const std::size_t stride = place.base == workspace_base ? lanes.count : lanes.stride;
     return bases[place.base] + place.index * (lanes.shares(place) ? 1 : stride);
   };
+  const auto operand = [&](Place place) { return LaneOperand<Scalar>{address(place), lanes.shares(place)}; };
   for (const auto& [op, out, in, fusion, is_packed_division] : program.instructions) {
-    const std::array<const Scalar*, 3> from{address(in[0]), address(in[1]), address(in[2])};
-    const std::array is_shared{lanes.shares(in[0]), lanes.shares(in[1]), lanes.shares(in[2])};
-    Scalar* const to = address(out);
-    if (op != Op::multiply && op != Op::add && op != Op::subtract) {
-      for (std::size_t i = 0; i < count; ++i) {
-        const auto at = [&](std::size_t k) { return from[k][is_shared[k] ? 0 : i]; };
-        to[i] = op == Op::copy ? at(0) : apply(op, at(0), at(1), at(2));
-      }
-      continue;
-    }
-    for (std::size_t first = 0; first < count; first += pack_size) {
-      const std::size_t i = std::min(first, count - pack_size);
-      const Pack<Scalar> a = is_shared[0] ? Pack<Scalar>(*from[0]) : load(from[0] + i);
-      const Pack<Scalar> b = is_shared[1] ? Pack<Scalar>(*from[1]) : load(from[1] + i);
-      const Pack<Scalar> sum = op == Op::add ? a + b : a - b;
-      (op == Op::multiply ? a * b : sum).store(to + i);
-    }
+    apply_in_lanes<Scalar>(op, {operand(in[0]), operand(in[1]), operand(in[2])}, address(out), count);
   }
 }
 

@@ -29,7 +29,9 @@ struct MatrixView {
   std::size_t down = 1;
   std::size_t across = 0;
 
-  [[gnu::always_inline]] Entry* at(std::size_t i, std::size_t j) const { return data + i * down + j * across; }
+  [[nodiscard, gnu::always_inline]] Entry* at(std::size_t i, std::size_t j) const {
+    return data + i * down + j * across;
+  }
 };
 
 // std::min takes references, and GCC then keeps the positions of a block in memory.

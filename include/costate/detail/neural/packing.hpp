@@ -57,8 +57,9 @@ class Packing {
   // Adds `factor` times a packed gradient to the gradient of the weights.
   void unpack(const Scalar* packed, double factor, double* gradient) const {
     for_each_layer([&](const PackedLayer& layer) {
-      for (const auto& [row, column, weight, negative] : layer.dense->entries) {
-        gradient[weight] += (negative ? -factor : factor) * packed[layer.place(row, column)];
+      for (const WeightEntry& entry : layer.dense->entries) {
+        const double term = (entry.negative ? -factor : factor) * packed[layer.place(entry.row, entry.column)];
+        gradient[entry.weight] += term;
       }
     });
   }

@@ -53,7 +53,10 @@ class SelectRecorder {
     for (std::size_t k = merged_.order.size(); k-- > 0;) {
       const NodeId id = merged_.order[k];
       const Term& term = merged_.terms[id];
-      side_of_[id] = side_of_[id] == missing || term.kind == Term::Kind::branch ? 0 : side_of_[id];
+      // A user's function is called on every path, and must get its true arguments even where its result goes unused.
+      const bool is_black_box =
+          term.kind == Term::Kind::operation && term.op == Op::call && merged_.rules[term.tag]->is_black_box();
+      side_of_[id] = side_of_[id] == missing || term.kind == Term::Kind::branch || is_black_box ? 0 : side_of_[id];
       for (std::size_t i = 0; i < term.count; ++i) {
         std::uint32_t side = side_of_[id];
         if (term.kind == Term::Kind::choice && i > 0) {

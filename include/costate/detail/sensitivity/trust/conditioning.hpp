@@ -32,7 +32,7 @@ inline constexpr std::size_t sampling_in_lanes = 3;
 // the largest change of a result with a parameter is too small for that, beside what the costs read of the state.
 // Slack raises that share, if it has widened the tolerance by this factor.
 inline bool is_faint(double response, double cost_size, double widening = 1) {
-  constexpr double least_share = 1e-5;
+  constexpr double least_share = 1e-4;
   constexpr double share_for_slack = 1e-3;
   return !(response >= (least_share + share_for_slack * (widening - 1)) * cost_size);
 }

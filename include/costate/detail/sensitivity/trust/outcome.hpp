@@ -65,6 +65,7 @@ struct Yardstick {
   const Values& p;
   double curvature;  // the size of the terms that cancel in the gradient at an optimum, or zero
   double precision;  // of the numbers
+  double least = 0;  // Below this they have lost digits to underflow, and count as zero.
 };
 
 // The largest relative differences.
@@ -86,7 +87,7 @@ inline Difference compare(const Outcome& a, const Outcome& b, const Yardstick& y
     const double response = std::min(a.response(row, p), b.response(row, p));
     const double terms = size + response + yardstick.curvature;
     const double extent = std::max({std::abs(value), std::abs(a.value(row)), a.response(row, p), b.response(row, p)});
-    if (extent <= roundings * yardstick.precision * largest) {
+    if (extent <= std::max(roundings * yardstick.precision * largest, yardstick.least)) {
       continue;
     }
     const auto share = [](double difference, double scale) { return difference == 0 ? 0 : difference / scale; };

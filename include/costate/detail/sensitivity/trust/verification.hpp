@@ -253,7 +253,9 @@ class Verification {
     }
   }
 
-  [[nodiscard]] Yardstick yardstick() const { return {p_, curvature_.value_or(0), epsilon<Scalar>}; }
+  [[nodiscard]] Yardstick yardstick() const {
+    return {p_, curvature_.value_or(0), epsilon<Scalar>, underflow<Scalar> / epsilon<Scalar>};
+  }
 
   // At an optimum the gradient is a remainder of terms as large as p' F_pp p. Returns their size if F rises to both
   // sides of p, or falls to both, and otherwise zero.
