@@ -29,6 +29,7 @@ inline constexpr std::uint32_t staging_base = first_output_base + largest_angle_
 struct Chunks {
   Indices passes{};
   Indices ends{};
+  bool are_runs = false;  // in which each regular stream keeps its step
 
   [[nodiscard]] std::span<const std::uint32_t> operator[](std::size_t k) const {
     return {passes.begin() + (k == 0 ? 0 : ends[k - 1]), passes.begin() + ends[k]};
@@ -59,27 +60,56 @@ inline std::size_t longest_chunk(const LoopBody& body, bool is_interpreted) {
   return std::max(numbers_in_rows / rows, least);
 }
 
+// Whether one chunk can go on from pass `last` to the later pass `next`, as at the seam of a periodic grid. The passes
+// between them then read wrong entries, but write only their own results, which the second loop writes again.
+inline bool can_bridge(const LoopBody& body, std::size_t last, std::size_t next) {
+  const auto goes_on = [](const Stream& stream, std::size_t from, std::size_t to) {
+    const IndexMap* const map = stream.map;
+    return map == nullptr || !map->is_regular() || map->index[to] - map->index[from] == map->step * (to - from);
+  };
+  const auto writes_own = [&](const Stream& sink) {
+    bool is_own = sink.is_exclusive;
+    for (std::size_t i = last; i < next && is_own; ++i) {
+      is_own = goes_on(sink, i, i + 1);
+    }
+    return is_own;
+  };
+  return std::all_of(body.sources.begin(), body.sources.end(),
+                     [&](const Stream& source) { return goes_on(source, last, next); }) &&
+         std::all_of(body.sinks.begin(), body.sinks.end(), writes_own);
+}
+
 // Returns the runs of at least `shortest` passes in which no regular stream breaks, and then all other passes.
 inline std::array<Chunks, 2> cut_into_chunks(const LoopBody& body, std::size_t shortest, std::size_t longest) {
   List<bool> starts_run(body.length, false);
-  for (const List<Stream>* const streams : {&body.sources, &body.sinks}) {
-    for (const Stream& stream : *streams) {
-      const IndexMap* const map = stream.map;
-      for (std::size_t i = 1; map != nullptr && map->breaks > 0 && map->is_regular() && i < body.length; ++i) {
-        starts_run[i] = starts_run[i] || map->index[i] - map->index[i - 1] != map->step;
-      }
+  const auto mark_breaks = [&](const Stream& stream) {
+    const IndexMap* const map = stream.map;
+    for (std::size_t i = 1; map != nullptr && map->breaks > 0 && map->is_regular() && i < body.length; ++i) {
+      starts_run[i] = starts_run[i] || map->index[i] - map->index[i - 1] != map->step;
     }
-  }
-  std::array<Chunks, 2> parts;
+  };
+  std::for_each(body.sources.begin(), body.sources.end(), mark_breaks);
+  std::for_each(body.sinks.begin(), body.sinks.end(), mark_breaks);
+  Chunks runs{.are_runs = true};
+  Chunks rest;
   for (std::size_t first = 0, last = 1; first < body.length; first = last++) {
     while (last < body.length && !starts_run[last]) {
       ++last;
     }
-    append(parts[last - first >= shortest ? 0 : 1].passes, consecutive(first, last - first));
-    parts[0].close(longest);
+    const std::size_t end = runs.passes.empty() ? 0 : runs.passes.back() + 1;
+    if (last - first < shortest) {
+      append(rest.passes, consecutive(first, last - first));
+    } else if (end > 0 && first - end < shortest && last - runs[runs.ends.size() - 1][0] <= longest &&
+               can_bridge(body, end - 1, first)) {
+      append(runs.passes, consecutive(end, last - end));
+      runs.ends.back() = static_cast<std::uint32_t>(runs.passes.size());
+    } else {
+      append(runs.passes, consecutive(first, last - first));
+      runs.close(longest);
+    }
   }
-  parts[1].close(longest);
-  return parts;
+  rest.close(longest);
+  return {std::move(runs), std::move(rest)};
 }
 
 template <Precision Scalar>
@@ -88,7 +118,8 @@ class Loop {
   // A kernel needs this many lanes at least.
   static constexpr std::size_t fewest_lanes = line_size<Scalar>;
 
-  Loop(const LoopBody& body, const Chunks& chunks, Backend backend) : is_single_(body.length == 1) {
+  Loop(const LoopBody& body, const Chunks& chunks, Backend backend)
+      : is_single_(body.length == 1), takes_runs_(chunks.are_runs) {
     for (std::size_t k = 0; k < chunks.ends.size(); ++k) {
       chunks_.push_back({.count = chunks[k].size()});
       row_length_ = std::max(row_length_, is_single_ ? 1 : padded_row<Scalar>(chunks[k].size()));
@@ -170,6 +201,9 @@ class Loop {
 
   // A chunk that is too short for the kernel is padded, so none of it can be used in place.
   [[nodiscard]] Spacing spacing(const Stream& stream, std::span<const std::uint32_t> passes) const {
+    if (takes_runs_ && stream.map != nullptr && stream.map->is_regular()) {
+      return stream.map->step == 0 ? Spacing::repeated : Spacing::consecutive;
+    }
     bool is_consecutive = true;
     bool is_repeated = true;
     const std::uint32_t first = stream.position(passes[0]);
@@ -354,6 +388,7 @@ class Loop {
   }
 
   bool is_single_;
+  bool takes_runs_;
   std::size_t parts_ = 1;  // of a chunk, which the kernel takes side by side
   std::size_t row_length_ = 0;
   std::size_t staging_size_ = 0;
