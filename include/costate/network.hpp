@@ -1,5 +1,4 @@
-// A function of x and of weights theta, made of dense layers  a <- sigma(W a + b).  Two kinds set_stacks a deep flow
-// stable:
+// A function of x and of weights theta, made of dense layers  a <- sigma(W a + b).  Two kinds keep a deep flow stable:
 //
 //   antisymmetric   x' = sigma((K - K' - gamma I) x + b)
 //   Hamiltonian     y' = K1' sigma(K1 z + b1),    z' = -K2' sigma(K2 y + b2),    x = (y, z)
