@@ -19,7 +19,8 @@ function(add_packaging_test method form label)
   endif()
 endfunction()
 
-add_packaging_test(plain header_only packaging)
+# This compiles the whole engine twice more, so it runs with the other slow ones.
+add_packaging_test(plain header_only compiled_package)
 foreach(method find_package add_subdirectory fetch_content)
   add_packaging_test(${method} header_only packaging)
   add_packaging_test(${method} compiled compiled_package)

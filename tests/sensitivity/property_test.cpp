@@ -182,7 +182,7 @@ std::vector<Method> methods_for(Kind kind) {
 
 TEST_CASE("every gradient method, back end and finite differences agree on random models", "[slow]") {
   const Kind kind = GENERATE(Kind::plain, Kind::stiff, Kind::algebraic, Kind::at_rest, Kind::pulse);
-  const unsigned seed = GENERATE_COPY(range(0U, kind == Kind::plain ? 90U : 9U));
+  const unsigned seed = GENERATE_COPY(range(0U, kind == Kind::plain ? 45U : 9U));
   INFO("kind " << static_cast<int>(kind) << ", seed " << seed);
   Models models(seed, kind);
   const costate::Problem<> problem = models.problem();

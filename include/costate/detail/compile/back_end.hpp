@@ -1,4 +1,4 @@
-// The interface between the kernels and a generator of machine code. Kernel and LaneKernel know no more than this
+// The interface between the kernels and a generator of machine code. A Kernel knows no more than this
 // about a processor. Each back end has a folder of its own, and find_back_end.hpp chooses among them.
 #pragma once
 
