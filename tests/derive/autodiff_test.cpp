@@ -94,7 +94,7 @@ void check_function(double at, Fn fn) {
 
 }  // namespace
 
-TEST_CASE("both back ends give the same bits on random graphs, and agree with finite differences") {
+TEST_CASE("both back ends give the same bits on random graphs, and agree with finite differences", "[slow]") {
   namespace detail = costate::detail;
   for (unsigned seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);

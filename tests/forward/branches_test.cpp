@@ -69,7 +69,7 @@ TEST_CASE("a brief excursion of the state is not stepped over") {
   check_all_methods(problem, 1 - 1e-6, -1e3);
 }
 
-TEST_CASE("a branch may guard a domain") {
+TEST_CASE("a branch may guard a domain", "[slow]") {
   check_all_methods(scalar_problem(1, 0, 2, [](Real x, In p, Real t) { return t < 1 ? p[0] * sqrt(1 - t) : 0; }), 1,
                     2.0 / 3);
   check_all_methods(scalar_problem(1, 0, 2, [](Real x, In p, Real t) { return where(t > 1, p[0] * sqrt(t - 1), 0); }),

@@ -105,7 +105,7 @@ TEST_CASE("a callable may keep plain numbers between its branches") {
   check_close(costate::gradient(problem, 1).gradient, derivative);
 }
 
-TEST_CASE("a callable is not run where its comparisons keep it from going") {
+TEST_CASE("a callable is not run where its comparisons keep it from going", "[slow]") {
   bool has_strayed = false;
   const costate::Function root(
       [&](double x) {

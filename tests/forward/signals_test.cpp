@@ -20,7 +20,7 @@ auto integral_of(const Signal& signal) {
 
 }  // namespace
 
-TEST_CASE("a pulse in a Signal is found down to the resolution of the scan") {
+TEST_CASE("a pulse in a Signal is found down to the resolution of the scan", "[slow]") {
   for (int k = 0; k < 8; ++k) {
     const double from = 1 + 98 * std::abs(std::sin(3.7 * k + 1));
     const double width = k < 4 ? 0.0051 : 0.3;
@@ -47,7 +47,7 @@ TEST_CASE("a small smooth pulse in a Signal is found on a background", "[slow]")
   }
 }
 
-TEST_CASE("a ramp in a Signal may start while the state is zero") {
+TEST_CASE("a ramp in a Signal may start while the state is zero", "[slow]") {
   for (const double power : {1.0, 2.0, 3.0}) {
     for (const double from : {13.3, 58.1, 90.7}) {
       CAPTURE(power, from);
@@ -83,7 +83,7 @@ TEST_CASE("the kinks of a Signal are located") {
   CHECK(result.stats.forward.steps < 600);
 }
 
-TEST_CASE("a smooth Signal may sweep through a narrow formula") {
+TEST_CASE("a smooth Signal may sweep through a narrow formula", "[slow]") {
   const Signal ramp([](double t) { return t / 2; });
   for (const double level : {7.7, 31.3}) {
     const auto window = [=](Real x, In p, Real t) { return p[0] * exp(-pow((ramp(t) - level) / 0.01, 2)); };

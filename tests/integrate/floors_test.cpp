@@ -21,7 +21,7 @@ TEST_CASE("a tiny state is resolved beside many others that form no grid") {
   CHECK(std::abs(costate::gradient(problem, {1.0}).value / (std::sin(120.0) / 40) - 1) < 1e-7);
 }
 
-TEST_CASE("a gradient is accurate when the costate on a grid has decayed far below its peak") {
+TEST_CASE("a gradient is accurate when the costate on a grid has decayed far below its peak", "[slow]") {
   constexpr Index cells = 100;
   constexpr double end = 30;
   // The field is uniform, so it only decays, from the start or from a dose at t = 1.

@@ -195,7 +195,7 @@ TEST_CASE("finite elements with algebraic boundary rows", "[slow]") {
   }
 }
 
-TEST_CASE("the transistor amplifier, whose consistent start has zeros") {
+TEST_CASE("the transistor amplifier, whose consistent start has zeros", "[slow]") {
   auto problem = dae(5, {0, 3, 3, 6, 3, 3, 6, 0}, 0.2, [](In y, In v, In c, Real t, Out h) {
     const Real first = 1e-6 * expm1((y[1] - y[2]) / 0.026);
     const Real second = 1e-6 * expm1((y[4] - y[5]) / 0.026);

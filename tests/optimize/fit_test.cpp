@@ -270,7 +270,7 @@ TEST_CASE("the model of Boehm et al. reaches its optimum from random starts", "[
   CHECK_THAT(best.value, WithinAbs(138.222, 5e-4));
 }
 
-TEST_CASE("a search from far below the data does not stall") {
+TEST_CASE("a search from far below the data does not stall", "[slow]") {
   const double amplitude = GENERATE(1e3, 1e6, 1e15);
   const bool logarithms = GENERATE(false, true);
   const bool least_squares = GENERATE(false, true);

@@ -71,7 +71,7 @@ TEST_CASE("a maximum is left in float, in a batch, under a prior and from each s
   }
 }
 
-TEST_CASE("a product of parameters that all start at zero") {
+TEST_CASE("a product of parameters that all start at zero", "[slow]") {
   const int count = GENERATE(2, 3, 4, 7);
   const double target = GENERATE(1.0, -1.0);
   CAPTURE(count, target);

@@ -40,7 +40,7 @@ costate::Problem<> oscillator(double end) {
 
 }  // namespace
 
-TEST_CASE("any number of checkpoints gives the same gradient") {
+TEST_CASE("any number of checkpoints gives the same gradient", "[slow]") {
   auto sawtooth = scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return Real(2); });
   sawtooth.event([](In x, In p, Real t) { return x[0] - p[0]; }, costate::Crossing::rising,
                  [](In x, In p, Real t, Out after) { after << 0; });

@@ -11,7 +11,7 @@ TEST_CASE("fast decay, which cannot be solved backwards") {
   check_all_methods(problem, 50, -3.27546831799e-4);
 }
 
-TEST_CASE("an equilibrium, where steps for the state alone are huge") {
+TEST_CASE("an equilibrium, where steps for the state alone are huge", "[slow]") {
   const auto problem = scalar_problem(1, 1, 20, [](Real x, In p, Real t) { return p[0] - x; });
   check_all_methods(problem, 1, 1 - std::exp(-20));
   const auto faster = scalar_problem(1, 1, 20, [](Real x, In p, Real t) { return 100 * (p[0] - x); });
@@ -51,7 +51,7 @@ TEST_CASE("a parameter in the cost counts, and an unused one gives exactly zero"
   CHECK(costate::gradient(problem, {1, 5}).gradient[1] == 0);
 }
 
-TEST_CASE("zero to the power of a parameter") {
+TEST_CASE("zero to the power of a parameter", "[slow]") {
   const auto problem = scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return pow(t, p[0]); });
   const double n = GENERATE(2.0, 0.3, 12.5);
   check_all_methods(problem, n, -1 / ((n + 1) * (n + 1)));
@@ -134,7 +134,7 @@ TEST_CASE("a state that falls by many decades and recovers") {
   check_all_methods(problem, 100, 0.02 * std::exp(2));
 }
 
-TEST_CASE("a state far below another keeps its accuracy") {
+TEST_CASE("a state far below another keeps its accuracy", "[slow]") {
   costate::Problem<> problem(2, 1);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << p[0] * (t - 13.9) * x[0], 0; });
   problem.initial_state({1, 1});
@@ -196,7 +196,7 @@ TEST_CASE("the reverse pass does not step over what the forward pass resolved", 
   check_all_methods(problem, 1, 0.02 / std::numbers::inv_sqrtpi);
 }
 
-TEST_CASE("a saturated exponential has a finite derivative") {
+TEST_CASE("a saturated exponential has a finite derivative", "[slow]") {
   const auto problem = scalar_problem(1, 0, 2, [](Real x, In p, Real t) { return 1 / (1 + exp(1000 * (t - p[0]))); });
   check_all_methods(problem, 1, 1);
 }

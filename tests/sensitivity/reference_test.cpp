@@ -30,7 +30,7 @@ void check_reference(const Reference& reference) {
 
 }  // namespace
 
-TEST_CASE("the integral of an exponential") {
+TEST_CASE("the integral of an exponential", "[slow]") {
   for (const Reference& reference : references::exponential()) {
     check_reference(reference);
   }
@@ -66,7 +66,7 @@ TEST_CASE("minimize finds the minimum of the regression") {
 
 TEST_CASE("an end time that is a parameter") { check_reference(references::end_time()); }
 
-TEST_CASE("Lotka-Volterra at a hundred times") { check_reference(references::lotka_volterra()); }
+TEST_CASE("Lotka-Volterra at a hundred times", "[slow]") { check_reference(references::lotka_volterra()); }
 
 TEST_CASE("a bouncing ball") {
   for (const auto crossing : {costate::Crossing::falling, costate::Crossing::either}) {
