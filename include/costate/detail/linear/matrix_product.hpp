@@ -42,12 +42,12 @@ struct MatrixView {
 template <class Register>
 [[gnu::always_inline]] inline void transpose(std::array<Register, Register::size>& square) {
 #pragma GCC unroll 4
-  for (std::size_t round = 1; round < square.size(); round *= 2) {
+  for (std::size_t round = 1; round < Register::size; round *= 2) {
     const std::array<Register, Register::size> before = square;
 #pragma GCC unroll 8
-    for (std::size_t k = 0; k < square.size() / 2; ++k) {
+    for (std::size_t k = 0; k < Register::size / 2; ++k) {
       square[k] = Register::template every_other<0>(before[2 * k], before[2 * k + 1]);
-      square[square.size() / 2 + k] = Register::template every_other<1>(before[2 * k], before[2 * k + 1]);
+      square[Register::size / 2 + k] = Register::template every_other<1>(before[2 * k], before[2 * k + 1]);
     }
   }
 }
@@ -64,12 +64,12 @@ void store_by_columns(const Scalar* a, std::size_t stride, std::size_t rows, std
         const std::size_t j = at_most(column, columns - Register::size);
         std::array<Register, Register::size> square;
 #pragma GCC unroll 8
-        for (std::size_t k = 0; k < square.size(); ++k) {
+        for (std::size_t k = 0; k < Register::size; ++k) {
           square[k] = Register::load(a + (i + k) * stride + j);
         }
         transpose(square);
 #pragma GCC unroll 8
-        for (std::size_t k = 0; k < square.size(); ++k) {
+        for (std::size_t k = 0; k < Register::size; ++k) {
           square[k].store(out + (j + k) * rows + i);
         }
       }
@@ -146,7 +146,7 @@ struct MatrixProduct {
     std::array<std::size_t, Columns> column{};
     std::array<Register, Height * Columns> sums;
 #pragma GCC unroll 16
-    for (std::size_t k = 0; k < sums.size(); ++k) {
+    for (std::size_t k = 0; k < Height * Columns; ++k) {
       row[k % Height] = at_most(i + k % Height * Register::size, rows - Register::size);
       column[k / Height] = at_most(j + k / Height, columns - 1);
       sums[k] = adds ? Register::load(c.data + row[k % Height] + column[k / Height] * c.across) : Register();
@@ -169,7 +169,7 @@ struct MatrixProduct {
       }
     }
 #pragma GCC unroll 16
-    for (std::size_t k = 0; k < sums.size(); ++k) {
+    for (std::size_t k = 0; k < Height * Columns; ++k) {
       sums[k].store(c.data + row[k % Height] + column[k / Height] * c.across);
     }
   }
