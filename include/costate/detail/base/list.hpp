@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cassert>
+#include <cmath>
 #include <cstddef>
 #include <cstring>
 #include <initializer_list>
@@ -14,7 +15,6 @@
 #include <utility>
 
 #ifdef __linux__
-#include <cmath>
 #include <sys/mman.h>
 #endif
 
