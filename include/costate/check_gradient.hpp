@@ -28,6 +28,7 @@ struct GradientCheck {
   Eigen::VectorXd finite_difference{};  // NaN for parameters that were checked only through random directions
   std::vector<Row> rows{};
   std::vector<std::uint32_t> unused{};  // the parameters that reach no cost
+  std::vector<std::string> names{};     // of the parameters
 };
 
 COSTATE_INLINE std::ostream& operator<<(std::ostream& out, const GradientCheck& check);

@@ -8,8 +8,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "costate/curve.hpp"
 #include "costate/detail/base/access.hpp"
@@ -165,6 +167,20 @@ class ControlProblem {
     detail::require_size(p, static_cast<std::size_t>(definition_.parameters), "the guess for p");
     detail::require_finite(p, "the guess for p");
     definition_.parameter_guess = detail::to_eigen(p.begin(), p.size());
+  }
+
+  // Messages and summaries use these in place of x[i], u[i] and p[i].
+  void state_names(std::vector<std::string> names) {
+    definition_.names.states.assign(std::move(names), static_cast<std::size_t>(definition_.n), "state_names");
+  }
+
+  void control_names(std::vector<std::string> names) {
+    definition_.control_names.assign(std::move(names), static_cast<std::size_t>(definition_.controls), "control_names");
+  }
+
+  void parameter_names(std::vector<std::string> names) {
+    definition_.names.parameters.assign(std::move(names), static_cast<std::size_t>(definition_.parameters),
+                                        "parameter_names");
   }
 
   // If there is no guess for the state, the solver integrates the guess for the control.

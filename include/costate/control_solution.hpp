@@ -51,6 +51,7 @@ struct ControlSolution : Candidate {
   int iterations = 0;
   Eigen::VectorXd multipliers{};  // of the terminal constraints
   PontryaginReport pontryagin{};
+  std::vector<std::string> names{};  // of the parameters
 };
 
 COSTATE_INLINE std::ostream& operator<<(std::ostream& out, const PontryaginReport& report);

@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <iosfwd>
 #include <limits>
+#include <string>
 #include <vector>
 
 #include "costate/detail/base/linkage.hpp"
@@ -48,6 +49,7 @@ struct KktReport {
   // The extremes of the curvature of L along the unit directions of the critical cone. They are NaN if it has none.
   double least_curvature = std::numeric_limits<double>::quiet_NaN();
   double greatest_curvature = std::numeric_limits<double>::quiet_NaN();
+  std::vector<std::string> names{};  // of the parameters
 };
 
 // Prints the verdict and what it rests on.

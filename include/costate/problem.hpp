@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "costate/detail/base/access.hpp"
 #include "costate/detail/base/linkage.hpp"
@@ -201,6 +202,15 @@ class Problem {
   template <ModelPart Guard>
   void stop_when(Guard guard, Crossing crossing = Crossing::either) {
     add_event({.guard = adapt_guard("stop_when", std::move(guard)), .crossing = crossing});
+  }
+
+  // Messages, check_gradient and the summary of a fit use these in place of x[i] and p[i].
+  void state_names(std::vector<std::string> names) {
+    definition_.names.states.assign(std::move(names), definition_.states, "state_names");
+  }
+
+  void parameter_names(std::vector<std::string> names) {
+    definition_.names.parameters.assign(std::move(names), definition_.parameters, "parameter_names");
   }
 
   Constants constants(const Values& values) { return definition_.constants.push_back(Constants(values)); }

@@ -38,6 +38,8 @@ struct ControlDefinition {
   double earliest_end = not_a_number;
   double latest_end = not_a_number;
   LargeSystemSolvers large_systems{};
+  Names names{};
+  EntryNames control_names{"u"};
 
   [[nodiscard]] bool has_free_end() const { return earliest_end < latest_end; }
   [[nodiscard]] Eigen::Index terminal_count() const { return static_cast<Eigen::Index>(is_equality.size()); }

@@ -30,10 +30,11 @@ struct ControlModel : ControlDefinition {
   explicit ControlModel(ControlDefinition definition) : ControlDefinition(std::move(definition)) {}
 
   [[nodiscard]] Bounds<double> control_bounds() const {
-    return read_bounds<double>(lower, upper, static_cast<std::size_t>(controls), "u");
+    return read_bounds<double>(lower, upper, static_cast<std::size_t>(controls), control_names);
   }
   [[nodiscard]] Bounds<double> parameter_bounds() const {
-    return read_bounds<double>(parameter_lower, parameter_upper, static_cast<std::size_t>(parameters), "p");
+    return read_bounds<double>(parameter_lower, parameter_upper, static_cast<std::size_t>(parameters),
+                               names.parameters);
   }
 
   // The guess for the control. If the user gave none, it is the middle of the bounds, or as near to zero as they allow.

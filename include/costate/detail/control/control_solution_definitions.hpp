@@ -1,6 +1,7 @@
 // Prints the results of optimal control.
 #pragma once
 
+#include <cstddef>
 #include <iomanip>
 #include <ostream>
 #include <sstream>
@@ -37,8 +38,8 @@ COSTATE_INLINE std::ostream& operator<<(std::ostream& out, const ControlSolution
   for (const double t : solution.switch_times) {
     text << "  switch at t = " << t << '\n';
   }
-  if (solution.parameters.size() > 0) {
-    text << "  parameters " << solution.parameters.transpose() << '\n';
+  for (std::size_t k = 0; k < solution.names.size(); ++k) {
+    text << "  " << solution.names[k] << " = " << solution.parameters.data()[k] << '\n';
   }
   return out << text.str();
 }

@@ -110,7 +110,21 @@ class GridEngine {
             .terminal_costs = {{"terminal_cost", terminal}},
             .events = {{.handle = schedule_, .data = DataTable(0, 2 * controls), .jump = {"the control", jump}}},
             .constants = {constants_},
-            .large_systems = problem_->large_systems};
+            .large_systems = problem_->large_systems,
+            .names = extended_names()};
+  }
+
+  [[nodiscard]] Names extended_names() const {
+    const auto state = [problem = problem_](std::size_t i) {
+      const auto n = static_cast<std::size_t>(problem->n);
+      const auto controls = static_cast<std::size_t>(problem->controls);
+      return i < n ? problem->names.states[i]
+                   : text(i < n + controls ? "" : "the slope of ", problem->control_names[(i - n) % controls]);
+    };
+    const auto parameter = [problem = problem_](std::size_t k) {
+      return std::cmp_less(k, problem->parameters) ? problem->names.parameters[k] : "the final time";
+    };
+    return {EntryNames("x", state), EntryNames("p", parameter)};
   }
 
   // Hands the control and the constants to the solver, and returns its parameters.

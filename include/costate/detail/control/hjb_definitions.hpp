@@ -32,7 +32,8 @@ class HjbGrid {
  public:
   HjbGrid(const ControlDefinition& problem, const HjbOptions& options)
       : problem_(std::make_shared<const ControlModel>(problem)),
-        box_(read_bounds<double>(options.lower, options.upper, static_cast<std::size_t>(problem_->n), "x")),
+        box_(read_bounds<double>(options.lower, options.upper, static_cast<std::size_t>(problem_->n),
+                                 problem_->names.states)),
         bounds_(problem_->control_bounds()),
         nodes_(options.nodes),
         h_((problem_->end - problem_->start) / static_cast<double>(options.steps)),
@@ -154,8 +155,8 @@ class HjbGrid {
       for (Index index = 0; index < levels_.rows(); ++index) {
         levels_(index, level) = level == steps ? terminal(node(index), {})[0] : least_cost(level, node(index));
         if (!std::isfinite(levels_(index, level))) {
-          fail(ErrorKind::not_finite, "the model is not finite at t = ", time(level),
-               " at the node with x[0] = ", node(index)[0], "; choose a box inside its domain");
+          fail(ErrorKind::not_finite, "the model is not finite at t = ", time(level), " at the node with ",
+               problem_->names.states[0], " = ", node(index)[0], "; choose a box inside its domain");
         }
       }
     }

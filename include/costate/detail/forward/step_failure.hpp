@@ -32,7 +32,8 @@ template <Precision Scalar>
     integrator.jump_to(t);
     std::ignore = integrator.force_step(system, integrator.next_time(), &solution.window());
     system.set_strict(false);
-    fail_not_finite(system.dynamics().describe_not_finite(failure.entry), t, "", or_more_steps);
+    fail_not_finite(system.dynamics().describe_not_finite(failure.entry), t,
+                    unknown_culprit(system.dynamics().path().graph()), or_more_steps);
   }
   if (failure.kind == ErrorKind::no_convergence) {
     fail(failure.kind, "Newton's method fails in the step from t = ", t, ", worst in the equation for ",

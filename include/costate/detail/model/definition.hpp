@@ -11,6 +11,7 @@
 #include "costate/crossing.hpp"
 #include "costate/detail/base/data_table.hpp"
 #include "costate/detail/base/list.hpp"
+#include "costate/detail/base/names.hpp"
 #include "costate/detail/base/value_checks.hpp"
 #include "costate/detail/model/optional_parts.hpp"
 #include "costate/detail/trace/callable.hpp"
@@ -133,6 +134,7 @@ struct Definition {
   List<Constants> constants{};
   LargeSystemSolvers large_systems{};
   std::tuple<OptionalParts<double>, OptionalParts<float>> optional_parts{};
+  Names names{};
 
   template <Precision Scalar>
   [[nodiscard]] OptionalParts<Scalar>& parts() {

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "costate/detail/base/messages.hpp"
+#include "costate/detail/base/names.hpp"
 #include "costate/detail/base/value_checks.hpp"
 #include "costate/detail/base/vectors.hpp"
 #include "costate/values.hpp"
@@ -54,14 +55,14 @@ struct Bounds {
   }
 };
 
-// Checks the bounds that a user has given for `size` entries. `name` is that of the vector, for messages.
+// Checks the bounds that a user has given for `size` entries. The names are for messages.
 template <Precision Working>
-Bounds<Working> read_bounds(const Values& lower, const Values& upper, std::size_t size, const char* name = "p") {
+Bounds<Working> read_bounds(const Values& lower, const Values& upper, std::size_t size, const EntryNames& names) {
   Bounds<Working> bounds{to_eigen(broadcast(lower, size, -infinity, "lower").data(), size),
                          to_eigen(broadcast(upper, size, infinity, "upper").data(), size)};
   for (Eigen::Index i = 0; i < bounds.lower.size(); ++i) {
     if (!(bounds.lower[i] <= bounds.upper[i] && bounds.lower[i] < infinity && bounds.upper[i] > -infinity)) {
-      misuse("the bounds of ", name, "[", i, "] are ", bounds.lower[i], " and ", bounds.upper[i],
+      misuse("the bounds of ", names[static_cast<std::size_t>(i)], " are ", bounds.lower[i], " and ", bounds.upper[i],
              ", expected lower <= upper");
     }
   }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "costate/detail/optimize/bounds.hpp"
+#include "costate/detail/optimize/objective/terms.hpp"
 #include "costate/minimize_options.hpp"
 
 namespace costate::detail {
@@ -23,16 +24,15 @@ class Coordinates {
   using VectorX = Eigen::VectorX<Working>;
 
  public:
-  Coordinates(const Values& start, std::size_t size, const MinimizeOptions& options, Units units)
-      : names_(options.names), of_p_(read_bounds<Working>(options.lower, options.upper, size)) {
+  Coordinates(const Values& start, const ObjectiveDefinition& objective, const MinimizeOptions& options, Units units)
+      : names_(options.names.empty() ? objective.names() : options.names) {
+    const auto size = static_cast<std::size_t>(objective.parameters);
     require_size(start, size, "p");
     require_finite(start, "p");
-    if (!names_.empty() && names_.size() != size) {
+    if (names_.size() != size) {
       misuse("names has ", names_.size(), " entries, expected ", size);
     }
-    while (names_.size() < size) {
-      names_.push_back(text("p[", names_.size(), "]"));
-    }
+    of_p_ = read_bounds<Working>(options.lower, options.upper, size, EntryNames(names_));
     const std::vector<bool> fixed = selected(options.fixed, "fixed");
     is_log_ = selected(options.log_scale, "log_scale");
     start_ = of_p_.project(to_eigen(start.begin(), size));
@@ -133,7 +133,8 @@ class Coordinates {
     for (const std::string& name : listed.names) {
       const auto found = std::find(names_.begin(), names_.end(), name);
       if (found == names_.end()) {
-        misuse(option, " lists the parameter \"", name, "\", expected one of the names in MinimizeOptions::names");
+        misuse(option, " lists the parameter \"", name,
+               "\", expected one of the names given to parameter_names or in MinimizeOptions::names");
       }
       result[static_cast<std::size_t>(found - names_.begin())] = true;
     }

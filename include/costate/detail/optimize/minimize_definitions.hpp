@@ -31,7 +31,7 @@ class Minimizer {
       : objective_(objective),
         scalar_(scalar),
         options_(options),
-        coordinates_(start, static_cast<std::size_t>(objective.parameters), options, Units::as_given),
+        coordinates_(start, objective, options, Units::as_given),
         starts_(coordinates_, options),
         search_(make_search(options.solver)) {}
 

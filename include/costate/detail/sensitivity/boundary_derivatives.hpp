@@ -99,7 +99,7 @@ class BoundaryDerivatives {
     if (const std::size_t i = first_not_finite(gradient.data(), gradient.size()); i < gradient.size()) {
       fail(ErrorKind::not_finite, "the derivative of ", model_.dynamics_name(), " with respect to p[", i,
            "] is NaN or infinite between t = ", solution_.span().start, " and ", solution_.span().end, "; ",
-           domain_remedy);
+           unknown_culprit(solution_.arcs()[0].path->graph()).remedy);
     }
   }
 

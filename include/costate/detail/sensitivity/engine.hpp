@@ -67,7 +67,7 @@ class Engine {
     estimated_error_ = 0;
     settings_.restore();
     earlier_traces_ = model_.traces();
-    forward_.solve(p, purpose);
+    definition().names.use_in_errors([&] { forward_.solve(p, purpose); });
     is_solved_ = true;
     return value();
   }
@@ -134,16 +134,7 @@ class Engine {
       solve(solution().parameters(), forward_.purpose());
     }
     is_solved_ = false;  // until it is known that each repeated forward pass has finished
-    const int retreats = forward_.retreats();
-    const Conditioning conditioning = pass.run();
-    has_changed_method_ = retreats != forward_.retreats();
-    estimated_error_ = conditioning.estimated_error();
-    if (doubt == Doubt::verify && conditioning.is_doubtful(effective_rtol<Scalar>(options()))) {
-      first_work_ = {forward_.work(), pass.work(), solution_.summary().is_collocated};
-      const auto verdict = Verification<Scalar>(solution_, settings_, forward_, pass, conditioning).run();
-      verifications_ = verdict.solves;
-      estimated_error_ = verdict.difference;
-    }
+    definition().names.use_in_errors([&] { run_and_verify(pass, doubt); });
     is_solved_ = true;
   }
 
@@ -215,6 +206,19 @@ class Engine {
     Work derivative;
     bool is_collocated;
   };
+
+  void run_and_verify(const DerivativePass<Scalar>& pass, Doubt doubt) {
+    const int retreats = forward_.retreats();
+    const Conditioning conditioning = pass.run();
+    has_changed_method_ = retreats != forward_.retreats();
+    estimated_error_ = conditioning.estimated_error();
+    if (doubt == Doubt::verify && conditioning.is_doubtful(effective_rtol<Scalar>(options()))) {
+      first_work_ = {forward_.work(), pass.work(), solution_.summary().is_collocated};
+      const auto verdict = Verification<Scalar>(solution_, settings_, forward_, pass, conditioning).run();
+      verifications_ = verdict.solves;
+      estimated_error_ = verdict.difference;
+    }
+  }
 
   [[nodiscard]] bool reports_collocation() const {
     return first_work_ ? first_work_->is_collocated : solution_.summary().is_collocated;

@@ -49,12 +49,15 @@ class HessianProducts {
   HessianProducts(Engine<Scalar>& engine, const Values& p) : p_(p), tangent_(tangent_of(engine)) {
     // A jump that has the size zero at p, by chance, shows at a point this near.
     constexpr double distance = 1e-3;
-    if (!refuse_moving_jumps(engine.solution())) {
+    const auto any_switch_moves = [&] {
+      return engine.definition().names.use_in_errors([&] { return refuse_moving_jumps(engine.solution()); });
+    };
+    if (!any_switch_moves()) {
       return;
     }
     for (const double step : {distance, -distance}) {
       if (succeeds([&] { engine.solve(nearby(p, step), {.storage = Storage::what_fits}); })) {
-        refuse_moving_jumps(engine.solution());
+        any_switch_moves();
         return;
       }
     }

@@ -26,9 +26,10 @@ class PointwiseEquations {
       unsupported("Odeint integrates an explicit ODE without jumps, but the problem has ",
                   definition.implicit ? "implicit_dynamics" : "events", "; use solve or gradient");
     }
-    solution_.begin(p);
+    names().use_in_errors([&] { solution_.begin(p); });
   }
 
+  [[nodiscard]] const Names& names() const { return model_.definition().names; }
   [[nodiscard]] const Span& span() const { return solution_.span(); }
 
   [[nodiscard]] State initial_state() const {

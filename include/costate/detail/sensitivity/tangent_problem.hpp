@@ -58,7 +58,8 @@ class TangentProblem {
                    .end = original.end,
                    .constants = original.constants,
                    .large_systems = original.large_systems,
-                   .optional_parts = original.optional_parts};
+                   .optional_parts = original.optional_parts,
+                   .names = {names_of_states(original.names.states), original.names.parameters}};
     definition_.constants.push_back(ramp_);
     definition_.constants.push_back(direction_);
     for (const Callable& cost : original.running_costs) {
@@ -127,6 +128,11 @@ class TangentProblem {
     Arguments values;
     Arguments dots;
   };
+
+  [[nodiscard]] EntryNames names_of_states(const EntryNames& original) const {
+    return EntryNames(
+        "x", [original, n = n_](std::size_t i) { return text(i < n ? "" : "a derivative of ", original[i % n]); });
+  }
 
   [[nodiscard]] Values padded_with(const Values& values, double filler) const {
     Buffer<double> extended(values.begin(), values.end());

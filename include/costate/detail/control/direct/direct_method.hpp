@@ -61,6 +61,7 @@ class DirectMethod {
                "or hand the gradient of a GridSolver to an optimiser");
     }
     result.iterations += collocator_.iterations();
+    result.names = problem_.names.parameters.list(static_cast<std::size_t>(result.parameters.size()));
     last_ = result.converged ? std::optional<Candidate>(result) : std::nullopt;
     return result;
   }

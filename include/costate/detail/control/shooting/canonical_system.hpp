@@ -9,6 +9,7 @@
 #include <Eigen/Core>
 #include <cmath>
 #include <cstddef>
+#include <string>
 #include <utility>
 
 #include "costate/detail/control/control_model.hpp"
@@ -91,7 +92,17 @@ class CanonicalSystem {
             .running_costs = {{"running_cost",
                                [this](const Arguments& all) { return Reals{problem_.running_cost(point_of(all))}; }}},
             .constants = {constants_},
-            .large_systems = problem_.large_systems};
+            .large_systems = problem_.large_systems,
+            .names = {EntryNames("x", [this](std::size_t i) { return name_of_state(i); }),
+                      EntryNames("p", [this, size](std::size_t k) {
+                        return k < size ? "the initial value of " + name_of_state(k) : "an end of the arc";
+                      })}};
+  }
+
+  [[nodiscard]] std::string name_of_state(std::size_t i) const {
+    const auto n = static_cast<std::size_t>(problem_.n);
+    return i < 2 * n ? text(i < n ? "" : "the costate of ", problem_.names.states[i % n])
+                     : problem_.control_names[i - 2 * n];
   }
 
   const ControlModel& problem_;

@@ -12,7 +12,32 @@
 
 namespace costate::detail {
 
-// Each search gives a clause for a message, which is empty if all is finite.
+// What a message says of the operation at fault. As a part of a message it is the clause alone.
+struct Culprit {
+  std::string clause{};  // It is empty if no operation is at fault.
+  std::string remedy{};
+
+  operator MessagePart() const { return clause; }
+};
+
+inline bool has_limited_domain(Op op) {
+  return has_kind(op, OpKind::half_line_domain) || has_kind(op, OpKind::other_domain);
+}
+
+// For a failure that cannot be traced to one operation. The remedy names only operations that the graph has.
+inline Culprit unknown_culprit(const Graph& graph) {
+  std::string suspects;
+  for (std::size_t k = 0; k < op_count; ++k) {
+    const auto op = static_cast<Op>(k);
+    if ((has_limited_domain(op) || op == Op::divide) && has_operation(graph, [op](Op one) { return one == op; })) {
+      suspects += text(suspects.empty() ? "" : ", ", op == Op::divide ? "division" : name_of(op));
+    }
+  }
+  return {.remedy = text(
+              suspects.empty() ? "" : text("keep the arguments of ", suspects, " inside their domains. If they are, "),
+              "the numbers overflow, so scale the model down or shorten the span")};
+}
+
 template <Precision Scalar>
 class CulpritSearch {
  public:
@@ -28,20 +53,20 @@ class CulpritSearch {
     }
   }
 
-  [[nodiscard]] std::string in_value(std::size_t output) const {
+  [[nodiscard]] Culprit in_value(std::size_t output) const {
     for (NodeId id : graph_.outputs[output]) {
       if (!is_finite(values_[id])) {
         while (cause_of(id) != id) {
           id = cause_of(id);
         }
-        return text(", where ", with_arguments(id), " is ", Recorder::value(values_[id]));
+        return {text(", where ", with_arguments(id), " is ", Recorder::value(values_[id])), remedy_for(id)};
       }
     }
-    return "";
+    return unknown_culprit(graph_);
   }
 
   // With respect to the `active` slots. An infinite slope that a zero factor hides is no culprit.
-  [[nodiscard]] std::string in_derivative(std::size_t output, SlotSet active) const {
+  [[nodiscard]] Culprit in_derivative(std::size_t output, SlotSet active) const {
     const List<SlotSet> slots = dependence(graph_);
     Reals bars(graph_.size());
     NodeIds origins(graph_.size());
@@ -54,7 +79,7 @@ class CulpritSearch {
         continue;
       }
       if (node.op == Op::input && !is_finite(bars[id])) {
-        return text(", where ", with_arguments(origins[id]), " has no finite slope");
+        return {text(", where ", with_arguments(origins[id]), " has no finite slope"), remedy_for(origins[id])};
       }
       const auto add = [&](NodeId operand, const Real& term) {
         if (is_finite(bars[operand])) {
@@ -73,7 +98,7 @@ class CulpritSearch {
                                     });
       }
     }
-    return "";
+    return unknown_culprit(graph_);
   }
 
  private:
@@ -92,6 +117,24 @@ class CulpritSearch {
                                                                                                             : operand;
     });
     return cause;
+  }
+
+  [[nodiscard]] std::string remedy_for(NodeId id) const {
+    const Node& node = graph_.nodes[id];
+    if (has_kind(node.op, OpKind::leaf)) {
+      return "give it a finite value";
+    }
+    if (node.op == Op::result && graph_.call_of(id).rule->is_black_box()) {
+      return text("keep the arguments of ", graph_.call_of(id).rule->name(), " where it and its slope are finite");
+    }
+    if (node.op == Op::divide && !std::isnormal(Recorder::value(values_[node.in[1]]))) {
+      return "keep the divisor away from zero, or bound p";
+    }
+    // A power of a positive number can fail only by its size.
+    const bool overflows = node.op == Op::pow && Recorder::value(values_[node.in[0]]) > 0;
+    return (has_limited_domain(node.op) || node.op == Op::cbrt) && !overflows
+               ? text("keep the argument of ", name_of(node.op), " inside its domain, or bound p")
+               : "the numbers overflow, so scale the model down, or bound p";
   }
 
   [[nodiscard]] std::string with_arguments(NodeId id) const {

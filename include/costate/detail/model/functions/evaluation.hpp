@@ -13,32 +13,28 @@
 
 namespace costate::detail {
 
-inline constexpr std::string_view domain_remedy =
-    "keep the arguments of sqrt, log, pow and division inside their domains, or bound p";
-
-// These two give a clause that names the operation at fault, or nothing if all is finite. The inputs include the
-// regions of the path.
+// These find the operation at fault. The inputs include the regions of the path.
 template <Precision Scalar>
-std::string culprit_in_value(const Path<Scalar>& path, const Inputs<Scalar>& inputs, std::size_t output = 0) {
+Culprit culprit_in_value(const Path<Scalar>& path, const Inputs<Scalar>& inputs, std::size_t output = 0) {
   return CulpritSearch(path.graph(), inputs).in_value(output);
 }
 
 template <Precision Scalar>
-std::string culprit_in_derivative(const Path<Scalar>& path, const Inputs<Scalar>& inputs, SlotSet active,
-                                  std::size_t output = 0) {
+Culprit culprit_in_derivative(const Path<Scalar>& path, const Inputs<Scalar>& inputs, SlotSet active,
+                              std::size_t output = 0) {
   return CulpritSearch(path.graph(), inputs).in_derivative(output, active);
 }
 
 template <Precision Scalar>
-std::string culprit_in_value(TracedFunction<Scalar>& function, const Inputs<Scalar>& inputs) {
+Culprit culprit_in_value(TracedFunction<Scalar>& function, const Inputs<Scalar>& inputs) {
   const Mode<Scalar> mode = function.select(inputs);
   return culprit_in_value(*mode.path, inputs.with_regions(mode.regions));
 }
 
 // `t` is NaN for a callable of p alone.
-[[noreturn]] inline void fail_not_finite(std::string_view what, double t, std::string_view culprit,
+[[noreturn]] inline void fail_not_finite(std::string_view what, double t, const Culprit& culprit,
                                          std::string_view further_remedy = "") {
-  fail(ErrorKind::not_finite, what, std::isnan(t) ? "" : text(" at t = ", t), culprit, "; ", domain_remedy,
+  fail(ErrorKind::not_finite, what, std::isnan(t) ? "" : text(" at t = ", t), culprit, "; ", culprit.remedy,
        further_remedy);
 }
 

@@ -26,7 +26,7 @@ class ConstrainedSearch {
                     double sign)
       : options_(options),
         sign_(sign),
-        coordinates_(start, static_cast<std::size_t>(problem.objective().parameters()), options, Units::of_start),
+        coordinates_(start, Access::inside(problem.objective()), options, Units::of_start),
         solver_(problem, options.solver),
         curvature_(Access::inside(problem.objective()), solver_.objective()),
         starts_(coordinates_, options, sign) {
@@ -44,6 +44,7 @@ class ConstrainedSearch {
     starts_.report_best(scalar(), result_);
     const Eigen::VectorXd p = result_.parameters;
     KktReport kkt = examine_at(p).report;
+    kkt.names = coordinates_.names();
     result_.at_bound.clear();
     std::ranges::set_difference(kkt.active_bounds, result_.fixed, std::back_inserter(result_.at_bound));
     const Eigen::MatrixXd held = solver_.linearize(p).jacobian(kkt.active, Eigen::seqN(0, p.size()));

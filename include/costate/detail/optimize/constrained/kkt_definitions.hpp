@@ -3,7 +3,9 @@
 
 #include <Eigen/Core>
 #include <cstddef>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/optimize/constrained/kkt_check.hpp"
@@ -31,8 +33,12 @@ KktReport check_kkt(const ConstrainedProblem<Scalar>& problem, const Values& p, 
                    ", expected positive numbers");
   }
   detail::ConstrainedSolver solver(problem, options.solver);
-  const auto bounds = detail::read_bounds<double>(options.lower, options.upper, size);
-  return detail::KktCheck(solver, detail::to_eigen(p.begin(), size), bounds, scale, options.tolerance).run();
+  const std::vector<std::string> names = detail::Access::inside(problem.objective()).names();
+  const auto bounds = detail::read_bounds<double>(options.lower, options.upper, size, detail::EntryNames(names));
+  KktReport report =
+      detail::KktCheck(solver, detail::to_eigen(p.begin(), size), bounds, scale, options.tolerance).run();
+  report.names = names;
+  return report;
 }
 
 }  // namespace costate

@@ -25,7 +25,8 @@ COSTATE_INLINE std::ostream& operator<<(std::ostream& out, const KktReport& repo
     text << "  constraint #" << k << " is active, with the multiplier " << report.multipliers[k] << '\n';
   }
   for (const int i : report.active_bounds) {
-    text << "  p[" << i << "] is at a bound, with the multiplier " << report.bound_multipliers[i] << '\n';
+    text << "  " << report.names.at(static_cast<std::size_t>(i)) << " is at a bound, with the multiplier "
+         << report.bound_multipliers[i] << '\n';
   }
   if (!report.active.empty() || !report.active_bounds.empty()) {
     text << "  the active gradients are " << (report.independent ? "independent\n" : "DEPENDENT\n");

@@ -2,6 +2,10 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "costate/detail/base/vectors.hpp"
@@ -19,6 +23,27 @@ struct ObjectiveTerm {
 struct ObjectiveDefinition {
   Eigen::Index parameters = 0;
   std::vector<ObjectiveTerm> terms{};
+
+  // Each parameter has the name that the first experiment gives it, among those that give it one.
+  [[nodiscard]] std::vector<std::string> names() const {
+    std::vector<std::string> all = Names().parameters.list(static_cast<std::size_t>(parameters));
+    for (auto term = terms.rbegin(); term != terms.rend(); ++term) {
+      for (std::size_t k = 0; k < term->places.size(); ++k) {
+        if (std::string name = term->batch.problem->names.parameters.given(k); !name.empty()) {
+          all[term->places[k]] = std::move(name);
+        }
+      }
+    }
+    // Experiments that are copies of one problem call their own parameters alike.
+    std::map<std::string, int> uses;
+    for (const std::string& name : all) {
+      ++uses[name];
+    }
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      all[i] += uses[all[i]] > 1 ? text("[", i, "]") : "";
+    }
+    return all;
+  }
 };
 
 }  // namespace costate::detail

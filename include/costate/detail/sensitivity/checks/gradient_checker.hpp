@@ -23,7 +23,10 @@
 namespace costate {
 
 COSTATE_INLINE std::ostream& operator<<(std::ostream& out, const GradientCheck& check) {
-  constexpr int name_width = 12;
+  int name_width = 12;
+  for (const GradientCheck::Row& row : check.rows) {
+    name_width = std::max(name_width, static_cast<int>(row.name.size()));
+  }
   constexpr int number_width = 20;
   constexpr int error_width = 10;
   constexpr int digits = 12;
@@ -39,8 +42,8 @@ COSTATE_INLINE std::ostream& operator<<(std::ostream& out, const GradientCheck& 
     failed += row.passed ? "" : (failed.empty() ? "" : ", ") + row.name;
   }
   for (std::size_t k = 0; k < check.unused.size(); ++k) {
-    table << (k == 0 ? "parameters that reach no cost: p[" : ", p[") << check.unused[k]
-          << (k + 1 == check.unused.size() ? "]\n" : "]");
+    table << (k == 0 ? "parameters that reach no cost: " : ", ") << check.names.at(check.unused[k])
+          << (k + 1 == check.unused.size() ? "\n" : "");
   }
   return out << table.str() << "gradient check " << (check.passed ? "passed" : "FAILED for " + failed) << '\n';
 }
@@ -67,6 +70,7 @@ class GradientChecker {
     Options looser = solver_.options();
     looser.rtol *= looser_factor;
     noise_ = std::abs(Access::make<Solver<Scalar>>(definition, looser).value(p) - value_);
+    check_.names = definition.names.parameters.list(p.size());
     check_.gradient = to_eigen(gradient.begin(), p.size());
     check_.finite_difference = to_eigen(Direction(p.size(), not_a_number).data(), p.size());
   }
@@ -150,7 +154,7 @@ class GradientChecker {
     Direction unit(p_.size());
     unit[i] = 1;
     // A parameter that is nearly zero says nothing about its own scale, and one that is zero even less.
-    add(compare(text("p[", i, "]"), unit, size_of(i), p_[i] == 0 ? any_scale : std::max(size_of(i), 1.0)));
+    add(compare(check_.names[i], unit, size_of(i), p_[i] == 0 ? any_scale : std::max(size_of(i), 1.0)));
     check_.finite_difference.data()[i] = check_.rows.back().finite_difference;
   }
 

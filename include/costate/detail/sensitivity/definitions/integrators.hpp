@@ -79,7 +79,8 @@ Eigen::VectorX<Scalar> ForwardIntegrator<Scalar>::through_initial_state(const Ei
   }
   Eigen::VectorX<Scalar> gradient = Eigen::VectorX<Scalar>::Zero(static_cast<Eigen::Index>(definition.parameters));
   detail::FunctionDerivatives functions(this->inside().solution());
-  detail::BoundaryDerivatives(this->inside().solution(), functions).add_initial_state(costate.data(), gradient.data());
+  detail::BoundaryDerivatives boundary(this->inside().solution(), functions);
+  definition.names.use_in_errors([&] { boundary.add_initial_state(costate.data(), gradient.data()); });
   return gradient;
 }
 

@@ -35,31 +35,31 @@ std::vector<Scalar> OdeintProblem<Scalar>::initial_state() const {
 template <Precision Scalar>
 Scalar OdeintProblem<Scalar>::value_of(const State& final_state) const {
   const detail::MaskedTraps traps;
-  return equations_->value(final_state);
+  return equations_->names().use_in_errors([&] { return equations_->value(final_state); });
 }
 
 template <Precision Scalar>
 std::vector<Scalar> OdeintProblem<Scalar>::final_adjoint_of(const State& final_state) const {
   const detail::MaskedTraps traps;
-  return equations_->final_adjoint(final_state);
+  return equations_->names().use_in_errors([&] { return equations_->final_adjoint(final_state); });
 }
 
 template <Precision Scalar>
 Eigen::VectorX<Scalar> OdeintProblem<Scalar>::gradient_of(const State& initial_adjoint) const {
   const detail::MaskedTraps traps;
-  return equations_->gradient(initial_adjoint);
+  return equations_->names().use_in_errors([&] { return equations_->gradient(initial_adjoint); });
 }
 
 template <Precision Scalar>
 void OdeintProblem<Scalar>::evaluate_dynamics(double t, const State& y, State& dydt) const {
   const detail::MaskedTraps traps;
-  equations_->dynamics(t, y, dydt);
+  equations_->names().use_in_errors([&] { equations_->dynamics(t, y, dydt); });
 }
 
 template <Precision Scalar>
 void OdeintProblem<Scalar>::evaluate_adjoint(double t, const State& y, const State& z, State& dzdt) const {
   const detail::MaskedTraps traps;
-  equations_->adjoint(t, y, z, dzdt);
+  equations_->names().use_in_errors([&] { equations_->adjoint(t, y, z, dzdt); });
 }
 
 }  // namespace costate

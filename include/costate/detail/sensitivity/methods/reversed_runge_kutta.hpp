@@ -52,7 +52,8 @@ class ReversedRungeKutta {
     // The costate at the start matters only if the initial state depends on p, and is checked there.
     if (piece > 0 && !all_finite(adjoint.costate.data(), width_)) {
       fail(ErrorKind::not_finite, "the derivative of ", model_.dynamics_name(),
-           " is NaN or infinite at t = ", solution_.time(piece), "; ", domain_remedy);
+           " is NaN or infinite at t = ", solution_.time(piece), "; ",
+           unknown_culprit(solution_.arcs()[arc].path->graph()).remedy);
     }
   }
 

@@ -157,7 +157,7 @@ class VariationalEquation : public ModelSystem<Scalar> {
                                             text(" with respect to ", input_of(failure.entry)));
       }
       fail(failure.kind, "the derivative of ", name, " with respect to ", input_of(failure.entry),
-           " is NaN or infinite at t = ", t, "; ", domain_remedy);
+           " is NaN or infinite at t = ", t, "; ", unknown_culprit(dynamics_.path().graph()).remedy);
     }
     fail(failure.kind, "no step of the ", backwards_ ? "adjoint" : "sensitivities", " succeeds at t = ", t,
          "; the derivative of ", name, " may be singular there. Start away from the singularity, or ",
