@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <array>
+#include <cassert>
 #include <concepts>
 #include <cstddef>
 #include <memory>
@@ -16,9 +17,10 @@
 
 namespace costate::detail {
 
-// The coefficients of a piece in double precision. A float is converted into `buffer`.
+// The coefficients of a step of collocation in double precision. A float is converted into `buffer`.
 template <Precision Scalar>
 const double* wide_piece(const DenseOutput<Scalar>& window, std::size_t place, Buffer<double>& buffer) {
+  assert(window.pieces()[place].degree == node_count);
   if constexpr (std::same_as<Scalar, double>) {
     return window.start_of(place);
   } else {

@@ -84,6 +84,9 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
     last_h_ = 0;
     double t = from;
     while (solution_.span().before(to, t)) {
+      if (piece_ == solution_.arcs()[arc].first_piece) {
+        return to;  // An arc that a guard ends at once has no step, and yet lasts a rounding error.
+      }
       solution_.visit(arc, t);
       const double end = std::exchange(t, solution_.time(--piece_));
       spare_halvings_ += is_resolved() ? 1 : 0;

@@ -311,6 +311,10 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     if (!solution().span().before(reached_, t)) {
       return false;
     }
+    if (piece_ == arcs_[arc].last_piece) {
+      reached_ = t;  // An arc that a guard ends lasts a rounding error longer than its steps.
+      return false;
+    }
     solution().visit(arc, reached_);
     const std::size_t place = solution().place(piece_++);
     const double begin = std::exchange(reached_, solution().window().pieces()[place].end);
