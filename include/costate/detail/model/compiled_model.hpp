@@ -82,6 +82,7 @@ class CompiledModel {
   [[nodiscard]] Buffer<Scalar>& constants() { return constants_; }
   [[nodiscard]] const Buffer<Scalar>& constants() const { return constants_; }
 
+  [[nodiscard]] Lanes lanes() const { return {shape_.lanes}; }
   [[nodiscard]] std::size_t states() const { return definition_.states; }
   [[nodiscard]] std::size_t parameters() const { return definition_.parameters; }
   [[nodiscard]] bool is_implicit() const { return definition_.implicit; }

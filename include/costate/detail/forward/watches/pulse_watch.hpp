@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "costate/detail/base/list.hpp"
+#include "costate/detail/compile/program.hpp"
 #include "costate/detail/derive/pulses.hpp"
 #include "costate/detail/forward/watches/stretch.hpp"
 #include "costate/detail/integrate/flip_locator.hpp"
@@ -22,6 +23,7 @@ class PulseWatch final : private Motion {
  public:
   // Of `lanes` trajectories, the first `distinct` are watched.
   explicit PulseWatch(std::size_t lanes = 1, std::size_t distinct = 1) : lanes_(lanes), distinct_(distinct) {}
+  explicit PulseWatch(const Lanes& lanes) : PulseWatch(lanes.count, lanes.count) {}
 
   // To be called whenever the model, its mode or p has changed. `fixed` has all inputs but the time and the state.
   void enter(Pulses& pulses, const Inputs<Scalar>& fixed) {

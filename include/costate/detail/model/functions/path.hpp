@@ -57,6 +57,8 @@ enum class Derived {
 
 class CostKernels;
 class PathKernels;
+template <Precision Scalar>
+class Surfaces;
 
 // What collocation derives from a path. A shared_ptr can be destroyed without its class.
 struct KernelsInLanes {
@@ -90,6 +92,7 @@ class Path {
   ~Path() = default;
 
   [[nodiscard]] const Graph& graph() const { return graphs_.smooth; }
+  [[nodiscard]] const FrozenGraph& graphs() const { return graphs_; }
   [[nodiscard]] Form form() const { return form_; }
   [[nodiscard]] const List<Switch>& switches() const { return graphs_.switches; }
   [[nodiscard]] const List<TimedBox>& timed_boxes() const { return timed_boxes_; }
@@ -171,6 +174,7 @@ class Path {
   }
 
   KernelsInLanes& in_lanes() { return in_lanes_; }
+  std::shared_ptr<Surfaces<Scalar>>& surfaces() { return surfaces_; }
 
   void forget_pivots() {
     if (jacobian_) {
@@ -296,6 +300,7 @@ class Path {
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
   bool has_tried_jacobian_ = false;
   KernelsInLanes in_lanes_;
+  std::shared_ptr<Surfaces<Scalar>> surfaces_;  // null until a solution may slide on this path
 };
 
 // A path together with the region of each of its switches. Within one mode a callable is smooth.

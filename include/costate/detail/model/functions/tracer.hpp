@@ -101,17 +101,29 @@ struct Tracer {
   }
 };
 
+// Overrules the comparisons that rounding would decide, because the state lies on their surface.
+template <Precision Scalar>
+class Arbiter {
+ public:
+  virtual ~Arbiter() = default;
+  virtual void overrule(Path<Scalar>& path, Scalar* regions, Scalar* conditions) = 0;
+};
+
 // The regions of a path at one point, and the conditions of its branches.
 template <Precision Scalar>
 struct ProbeResults {
   Buffer<Scalar> regions{};
   Buffer<Scalar> conditions{};
+  Arbiter<Scalar>* arbiter = nullptr;
 
   // The conditions never get fewer, so a path that has been probed before needs no count of its branches.
   void run(Path<Scalar>& path, const Inputs<Scalar>& inputs, std::size_t branches = 0) {
     regions.resize(path.switches().size());
     conditions.resize(std::max(conditions.size(), branches));
     path.kernel(Derived::probe)(inputs, {regions.data(), conditions.data()});
+    if (arbiter != nullptr) {
+      arbiter->overrule(path, regions.data(), conditions.data());
+    }
   }
 };
 
