@@ -38,6 +38,11 @@ set(skip_mark "SKIPPED:")
 function(add_catch_executable name label)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:test_library> test_settings)
+  # The files instantiate mostly the same templates, so several are compiled as one unit. The names of their helpers
+  # must therefore differ. clang-tidy still sees each file alone.
+  if(NOT COSTATE_LINT)
+    set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+  endif()
   add_dependencies(all_tests ${name})
   catch_discover_tests(${name} TEST_SPEC ${COSTATE_TEST_SPEC}
                        PROPERTIES LABELS ${label} SKIP_REGULAR_EXPRESSION ${skip_mark})
@@ -71,6 +76,8 @@ if(COSTATE_TEST_ADAPTERS)
   find_package(MPI QUIET COMPONENTS CXX)
   if(TARGET costate::ipopt AND Ceres_FOUND AND NLopt_FOUND AND MPI_FOUND)
     file(GLOB sources CONFIGURE_DEPENDS */adapters/*_test.cpp)
+    # Ceres brings a macro CHECK of its own.
+    set_source_files_properties(optimize/adapters/ceres_nlopt_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
     add_catch_executable(adapter_tests adapters ${sources})
     use_precompiled_header(adapter_tests test_header)
     # Ipopt first, which is the order in which the dummy MPI of its MUMPS could hide the real one.

@@ -8,19 +8,19 @@
 
 namespace {
 
-using namespace costate::detail;
+namespace detail = costate::detail;
 
 // Without the instructions for a width the compiler splits its registers, so each width can be tested on any processor.
 template <costate::Precision Scalar, std::size_t Bytes>
 void check_every_entry_is_visited_once() {
-  for (std::size_t size = 0; size <= 3 * longest_short_vector; size += pack_size) {
+  for (std::size_t size = 0; size <= 3 * detail::longest_short_vector; size += detail::pack_size) {
     // The vector starts at the second entry, so that it is not aligned and has a neighbour on each side.
     std::vector<Scalar> values(size + 2);
     std::iota(values.begin(), values.end(), Scalar{1});
     std::vector<Scalar> expected = values;
     std::transform(&expected[1], &expected[size + 1], &expected[1], [](Scalar value) { return 3 * value; });
     Scalar sum = 0;
-    for_each_pack<Scalar, Bytes>(size, [&, first = &values[1]]<class P>(P, std::size_t i) {
+    detail::for_each_pack<Scalar, Bytes>(size, [&, first = &values[1]]<class P>(P, std::size_t i) {
       (Scalar{3} * P::load(first + i)).store(first + i);
       sum += P::load(first + i).sum();
     });
@@ -32,13 +32,13 @@ void check_every_entry_is_visited_once() {
 }  // namespace
 
 TEMPLATE_TEST_CASE("packs of every width cover a vector exactly", "", double, float) {
-  check_every_entry_is_visited_once<TestType, narrowest_bytes>();
-  check_every_entry_is_visited_once<TestType, avx2_bytes>();
-  check_every_entry_is_visited_once<TestType, avx512_bytes>();
+  check_every_entry_is_visited_once<TestType, detail::narrowest_bytes>();
+  check_every_entry_is_visited_once<TestType, detail::avx2_bytes>();
+  check_every_entry_is_visited_once<TestType, detail::avx512_bytes>();
 }
 
 TEST_CASE("a pack may fill four registers") {
-  using P = Pack<double, 8, narrowest_bytes>;
+  using P = detail::Pack<double, 8, detail::narrowest_bytes>;
   const std::vector<double> x{1, -2, 3, -4, 5, -6, 7, -8};
   const P pack = P::load(x.data());
   std::vector<double> y(x.size());
@@ -51,11 +51,11 @@ TEST_CASE("a pack may fill four registers") {
 
 TEST_CASE("a loop runs once, with the widest registers that are allowed") {
   std::vector<std::size_t> used;
-  const auto loop = [&]<std::size_t Bytes>(Width<Bytes>) { used.push_back(Bytes); };
-  at_processor_width(loop);
-  at_processor_width<avx2_bytes>(loop);
-  at_processor_width(loop, std::min(processor_bytes(), avx512_bytes - 1));
-  at_processor_width(loop, narrowest_bytes);
-  const std::size_t middle = std::min(processor_bytes(), avx2_bytes);
-  CHECK(used == std::vector{processor_bytes(), middle, middle, narrowest_bytes});
+  const auto loop = [&]<std::size_t Bytes>(detail::Width<Bytes>) { used.push_back(Bytes); };
+  detail::at_processor_width(loop);
+  detail::at_processor_width<detail::avx2_bytes>(loop);
+  detail::at_processor_width(loop, std::min(detail::processor_bytes(), detail::avx512_bytes - 1));
+  detail::at_processor_width(loop, detail::narrowest_bytes);
+  const std::size_t middle = std::min(detail::processor_bytes(), detail::avx2_bytes);
+  CHECK(used == std::vector{detail::processor_bytes(), middle, middle, detail::narrowest_bytes});
 }

@@ -22,7 +22,7 @@ VectorXd wave() {
 }
 
 // u' = p0 L u + drift D u - p1 cos(t) u on a periodic grid, and F = |u(1)|^2.
-costate::Problem<> heat(double drift = 0) {
+costate::Problem<> heat_on_grid(double drift = 0) {
   costate::Problem<> problem(side * side, 2);
   problem.dynamics([=](In u, In p, Real t, Out dudt) {
     const auto at = [&](Index i, Index j) { return u[(i + side) % side * side + (j + side) % side]; };
@@ -82,15 +82,15 @@ TEST_CASE("diffusion on a grid takes stabilised steps, and has its closed-form g
   const double fading = side * side * std::exp(-2 * p[1] * std::sin(1));
   const double of_wave = fading / 2 * std::exp(2 * rate * p[0]);
   const Eigen::Vector2d expected(2 * rate * of_wave, -2 * std::sin(1) * (4 * fading + of_wave));
-  const auto result = costate::gradient(heat(drift), p);
+  const auto result = costate::gradient(heat_on_grid(drift), p);
   CHECK(result.gradient.isApprox(expected, 1e-7));
   if (drift == 0) {
     CHECK(result.stats.forward.stabilized_steps > 0);
     CHECK(result.stats.forward.implicit_steps + result.stats.reverse.implicit_steps == 0);
-    CHECK(costate::gradient(heat(), p, {.checkpoints = 9}).gradient == result.gradient);
+    CHECK(costate::gradient(heat_on_grid(), p, {.checkpoints = 9}).gradient == result.gradient);
     for (const auto method :
          {costate::GradientMethod::discrete_adjoint, costate::GradientMethod::forward_sensitivities}) {
-      CHECK(costate::gradient(heat(), p, {.method = method}).gradient.isApprox(expected, 1e-7));
+      CHECK(costate::gradient(heat_on_grid(), p, {.method = method}).gradient.isApprox(expected, 1e-7));
     }
   }
 }
@@ -99,7 +99,7 @@ TEST_CASE("very stiff diffusion turns to implicit steps, and rounding does not h
   const double diffusion = GENERATE(1e5, 1e6, 1e8);
   CAPTURE(diffusion);
   // Stabilised steps alone would number 0.2 for each unit of diffusion.
-  const auto result = costate::gradient(heat(), {diffusion, 0.7}, {.max_steps = 3000});
+  const auto result = costate::gradient(heat_on_grid(), {diffusion, 0.7}, {.max_steps = 3000});
   const double value = 4 * side * side * std::exp(-2 * 0.7 * std::sin(1));
   check_close(result.value, value);
   check_close(result.gradient, {0, -2 * std::sin(1) * value});
@@ -167,7 +167,7 @@ TEST_CASE("stabilised steps keep near a loose tolerance") {
   const double rtol = GENERATE(1e-3, 1e-5);
   const double rate = 4 * (std::cos(angle) - 1);
   const double expected = side * side * std::exp(-2 * 10 * std::sin(1)) * (4 + std::exp(2 * rate * 400) / 2);
-  const auto result = costate::gradient(heat(), {400, 10}, {.rtol = rtol});
+  const auto result = costate::gradient(heat_on_grid(), {400, 10}, {.rtol = rtol});
   CHECK(result.stats.forward.stabilized_steps > 0);
   check_close(result.gradient[1], -2 * std::sin(1) * expected, 20 * rtol);
 }

@@ -1,6 +1,5 @@
 // Names that are given once, on the problem, appear in errors, checks and summaries.
 #include <costate/control/grid_solver.hpp>
-#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -10,13 +9,6 @@
 namespace {
 
 using costate::ErrorKind;
-
-template <class Result>
-std::string printed(const Result& result) {
-  std::ostringstream out;
-  out << result;
-  return out.str();
-}
 
 // The second state leaves the domain of the logarithm at t = 1 / rate. The last parameter is not used.
 costate::Problem<> reservoir(double end) {

@@ -29,7 +29,7 @@ void check_checkpoints(const costate::Problem<N, M>& problem, const costate::Val
   }
 }
 
-costate::Problem<> oscillator(double end) {
+costate::Problem<> rotation(double end) {
   costate::Problem<> problem(2, 1);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << p[0] * x[1], -p[0] * x[0]; });
   problem.initial_state({0, 1});
@@ -84,7 +84,7 @@ TEST_CASE("checkpoints repeat branches, changes of method and every linear solve
 }
 
 TEST_CASE("a budget bounds the memory at the price of two more forward passes") {
-  const auto problem = oscillator(1000);
+  const auto problem = rotation(1000);
   const auto stored = costate::gradient(problem, 1);
   const auto bounded = costate::gradient(problem, 1, {.memory = 30'000});
   REQUIRE(stored.stats.bytes > 150'000);
@@ -106,7 +106,7 @@ TEST_CASE("a budget bounds the memory at the price of two more forward passes") 
 }
 
 TEST_CASE("what does not fit the budget is refused") {
-  const auto problem = oscillator(1000);
+  const auto problem = rotation(1000);
   const auto solution = costate::solve(problem, 1, {.memory = 100'000});
   check_close(solution.state(1000), {std::sin(1000), std::cos(1000)});
   CHECK_THAT(failure_of(ErrorKind::limit, [&] { solution.state(1); }), contains("raise Options::memory"));
@@ -142,11 +142,11 @@ TEST_CASE("the backward solve is right, or refuses") {
   check_close(costate::gradient(decay, 50, backward).gradient, -3.27546831799e-4);
   failure_of(ErrorKind::not_reproducible, [&] { costate::gradient(decay, 1000, backward); });
 
-  const auto long_run = costate::gradient(oscillator(1000), 1, backward);
+  const auto long_run = costate::gradient(rotation(1000), 1, backward);
   check_close(long_run.gradient, 1000 * std::cos(1000));
   CHECK(long_run.stats.bytes < 50'000);
-  check_close(costate::gradient(oscillator(1), 1, {.method = backward.method, .steps = 100}).gradient, std::cos(1));
-  check_close(costate::solve(oscillator(1000), 1, backward).state(1), {std::sin(1), std::cos(1)});
+  check_close(costate::gradient(rotation(1), 1, {.method = backward.method, .steps = 100}).gradient, std::cos(1));
+  check_close(costate::solve(rotation(1000), 1, backward).state(1), {std::sin(1), std::cos(1)});
 
   auto sawtooth = scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return where(x < 0.005, 2, 4); });
   sawtooth.event([](In x, In p, Real t) { return x[0] - p[0]; }, costate::Crossing::rising,

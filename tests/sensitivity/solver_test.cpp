@@ -11,7 +11,7 @@ using costate::ErrorKind;
 constexpr double missing = std::numeric_limits<double>::quiet_NaN();
 
 // x = p0 exp(p1 t) on [0, 2], with no cost yet.
-costate::Problem<> exponential() {
+costate::Problem<> exponential_growth() {
   costate::Problem<> problem(1, 2);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt = p[1] * x; });
   problem.initial_state([](In p, Out x0) { x0[0] = p[0]; });
@@ -28,7 +28,7 @@ costate::Problem<> with_root(const std::function<Real(Real, Real)>& g, double gu
 }  // namespace
 
 TEST_CASE("state and costate at any time") {
-  auto problem = exponential();
+  auto problem = exponential_growth();
   problem.running_cost([](In x, In p, Real t) { return x[0]; });
   problem.observation_cost(1.5, [](In x, In p, Real t) { return x[0]; });
   for (Method method : adaptive_methods()) {
@@ -48,7 +48,7 @@ TEST_CASE("state and costate at any time") {
 }
 
 TEST_CASE("the forward and the adjoint integrator can be called in turn") {
-  auto problem = exponential();
+  auto problem = exponential_growth();
   problem.terminal_cost([](In x, In p, Real t) { return x[0]; });
   costate::ForwardIntegrator forward(problem);
   costate::AdjointIntegrator adjoint(forward);
@@ -68,7 +68,7 @@ TEST_CASE("least squares with missing data and sigma") {
   data << 1, missing, 5, 1, missing, 3;
   const auto predict = [](In x, In p, Real t, Out y) { y << x[0], t < 2 ? x[0] * x[0] : sqrt(-x[0]); };
   const auto with = [&](const costate::Sigma& sigma) {
-    auto problem = exponential();
+    auto problem = exponential_growth();
     problem.least_squares(times, data, predict, sigma);
     return problem;
   };
@@ -85,7 +85,7 @@ TEST_CASE("least squares with missing data and sigma") {
 }
 
 TEST_CASE("costs add up, and predictions keep the order of the data") {
-  auto problem = exponential();
+  auto problem = exponential_growth();
   problem.least_squares(std::vector{2.0, 1.0}, Eigen::Vector2d(0, 0), Eigen::Vector2d(1, 2));
   problem.observation_cost({0, 1}, Eigen::Vector2d(5, missing),
                            [](In x, In p, Real t, In y) { return isnan(y[0]) ? 0 : y[0] * x[0]; });
@@ -101,14 +101,14 @@ TEST_CASE("costs add up, and predictions keep the order of the data") {
 }
 
 TEST_CASE("an observation time that misses the end by rounding is the end") {
-  auto problem = exponential();
+  auto problem = exponential_growth();
   problem.span(0, 0.3);
   problem.observation_cost(3 * 0.1, [](In x, In p, Real t) { return x[0]; });
   check_all_methods(problem, {1, 0}, {1, 0.3});
 }
 
 TEST_CASE("pullback differentiates a loss computed elsewhere") {
-  auto problem = exponential();
+  auto problem = exponential_growth();
   problem.running_cost([](In x, In p, Real t) { return 100 * x[0]; });
   std::vector<Method> methods = adaptive_methods();
   methods.push_back({"fixed", {.stepper = costate::Stepper::rk4(), .steps = 201}});
@@ -154,7 +154,7 @@ TEST_CASE("constants, the initial state and data change without a new trace") {
 
 TEST_CASE("results outlive later calls, the solver and the problem") {
   const auto first = [] {
-    costate::Solver solver(exponential());
+    costate::Solver solver(exponential_growth());
     auto solution = solver.solve({1, 1});
     solver.solve({5, -1});
     return solution;
@@ -163,7 +163,7 @@ TEST_CASE("results outlive later calls, the solver and the problem") {
 }
 
 TEST_CASE("a solver is an objective for an optimiser") {
-  auto problem = exponential();
+  auto problem = exponential_growth();
   problem.terminal_cost([](In x, In p, Real t) { return x[0]; });
   costate::Solver solver(problem);
   Eigen::VectorXd resized;

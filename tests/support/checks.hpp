@@ -5,6 +5,7 @@
 #include <boost/numeric/odeint/stepper/runge_kutta_fehlberg78.hpp>
 #include <costate/costate.hpp>
 #include <functional>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -86,6 +87,13 @@ inline std::string failure_of(costate::ErrorKind kind, const std::function<void(
   }
   FAIL_CHECK("no costate::Error was thrown");
   return "";
+}
+
+template <class Result>
+std::string printed(const Result& result) {
+  std::ostringstream out;
+  out << result;
+  return out.str();
 }
 
 // The message of the std::invalid_argument that `action` must throw.

@@ -33,7 +33,7 @@ void check_against_doubles(const Eigen::VectorXd& p, Fn fn) {
   CHECK((result.gradient - differences).norm() <= 1e-7 * differences.norm());
 }
 
-Eigen::MatrixXd numbers(Eigen::Index rows, Eigen::Index columns) {
+Eigen::MatrixXd scattered(Eigen::Index rows, Eigen::Index columns) {
   return Eigen::MatrixXd::NullaryExpr(rows, columns, [](Eigen::Index i, Eigen::Index j) {
     return std::sin(static_cast<double>(1 + i * i + 7 * j * j + i * j));
   });
@@ -46,15 +46,17 @@ using ScalarOf = typename std::decay_t<Vector>::Scalar;
 
 TEST_CASE("products with a plain matrix, either way round") {
   const Eigen::Index n = GENERATE(3, 9, 10, 17);
-  const Eigen::MatrixXd a = numbers(n, n);
-  check_against_doubles(numbers(n, 1), [=](const auto& p) { return (a * p + (p.transpose() * a).transpose()).eval(); });
-  check_against_doubles(numbers(n, 1), [=](const auto& p) { return (p * p.dot(a * p) - 2 * a.col(0) * p[0]).eval(); });
+  const Eigen::MatrixXd a = scattered(n, n);
+  check_against_doubles(scattered(n, 1),
+                        [=](const auto& p) { return (a * p + (p.transpose() * a).transpose()).eval(); });
+  check_against_doubles(scattered(n, 1),
+                        [=](const auto& p) { return (p * p.dot(a * p) - 2 * a.col(0) * p[0]).eval(); });
 }
 
 TEST_CASE("products of matrices of parameters, in every layout") {
   const Eigen::Index n = GENERATE(2, 9);
-  const Eigen::MatrixXd plain = numbers(n + 2, n);
-  check_against_doubles(numbers(2 * (n + 1) * (n + 2), 1), [=](const auto& p) {
+  const Eigen::MatrixXd plain = scattered(n + 2, n);
+  check_against_doubles(scattered(2 * (n + 1) * (n + 2), 1), [=](const auto& p) {
     const auto a = p.head(n * (n + 1)).reshaped(n, n + 1);
     const auto b = p.tail((n + 1) * (n + 2)).reshaped(n + 1, n + 2);
     const auto a_by_rows = p.head(n * (n + 1)).reshaped(n + 1, n).transpose();
@@ -85,10 +87,10 @@ TEST_CASE("a rectangular matrix of parameters acts on the state") {
 }
 
 TEST_CASE("small inverses, cross products, arrays and sparse matrices") {
-  const Eigen::Matrix3d k = numbers(3, 3) + 3 * Eigen::Matrix3d::Identity();
+  const Eigen::Matrix3d k = scattered(3, 3) + 3 * Eigen::Matrix3d::Identity();
   const Eigen::Vector3d axis(1, 2, 3);
   const Eigen::SparseMatrix<double> sparse = k.sparseView();
-  check_against_doubles(numbers(3, 1), [=](const auto& p) {
+  check_against_doubles(scattered(3, 1), [=](const auto& p) {
     using T = ScalarOf<decltype(p)>;
     const Eigen::Vector3<T> v = p;
     const Eigen::Matrix3<T> m = k + v * v.transpose();
@@ -103,7 +105,7 @@ TEST_CASE("small inverses, cross products, arrays and sparse matrices") {
 
 TEST_CASE("linear solves keep the derivative of a zero entry") {
   const Eigen::Index n = GENERATE(2, 20);
-  const Eigen::MatrixXd k = numbers(n, n) * numbers(n, n).transpose() + Eigen::MatrixXd::Identity(n, n);
+  const Eigen::MatrixXd k = scattered(n, n) * scattered(n, n).transpose() + Eigen::MatrixXd::Identity(n, n);
   check_against_doubles(Eigen::VectorXd::Zero(n), [=](const auto& p) {
     using T = ScalarOf<decltype(p)>;
     Eigen::MatrixX<T> m = k.cast<T>();

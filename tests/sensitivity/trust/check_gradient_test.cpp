@@ -1,5 +1,4 @@
 #include <cmath>
-#include <sstream>
 
 #include "support/checks.hpp"
 
@@ -7,12 +6,6 @@ namespace {
 
 costate::Function sine(double factor) {
   return {[](double u) { return std::sin(u); }, [=](double u) { return factor * std::cos(u); }};
-}
-
-std::string printed(const costate::GradientCheck& check) {
-  std::ostringstream out;
-  out << check;
-  return out.str();
 }
 
 void check_passes(const costate::Problem<>& problem, const costate::Values& p, const costate::Values& expected) {
