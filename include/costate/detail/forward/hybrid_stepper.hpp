@@ -34,6 +34,7 @@ class HybridStepper {
         stops_(solution),
         time_watch_(settings_, model_.states(), Watched::time),
         state_watch_(settings_, model_.states(), Watched::state),
+        pulses_(model_.lanes()),
         signals_(solution),
         events_(model_.definition().events.empty()
                     ? nullptr
