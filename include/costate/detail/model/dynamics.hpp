@@ -79,7 +79,7 @@ class Dynamics {
 
   // Throws if a derivative with respect to the `active` slots is not finite at this point.
   void require_finite_derivative(const Inputs<Scalar>& inputs, SlotSet active, std::string_view which = "") const {
-    for (std::size_t output = 0; output <= model_->shape().integrals; ++output) {
+    for (std::size_t output = 0; output < (model_->shape().integrals == 0 ? 1U : 2U); ++output) {
       if (const Culprit culprit = culprit_in_derivative(*path_, inputs, active, output); !culprit.clause.empty()) {
         const std::string_view name = output == 0 ? std::string_view(model_->dynamics().name()) : "running_cost";
         fail_not_finite(text("the derivative of ", name, which, " is NaN or infinite"), inputs.time, culprit);

@@ -21,17 +21,21 @@ template <Precision Scalar>
 class BoundaryDerivatives {
  public:
   BoundaryDerivatives(ForwardSolution<Scalar>& solution, FunctionDerivatives<Scalar>& functions)
-      : solution_(solution), model_(solution.model()), functions_(functions), ends_(solution), seed_(model_.states()) {}
+      : solution_(solution),
+        model_(solution.model()),
+        functions_(functions),
+        ends_(solution),
+        seed_(model_.states()),
+        ones_(model_.shape().lanes, 1) {}
 
   // Adds the terminal cost, and the motion of the end.
   void add_end(Scalar weight, Adjoint<Scalar>& adjoint) {
-    static constexpr Scalar one = 1;
     const std::size_t arc = solution_.arcs().size() - 1;
     const bool moves = solution_.is_stop(arc) ? solution_.arcs()[arc].firing.moves : model_.end() != nullptr;
     if (weight != 0 && model_.terminal_cost() != nullptr) {
       adjoint.by_end +=
-          functions_.pull_back(*model_.terminal_cost(), at(solution_.end_time(), solution_.last_state(arc)), &one,
-                               adjoint.costate.data(), adjoint.gradient.data(), moves);
+          functions_.pull_back(*model_.terminal_cost(), at(solution_.end_time(), solution_.last_state(arc)),
+                               ones_.data(), adjoint.costate.data(), adjoint.gradient.data(), moves);
     }
     adjoint.by_end += ends_.pull_back_into(arc, moves, weight, adjoint);
   }
@@ -112,6 +116,7 @@ class BoundaryDerivatives {
   FunctionDerivatives<Scalar>& functions_;
   ArcEnds<Scalar> ends_;
   Buffer<Scalar> seed_;
+  Buffer<Scalar> ones_;  // the seed of the terminal cost in each lane
 };
 
 }  // namespace costate::detail

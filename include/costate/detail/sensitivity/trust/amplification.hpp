@@ -56,7 +56,7 @@ struct LaneSums {
   // pack.
   template <Precision Scalar, std::invocable<Pack<Scalar>, Pack<Scalar>, std::size_t> Use>
   [[gnu::always_inline]] void for_each_lane(const Scalar* weights, const StepOfState<Scalar>& x, Use use) const {
-    for_each_pack<Scalar>(padded(lanes), [&]<class P>(P sizes, std::size_t first) {
+    for_each_processor_pack<Scalar>(padded(lanes), [=, *this]<class P>(P sizes, std::size_t first) {
       P changes;
       for (std::size_t i = first; i < width; i += padded(lanes)) {
         const P weight = magnitude(P::load(weights + i));

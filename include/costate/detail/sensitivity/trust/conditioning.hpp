@@ -24,7 +24,7 @@ inline constexpr double surely_stable = 2;
 // A formula that has lost its digits stays so for many steps, and looking at one costs about half a step.
 inline constexpr std::size_t steps_between_inspections = 16;
 
-// In lanes a step or an observation costs so little that measuring the sizes at each would show in the time. Sizes
+// In lanes a step costs so little that measuring the sizes at each would show in the time. Sizes
 // change little over this many.
 inline constexpr std::size_t sampling_in_lanes = 3;
 

@@ -37,7 +37,7 @@ class Inspector {
     steps_ = 0;
     step_rate_ = 0;
     if (has_fixed_explicit_steps()) {
-      fastest_.start(model_.states(), width_, 1);
+      fastest_.start(model_.states(), width_, model_.shape().lanes);
     }
   }
 
@@ -159,8 +159,9 @@ class CostateWatch {
   [[nodiscard]] const CostSize<Scalar>& costs() const { return growth_.costs(); }
 
   void start(Scalar weight) {
-    growth_.start(padded(solution_.model().states()), 1);
+    growth_.start(padded(solution_.model().states()), solution_.model().shape().lanes);
     slack_effect_ = 0;
+    steps_ = 0;
     inspector_.start(solution_.end_time(), weight, growth_.costs());
   }
 
@@ -170,7 +171,10 @@ class CostateWatch {
   }
 
   void add_step(std::size_t arc, double t, const Scalar* costate) {
-    growth_.add_step(costate, inspector_.follow(arc, t), t - solution_.span().start);
+    const StepOfState<Scalar> step = inspector_.follow(arc, t);
+    if (solution_.model().shape().lanes == 1 || steps_++ % sampling_in_lanes == 0) {
+      growth_.add_step(costate, step, t - solution_.span().start);
+    }
   }
 
   // For a piece of collocation in the window, and the costate at its end; see collocation/slack.hpp.
@@ -188,8 +192,8 @@ class CostateWatch {
   // These terms of  w' xdot  have gone into the gradient, through a time that moves.
   void add_rates(double terms) { growth_.add_rates(terms * solution_.span().length()); }
 
-  [[nodiscard]] Conditioning conclude(const ResultSize& result, double excused) const {
-    return inspector_.conclude(growth_.amplification(solution_.summary().excursion, result, 0),
+  [[nodiscard]] Conditioning conclude(const ResultSize& result, double excused, std::size_t lane = 0) const {
+    return inspector_.conclude(growth_.amplification(solution_.summary().excursion, result, lane),
                                widening() * solution_.settings().rtol, excused);
   }
 
@@ -197,6 +201,7 @@ class CostateWatch {
   ForwardSolution<Scalar>& solution_;
   Inspector<Scalar> inspector_;
   CostateGrowth<Scalar> growth_;
+  std::size_t steps_ = 0;
   double slack_effect_ = 0;  // the sum over the steps of |w|' times their slack
 };
 
