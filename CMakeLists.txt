@@ -42,6 +42,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 include(cmake/costate-compiled.cmake)
 include(cmake/costate-ipopt.cmake)
+include(cmake/costate-petab.cmake)
 include(cmake/install.cmake)
 
 if(COSTATE_BUILD_EXAMPLES OR COSTATE_BUILD_TESTS)

@@ -9,6 +9,6 @@ install(TARGETS costate EXPORT costate-targets)
 install(EXPORT costate-targets NAMESPACE costate:: DESTINATION "${package_dir}")
 install(
   FILES cmake/costate-config.cmake cmake/costate-dependencies.cmake cmake/costate-compiled.cmake
-        cmake/costate-ipopt.cmake "${PROJECT_BINARY_DIR}/costate-config-version.cmake"
+        cmake/costate-ipopt.cmake cmake/costate-petab.cmake "${PROJECT_BINARY_DIR}/costate-config-version.cmake"
   DESTINATION "${package_dir}")
 install(FILES LICENSE TYPE DOC)

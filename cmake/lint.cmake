@@ -13,13 +13,13 @@ set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(Ceres REQUIRED CONFIG)
 target_compile_definitions(lint_library PRIVATE COSTATE_COMPILED)
-target_link_libraries(lint_library PRIVATE costate::ipopt MPI::MPI_CXX Ceres::ceres)
+target_link_libraries(lint_library PRIVATE costate::ipopt costate::petab MPI::MPI_CXX Ceres::ceres)
 
 # These sources are header-only where they are built, or belong to no target of this project.
 file(GLOB others CONFIGURE_DEPENDS tests/benchmarks/*.cpp tests/fuzz/*.cpp tests/packaging/*.cpp tests/packaging/consumer/*.cpp)
 add_library(lint_others OBJECT EXCLUDE_FROM_ALL ${others})
 use_precompiled_header(lint_others program_header)
-target_link_libraries(lint_others PRIVATE costate::ipopt)
+target_link_libraries(lint_others PRIVATE costate::ipopt costate::petab)
 target_include_directories(lint_others PRIVATE examples tests)
 target_compile_definitions(lint_others PRIVATE BENCH_REFERENCE_DIR="reference")
 

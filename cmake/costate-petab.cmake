@@ -1,0 +1,12 @@
+# Defines the target costate::petab if pkg-config finds libSBML and yaml-cpp. The installed package runs this file too.
+if(TARGET costate::petab)
+  return()
+endif()
+find_package(PkgConfig QUIET)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(COSTATE_PETAB QUIET IMPORTED_TARGET GLOBAL libsbml yaml-cpp)
+endif()
+if(TARGET PkgConfig::COSTATE_PETAB)
+  add_library(costate::petab INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(costate::petab INTERFACE costate::costate PkgConfig::COSTATE_PETAB)
+endif()
