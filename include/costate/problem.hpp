@@ -93,6 +93,27 @@ class Problem {
     detail::bring_initial_condition<Scalar>(definition_);
   }
 
+  // x(t0) is where the flow of `fn` comes to rest from `start`, which is a vector or a function of p.
+  template <ModelPart Fn, std::copy_constructible Start = Values>
+  void initial_steady_state(Fn fn, Start start) {
+    detail::start_at_rest<Scalar>(definition_, adapt_flow(std::move(fn)), adapt_start(std::move(start)), {});
+  }
+
+  // The same, after which `jump` changes x0, which starts as the steady state x.
+  template <ModelPart Fn, std::copy_constructible Start = Values, ModelPart Jump>
+  void initial_steady_state(Fn fn, Start start, Jump jump) {
+    static_assert(detail::Writes<Jump, Vector<N>, X, P>,
+                  "costate: the jump of initial_steady_state takes (const auto& x, const auto& p, auto& x0)");
+    detail::start_at_rest<Scalar>(
+        definition_, adapt_flow(std::move(fn)), adapt_start(std::move(start)),
+        detail::adapt_vector<N, X, P>("the jump of initial_steady_state", "x0", definition_.states, std::move(jump),
+                                      detail::Preset::state));
+  }
+
+  // Allows infinity among the times of observation, for the state at which the dynamics come to rest after the span.
+  // A problem with initial_steady_state allows it already.
+  void observe_at_rest() { detail::bring_observations_at_rest<Scalar>(definition_); }
+
   // Each end is a number or a function of p. The end may come before the start.
   template <std::copy_constructible Start, std::copy_constructible End>
   void span(Start start, End end) {
@@ -242,6 +263,26 @@ class Problem {
     }
   }
 
+  template <ModelPart Fn>
+  [[nodiscard]] detail::Callable adapt_flow(Fn fn) const {
+    static_assert(detail::Writes<Fn, Vector<N>, X, P>,
+                  "costate: initial_steady_state takes (const auto& x, const auto& p, auto& dxdt)");
+    return detail::adapt_vector<N, X, P>("initial_steady_state", "dxdt", definition_.states, std::move(fn));
+  }
+
+  template <std::copy_constructible Start>
+  [[nodiscard]] detail::InitialState adapt_start(Start start) const {
+    if constexpr (std::convertible_to<Start, Values>) {
+      return {start};
+    } else {
+      static_assert(detail::Writes<Start, Vector<N>, P>,
+                    "costate: the start of initial_steady_state is a vector or takes (const auto& p, auto& x0)");
+      return {
+          {},
+          detail::adapt_vector<N, P>("the start of initial_steady_state", "x0", definition_.states, std::move(start))};
+    }
+  }
+
   // Events are numbered in the order declared.
   [[nodiscard]] std::string name_of(const char* part, const char* call = "event") const {
     return detail::text("the ", part, " of ", call, " #", definition_.events.size());
@@ -287,6 +328,7 @@ class Problem {
   }
 
   Observations add(detail::ObservationCost cost) {
+    cost.may_be_at_rest = cost.has_infinite_time();
     cost.validate();
     return definition_.observation_costs.push_back(std::move(cost)).handle;
   }
@@ -298,4 +340,5 @@ class Problem {
 
 #ifndef COSTATE_COMPILED
 #include "costate/detail/sensitivity/optional_parts.hpp"
+#include "costate/detail/sensitivity/steady/steady_state.hpp"
 #endif

@@ -36,7 +36,7 @@ class ObservationCosts {
     predictions_.assign(static_cast<std::size_t>(rows * columns), static_cast<Scalar>(not_a_number));
   }
 
-  void fit_to(const Span& span) { timetable_.fit_to<Scalar>(span); }
+  void fit_to(const Span& span) { timetable_.fit_to<Scalar>(span, Timed::observations_or_rest); }
   [[nodiscard]] std::span<const Sample> samples() const { return timetable_.samples(); }
 
   // A row for each time. The rows of several costs are stacked, and padded with NaN.
@@ -52,7 +52,8 @@ class ObservationCosts {
   // For the callable of this sample. Its row of data lasts until the next call.
   Inputs<Scalar> inputs_of(const Sample& sample, const Inputs<Scalar>& fixed, const Scalar* x) {
     const ObservationCost& cost = cost_of(sample);
-    return fixed.at(sample.time, x).with_data(cost.least_squares ? nullptr : read_row(cost.data, sample.row, row_));
+    return fixed.at(sample.stated_time(), x)
+        .with_data(cost.least_squares ? nullptr : read_row(cost.data, sample.row, row_));
   }
 
   double value(const Sample& sample, const Inputs<Scalar>& fixed, const Scalar* x) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <cstddef>
@@ -44,6 +45,7 @@ struct ObservationCost {
   DataTable data{};
   DataTable sigma{};  // 1 x 1, one row, or the shape of the data; empty if not given
   bool sigma_is_absolute = false;
+  bool may_be_at_rest = false;  // Its times may be infinite.
 
   [[nodiscard, gnu::always_inline]] double sigma_of(Eigen::Index row, Eigen::Index column) const {
     return sigma.size() == 0 ? 1 : sigma(sigma.rows() == 1 ? 0 : row, sigma.cols() == 1 ? 0 : column);
@@ -62,8 +64,17 @@ struct ObservationCost {
     return count;
   }
 
+  [[nodiscard]] bool has_infinite_time() const {
+    return std::find(times.begin(), times.end(), infinity) != times.end();
+  }
+
   void validate() const {
-    require_finite(times, "the observation times");
+    if (has_infinite_time() && !may_be_at_rest) {
+      misuse("an observation time is infinite, but none was when this cost was added; add it with such a time");
+    }
+    Buffer<double> others(times.begin(), times.end());
+    std::replace(others.begin(), others.end(), infinity, 0.0);
+    require_finite(others, "the observation times");
     require_rows(data, times.size());
     const bool shared = sigma.rows() == 1 && (sigma.cols() == 1 || sigma.cols() == data.cols());
     if (sigma.size() != 0 && !shared && (sigma.rows() != data.rows() || sigma.cols() != data.cols())) {
@@ -135,6 +146,7 @@ struct Definition {
   LargeSystemSolvers large_systems{};
   std::tuple<OptionalParts<double>, OptionalParts<float>> optional_parts{};
   Names names{};
+  void (*observe_at_rest)(Definition&) = nullptr;  // see with_observations_at_rest
 
   template <Precision Scalar>
   [[nodiscard]] OptionalParts<Scalar>& parts() {

@@ -49,7 +49,9 @@ LargeSystemSolvers solvers_for_size() {
   }
 }
 
+struct Callable;
 struct Definition;
+struct InitialState;
 class AnchoredRecomputation;
 class LinearAlgebra;
 enum class Doubt;
@@ -96,6 +98,13 @@ void bring_implicit_dynamics(Definition& definition);
 
 template <Precision Scalar>
 void bring_initial_condition(Definition& definition);
+
+// These two are defined in sensitivity/steady/steady_state.hpp.
+template <Precision Scalar>
+void start_at_rest(Definition& definition, Callable rates, InitialState start, Callable jump);
+
+template <Precision Scalar>
+void bring_observations_at_rest(Definition& definition);
 
 // With the gradient methods that only Options can ask for.
 template <Precision Scalar>

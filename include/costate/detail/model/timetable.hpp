@@ -20,6 +20,10 @@ struct Sample {
   double time;
   std::size_t source;
   Eigen::Index row;
+  bool is_at_rest = false;  // It was given as infinity, and `time` is the end of the span.
+
+  // What the callable is told.
+  [[nodiscard]] double stated_time() const { return is_at_rest ? infinity : time; }
 };
 
 // Times this close to an event count as its own, so that rounding does not decide their order.
@@ -31,7 +35,7 @@ double slack(const Span& span, double t) {
   return rounding_of_time * std::abs(t) + error_of_crossing * std::abs(t - span.start);
 }
 
-enum class Timed { observations, events };
+enum class Timed { observations, observations_or_rest, events };
 
 // Times in the order in which a solve meets them.
 class Timetable {
@@ -43,7 +47,7 @@ class Timetable {
 
   void add(const Values& times, std::size_t source) {
     for (std::size_t row = 0; row < times.size(); ++row) {
-      given_.push_back({times[row], source, static_cast<Eigen::Index>(row)});
+      given_.push_back({times[row], source, static_cast<Eigen::Index>(row), times[row] == infinity});
     }
   }
 
@@ -61,10 +65,12 @@ class Timetable {
     if (!std::is_sorted(given_.begin(), given_.end(), is_earlier)) {
       std::sort(given_.begin(), given_.end(), is_earlier);
     }
-    for (const auto& [time, source, row] : given_) {
-      if (span.contains<Scalar>(time)) {
+    for (const auto& [time, source, row, is_at_rest] : given_) {
+      if (is_at_rest && what == Timed::observations_or_rest && span.start <= span.end) {
+        samples_.push_back({span.end, source, row, true});
+      } else if (span.contains<Scalar>(time)) {
         samples_.push_back({span.clamp(time), source, row});
-      } else if (what == Timed::observations || span.before(time, span.start)) {
+      } else if (what != Timed::events || span.before(time, span.start)) {
         misuse("the ", what == Timed::events ? "event" : "observation", " time ", time, " is outside the span from ",
                span.start, " to ", span.end);
       }
@@ -76,6 +82,9 @@ class Timetable {
   }
 
   [[nodiscard]] std::span<const Sample> samples() const { return samples_; }
+
+  // After fit_to(), the latest of all given times, in the span or not.
+  [[nodiscard]] double latest() const { return given_.empty() ? -infinity : given_.back().time; }
 
  private:
   List<Sample> given_;

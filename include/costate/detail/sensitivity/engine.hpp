@@ -24,6 +24,22 @@ class ForwardSensitivities;
 // What becomes of a doubtful derivative. Error bars accept it, since they say themselves how far it can be trusted.
 enum class Doubt { verify, accept };
 
+// Has each cost with an infinite time run the dynamics on to rest; see steady/steady_state.hpp.
+inline Definition with_observations_at_rest(Definition definition) {
+  if (std::none_of(definition.observation_costs.begin(), definition.observation_costs.end(),
+                   [](const ObservationCost& cost) { return cost.may_be_at_rest; })) {
+    return definition;
+  }
+  if (definition.observe_at_rest == nullptr) {
+    misuse(
+        "an observation time is infinite; call observe_at_rest() on the problem, which compiles the search for the "
+        "steady state");
+  }
+  // An engine that is made from the result finds the work done.
+  std::exchange(definition.observe_at_rest, [](Definition&) {})(definition);
+  return definition;
+}
+
 template <Precision Scalar>
 class Engine {
  public:
@@ -38,7 +54,7 @@ class Engine {
   // Fixed steps are not cut at kinks, so that they stay the map that the user asked for.
   Engine(const Definition& definition, const Options& options)
       : settings_(options, definition),
-        model_(definition, options.backend, settings_.adaptive),
+        model_(with_observations_at_rest(definition), options.backend, settings_.adaptive),
         solution_(model_, settings_),
         forward_(solution_, options.method == GradientMethod::backward_solve
                                 ? definition.parts<Scalar>().make_backward_solve(solution_)
@@ -185,7 +201,11 @@ class Engine {
     for_each_constant(own_or(member.constants, problem.constants),
                       [&](std::size_t i, double value) { model_.constants()[i] = static_cast<Scalar>(value); });
     if (costs_differ) {
-      own.observation_costs = own_or(member.observation_costs, problem.observation_costs);
+      List<ObservationCost> costs = own_or(member.observation_costs, problem.observation_costs);
+      for (std::size_t k = 0; k < costs.size(); ++k) {
+        costs[k].callable = own.observation_costs[k].callable;  // It may run on to rest.
+      }
+      own.observation_costs = std::move(costs);
     }
     if (events_differ) {
       own.events = own_or(member.events, problem.events);

@@ -7,6 +7,7 @@
 #include "costate/detail/sensitivity/definitions/solver.hpp"
 #include "costate/detail/sensitivity/definitions/solver_base.hpp"
 #include "costate/detail/sensitivity/optional_parts.hpp"
+#include "costate/detail/sensitivity/steady/steady_state.hpp"
 
 namespace costate {
 
@@ -20,6 +21,8 @@ template void detail::bring_loops<double>(Definition&);
 template void detail::bring_events<double>(Definition&);
 template void detail::bring_implicit_dynamics<double>(Definition&);
 template void detail::bring_initial_condition<double>(Definition&);
+template void detail::start_at_rest<double>(Definition&, Callable, InitialState, Callable);
+template void detail::bring_observations_at_rest<double>(Definition&);
 template detail::Definition detail::with_named_methods<double>(Definition);
 template detail::Definition detail::with_every_part<double>(Definition);
 template GradientCheck detail::check_against_differences<double>(const Definition&, const Values&, const Options&,
@@ -35,6 +38,8 @@ template void detail::bring_loops<float>(Definition&);
 template void detail::bring_events<float>(Definition&);
 template void detail::bring_implicit_dynamics<float>(Definition&);
 template void detail::bring_initial_condition<float>(Definition&);
+template void detail::start_at_rest<float>(Definition&, Callable, InitialState, Callable);
+template void detail::bring_observations_at_rest<float>(Definition&);
 template detail::Definition detail::with_named_methods<float>(Definition);
 template detail::Definition detail::with_every_part<float>(Definition);
 template GradientCheck detail::check_against_differences<float>(const Definition&, const Values&, const Options&,

@@ -43,9 +43,22 @@ class EventTimes {
       is_stale_ = count_computed_ > 0;
     }
     timetable_.fit_to<Scalar>(span, Timed::events);
+    if (timetable_.latest() >= span.end - slack<Scalar>(span, span.end)) {
+      refuse_late_event(model.definition(), span);
+    }
   }
 
  private:
+  // The flow that runs on to rest from the end of the span knows no events.
+  void refuse_late_event(const Definition& problem, const Span& span) const {
+    for (const ObservationCost& cost : problem.observation_costs) {
+      if (cost.may_be_at_rest && cost.has_infinite_time()) {
+        unsupported("an observation at t = infinity needs all events before the end of the span, but one is at t = ",
+                    timetable_.latest(), " and the span ends at ", span.end, "; make the span longer");
+      }
+    }
+  }
+
   Values compute(const EventRule& rule, TracedFunction<Scalar>& function, const Inputs<Scalar>& fixed,
                  Computed& computed) {
     const Path<Scalar>& path = *function.select(fixed).path;
