@@ -169,10 +169,22 @@ TEST_CASE("an equality that holds for an instant is allowed") {
   check_all_methods(scalar_problem(1, 0, 1, [](Real x, In p, Real t) { return t == 0 ? p[0] : p[0] * t / t; }), 2, 1);
 }
 
-TEST_CASE("chattering is an error") {
-  const auto problem = scalar_problem(1, 1, 2, [](Real x, In p, Real t) { return x > 0 ? -p[0] : p[0]; });
+TEST_CASE("chattering on a floor is an error") {
+  const auto problem = scalar_problem(1, 1, 2, [](Real x, In p, Real t) { return -p[0] * (1 + 2 * floor(x / 2)); });
   CHECK_THAT(failure_of(ErrorKind::chattering, [&] { costate::gradient(problem, 1); }),
              contains("chattering at t = 1:"));
+}
+
+TEST_CASE("a comparison that a kink carries along is differentiated") {
+  // Each has the slope p[0] up to x = p[1], and then 1. So x(3) = 3 + p[1] - p[1] / p[0].
+  const std::vector<ScalarModel> models{
+      [](Real x, In p, Real t) { return where(min(x, p[1]) < x, 1, p[0]); },
+      [](Real x, In p, Real t) { return where(min(x, p[1]) == x, p[0], 1); },
+      [](Real x, In p, Real t) { return where(max(x - p[1], 0) > 0, 1, p[0]); },
+      [](Real x, In p, Real t) { return where(exp(max(x, p[1])) > exp(p[1]), 1, p[0]); }};
+  for (const ScalarModel& model : models) {
+    check_close(costate::gradient(scalar_problem(2, 0, 3, model), {2, 1.2}).gradient, {0.3, 0.5});
+  }
 }
 
 TEST_CASE("switches that coincide") {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -101,6 +102,23 @@ class ArcList {
   [[nodiscard]] std::span<const std::uint32_t> flipped(std::size_t arc) const {
     const std::size_t end = arc + 1 < arcs_.size() ? arcs_[arc + 1].flipped : flipped_.size();
     return {flipped_.data() + arcs_[arc].flipped, end - arcs_[arc].flipped};
+  }
+
+  // Whether the slope may jump because switch k flips at the start of `arc`. A kink causes no jump by itself. But it
+  // may carry another switch along, as in abs(clamp(u, -1, 1)) < 1, or end a slide at the corner of a surface.
+  [[nodiscard]] bool may_jump(std::size_t arc, std::size_t k) const {
+    const Mode<Scalar> before = mode(arc - 1);
+    const List<Switch>& switches = before.path->switches();
+    if (switches[k].may_jump || switches[k].kind != SwitchKind::kink || k != flipped(arc)[0] ||
+        before.path->jump_moves(flipped(arc))) {
+      return switches[k].may_jump;
+    }
+    bool carries_another = arcs_[arc].path != before.path;
+    for (std::size_t j = 0; j < switches.size() && !carries_another; ++j) {
+      carries_another = switches[j].kind != SwitchKind::kink && before.regions[j] != mode(arc).regions[j] &&
+                        std::ranges::count(flipped(arc), j) == 0;
+    }
+    return carries_another;
   }
 
   [[nodiscard]] bool begins_with_event(std::size_t arc) const {

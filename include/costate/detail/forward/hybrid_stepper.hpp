@@ -12,6 +12,7 @@
 
 #include "costate/detail/forward/collocation_guide.hpp"
 #include "costate/detail/forward/events/event_source.hpp"
+#include "costate/detail/forward/mode_finder.hpp"
 #include "costate/detail/forward/step_failure.hpp"
 #include "costate/detail/forward/stops.hpp"
 #include "costate/detail/forward/watches/pulse_watch.hpp"
@@ -31,6 +32,7 @@ class HybridStepper {
         system_(model_, settings_),
         integrator_(settings_.methods, settings_.adaptive),
         guide_(solution, integrator_),
+        modes_(solution, integrator_),
         stops_(solution),
         time_watch_(settings_, model_.states(), Watched::time),
         state_watch_(settings_, model_.states(), Watched::state),
@@ -86,7 +88,7 @@ class HybridStepper {
     solution_.summary().first_probed = repeats ? solution_.summary().first_probed : 0;
     solution_.summary().is_collocated =
         purpose_ && guide_.take_over(solution_.dynamics_at(span_.start, integrator_.y(), rate_.data()), *purpose_);
-    begin_arc(span_.start, {});
+    begin_arc(span_.start, Turn::placement, {});
     if (events_) {
       events_->start(span_.start, integrator_.y());
     }
@@ -140,8 +142,6 @@ class HybridStepper {
   }
 
  private:
-  // Algebraic variables that jump may flip further switches. If that goes on so long, it goes round in a circle.
-  static constexpr int most_rounds_to_consistency = 20;
   // The steps that closed in on a crossing say nothing of those beyond it, which start from the span over this.
   static constexpr double fresh_steps_in_span = 64;
   // Early in a long step the solution has the rounding of the step's end, which may be far larger. So a step that
@@ -152,6 +152,8 @@ class HybridStepper {
   // A switch chatters if it flips this many times, and twice more for each switch, in arcs below this share of the
   // span.
   static constexpr std::size_t most_quick_flips = 1000;
+  // After this many, the state may be sliding, whatever a glance at its slope says.
+  static constexpr std::size_t suspicious_quick_flips = 3;
   static constexpr double quick_arc = std::max(1e-9, 100 * epsilon<Scalar>);
   // The arcs may take this much even if Options::memory is tiny.
   static constexpr std::size_t least_bytes_for_arcs = 1 << 16;
@@ -186,6 +188,7 @@ class HybridStepper {
     }
     GuardSearch found;
     bool is_too_long = true;
+    bool was_crossing = false;
     while (is_too_long) {
       if (const auto failure = integrator_.try_step(system_, stop, max_step(), &window())) {
         if (!nudge_across()) {
@@ -196,6 +199,7 @@ class HybridStepper {
       }
       if (!pulses_.shorten(window(), stop)) {
         found = search_step();
+        was_crossing = was_crossing || found.crossing;
         is_too_long = shorten_step(found, stop);
       }
     }
@@ -204,6 +208,13 @@ class HybridStepper {
       return;
     }
     integrator_.commit(system_);
+    // That crossing was the error of a longer step, and the next such step would show it again.
+    if (was_crossing) {
+      integrator_.propose(early_crossing * std::abs(time() - t));
+    }
+    if (modes_.correct(dynamics().mode())) {
+      integrator_.jump_to(time());
+    }
     if (found.may_land) {
       cross_from_here(time());
     }
@@ -312,9 +323,7 @@ class HybridStepper {
   bool cross(double t) {
     flipped_.clear();
     time_watch_.list_flipped(t, x_after_.data(), flipped_);
-    if (state_watch_.list_flipped(t, x_after_.data(), flipped_)) {
-      limit_chatter(t);
-    }
+    count_quick_flips(t, state_watch_.list_flipped(t, x_after_.data(), flipped_));
     const std::optional<std::size_t> flipped =
         flipped_.empty() ? std::nullopt : std::optional<std::size_t>(flipped_[0]);
     const bool in_black_box = !flipped && at_.time_flip && at_.time_flip->after == t;
@@ -338,7 +347,7 @@ class HybridStepper {
       guide_.after_jump();
     }
     if (changes_mode) {
-      begin_arc(t, {});
+      begin_arc(t, at_.quick_flips < suspicious_quick_flips ? Turn::flip : Turn::quick_flip, {});
     }
     if (events_ && model_.is_implicit() && (flipped || in_black_box)) {
       events_->add_switched(t, integrator_.y(), solution_.arcs().mode(trigger), flipped);
@@ -360,12 +369,13 @@ class HybridStepper {
       } else {
         jump(*firing, t);
       }
-      begin_arc(t, *firing);
+      const std::size_t arc = at_.arcs;
+      begin_arc(t, at_.finished ? Turn::stop : Turn::placement, *firing);
       if (firing->guard.path != nullptr && !repeats_) {
-        solution_.arcs()[trigger].triggered = at_.arcs - 1;
+        solution_.arcs()[trigger].triggered = arc;
       }
       if (!at_.finished) {
-        events_->add_consequences(*firing, solution_.arcs().timed_by(at_.arcs - 1), t, integrator_.y());
+        events_->add_consequences(*firing, solution_.arcs().timed_by(arc), t, integrator_.y());
       }
     }
     if (!at_.finished) {
@@ -382,6 +392,7 @@ class HybridStepper {
             .at(t, window().start_of(window().pieces().size() - 1))
             .with_data(read_row(model_.definition().events[firing.event].data, firing.row, row_));
     evaluate_finite(function, before, "after", std::span(integrator_.y(), model_.states()));
+    modes_.note_jump(dynamics().mode(), function, before);
     if (collocates() && firing.moves) {
       guide_.move_time();
     }
@@ -390,8 +401,17 @@ class HybridStepper {
     }
   }
 
-  void begin_arc(double t, const Firing<Scalar>& firing) {
-    const Mode<Scalar> mode = find_mode(t);
+  // Arcs of no length follow for the surfaces on which the state begins to slide.
+  void begin_arc(double t, Turn turn, const Firing<Scalar>& firing) {
+    const Mode<Scalar> before = at_.arcs == 0 ? Mode<Scalar>() : dynamics().mode();
+    add_arc(t, modes_.find(t, turn, before, rate_.data(), flipped_), firing);
+    while (modes_.is_entering()) {
+      end_arc(t, false);
+      add_arc(t, modes_.next(flipped_), {});
+    }
+  }
+
+  void add_arc(double t, const Mode<Scalar>& mode, const Firing<Scalar>& firing) {
     ArcList<Scalar>& arcs = solution_.arcs();
     if (!repeats_) {
       arcs.begin_arc(t, solution_.end_piece(), mode, flipped_, firing, rate_.data());
@@ -433,31 +453,6 @@ class HybridStepper {
     std::copy_n(integrator_.rate(), rate_.size(), rate_.begin());
   }
 
-  // The mode of the integrator's state, which for implicit dynamics is first made consistent.
-  Mode<Scalar> find_mode(double t) {
-    model_.dynamics().foresee({model_.may_stop() ? not_a_number : span_.end, solution_.end_piece()});
-    for (int round = 0; round <= most_rounds_to_consistency; ++round) {
-      const Dynamics<Scalar> found = solution_.dynamics_at(t, integrator_.y(), rate_.data());
-      if (!model_.is_implicit() || !make_consistent(found, t)) {
-        return found.mode();
-      }
-    }
-    fail(ErrorKind::chattering, "no branch of implicit_dynamics has a consistent solution at t = ", t,
-         "; check that its algebraic equations can be met on one side of each comparison");
-  }
-
-  // Returns whether the state has moved by more than the error of the steps, so that a switch may have flipped.
-  bool make_consistent(const Dynamics<Scalar>& dynamics, double t) {
-    Scalar* const x = integrator_.y();
-    std::copy_n(x, x_after_.size(), x_after_.begin());
-    solution_.algebraic_part()->make_consistent(dynamics, t, x, rate_.data());
-    integrator_.set_rate(rate_.data());
-    const auto is_close = [&](Scalar a, Scalar b) {
-      return std::abs(a - b) <= std::sqrt(settings_.rtol) * (std::abs(a) + std::abs(b));
-    };
-    return !dynamics.path().switches().empty() && !std::equal(x_after_.begin(), x_after_.end(), x, is_close);
-  }
-
   void limit_arcs(double t) const {
     if (solution_.arcs().bytes() > std::max(settings_.memory() / 4, least_bytes_for_arcs)) {
       fail(ErrorKind::limit, "the list of ", at_.arcs, " switches and events up to t = ", t,
@@ -465,14 +460,13 @@ class HybridStepper {
     }
   }
 
-  void limit_chatter(double t) {
+  // An arc that has some length ends the count, whatever ends that arc.
+  void count_quick_flips(double t, bool flips_in_state) {
     const Path<Scalar>& path = dynamics().path();
-    at_.quick_flips = std::abs(t - at_.arc_start) <= quick_arc * span_.length() ? at_.quick_flips + 1 : 0;
-    if (at_.quick_flips > most_quick_flips + 2 * path.switches().size()) {
-      fail(ErrorKind::chattering, "chattering at t = ", t, ": ", path.describe_switch(flipped_.back()), " in ",
-           model_.dynamics_name(),
-           " flips back and forth without end, because each side drives the state to the other; "
-           "smooth the switch, with tanh for example");
+    const bool is_quick = std::abs(t - at_.arc_start) <= quick_arc * span_.length();
+    at_.quick_flips = is_quick ? at_.quick_flips + (flips_in_state ? 1 : 0) : 0;
+    if (flips_in_state && at_.quick_flips > most_quick_flips + 2 * path.switches().size()) {
+      report_chatter(model_, path, flipped_.back(), t);
     }
   }
 
@@ -483,6 +477,7 @@ class HybridStepper {
   DynamicsSystem<Scalar> system_;
   Integrator<Scalar> integrator_;
   CollocationGuide<Scalar> guide_;
+  ModeFinder<Scalar> modes_;
   Stops<Scalar> stops_;
   SwitchWatch<Scalar> time_watch_;
   SwitchWatch<Scalar> state_watch_;

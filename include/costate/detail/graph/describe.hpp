@@ -68,6 +68,12 @@ inline std::string describe(const Graph& graph, NodeId id, int depth = 3) {
   if (node.op == Op::input) {
     return node.slot() == Slot::time ? name_of(Slot::time) : text(name_of(node.slot()), "[", node.index(), "]");
   }
+  // A path that can slide chooses between the user's formula and a constant by its flags.
+  if (const Node& test = graph.nodes[node.in[0]]; node.op == Op::select && test.op == Op::less &&
+                                                  graph.nodes[test.in[1]].op == Op::input &&
+                                                  graph.nodes[test.in[1]].slot() == Slot::regions) {
+    return describe(graph, node.in[graph.nodes[node.in[1]].op == Op::constant ? 2 : 1], depth);
+  }
   return depth == 0 ? "..." : formula(graph, id, [&](NodeId operand) { return describe(graph, operand, depth - 1); });
 }
 // NOLINTEND(misc-no-recursion)

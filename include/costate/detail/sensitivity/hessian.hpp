@@ -92,7 +92,7 @@ class HessianProducts {
   // From the last time at which x or its rate may have jumped.
   static Span last_smooth_part(const ArcList<Scalar>& arcs) {
     std::size_t arc = arcs.size() - 1;
-    const auto may_jump = [&](std::uint32_t k) { return arcs[arc - 1].path->switches()[k].may_jump; };
+    const auto may_jump = [&](std::uint32_t k) { return arcs.may_jump(arc, k); };
     while (!arcs.flipped(arc).empty() && !arcs.begins_with_event(arc) &&
            std::ranges::none_of(arcs.flipped(arc), may_jump)) {
       --arc;

@@ -15,6 +15,7 @@
 #include "costate/detail/derive/cancellation.hpp"
 #include "costate/detail/derive/forward_mode.hpp"
 #include "costate/detail/derive/grid.hpp"
+#include "costate/detail/derive/sliding/ties.hpp"
 #include "costate/detail/derive/switches.hpp"
 #include "costate/detail/graph/describe.hpp"
 #include "costate/detail/model/functions/kernel_cache.hpp"
@@ -189,7 +190,7 @@ class Path {
       return freeze(std::move(graph),
                     1);  // A guard must round alike by itself and among others, so no reciprocal is shared.
     }
-    return freeze(expose_kinks(share_reciprocals(std::move(graph)), all_kinks), 2);
+    return freeze(expose_kinks(share_reciprocals(split_ties(std::move(graph))), all_kinks), 2);
   }
 
   static PullbackRecipe plain_recipe(const Path& path, Derivative derivative) {

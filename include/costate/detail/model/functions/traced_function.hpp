@@ -3,8 +3,10 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -31,6 +33,9 @@ class TracedFunction {
     if (entries_.size() > kept_paths) {
       entries_.clear();
     }
+    if (derived_.size() > kept_paths) {
+      derived_.clear();
+    }
     for (Entry& entry : entries_) {
       entry.checked = false;
     }
@@ -46,13 +51,19 @@ class TracedFunction {
     for (Entry& entry : entries_) {
       entry.path->forget_pivots();
     }
+    for (DerivedPath& derived : derived_) {
+      if (derived.path) {
+        derived.path->forget_pivots();
+      }
+    }
     if (merger_) {
       merger_->forget_pivots();
     }
   }
 
   // The mode that these inputs are in. Its regions last until the next call.
-  Mode<Scalar> select(const Inputs<Scalar>& inputs) {
+  Mode<Scalar> select(const Inputs<Scalar>& inputs, Arbiter<Scalar>* arbiter = nullptr) {
+    probe_.arbiter = arbiter;
     selected_ = merger_ ? merger_->find(tracer_, inputs, probe_) : nullptr;
     if (selected_ == nullptr) {
       const Entry& entry = select_single(inputs);
@@ -60,6 +71,23 @@ class TracedFunction {
     }
     return {selected_, probe_.regions.data()};
   }
+
+  // A path that the caller derives from those of this function, and that `key` identifies. It is null if `derive` gives
+  // no graph.
+  template <std::invocable Derive>
+  Path<Scalar>* derived(const List<int>& key, Derive derive) {
+    for (const DerivedPath& known : derived_) {
+      if (known.key == key) {
+        return known.path.get();
+      }
+    }
+    require_room(derived_.size());
+    std::optional<Graph> graph = derive();
+    return derived_.push_back({key, graph ? tracer_.compile(std::move(*graph)) : nullptr}).path.get();
+  }
+
+  // For such keys. The address of a path would not do, since a later path may get it.
+  int new_serial_number() { return ++serial_numbers_; }
 
   // The path of these inputs, with its switches not frozen.
   Graph whole_graph(const Inputs<Scalar>& inputs) { return record(inputs, {}, true).graph; }
@@ -80,6 +108,18 @@ class TracedFunction {
   struct Entry : SinglePath<Scalar> {
     bool checked = true;
   };
+
+  struct DerivedPath {
+    List<int> key;
+    std::unique_ptr<Path<Scalar>> path;
+  };
+
+  void require_room(std::size_t paths) const {
+    if (paths == max_paths) {
+      fail(ErrorKind::limit, name(), " took more than ", max_paths,
+           " different paths in one solve; write its branches with where(), min() or max(), which add no paths");
+    }
+  }
 
   const Entry& select_single(const Inputs<Scalar>& inputs) {
     prefix_.clear();
@@ -120,10 +160,7 @@ class TracedFunction {
         entries_.pop_back();
       }
     }
-    if (entries_.size() == max_paths) {
-      fail(ErrorKind::limit, name(), " took more than ", max_paths,
-           " different paths in one solve; write its branches with where(), min() or max(), which add no paths");
-    }
+    require_room(entries_.size());
     Trace trace = record(inputs, prefix_, true);
     if (!merger_ && tracer_.signature.merges_paths && !trace.outcomes.empty()) {
       merger_ = std::make_unique<PathMerger<Scalar>>();
@@ -153,6 +190,8 @@ class TracedFunction {
 
   Tracer<Scalar> tracer_;
   List<Entry> entries_;
+  List<DerivedPath> derived_;
+  int serial_numbers_ = 0;
   std::size_t latest_ = 0;
   Path<Scalar>* selected_ = nullptr;
   bool reads_its_trace_ = false;                // as a callable does that records its own derivatives

@@ -53,7 +53,14 @@ class SwitchJump {
            ", and that time depends on p, which its derivative cannot express; write the jump as a comparison or as a "
            "Table");
     }
-    if (!moves(arc) || is_continuous(arc)) {
+    if (!moves(arc)) {
+      return false;
+    }
+    // Next to its switch, the bound on the rounding of u / abs(u) exceeds its jump. There the size of the jump decides.
+    const bool seems_continuous = is_continuous(arc);
+    const auto is_in_divisor = [](const Switch& one) { return one.kind == SwitchKind::kink && one.may_jump; };
+    if (seems_continuous && std::ranges::none_of(arcs_[arc - 1].path->switches(), is_in_divisor) &&
+        std::ranges::none_of(arcs_[arc].path->switches(), is_in_divisor)) {
       return false;
     }
     const std::size_t width = model_.shape().width();
@@ -62,6 +69,10 @@ class SwitchJump {
     const Scalar* const before = ends_.last_slope(arc - 1, true);
     for (std::size_t i = 0; i < width; ++i) {
       jump_[i] = agree(before[i], jump_[i]) ? 0 : before[i] - jump_[i];
+    }
+    if (seems_continuous) {
+      const bool cost_jumps = model_.shape().integrals > 0 && jump_[model_.shape().state_width()] != 0;
+      return cost_jumps || ends_.speed(jump_.data()) > std::sqrt(solution_.settings().rtol);
     }
     return std::any_of(jump_.begin(), jump_.end(), [](Scalar change) { return change != 0; });
   }
@@ -105,8 +116,8 @@ class SwitchJump {
   [[nodiscard]] bool may_jump(std::size_t arc, std::size_t k) const {
     const Switch& one = arcs_[arc - 1].path->switches()[k];
     const std::size_t other = arcs_.mode(arc - 1).regions[k] != 0 ? arc - 1 : arc + 1;
-    return one.may_jump || (one.kind == SwitchKind::equality && other > 0 && other < arcs_.size() &&
-                            arcs_[other - 1].path->jump_moves(arcs_.flipped(other)));
+    return arcs_.may_jump(arc, k) || (one.kind == SwitchKind::equality && other > 0 && other < arcs_.size() &&
+                                      arcs_[other - 1].path->jump_moves(arcs_.flipped(other)));
   }
 
   // Whether the two modes agree to within their rounding at the point of the flip.
@@ -117,8 +128,13 @@ class SwitchJump {
     const std::size_t width = model_.shape().width();
     // The errors of x, its rate, and the value and the rounding of each mode.
     scratch_.assign(6 * width, 0);
+    // A kink flips late by up to the tolerance; see SwitchWatch.
+    const bool lags = !arcs_[arc - 1].path->jump_moves(arcs_.flipped(arc));
+    const Settings<Scalar>& settings = solution_.settings();
     for (std::size_t i = 0; i < n_; ++i) {
-      scratch_[i] = static_cast<Scalar>(epsilon<Scalar> * std::abs(x[i]) + epsilon<double> * std::abs(t * rate[i]));
+      const double lag = lags ? settings.atol[i] + settings.rtol * std::abs(x[i]) : 0;
+      scratch_[i] =
+          static_cast<Scalar>(lag + epsilon<Scalar> * std::abs(x[i]) + epsilon<double> * std::abs(t * rate[i]));
       scratch_[width + i] = model_.is_implicit() ? rate[i] : 0;
     }
     Scalar* const before = scratch_.data() + 2 * width;
