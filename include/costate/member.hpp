@@ -75,6 +75,7 @@ class Member {
   explicit Member(std::shared_ptr<const detail::Definition> problem) : problem_(std::move(problem)) {}
 
   [[nodiscard]] const detail::Variation& inside() const { return variation_; }
+  detail::Variation& inside() { return variation_; }
 
   // Finds the entry that the handle names. A member shares each list of the problem until it first changes an entry of
   // that list, and then takes a copy.

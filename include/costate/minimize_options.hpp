@@ -63,7 +63,8 @@ struct MinimizeOptions {
   std::uint64_t seed = 0;
   std::function<bool(const Iteration&)> stop_if{};  // is called after each step; true ends the run
   Progress progress = Progress::on_terminal;
-  bool likelihood = false;  // F is a negative log-likelihood, so its Hessian gives standard errors
+  bool likelihood = false;      // F is a negative log-likelihood, so its Hessian gives standard errors
+  bool standard_errors = true;  // with hundreds of parameters they can take longer than the search
 };
 
 }  // namespace costate

@@ -15,7 +15,9 @@
 #include "costate/detail/base/access.hpp"
 #include "costate/detail/base/linkage.hpp"
 #include "costate/detail/model/definition.hpp"
+#include "costate/detail/model/likelihood/lowering.hpp"
 #include "costate/detail/trace/adapt.hpp"
+#include "costate/noise.hpp"
 #include "costate/sigma.hpp"
 
 namespace costate {
@@ -185,6 +187,34 @@ class Problem {
     }
     return least_squares(
         times, data, [](const Vector<N>& x, const Vector<M>&, Real, Vector<>& y) { y = x; }, sigma);
+  }
+
+  // The negative log-likelihood of the data. `fn` returns the Noise of a datum, or an array with one for each column.
+  // NaN marks a missing datum.
+  template <class Data, ModelPart Fn>
+  Observations likelihood(const Values& times, const Eigen::DenseBase<Data>& data, Fn fn) {
+    static_assert(detail::ReturnsNoises<Fn, X, P, T>,
+                  "costate: likelihood takes (const auto& x, const auto& p, auto t) and returns a Noise, or a "
+                  "std::array or std::vector of them");
+    return add(detail::likelihood_cost(times, detail::to_table(data), detail::DataTable(data.rows(), 0),
+                                       detail::adapt_noises<X, P, T>(data.cols(), std::move(fn))));
+  }
+
+  // c is the row of `covariates` for each time.
+  template <class Data, class Covariates, ModelPart Fn>
+  Observations likelihood(const Values& times, const Eigen::DenseBase<Data>& data,
+                          const Eigen::DenseBase<Covariates>& covariates, Fn fn) {
+    static_assert(detail::ReturnsNoises<Fn, X, P, T, Y>,
+                  "costate: likelihood with covariates takes (const auto& x, const auto& p, auto t, const auto& c) and "
+                  "returns a Noise, or a std::array or std::vector of them");
+    return add(detail::likelihood_cost(times, detail::to_table(data), detail::to_table(covariates),
+                                       detail::adapt_noises<X, P, T, Y>(data.cols(), std::move(fn))));
+  }
+
+  // For one column of data.
+  template <ModelPart Fn>
+  Observations likelihood(const Values& times, const Values& data, Fn fn) {
+    return likelihood(times, detail::to_eigen(data.begin(), data.size()), std::move(fn));
   }
 
   // Where `guard` crosses zero, `jump` changes `after`, which starts as x.

@@ -53,7 +53,7 @@ class ObservationCosts {
   Inputs<Scalar> inputs_of(const Sample& sample, const Inputs<Scalar>& fixed, const Scalar* x) {
     const ObservationCost& cost = cost_of(sample);
     return fixed.at(sample.stated_time(), x)
-        .with_data(cost.least_squares ? nullptr : read_row(cost.data, sample.row, row_));
+        .with_data(cost.inputs().cols() == 0 ? nullptr : read_row(cost.inputs(), sample.row, row_));
   }
 
   double value(const Sample& sample, const Inputs<Scalar>& fixed, const Scalar* x) {

@@ -79,13 +79,13 @@ class ObservationLanes {
   // Within a visit: runs a kernel of the group, and gives the state at one observation.
   void run(NodeKernel& kernel, const ObservationGroup& group, const double* seeds, const Outputs<double>& outputs) {
     const ObservationCost& cost = solution_.costs().cost_of(*group.samples[0]);
-    const auto columns = static_cast<std::size_t>(cost.least_squares ? 0 : cost.data.cols());
+    const auto columns = static_cast<std::size_t>(cost.inputs().cols());
     data_.resize(columns * node_count);
     for (std::size_t lane = 0; lane < node_count; ++lane) {
       times_[lane] = group.samples[lane]->time;
       for (std::size_t j = 0; j < columns; ++j) {
         data_[j * node_count + lane] =
-            static_cast<Scalar>(cost.data(group.samples[lane]->row, static_cast<Eigen::Index>(j)));
+            static_cast<Scalar>(cost.inputs()(group.samples[lane]->row, static_cast<Eigen::Index>(j)));
       }
     }
     kernel(inputs_.inputs().with_data(data_.data()),

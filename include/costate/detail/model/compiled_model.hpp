@@ -61,7 +61,7 @@ class CompiledModel {
       terminal_cost_ = add_if_given(sum_of(definition_.terminal_costs, "terminal_cost"), states());
     }
     for (const ObservationCost& cost : definition_.observation_costs) {
-      observation_costs_.push_back(add_if_given(cost.callable, states(), cost.least_squares ? 0 : cost.data.cols()));
+      observation_costs_.push_back(add_if_given(cost.callable, states(), cost.inputs().cols()));
     }
     for (const EventRule& event : definition_.events) {
       events_.push_back({.guard = event.guard ? add({{event.guard}, states()}, true, Loops::as_written) : nullptr,

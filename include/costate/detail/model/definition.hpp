@@ -6,6 +6,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <memory>
 #include <tuple>
 #include <utility>
 
@@ -37,6 +38,8 @@ inline DataTable table_of(const Sigma& sigma, Eigen::Index columns) {
   return table;
 }
 
+struct Likelihood;
+
 struct ObservationCost {
   Observations handle{};
   Callable callable{};  // gives the cost, or for least squares the predicted row
@@ -45,7 +48,12 @@ struct ObservationCost {
   DataTable data{};
   DataTable sigma{};  // 1 x 1, one row, or the shape of the data; empty if not given
   bool sigma_is_absolute = false;
-  bool may_be_at_rest = false;  // Its times may be infinite.
+  bool may_be_at_rest = false;                     // Its times may be infinite.
+  DataTable given{};                               // for least squares: what the callable may read at each time
+  std::shared_ptr<const Likelihood> likelihood{};  // null unless the cost is one
+
+  // The table whose row the callable gets.
+  [[nodiscard]] const DataTable& inputs() const { return least_squares ? given : data; }
 
   [[nodiscard, gnu::always_inline]] double sigma_of(Eigen::Index row, Eigen::Index column) const {
     return sigma.size() == 0 ? 1 : sigma(sigma.rows() == 1 ? 0 : row, sigma.cols() == 1 ? 0 : column);

@@ -29,6 +29,9 @@ inline void require_columns(const DataTable& data, const DataTable& before) {
 
 // Without `sigma`, the old one stays.
 inline ObservationCost with_data(ObservationCost cost, const Values& times, DataTable data, const Sigma& sigma) {
+  if (cost.likelihood && table_of(sigma, data.cols()).size() > 0) {
+    misuse("a sigma was given for a likelihood, expected none; its callable states the noise");
+  }
   require_columns(data, cost.data);
   cost.times = times;
   cost.data = std::move(data);

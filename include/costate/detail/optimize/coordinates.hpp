@@ -53,6 +53,36 @@ class Coordinates {
   [[nodiscard]] bool is_log(Eigen::Index i) const { return is_log_[static_cast<std::size_t>(i)]; }
   [[nodiscard]] bool is_fixed(Eigen::Index i) const { return of_p_.lower[i] == of_p_.upper[i]; }
 
+  // Tells for each parameter whether it is selected. `option` is the name of the selection, for messages.
+  [[nodiscard]] std::vector<bool> selected(const Selection& selection, const char* option) const {
+    const auto& listed = Access::inside(selection);
+    std::vector<bool> result(names_.size(), listed.all);
+    for (const int place : listed.places) {
+      if (place < 0 || static_cast<std::size_t>(place) >= names_.size()) {
+        misuse(option, " lists the parameter ", place, ", expected 0 to ", names_.size() - 1);
+      }
+      result[static_cast<std::size_t>(place)] = true;
+    }
+    for (const std::string& name : listed.names) {
+      const auto found = std::find(names_.begin(), names_.end(), name);
+      if (found == names_.end()) {
+        misuse(option, " lists the parameter \"", name,
+               "\", expected one of the names given to parameter_names or in MinimizeOptions::names");
+      }
+      result[static_cast<std::size_t>(found - names_.begin())] = true;
+    }
+    return result;
+  }
+
+  // These coordinates, with p[i] fixed at the value.
+  [[nodiscard]] Coordinates holding(Eigen::Index i, double value) const {
+    Coordinates held = *this;
+    held.is_log_[static_cast<std::size_t>(i)] = false;
+    held.unit_[i] = 1;
+    held.start_[i] = held.of_p_.lower[i] = held.of_p_.upper[i] = held.of_z_.lower[i] = held.of_z_.upper[i] = value;
+    return held;
+  }
+
   // Whether any z stands for this p. On a log scale only positive numbers have one.
   [[nodiscard]] bool admits(const VectorX& p) const { return to_z(p).allFinite(); }
 
@@ -119,27 +149,6 @@ class Coordinates {
   static constexpr double start_spread = 10;
   // With Units::of_start, a start whose binary exponent is beyond this in either direction counts as far from 1.
   static constexpr int largest_plain_exponent = 6;
-
-  // Tells for each parameter whether it is selected. `option` is the name of the selection, for messages.
-  [[nodiscard]] std::vector<bool> selected(const Selection& selection, const char* option) const {
-    const auto& listed = Access::inside(selection);
-    std::vector<bool> result(names_.size(), listed.all);
-    for (const int place : listed.places) {
-      if (place < 0 || static_cast<std::size_t>(place) >= names_.size()) {
-        misuse(option, " lists the parameter ", place, ", expected 0 to ", names_.size() - 1);
-      }
-      result[static_cast<std::size_t>(place)] = true;
-    }
-    for (const std::string& name : listed.names) {
-      const auto found = std::find(names_.begin(), names_.end(), name);
-      if (found == names_.end()) {
-        misuse(option, " lists the parameter \"", name,
-               "\", expected one of the names given to parameter_names or in MinimizeOptions::names");
-      }
-      result[static_cast<std::size_t>(found - names_.begin())] = true;
-    }
-    return result;
-  }
 
   void choose_unit(Eigen::Index i, Units units) {
     is_log_[static_cast<std::size_t>(i)] = is_log(i) && !is_fixed(i);

@@ -46,7 +46,7 @@ class CurvatureTest {
       : point_(point),
         evaluate_(std::move(evaluate)),
         step_share_(std::max(least_step_share, step_over_noise * point.noise)) {
-    scale_ = std::max(std::abs(point.at.value), point.noise * point.response / step_share_);
+    scale_ = std::max(point.at.size(), point.noise * point.response / step_share_);
     scale_ = scale_ > 0 ? scale_ : 1;
     form_preconditioner();
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <optional>
@@ -15,7 +16,12 @@ struct Iterate {
   Eigen::VectorX<Working> p;
   double value = 0;
   Eigen::VectorX<Working> gradient;
-  Eigen::MatrixX<Working> curvature{};  // J' J, for least squares
+  Eigen::MatrixX<Working> curvature{};  // J' J, or the information of a likelihood
+  // A likelihood is a sum of terms of either sign, each of a size near 1, so its error does not vanish with its value.
+  double least_size = 0;
+
+  // The size to which the error of F is relative.
+  [[nodiscard]] double size() const { return std::max(std::abs(value), least_size); }
 };
 
 // Evaluates F and its derivatives. It returns nothing where they cannot be computed.

@@ -10,6 +10,7 @@
 #include "costate/detail/optimize/minimum_definitions.hpp"
 #include "costate/detail/optimize/objective/objective_definitions.hpp"
 #include "costate/detail/optimize/objective/objective_solver_definitions.hpp"
+#include "costate/detail/optimize/profile/profile_definitions.hpp"
 
 namespace costate {
 
@@ -22,6 +23,10 @@ template Minimum<double> minimize(const Objective<double>&, const Values&, const
 template Minimum<float> minimize(const Objective<float>&, const Values&, const MinimizeOptions&);
 template std::ostream& operator<<(std::ostream&, const Minimum<double>&);
 template std::ostream& operator<<(std::ostream&, const Minimum<float>&);
+template Profiles profile(const Objective<double>&, const Minimum<double>&, const MinimizeOptions&,
+                          const ProfileOptions&);
+template Profiles profile(const Objective<float>&, const Minimum<float>&, const MinimizeOptions&,
+                          const ProfileOptions&);
 template KktReport check_kkt(const ConstrainedProblem<double>&, const Values&, const KktOptions&);
 template KktReport check_kkt(const ConstrainedProblem<float>&, const Values&, const KktOptions&);
 

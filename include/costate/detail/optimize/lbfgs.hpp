@@ -66,7 +66,7 @@ class Lbfgs {
     const VectorX free = bounds_.free_variables(now_.p, now_.gradient);
     const VectorX direction = -inverse_hessian_times(now_.gradient.cwiseProduct(free), free);
     std::optional<Iterate<Working>> next = search(direction);
-    idle_steps_ = next && now_.value - next->value > noise_ * std::abs(now_.value) ? 0 : idle_steps_ + 1;
+    idle_steps_ = next && now_.value - next->value > noise_ * now_.size() ? 0 : idle_steps_ + 1;
     if (next) {
       pairs_.push_back({next->p - now_.p, next->gradient - now_.gradient});
       now_ = std::move(*next);
@@ -78,7 +78,7 @@ class Lbfgs {
     if (next && idle_steps_ < most_idle_steps) {
       return StepOutcome::moved;
     }
-    if (value_at_restart_ - now_.value > least_real_gain(now_.value, noise_)) {
+    if (value_at_restart_ - now_.value > least_real_gain(now_.size(), noise_)) {
       restart();
       return StepOutcome::moved;
     }
@@ -115,7 +115,7 @@ class Lbfgs {
     idle_steps_ = 0;
     value_at_restart_ = now_.value;
     scale_ = now_.p.binaryExpr(now_.gradient, [&](double p, double slope) {
-      return std::max(std::abs(p), now_.value == 0 ? 1 : std::min(std::abs(now_.value / slope), 1.0));
+      return std::max(std::abs(p), now_.size() == 0 ? 1 : std::min(std::abs(now_.size() / slope), 1.0));
     });
   }
 
@@ -154,7 +154,7 @@ class Lbfgs {
     for (int trial = 0; trial < most_trials; ++trial) {
       const VectorX p = bounds_.project(now_.p + length * direction);
       if (p == (found ? found->p : now_.p) ||
-          (!found && -now_.gradient.dot(direction) * length <= least_predicted_gain * noise_ * std::abs(now_.value))) {
+          (!found && -now_.gradient.dot(direction) * length <= least_predicted_gain * noise_ * now_.size())) {
         break;
       }
       std::optional<Iterate<Working>> next = objective_(p);

@@ -4,7 +4,8 @@
 //
 // D follows the norms of the columns of J, so units do not matter. A variable that would pass a bound is put on it, and
 // the others are solved for again. lambda follows the ratio of the actual to the predicted gain (Madsen, Nielsen and
-// Tingleff, Methods for Non-Linear Least Squares Problems, algorithm 3.16).
+// Tingleff, Methods for Non-Linear Least Squares Problems, algorithm 3.16). For a likelihood, J' J is its
+// information, and this is Fisher's method of scoring in a trust region.
 //
 // The library has this method of its own because the one packaged header-only version, Eigen's port of MINPACK, has no
 // bounds, and ends its search when the function reports a failure.
@@ -48,7 +49,7 @@ class LevenbergMarquardt {
   StepOutcome step() {
     // A column that has just become small is remembered, or its variable would leap.
     scale_ = (scale_ / scale_decay).cwiseMax(now_.curvature.diagonal().cwiseSqrt());
-    const double least_gain = noise_ * now_.value;
+    const double least_gain = noise_ * now_.size();
     const double most_gain = predicted_gain(propose(least_damping));
     if (most_gain >= 0 && most_gain <= least_gain) {
       return StepOutcome::converged;
@@ -104,7 +105,7 @@ class LevenbergMarquardt {
       }
     }
     // A column that is nearly zero makes its variable leap, and the damping that stops this stops all others too.
-    scale_ = scale_.cwiseMax(std::sqrt(2 * now_.value) * now_.p.cwiseAbs().cwiseMax(1).cwiseInverse());
+    scale_ = scale_.cwiseMax(std::sqrt(2 * now_.size()) * now_.p.cwiseAbs().cwiseMax(1).cwiseInverse());
     damping_ = first_damping;
     return damp_until_better(least_gain);
   }

@@ -1,9 +1,14 @@
 // The search for a minimum from one start. It descends until F stops falling, which does not prove a minimum. So it
 // then looks for a lower point, first by a second opinion and then by a test for a saddle, and descends again from any
 // that it finds. Each thread has its own LocalSearch, and uses it for one start after another.
+//
+// Levenberg-Marquardt takes few steps, but with m parameters each costs m sensitivities and m^3 operations. L-BFGS
+// takes cheap steps, and how many depends on the problem. So with many parameters L-BFGS goes first, for about as long
+// as one step of the other would take, and hands over if it has not finished by then.
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cmath>
 #include <concepts>
 #include <optional>
@@ -17,6 +22,7 @@
 #include "costate/detail/optimize/objective/curvature.hpp"
 #include "costate/detail/optimize/saddle_escape.hpp"
 #include "costate/detail/optimize/second_opinion.hpp"
+#include "costate/detail/optimize/uncertainty.hpp"
 
 namespace costate::detail {
 
@@ -35,20 +41,39 @@ class LocalSearch {
         solver_(objective, scalar, solver),
         curvature_(objective, solver_),
         rtol_(scalar.rtol(solver)),
-        noise_(scalar.noise(solver)) {}
+        noise_(scalar.noise(solver)),
+        opening_steps_(opening_steps(objective.parameters, options.max_iterations)),
+        exact_value_(curvature_.is_least_squares() ? rtol_ * rtol_ * curvature_.squares_of_data() / 2 : -infinity) {}
 
-  [[nodiscard]] const char* algorithm() const { return curvature_.has_jacobian() ? "Levenberg-Marquardt" : "L-BFGS"; }
+  // Names what a search of this many iterations has used.
+  [[nodiscard]] const char* algorithm(int iterations) const {
+    if (!uses_jacobian_at(iterations - 1)) {
+      return "L-BFGS";
+    }
+    return opening_steps_ == 0 ? "Levenberg-Marquardt" : "L-BFGS, then Levenberg-Marquardt";
+  }
   Curvature<Working>& curvature() { return curvature_; }
   [[nodiscard]] int evaluations() const { return evaluations_; }
 
-  // `iterations` is the number that this start has already taken.
-  LocalMinimum<Working> from(const VectorX& z, int iterations = 0) {
-    // What is left of the start before would make the last bits depend on which thread ran it.
+  std::optional<double> try_value(const VectorX& p) {
+    std::optional<double> value;
+    ++evaluations_;
+    succeeds([&] { value = solver_.value(p); }, &failure_);
+    return value;
+  }
+
+  // What is left of the start before would make the last bits depend on which thread ran it.
+  void forget() {
     solver_.forget_pivots();
     curvature_.forget();
+  }
+
+  // `iterations` is the number that this start has already taken.
+  LocalMinimum<Working> from(const VectorX& z, int iterations = 0) {
+    forget();
     const int evaluations_before = evaluations_;
     LocalMinimum<Working> local = descend_from(z, iterations);
-    while (!starts_.has_stopped() && (local.converged || local.stop == Stop::blocked)) {
+    while (!starts_.has_stopped() && (local.converged || local.stop == Stop::blocked) && !is_exact(local.value)) {
       std::optional<VectorX> lower;
       succeeds([&] { lower = look_lower(local, z, evaluations_ - evaluations_before); });
       if (!lower) {
@@ -59,7 +84,7 @@ class LocalSearch {
         end_as_blocked(local);
         break;
       }
-      if (!(next.value < local.value - least_real_gain(local.value, noise_))) {
+      if (!(next.value < local.value - least_gain(local.value))) {
         break;
       }
       local = std::move(next);
@@ -73,15 +98,57 @@ class LocalSearch {
   static constexpr int short_search_steps = 20;
   // A search that ends below this share of the lowest number that the scalar can hold was stopped by overflow.
   static constexpr double bottomless_share = 1e-8;
+  // An exact fit goes on only while each step divides F by this. That finishes the fit of small data beside large ones.
+  static constexpr double exact_progress = 100;
 
-  // For least squares this also gives J' J, and `curvature` remembers it.
+  // A Hessian by differences costs two gradients for each parameter. An end point is checked with one if that is no
+  // more than the search has cost, or than this many gradients.
+  static constexpr Eigen::Index gradients_for_hessian = 128;
+
+  // The number of steps that L-BFGS takes first.
+  static int opening_steps(Eigen::Index parameters, int max_iterations) {
+    // Measured on chains of reactions, a step of Levenberg-Marquardt costs two to four gradients for each parameter.
+    constexpr double steps_for_each_parameter = 2;
+    // Below this many parameters those steps are cheap, and the opening fades out.
+    constexpr double fading_below = 200;
+    // In fewer steps L-BFGS learns too little of the curvature to finish.
+    constexpr double fewest = 42;
+    // This many of max_iterations are always left to Levenberg-Marquardt.
+    constexpr double reserved = 200;
+    const auto m = static_cast<double>(parameters);
+    const double steps =
+        std::min(steps_for_each_parameter * m * std::min(m / fading_below, 1.0), max_iterations - reserved);
+    return steps < fewest ? 0 : static_cast<int>(steps);
+  }
+
+  // Whether N is worth forming at the end of a search that took this many evaluations.
+  [[nodiscard]] bool affords_matrix(Eigen::Index parameters, int evaluations) const {
+    // The standard errors need the same matrix, and find it remembered.
+    const bool is_needed = curvature_.has_jacobian() && wants_covariance(options_, parameters);
+    return uses_jacobian_ || is_needed ||
+           (2 * parameters <= std::max<Eigen::Index>(gradients_for_hessian, evaluations) &&
+            curvature_.fits_in_memory());
+  }
+
+  [[nodiscard]] bool uses_jacobian_at(int iteration) const {
+    return curvature_.has_jacobian() && std::max(iteration, 0) >= opening_steps_;
+  }
+
+  [[nodiscard]] double least_gain(double value) const {
+    return least_real_gain(std::max(std::abs(value), curvature_.likelihood_data()), noise_);
+  }
+
+  // Whether the residuals are within the tolerance of the solve.
+  [[nodiscard]] bool is_exact(double value) const { return value <= exact_value_; }
+
+  // With a Jacobian this also gives J' J, and `curvature` remembers it.
   Iterate<Working> evaluate_in_p(const VectorX& p, Curvature<Working>& curvature) {
     ++evaluations_;
-    if (curvature.has_jacobian()) {
+    if (uses_jacobian_) {
       const auto& squares = curvature.at(p);
-      return {p, squares.value, squares.gradient, squares.matrix};
+      return {p, squares.value, squares.gradient, squares.matrix, curvature.likelihood_data()};
     }
-    Iterate<Working> at{p, 0, {}};
+    Iterate<Working> at{p, 0, {}, {}, curvature.likelihood_data()};
     at.value = solver_.value_and_gradient(p, at.gradient);
     return at;
   }
@@ -102,20 +169,14 @@ class LocalSearch {
 
   Iterate<Working> evaluate(const VectorX& z) { return in_z(evaluate_in_p(coordinates_.to_p(z), curvature_), z); }
 
-  std::optional<double> try_value(const VectorX& p) {
-    std::optional<double> value;
-    ++evaluations_;
-    succeeds([&] { value = solver_.value(p); }, &failure_);
-    return value;
-  }
-
   // Looks for a z with a lower F than at `end`. The search that ended there began at `start`, and took `evaluations`.
   std::optional<VectorX> look_lower(const LocalMinimum<Working>& end, const VectorX& start, int evaluations) {
     Iterate<Working> at = evaluate_in_p(end.parameters, curvature_);
-    if (curvature_.is_affordable()) {
+    if (affords_matrix(at.p.size(), evaluations)) {
       at.curvature = curvature_.at(at.p).matrix;
-      if (const auto lower = find_lower_point<Working>(at, coordinates_, least_real_gain(end.value, noise_),
-                                                       [&](const VectorX& trial) { return try_value(trial); })) {
+      if (const auto lower =
+              find_lower_point<Working>(at, coordinates_, least_gain(end.value), curvature_.has_jacobian(),
+                                        [&](const VectorX& trial) { return try_value(trial); })) {
         return coordinates_.to_z(*lower);
       }
     }
@@ -128,7 +189,7 @@ class LocalSearch {
 
   std::optional<VectorX> leave_saddle(const StationaryPoint<Working>& point, const VectorX& start, int evaluations) {
     // A sum of squares cannot fall below zero.
-    if (curvature_.has_jacobian() && point.at.value <= point.least_gain) {
+    if (curvature_.is_least_squares() && point.at.value <= point.least_gain) {
       return std::nullopt;
     }
     // The test works on a copy, so that the standard errors still find the matrix of the best point in the original.
@@ -174,7 +235,7 @@ class LocalSearch {
       succeeds([&] { at = evaluate(trial); }, &failure_);
       return at;
     };
-    if (curvature_.has_jacobian()) {
+    if (uses_jacobian_) {
       const auto value = [&](const VectorX& trial) { return try_value(coordinates_.to_p(trial)); };
       return use(LevenbergMarquardt<Working>(value, try_evaluate, evaluate(z), coordinates_.bounds(),
                                              coordinates_.reach(), noise_));
@@ -183,19 +244,33 @@ class LocalSearch {
   }
 
   LocalMinimum<Working> descend_from(const VectorX& z, int iterations) {
-    return with_search_from(z, [&](auto search) { return this->descend(std::move(search), iterations); });
+    const auto use = [&](auto search) { return this->descend(std::move(search), iterations); };
+    uses_jacobian_ = uses_jacobian_at(iterations);
+    LocalMinimum<Working> local = with_search_from(z, use);
+    if (local.stop == Stop::max_iterations && local.iterations < options_.max_iterations) {
+      uses_jacobian_ = true;
+      iterations = local.iterations;
+      local = with_search_from(coordinates_.bounds().project(coordinates_.to_z(local.parameters)), use);
+    }
+    return local;
   }
 
+  // It also ends, as if at max_iterations, where L-BFGS has to hand over.
   template <class Search>
   LocalMinimum<Working> descend(Search search, int iterations) {
     LocalMinimum<Working> local{.stop = Stop::max_iterations, .reason = "max_iterations was reached"};
     local.iterations = iterations;
-    while (local.stop == Stop::max_iterations && local.iterations < options_.max_iterations) {
+    while (local.stop == Stop::max_iterations && local.iterations < options_.max_iterations &&
+           uses_jacobian_ == uses_jacobian_at(local.iterations)) {
+      const double before = search.best().value;
       const StepOutcome outcome = search.step();
       const bool requested = starts_.should_stop(++local.iterations, search.best().value, search.best().p);
       if (outcome != StepOutcome::moved && search.best().value < bottomless_share * scalar_.lowest) {
         local.stop = Stop::blocked;
         local.reason = "F falls without bound";
+      } else if (is_exact(search.best().value) && search.best().value >= before / exact_progress) {
+        local.stop = Stop::converged;
+        local.reason = "the fit is exact, to the tolerance of the solve";
       } else if (outcome == StepOutcome::converged) {
         local.stop = Stop::converged;
         local.reason = "F no longer falls";
@@ -227,6 +302,9 @@ class LocalSearch {
   Curvature<Working> curvature_;
   double rtol_;
   double noise_;  // the relative error of F
+  int opening_steps_;
+  double exact_value_;
+  bool uses_jacobian_ = false;  // in the latest descent
   int evaluations_ = 0;
   std::string failure_;  // the message of the last trial that failed
 };

@@ -36,7 +36,6 @@ class Minimizer {
         search_(make_search(options.solver)) {}
 
   Minimum<Working> run() && {
-    result_.algorithm = search_->algorithm();
     if (options_.starts == 1) {
       starts_.run([&](std::size_t /*thread*/, const VectorX& z) { return search_->from(z); }, 1, result_);
     } else {
@@ -44,6 +43,7 @@ class Minimizer {
     }
     result_.evaluations += search_->evaluations();
     starts_.report_best(scalar_, result_);
+    result_.algorithm = search_->algorithm(result_.iterations);
     const Eigen::MatrixX<Working> no_constraints(0, objective_.parameters);
     add_uncertainty(search_->curvature(), scalar_, options_, coordinates_.start_of_p(), no_constraints, result_);
     return std::move(result_);
@@ -62,8 +62,7 @@ class Minimizer {
 
   void explore() {
     // stop_if and the ranks of a batch must see the starts in order.
-    const auto is_sharded = [](const ObjectiveTerm& term) { return term.batch.ranks != nullptr; };
-    const bool in_order = options_.stop_if || std::any_of(objective_.terms.begin(), objective_.terms.end(), is_sharded);
+    const bool in_order = options_.stop_if || objective_.is_sharded();
     Options loose = options_.solver;
     if (loose.steps == 0) {
       loose.rtol = std::max(loose.rtol, exploring_rtol);

@@ -129,7 +129,7 @@ class SaddleEscape {
   [[nodiscard]] std::optional<VectorX> search_beside(const VectorX& direction, const Profile& profile) const {
     double length = 0;
     for (const auto& [distance, change] : profile) {
-      if (distance > 1 || change > rise_share * std::abs(point_.at.value)) {
+      if (distance > 1 || change > rise_share * point_.at.size()) {
         break;
       }
       length = distance;

@@ -3,6 +3,7 @@
 // being the matrix of objective/curvature.hpp, and then that of each parameter alone.
 #pragma once
 
+#include <Eigen/Cholesky>
 #include <Eigen/Eigenvalues>
 #include <cmath>
 #include <functional>
@@ -14,10 +15,10 @@
 namespace costate::detail {
 
 // Looks for a point where F is more than `least_gain` lower than at the end of a search. `value` computes F. Both
-// points are in p.
+// points are in p. `is_semidefinite` says that N is a J' J.
 template <Precision Working>
 std::optional<Eigen::VectorX<Working>> find_lower_point(
-    const Iterate<Working>& at, const Coordinates<Working>& coordinates, double least_gain,
+    const Iterate<Working>& at, const Coordinates<Working>& coordinates, double least_gain, bool is_semidefinite,
     const std::function<std::optional<double>(const Eigen::VectorX<Working>&)>& value) {
   using VectorX = Eigen::VectorX<Working>;
   using MatrixX = Eigen::MatrixX<Working>;
@@ -42,14 +43,23 @@ std::optional<Eigen::VectorX<Working>> find_lower_point(
     const double root = std::sqrt(std::abs(at.curvature(i, i)));
     return root > 0 ? free[i] / root : 0;
   });
-  const Eigen::SelfAdjointEigenSolver<MatrixX> modes(MatrixX(unit.asDiagonal() * at.curvature * unit.asDiagonal()));
-  const VectorX slopes = modes.eigenvectors().transpose() * VectorX(unit.cwiseProduct(at.gradient));
-  const VectorX lengths = slopes.cwiseQuotient(modes.eigenvalues().cwiseAbs().cwiseMax(least_eigenvalue));
-  std::optional<VectorX> lower = search_along(-unit.cwiseProduct(modes.eigenvectors() * lengths));
+  MatrixX scaled = unit.asDiagonal() * at.curvature * unit.asDiagonal();
+  VectorX newton = unit.cwiseProduct(at.gradient);
+  if (is_semidefinite) {
+    // A factorisation takes a twentieth of the time of the eigenvectors.
+    scaled.diagonal().array() += least_eigenvalue;
+    const VectorX slope = newton;
+    newton = scaled.ldlt().solve(slope);
+  } else {
+    const Eigen::SelfAdjointEigenSolver<MatrixX> modes(scaled);
+    const VectorX slopes = modes.eigenvectors().transpose() * newton;
+    const VectorX lengths = slopes.cwiseQuotient(modes.eigenvalues().cwiseAbs().cwiseMax(least_eigenvalue));
+    newton = modes.eigenvectors() * lengths;
+  }
+  std::optional<VectorX> lower = search_along(-unit.cwiseProduct(newton));
   for (Eigen::Index i = 0; !lower && i < at.p.size(); ++i) {
     // Without any curvature, the step is that over which the slope would use up F.
-    const double step =
-        unit[i] > 0 ? at.gradient[i] * unit[i] * unit[i] : free[i] * std::abs(at.value) / at.gradient[i];
+    const double step = unit[i] > 0 ? at.gradient[i] * unit[i] * unit[i] : free[i] * at.size() / at.gradient[i];
     lower = search_along(-step * VectorX::Unit(at.p.size(), i));
   }
   return lower;

@@ -42,8 +42,7 @@ struct StationaryPoint {
     // Where predictions nearly cancel the data, the errors of the solve weigh more than their share of F. An error of
     // rtol in the predictions changes F by about rtol sqrt(F response), and a gain must be this many times that.
     constexpr double solve_error_margin = 3;
-    least_gain =
-        least_real_gain(at.value, noise) + solve_error_margin * rtol * std::sqrt(std::abs(at.value) * response);
+    least_gain = least_real_gain(at.size(), noise) + solve_error_margin * rtol * std::sqrt(at.size() * response);
   }
 
   Iterate<Working> at;

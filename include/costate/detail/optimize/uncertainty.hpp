@@ -8,9 +8,12 @@
 // parameter that takes part in an eigenvector of eigenvalue zero is not determined.
 #pragma once
 
+#include <Eigen/Cholesky>
 #include <Eigen/Eigenvalues>
 #include <algorithm>
 #include <cmath>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "costate/detail/optimize/null_basis.hpp"
@@ -19,6 +22,12 @@
 #include "costate/minimum.hpp"
 
 namespace costate::detail {
+
+inline bool wants_covariance(const MinimizeOptions& options, Eigen::Index parameters) {
+  // The matrix is dense, and beyond this it would take far longer than the fit.
+  constexpr Eigen::Index most_parameters = 1000;
+  return options.standard_errors && parameters <= most_parameters;
+}
 
 template <Precision Working>
 class Uncertainty {
@@ -30,15 +39,12 @@ class Uncertainty {
       : curvature_(curvature), m_(parameters), rtol_(rtol), likelihood_(likelihood) {}
 
   void add_to(Minimum<Working>& result, const VectorX& start, const MatrixX& held) const {
-    if (m_ > Curvature<Working>::most_for_jacobian) {
-      result.standard_errors.setConstant(m_, not_a_number);
-      return;
-    }
     MatrixX covariance = MatrixX::Constant(m_, m_, not_a_number);
     const VectorX& p = result.parameters;
-    const bool meaningful = likelihood_ || curvature_.has_data() || curvature_.has_jacobian();
-    if (meaningful && curvature_.is_affordable()) {
-      succeeds([&] { covariance = estimate(curvature_.at(p), held, result); });
+    const bool meaningful =
+        likelihood_ || ((curvature_.has_data() || curvature_.has_jacobian()) && !curvature_.is_averaged());
+    if (meaningful) {
+      succeeds([&] { covariance = estimate(curvature_.at(p, Information::fisher), held, result); });
     }
     // A start at zero says nothing of a parameter's size.
     const auto size = [](double end, double first) {
@@ -83,11 +89,16 @@ class Uncertainty {
   MatrixX estimate(const typename Curvature<Working>::AtPoint& at, const MatrixX& held,
                    Minimum<Working>& result) const {
     const Inverse inverse = invert(at.matrix, held, result);
-    const MatrixX share = inverse.matrix * at.outside_sample;
+    // K is zero in most fits, and the products with it are then not worth forming.
+    const bool has_known = (at.outside_sample.array() != 0).any();
+    const MatrixX share = has_known ? MatrixX(inverse.matrix * at.outside_sample) : at.outside_sample;
     const double freedom = curvature_.sample_size() - static_cast<double>(inverse.rank) + share.trace();
     result.residual_sd = freedom > least_freedom ? std::sqrt(at.sample_squares / freedom) : not_a_number;
     const double variance = likelihood_ || curvature_.knows_sigma() ? 1 : std::pow(result.residual_sd, 2);
-    const MatrixX known = share * inverse.matrix;
+    if (curvature_.has_likelihood() && curvature_.knows_sigma()) {
+      result.residual_sd = not_a_number;
+    }
+    const MatrixX known = has_known ? MatrixX(share * inverse.matrix) : share;
     MatrixX covariance = variance * (inverse.matrix - known) + known;
     for (const Eigen::Index i : inverse.undetermined) {
       erase(covariance, i);
@@ -96,8 +107,37 @@ class Uncertainty {
     return covariance;
   }
 
+  // The usual case needs no eigenvectors, which take ten times as long as a factorisation. It is recognised by the
+  // trace of the inverse, which bounds the least eigenvalue.
+  [[nodiscard]] std::optional<Inverse> invert_if_regular(const MatrixX& matrix, VectorX unit,
+                                                         const Minimum<Working>& result) const {
+    for (const std::vector<int>* list : {&result.fixed, &result.at_bound}) {
+      for (const int i : *list) {
+        unit[i] = 0;
+      }
+    }
+    MatrixX scaled = unit.asDiagonal() * matrix * unit.asDiagonal();
+    for (Eigen::Index i = 0; i < m_; ++i) {
+      scaled(i, i) = unit[i] == 0 ? 1 : scaled(i, i);
+    }
+    const Eigen::LDLT<MatrixX> factors(scaled);
+    if (!(factors.vectorD().minCoeff() > largest_zero_eigenvalue())) {
+      return std::nullopt;
+    }
+    const MatrixX inverse = factors.solve(MatrixX::Identity(m_, m_));
+    if (!(inverse.trace() * largest_zero_eigenvalue() < 1)) {
+      return std::nullopt;
+    }
+    return Inverse{unit.asDiagonal() * inverse * unit.asDiagonal(),
+                   m_ - std::ssize(result.fixed) - std::ssize(result.at_bound)};
+  }
+
   [[nodiscard]] Inverse invert(const MatrixX& matrix, const MatrixX& held, const Minimum<Working>& result) const {
     const VectorX unit = matrix.diagonal().unaryExpr([](double entry) { return entry > 0 ? 1 / std::sqrt(entry) : 1; });
+    if (std::optional<Inverse> regular =
+            held.rows() == 0 && m_ > 0 ? invert_if_regular(matrix, unit, result) : std::nullopt) {
+      return std::move(*regular);
+    }
     // Each row is a direction in which p cannot move: a constraint, a fixed parameter, or one at a bound.
     MatrixX pinned = MatrixX::Zero(held.rows() + std::ssize(result.fixed) + std::ssize(result.at_bound), m_);
     Eigen::Index row = held.rows();
@@ -160,6 +200,10 @@ template <Precision Working>
 void add_uncertainty(Curvature<Working>& curvature, const ProblemScalar& scalar, const MinimizeOptions& options,
                      const Eigen::VectorX<Working>& start, const Eigen::MatrixX<Working>& held,
                      Minimum<Working>& result) {
+  if (!wants_covariance(options, start.size())) {
+    result.standard_errors.setConstant(start.size(), not_a_number);
+    return;
+  }
   Uncertainty<Working>(curvature, start.size(), scalar.rtol(options.solver), options.likelihood)
       .add_to(result, start, held);
 }

@@ -11,8 +11,12 @@
 
 namespace costate::detail {
 
+// A term often reads only a few of its parameters. Where the matrix only steers a search, those without a slope are
+// taken to be the others.
+enum class Columns { all, with_slope };
+
 template <Precision Working>
-Eigen::MatrixX<Working> hessian_by_differences(TermSolver& solver, const Values& at) {
+Eigen::MatrixX<Working> hessian_by_differences(TermSolver& solver, const Values& at, Columns columns = Columns::all) {
   using VectorX = Eigen::VectorX<Working>;
   // The cube root of rtol balances the error of the gradients against that of the formula. This is the share of it by
   // which a parameter moves to either side.
@@ -42,8 +46,11 @@ Eigen::MatrixX<Working> hessian_by_differences(TermSolver& solver, const Values&
     }
     return difference / distance;
   };
-  Eigen::MatrixX<Working> matrix(p.size(), p.size());
+  Eigen::MatrixX<Working> matrix = Eigen::MatrixX<Working>::Zero(p.size(), p.size());
   for (Eigen::Index k = 0; k < p.size(); ++k) {
+    if (columns == Columns::with_slope && gradient[k] == 0) {
+      continue;
+    }
     double size = p[k] == 0 ? 1 : std::max(std::abs(p[k]), least_size);
     matrix.col(k) = column(k, size);
     while (size < 1 && std::abs(matrix(k, k)) * size * size < felt_share * std::abs(value)) {

@@ -3,13 +3,16 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <limits>
 #include <memory>
+#include <optional>
 
 #include "costate/batch_solver.hpp"
 #include "costate/detail/base/vectors.hpp"
 #include "costate/detail/batch/squares.hpp"
 #include "costate/detail/model/settings.hpp"
+#include "costate/detail/optimize/objective/likelihood_rows.hpp"
 #include "costate/options.hpp"
 
 namespace costate::detail {
@@ -23,7 +26,8 @@ class TermSolver {
 
   virtual double value(const Values& p) = 0;
   virtual double value_and_gradient(const Values& p, Eigen::VectorXd& gradient) = 0;
-  virtual QuadraticPair<double> squares(const Values& p, Jacobian jacobian) = 0;  // see sum_squares
+  // See sum_squares. A likelihood adds its value, its gradient and the information that `kind` names.
+  virtual QuadraticPair<double> squares(const Values& p, Jacobian jacobian, Information kind) = 0;
   virtual void forget_pivots() = 0;
 };
 
@@ -31,22 +35,58 @@ template <Precision Scalar>
 class BatchTermSolver final : public TermSolver {
  public:
   BatchTermSolver(const BatchDefinition& batch, const Options& options)
-      : solver_(Access::make<BatchSolver<Scalar>>(batch, options)) {}
+      : solver_(Access::make<BatchSolver<Scalar>>(batch, options)), has_likelihood_(has_likelihood(*batch.problem)) {}
 
   [[nodiscard]] std::unique_ptr<TermSolver> clone() const override { return std::make_unique<BatchTermSolver>(*this); }
   [[nodiscard]] double rtol() const override { return effective_rtol<Scalar>(solver_.options()); }
 
-  double value(const Values& p) override { return solver_.value(p); }
-  double value_and_gradient(const Values& p, Eigen::VectorXd& gradient) override { return solver_(p, gradient); }
-  QuadraticPair<double> squares(const Values& p, Jacobian jacobian) override {
-    return sum_squares<double>(solver_, p, jacobian);
+  double value(const Values& p) override {
+    if (!has_likelihood_) {
+      return solver_.value(p);
+    }
+    if (valued_at_.empty() || !std::equal(p.begin(), p.end(), valued_at_.begin())) {
+      value_ = solver_.value(p);
+      valued_at_ = p;
+    }
+    return value_;
   }
-  void forget_pivots() override { solver_.forget_pivots(); }
+
+  double value_and_gradient(const Values& p, Eigen::VectorXd& gradient) override { return solver_(p, gradient); }
+
+  QuadraticPair<double> squares(const Values& p, Jacobian jacobian, Information kind) override {
+    if (!has_likelihood_) {
+      return sum_squares<double>(solver_, p, jacobian);
+    }
+    // The value comes first, since its failure names the cause in the user's terms.
+    const double total = value(p);
+    if (!rows_ || kind != kind_) {
+      rows_ = Access::make<BatchSolver<Scalar>>(with_likelihoods_as_rows(Access::inside(solver_.batch()), kind),
+                                                solver_.options());
+      kind_ = kind;
+    }
+    QuadraticPair<double> parts = sum_squares<double>(*rows_, p, jacobian);
+    parts[1].value = total - parts[0].value;
+    return parts;
+  }
+
+  void forget_pivots() override {
+    solver_.forget_pivots();
+    valued_at_ = {};
+    if (rows_) {
+      rows_->forget_pivots();
+    }
+  }
 
   Eigen::MatrixXd hessian(const Values& p) { return solver_.hessian(p); }
 
  private:
   BatchSolver<Scalar> solver_;
+  bool has_likelihood_;
+  std::optional<BatchSolver<Scalar>> rows_;    // of the batch with its likelihoods as rows
+  Information kind_ = Information::of_search;  // of those rows
+  // A search asks for the rows where it has just asked for the value, so the value of a likelihood is kept.
+  Values valued_at_;
+  double value_ = 0;
 };
 
 // The exact Hessian is no virtual function of TermSolver, because every program that minimises would then compile it.

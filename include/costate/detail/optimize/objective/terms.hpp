@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cstddef>
 #include <map>
 #include <string>
@@ -23,6 +24,12 @@ struct ObjectiveTerm {
 struct ObjectiveDefinition {
   Eigen::Index parameters = 0;
   std::vector<ObjectiveTerm> terms{};
+
+  // Whether a batch is spread over ranks. They must all ask for the same points in the same order.
+  [[nodiscard]] bool is_sharded() const {
+    return std::any_of(terms.begin(), terms.end(),
+                       [](const ObjectiveTerm& term) { return term.batch.ranks != nullptr; });
+  }
 
   // Each parameter has the name that the first experiment gives it, among those that give it one.
   [[nodiscard]] std::vector<std::string> names() const {
