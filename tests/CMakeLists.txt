@@ -87,7 +87,8 @@ if(COSTATE_TEST_ADAPTERS)
   if(TARGET costate::ipopt AND Ceres_FOUND AND NLopt_FOUND AND MPI_FOUND)
     file(GLOB sources CONFIGURE_DEPENDS */adapters/*_test.cpp)
     # Ceres brings a macro CHECK of its own.
-    set_source_files_properties(optimize/adapters/ceres_nlopt_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+    set_source_files_properties(optimize/adapters/ceres_nlopt_test.cpp optimize/adapters/concurrency_test.cpp
+                                PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
     add_catch_executable(adapter_tests adapters ${sources})
     use_precompiled_header(adapter_tests test_header)
     # Ipopt first, which is the order in which the dummy MPI of its MUMPS could hide the real one.
