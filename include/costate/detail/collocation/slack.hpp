@@ -22,7 +22,7 @@ class Slack {
   // but later steps damp or dilute its errors.
   static bool is_opening(std::size_t piece) { return piece < opening_pieces; }
 
-  // Gives none.
+  // After this call no state has slack.
   void clear() { states_.clear(); }
 
   template <Precision Scalar>

@@ -45,7 +45,7 @@ class ForwardPass final : private Recomputation {
     solve_again(p);
   }
 
-  // For the same purpose.
+  // Solves at p, for the purpose of the latest call of solve().
   void solve_again(const Values& p) {
     solution_.begin(p);
     if (backward_) {
@@ -62,7 +62,7 @@ class ForwardPass final : private Recomputation {
     attempt();
   }
 
-  // At the same p, with steps that end at each time of `mesh`.
+  // Solves again at the same p, with steps that end at each time of `mesh`.
   void solve_on_mesh(std::span<const double> mesh, bool implicit_only = false) {
     stepper_.plan(mesh, implicit_only, std::nullopt);
     run();
