@@ -83,6 +83,48 @@ TEST_CASE("a mass sticks to a belt and slips again", "[slow]") {
   check_all_methods(belt(), {1, 0.5}, differences(at_end, Eigen::Vector2d(1, 0.5)));
 }
 
+TEST_CASE("a case for zero speed gives static friction") {
+  // The kinetic friction p[1] brings the mass up to the belt's speed, and the static friction p[0] holds it there.
+  const auto exact = [](const Eigen::VectorXd& p) {
+    const double sticks = std::asin(0.5 / p[1]);
+    const double since = 5 - sticks - (p[0] - p[1] * (1 - std::cos(sticks))) / 0.5;
+    return p[1] + (p[0] - p[1]) * std::cos(since) + 0.5 * std::sin(since);
+  };
+  const Problem by_equality = model({0, 0}, 2, 5, [](In x, In p, Real t, Out dxdt) {
+    dxdt << x[1], x[1] == 0.5 && abs(x[0]) <= p[0] ? Real(0) : -x[0] - p[1] * sign(x[1] - 0.5);
+  });
+  const Problem by_limit = model({0, 0}, 2, 5, [](In x, In p, Real t, Out dxdt) {
+    dxdt << x[1], where(x[1] == 0.5, clamp(x[0], -p[0], p[0]), p[1] * sign(0.5 - x[1])) - x[0];
+  });
+  const Problem by_branches = model({0, 0}, 2, 5, [](In x, In p, Real t, Out dxdt) {
+    dxdt << x[1], -x[0];
+    if (x[1] < 0.5) {
+      dxdt[1] += p[1];
+    } else if (x[1] > 0.5) {
+      dxdt[1] -= p[1];
+    } else if (abs(x[0]) < p[0]) {
+      dxdt[1] = 0;
+    }
+  });
+  for (const Problem& problem : {by_equality, by_limit, by_branches}) {
+    check_nearby(problem, {1.2, 0.7}, 2, exact);
+  }
+}
+
+TEST_CASE("static friction holds a mass that starts at rest, or turns round") {
+  const auto spring = [](In x, In p, Real t, Out dxdt) {
+    dxdt << x[1], x[1] == 0 && abs(x[0]) <= p[0] ? Real(0) : -x[0] - p[1] * sign(x[1]);
+  };
+  check_nearby(model({3.3, 0}, 2, 20, spring), {1.2, 0.4}, 1, [](const Eigen::VectorXd& p) { return 6 * p[1] - 3.3; });
+
+  const Problem pushed = model({0, 0}, 2, 3, [](In x, In p, Real t, Out dxdt) {
+    dxdt << x[1], x[1] == 0 && t < p[0] ? Real(0) : t - p[1] * sign(x[1]);
+  });
+  check_nearby(pushed, {1.2, 0.4}, 1, [](const Eigen::VectorXd& p) {
+    return std::pow(3 - p[0], 3) / 6 + (p[0] - p[1]) * std::pow(3 - p[0], 2) / 2;
+  });
+}
+
 TEST_CASE("the friction of a belt is fitted", "[slow]") {
   const Eigen::VectorXd times = Eigen::VectorXd::LinSpaced(20, 0.3, 6);
   Problem problem(2, 2);

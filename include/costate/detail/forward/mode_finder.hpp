@@ -100,6 +100,9 @@ class ModeFinder {
     if (std::none_of(flipped.begin(), flipped.end(), can_hold)) {
       return false;
     }
+    if (has_own_case(*before.path) || (&found.path() != before.path && has_own_case(found.path()))) {
+      return true;
+    }
     read_arguments(solution_.dynamics(before), t, integrator_.y(), arguments_);
     look_along(found, solution_.dynamics(before), t);
     return std::any_of(flipped.begin(), flipped.end(), [&](std::uint32_t k) {
@@ -107,6 +110,27 @@ class ModeFinder {
       const bool rests = later_[k] == arguments_[k] && arguments_[k] != 0;
       return can_hold(k) && (turn == Turn::quick_flip || !(recedes || rests));
     });
+  }
+
+  // Whether the path has a case for a surface itself, beside those for its sides: by an ==, or by a second `if`.
+  bool has_own_case(const Path<Scalar>& path) {
+    const List<Switch>& switches = path.switches();
+    const List<NodeIds>& probed = path.graphs().probe.outputs;
+    const auto is_equality = [](const Switch& one) { return one.kind == SwitchKind::equality; };
+    if (probed[1].size() < 2 && std::none_of(switches.begin(), switches.end(), is_equality)) {
+      return false;
+    }
+    const auto is_branch = [&](std::size_t k) { return std::ranges::count(probed[1], probed[0][k]) > 0; };
+    firsts_.clear();
+    for (std::uint32_t k = 0; k < switches.size(); ++k) {
+      const std::uint32_t first =
+          is_border(switches[k]) ? firsts_.add(Digest().add(root_of(path.graphs().watch, k).name, 0).high, k) : k;
+      if (first != k &&
+          (is_equality(switches[first]) || is_equality(switches[k]) || (is_branch(first) && is_branch(k)))) {
+        return true;
+      }
+    }
+    return false;
   }
 
   // Whether the state is exactly on a surface where the model takes neither side, as with sign(0). If it leaves one
@@ -123,7 +147,7 @@ class ModeFinder {
     for (std::uint32_t k = 0; k < switches.size(); ++k) {
       if (arguments_[k] == 0 && is_border(switches[k])) {
         const std::uint32_t first = firsts_.add(Digest().add(root_of(watch, k).name, 0).high, k);
-        if (first != k || switches[k].kind == SwitchKind::kink) {
+        if (first != k || switches[k].kind != SwitchKind::sign) {
           if (sideless != missing && sideless != first) {
             return true;
           }

@@ -11,6 +11,8 @@
 //
 // The state then leaves along the surface, where the errors of a step would carry it back and forth. So the surface
 // stays held until `push` turns positive again. Until then g grows, and the state cannot return.
+//
+// A model may have a case of its own for g = 0, as static friction has. While that holds the state, it `rests`.
 #pragma once
 
 #include <cmath>
@@ -33,7 +35,7 @@ enum class Report : std::uint32_t {
   stiffness,   // M_ii
   pivot,       // what the earlier surfaces leave of that in the elimination
   push_turns,  // whether `push` has the wrong sign for the flags
-  back_turns,
+  back_turns,  // likewise `back`; or, at rest, whether the state is driven off
 };
 inline constexpr std::size_t report_count = 7;
 
@@ -100,6 +102,7 @@ class Filippov {
     Real push{};
     Real back{};
     Real stiffness{};
+    Real squares{};                // of the terms of `push`
     List<SparseEntry> coupling{};  // M_ij for the other surfaces, or zero if they do not slide
     // Its equation after the elimination.
     Real pivot{};
@@ -143,6 +146,7 @@ class Filippov {
         }
       }
       surface.push -= weight * rate;
+      surface.squares += (weight * rate) * (weight * rate);
       surface.back += weight * other_rate;
     }
     for (std::uint32_t j = 0; j < count_; ++j) {
@@ -184,10 +188,13 @@ class Filippov {
     const Real back = surface.back + from_others;
     const Real slack = slack_ * surface.stiffness;
     const Condition slides = flag(Flag::slides, i);
+    const Condition rests = flag(Flag::rests, i);
+    const Real stillness = slack_ * slack_ * surface.squares - push * push;
     const auto is_negative = [](const Real& speed) { return Recorder::record(Op::less_at_kink, speed, 0); };
-    append(report, Reals{replay_[graph_.outputs[Sides::gates][i]], push, back, surface.stiffness, surface.pivot,
-                         is_negative(where(slides, push + slack, where(flag(Flag::held, i), -push, 1))),
-                         is_negative(where(slides, back + slack, 1))});
+    append(report,
+           Reals{replay_[graph_.outputs[Sides::gates][i]], push, back, surface.stiffness, surface.pivot,
+                 is_negative(where(slides, push + slack, where(rests, 1, where(flag(Flag::held, i), -push, 1)))),
+                 is_negative(where(slides, back + slack, where(rests, stillness, 1)))});
   }
 
   [[gnu::cold]] void blend(Reals& report) {

@@ -20,8 +20,9 @@ enum class Flag : std::uint32_t {
   above,    // That side is the one on which its function g is positive.
   slides,   // The field is blended with that of the other side.
   arrives,  // Its gate reads g.
+  rests,    // Its comparisons take neither side, but their outcomes at g = 0.
 };
-inline constexpr std::size_t flag_count = 4;
+inline constexpr std::size_t flag_count = 5;
 
 constexpr std::size_t place_of(Flag flag, std::size_t surface) {
   return flag_count * surface + static_cast<std::size_t>(flag);
@@ -105,7 +106,9 @@ class Sides {
   // The outcome of a comparison on the side that the flag names, or on the `other` one.
   [[nodiscard]] Real outcome(Op op, int label, bool other) const {
     const bool holds_above = (label < 0) != other;
-    return op == Op::equal ? Real() : where(flag(Flag::above, label), holds_above ? 1 : 0, holds_above ? 0 : 1);
+    const Real on_side =
+        op == Op::equal ? Real() : where(flag(Flag::above, label), holds_above ? 1 : 0, holds_above ? 0 : 1);
+    return other ? on_side : where(flag(Flag::rests, label), apply(op, 0.0, 0.0, 0.0), on_side);
   }
 
   // Records a node that is on no surface, or on one that keeps its side.

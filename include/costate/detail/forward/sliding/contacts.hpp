@@ -13,6 +13,9 @@ namespace costate::detail {
 struct Stance {
   bool is_above = false;  // It takes the field of the side to which the normal points.
   bool slides = false;    // It blends that with the field of the other side.
+  bool rests = false;     // It takes neither, but the case that the model has for the surface itself.
+
+  [[nodiscard]] bool stays() const { return slides || rests; }
 };
 
 // Why the state is on a surface.
@@ -27,8 +30,9 @@ struct Contact {
   Origin origin = Origin::held;
   Stance before{};
   Stance stance{};
-  bool arrives = false;     // see Flag
-  bool is_at_rest = false;  // The model as it is written would keep the state on the surface.
+  bool arrives = false;       // see Flag
+  bool is_at_rest = false;    // The model as it is written would keep the state on the surface.
+  bool is_tentative = false;  // Only an == has shown the surface, so it may have no sides.
   Normal normal{};
   double value = 0;                // of g
   double rounding = 0;             // of that
@@ -37,6 +41,7 @@ struct Contact {
   // As in Labels, for the latest mode that was made; or 0 if its path has no comparison on this surface.
   int label = 0;
   std::uint32_t leader = missing;  // the first such comparison
+  std::size_t comparisons = 0;     // how many there are, on the side that has more
 };
 
 using Contacts = List<Contact>;

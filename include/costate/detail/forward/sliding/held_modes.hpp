@@ -38,7 +38,7 @@ class HeldModes final : private Arbiter<Scalar> {
       // A trace follows the values, and each branch that it takes wrongly costs a path. So it is made a little way off.
       for (Contact& contact : *contacts_) {
         const double way = 2 * roundings_on_surface * contact.rounding + std::sqrt(std::numeric_limits<Scalar>::min());
-        contact.change = contact.stance.is_above ? way : -way;
+        contact.change = contact.stance.rests ? 0 : (contact.stance.is_above ? 1 : -1) * way;
       }
       aside_.assign(x_, x_ + solution_.model().states());
       shift(*contacts_, aside_.data(), aside_.size());
@@ -107,8 +107,10 @@ class HeldModes final : private Arbiter<Scalar> {
         }
         Scalar region = surfaces.region(k);
         if (labels_[k] != 0) {
-          const bool is_negative = (*contacts_)[surface_of(labels_[k])].stance.is_above != (labels_[k] > 0);
-          region = is_negative && switches[k].kind != SwitchKind::equality ? 1 : 0;
+          const Stance& stance = (*contacts_)[surface_of(labels_[k])].stance;
+          const double side = stance.is_above == (labels_[k] > 0) ? 1 : -1;
+          const Graph& probe = path.graphs().probe;
+          region = static_cast<Scalar>(apply(probe.nodes[probe.outputs[0][k]].op, stance.rests ? 0.0 : side, 0.0, 0.0));
         }
         has_changed = has_changed || std::islessgreater(region, regions[k]);
         regions[k] = region;
@@ -122,6 +124,7 @@ class HeldModes final : private Arbiter<Scalar> {
   [[gnu::cold]] void number_surfaces(const Labels& found, bool with_idle) {
     for (Contact& contact : *contacts_) {
       contact.label = 0;
+      contact.comparisons = 0;
     }
     const List<bool> has_black_box = with_idle ? reads_black_box(base_->graphs().probe) : List<bool>();
     Labels& labels = recipe_.base.labels;
@@ -135,6 +138,7 @@ class HeldModes final : private Arbiter<Scalar> {
           contact.label = found[k] > 0 ? ++count : -++count;
           contact.leader = k;
         }
+        ++contact.comparisons;
         labels[k] = found[k] > 0 ? contact.label : -contact.label;
       } else if (with_idle && is_border(base_->switches()[k]) && !has_black_box[base_->graphs().probe.outputs[0][k]]) {
         const Root root = root_of(base_->graphs().watch, k);
@@ -179,6 +183,9 @@ class HeldModes final : private Arbiter<Scalar> {
       Path<Scalar>* const path = contact.label == 0 ? base_ : select_sides().path;
       contact.stance.is_above = !contact.stance.is_above;
       if (path != base_) {
+        const auto is_own = [&](int label) { return label != 0 && surface_of(label) == c; };
+        contact.comparisons =
+            std::max(contact.comparisons, static_cast<std::size_t>(std::ranges::count_if(labels_, is_own)));
         for (int& label : labels_) {
           label = label == 0 ? 0 : (label > 0 ? 1 : -1) * (*contacts_)[surface_of(label)].label;
         }
@@ -211,6 +218,7 @@ class HeldModes final : private Arbiter<Scalar> {
         flags_[place_of(Flag::held, i)] = 1;
         flags_[place_of(Flag::above, i)] = contact.stance.is_above == (contact.label > 0) ? 1 : 0;
         flags_[place_of(Flag::slides, i)] = contact.stance.slides ? 1 : 0;
+        flags_[place_of(Flag::rests, i)] = contact.stance.rests ? 1 : 0;
         flags_[place_of(Flag::arrives, i)] = contact.arrives ? 1 : 0;
       }
     }

@@ -57,7 +57,7 @@ class Sliding {
     }
     Mode<Scalar> mode = decide();
     // A surface that is merely crossed needs nothing of this, unless others flip with it.
-    if (reached == 1 && !(contacts_[held.size()].label != 0 && contacts_[held.size()].stance.slides)) {
+    if (reached == 1 && !(contacts_[held.size()].label != 0 && contacts_[held.size()].stance.stays())) {
       contacts_ = held;
       std::copy(unmoved_.begin(), unmoved_.end(), x);
       mode = decide();
@@ -118,9 +118,10 @@ class Sliding {
     }
     const Surfaces<Scalar>& surfaces = measure(t, x);
     for (std::size_t i = 0; i < gates.size(); ++i) {
-      const Stance stance{regions_[place_of(Flag::above, i)] != 0, regions_[place_of(Flag::slides, i)] != 0};
+      const Stance stance{regions_[place_of(Flag::above, i)] != 0, regions_[place_of(Flag::slides, i)] != 0,
+                          regions_[place_of(Flag::rests, i)] != 0};
       const double distance = (stance.is_above ? 1 : -1) * surfaces.argument(gates[i]);
-      const bool has_left = !stance.slides && distance > roundings_of_drift * surfaces.rounding(gates[i]);
+      const bool has_left = !stance.stays() && distance > roundings_of_drift * surfaces.rounding(gates[i]);
       if (regions_[place_of(Flag::held, i)] != 0 && !has_left) {
         read(surfaces, gates[i], contacts_.push_back({.before = stance, .stance = stance, .source = gates[i]}));
       }
@@ -201,11 +202,27 @@ class Sliding {
     if (known == 0 && !contacts_.empty() && is_continuous()) {
       contacts_.clear();
     }
+    if (std::ranges::any_of(contacts_, &Contact::is_tentative)) {
+      drop_unattractive();
+    }
     return contacts_.empty() ? Mode<Scalar>() : StanceSearch<Scalar>(solution_, modes_, contacts_, t_, x_).run();
   }
 
+  // Keeps a tentative contact only if the jump across it drives the state back.
+  [[gnu::cold]] void drop_unattractive() {
+    modes_.make();
+    Contacts kept;
+    for (Contact& contact : contacts_) {
+      if (!contact.is_tentative || (contact.label != 0 && modes_.report(contact, Report::stiffness) > 0)) {
+        kept.push_back(std::move(contact));
+      }
+    }
+    contacts_.swap(kept);
+    modes_.move_to(t_, x_, contacts_);
+  }
+
   // Adds the surfaces on which the model takes neither side, as sign(u) and u / abs(u) do where u is exactly zero. One
-  // that has an == for that case is left to it.
+  // that has an == for that case is left to it, unless the state rests there.
   [[gnu::cold]] void take_sideless() {
     enum Claim : std::uint32_t { below = 1, above = 2, equal = 4 };
     const Dynamics<Scalar> dynamics = solution_.dynamics(modes_.select_sides());
@@ -242,7 +259,8 @@ class Sliding {
       }
       found[c].is_at_rest = !std::islessgreater(rate, 0.0);
       found[c].stance.is_above = solution_.span().before(0, rate);
-      if (claims[c] == (below | above) && !normal.states.empty()) {
+      found[c].is_tentative = (claims[c] & equal) != 0;
+      if ((found[c].is_tentative ? rate == 0 : claims[c] == (below | above)) && !normal.states.empty()) {
         contacts_.push_back(std::move(found[c]));
       }
     }
@@ -275,7 +293,7 @@ class Sliding {
     for (const bool of_flipped : {true, false}) {
       for (std::uint32_t c = 0; c < contacts_.size(); ++c) {
         const Contact& contact = contacts_[c];
-        const bool enters = contact.stance.slides && (contact.origin == Origin::placed || !contact.before.slides);
+        const bool enters = contact.stance.stays() && (contact.origin == Origin::placed || !contact.before.stays());
         if (contact.label != 0 && (contact.origin == Origin::flipped ? of_flipped : enters && !of_flipped)) {
           queue_.push_back(c);
         }
@@ -287,7 +305,7 @@ class Sliding {
       contact.stance = has_flipped ? contact.before : contact.stance;
     }
     for (const std::uint32_t c : queue_) {
-      contacts_[c].stance.slides = false;
+      contacts_[c].stance = {contacts_[c].stance.is_above};
     }
     std::size_t kept = 0;
     for (std::size_t j = 0; j < flipped.size(); ++j) {
@@ -305,7 +323,7 @@ class Sliding {
     Contact& contact = contacts_[queue_.back()];
     contact.arrives = true;
     Mode<Scalar> mode = modes_.make();
-    if (contact.label != 0 && decided_[queue_.back()].slides &&
+    if (contact.label != 0 && decided_[queue_.back()].stays() &&
         std::abs(modes_.report(contact, Report::push)) < least_share * modes_.report(contact, Report::stiffness)) {
       contact.stance.is_above = !contact.stance.is_above;
       mode = modes_.make();

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 
 #include "costate/detail/forward/sliding/held_modes.hpp"
 
@@ -33,8 +34,12 @@ class StanceSearch {
           has_changed = amend(contact) || has_changed;
         }
       }
-      if (!has_changed) {
-        return require_unique() ? modes_.make() : mode;
+      if (has_changed) {
+        continue;
+      }
+      const Rest rest = find_rest();
+      if (rest != Rest::found) {
+        return require_unique() || rest == Rest::tried ? modes_.make() : mode;
       }
     }
     refuse_coupling(contacts_[0]);
@@ -46,12 +51,49 @@ class StanceSearch {
 
   [[nodiscard]] bool slides(const Contact& contact) const { return contact.label != 0 && contact.stance.slides; }
 
+  enum class Rest : std::uint8_t { untried, tried, found };
+
+  // A surface that its sides would let go may yet be held by a case of its own, as in  v == 0 && abs(force) < limit.
+  // That takes at least two comparisons.
+  [[gnu::cold]] Rest find_rest() {
+    Indices candidates;
+    for (std::uint32_t c = 0; c < contacts_.size(); ++c) {
+      const Contact& contact = contacts_[c];
+      if (contact.label != 0 && contact.comparisons > 1 && !contact.stance.stays() &&
+          modes_.report(contact, Report::stiffness) > 0 && modes_.report(contact, Report::push) < 0) {
+        candidates.push_back(c);
+      }
+    }
+    for (const std::uint32_t c : candidates) {
+      Contact& contact = contacts_[c];
+      contact.stance.rests = true;
+      modes_.make();
+      if (contact.label != 0 && !is_driven_off(contact)) {
+        return Rest::found;
+      }
+      contact.stance.rests = false;
+    }
+    if (candidates.empty()) {
+      return Rest::untried;
+    }
+    modes_.make();
+    return Rest::tried;
+  }
+
+  [[nodiscard]] bool is_driven_off(const Contact& contact) const {
+    return modes_.report(contact, Report::back_turns) != 0 || std::isnan(modes_.report(contact, Report::push));
+  }
+
   // Returns whether the stance had to change.
   [[gnu::cold]] bool amend(Contact& contact) const {
     const double stiffness = modes_.report(contact, Report::stiffness);
     const bool push_turns = modes_.report(contact, Report::push_turns) != 0;
     const bool back_turns = modes_.report(contact, Report::back_turns) != 0;
     Stance& stance = contact.stance;
+    if (stance.rests) {
+      stance.rests = !is_driven_off(contact);
+      return !stance.rests;
+    }
     if (!stance.slides) {
       stance.slides = push_turns && stiffness > 0;
       stance.is_above = stance.is_above != (push_turns && !stance.slides);
@@ -70,7 +112,7 @@ class StanceSearch {
     std::size_t sliding = 0;
     for (const Contact& contact : contacts_) {
       sliding += slides(contact) ? 1U : 0U;
-      if (contact.label != 0 && (contact.before.slides || contact.is_at_rest) && !contact.stance.slides &&
+      if (contact.label != 0 && (contact.before.slides || contact.is_at_rest) && !contact.stance.stays() &&
           modes_.report(contact, Report::push) < 0 && modes_.report(contact, Report::back) < 0) {
         fail(ErrorKind::chattering, "the state is on the switch ", modes_.describe(contact), " in ",
              solution_.model().dynamics_name(), " at t = ", t_,
@@ -90,7 +132,7 @@ class StanceSearch {
     const Buffer<Scalar> sums(modes_.report_on_slope(), modes_.report_on_slope() + 2 * (shape.states + 1));
     const Contacts found = contacts_;
     for (Contact& contact : contacts_) {
-      contact.stance = {contact.stance.is_above != slides(contact), false};
+      contact.stance = {contact.stance.is_above != slides(contact), false, contact.stance.rests};
     }
     Buffer<Scalar> opposite(shape.width());
     Buffer<Scalar> roundings(shape.width());
