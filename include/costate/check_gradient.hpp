@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <cstdint>
+#include <functional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -35,10 +36,23 @@ COSTATE_INLINE std::ostream& operator<<(std::ostream& out, const GradientCheck& 
 
 namespace detail {
 
+// What a check needs of a solver.
+struct Differentiable {
+  std::function<double(const Values&)> value;
+  std::function<Eigen::VectorXd(const Values&)> gradient;
+};
+
+using MakeDifferentiable = std::function<Differentiable(const Options&)>;
+
 // `gradient` has been computed in this precision, under `options`.
 template <Precision Scalar>
 GradientCheck check_against_differences(const Definition& definition, const Values& p, const Options& options,
                                         const Values& gradient);
+
+// The same for any F. `names` has those of its parameters.
+template <Precision Scalar>
+GradientCheck check_against_differences(const MakeDifferentiable& make, std::vector<std::string> names, const Values& p,
+                                        const Options& options, const Values& gradient);
 
 }  // namespace detail
 

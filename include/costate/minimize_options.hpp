@@ -65,6 +65,8 @@ struct MinimizeOptions {
   Progress progress = Progress::on_terminal;
   bool likelihood = false;      // F is a negative log-likelihood, so its Hessian gives standard errors
   bool standard_errors = true;  // with hundreds of parameters they can take longer than the search
+  // Draws a parameter of a random start, given its place and a uniform fraction. NaN leaves it to the usual rule.
+  std::function<double(int, double)> start_quantile{};
 };
 
 }  // namespace costate

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <concepts>
 #include <memory>
 
+#include "costate/check_gradient.hpp"
 #include "costate/objective.hpp"
 #include "costate/options.hpp"
 
@@ -36,6 +38,22 @@ class ObjectiveSolver {
  private:
   std::unique_ptr<detail::ObjectiveEngine<double>> engine_;
 };
+
+// Compares the gradient of the whole sum with finite differences.
+template <std::same_as<double> Scalar>
+GradientCheck check_gradient(const Objective<Scalar>& objective, const Values& p, const Options& options = {}) {
+  const detail::MakeDifferentiable make = [&](const Options& chosen) {
+    const auto solver = std::make_shared<ObjectiveSolver<Scalar>>(objective, chosen);
+    const auto gradient = [solver](const Values& at) {
+      Eigen::VectorXd result;
+      (*solver)(at, result);
+      return result;
+    };
+    return detail::Differentiable{[solver](const Values& at) { return solver->value(at); }, gradient};
+  };
+  return detail::check_against_differences<Scalar>(make, detail::Access::inside(objective).names(), p, options,
+                                                   make(options).gradient(p));
+}
 
 }  // namespace costate
 

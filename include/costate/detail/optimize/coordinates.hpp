@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <random>
 #include <string>
 #include <vector>
@@ -25,7 +26,7 @@ class Coordinates {
 
  public:
   Coordinates(const Values& start, const ObjectiveDefinition& objective, const MinimizeOptions& options, Units units)
-      : names_(options.names.empty() ? objective.names() : options.names) {
+      : names_(options.names.empty() ? objective.names() : options.names), start_quantile_(options.start_quantile) {
     const auto size = static_cast<std::size_t>(objective.parameters);
     require_size(start, size, "p");
     require_finite(start, "p");
@@ -93,9 +94,7 @@ class Coordinates {
   }
 
   [[nodiscard]] VectorX to_z(const VectorX& p) const {
-    return VectorX::NullaryExpr(p.size(), [&](Eigen::Index i) {
-      return is_log(i) ? std::log(std::max(p[i], 0.0) / unit_[i]) : p[i] / unit_[i];
-    });
+    return VectorX::NullaryExpr(p.size(), [&](Eigen::Index i) { return to_z(i, p[i]); });
   }
 
   // If z is on a bound, p is exactly on that bound, whatever the rounding of exp.
@@ -131,7 +130,10 @@ class Coordinates {
       const double u = random_fraction(random);
       const double lower = of_z_.lower[i];
       const double upper = of_z_.upper[i];
-      if (std::isfinite(upper - lower)) {
+      const double drawn = start_quantile_ ? start_quantile_(static_cast<int>(i), u) : not_a_number;
+      if (const double inside = std::clamp(to_z(i, drawn), lower, upper); std::isfinite(inside)) {
+        z[i] = inside;
+      } else if (std::isfinite(upper - lower)) {
         z[i] = lower + u * (upper - lower);
       } else if (is_log(i) || z[i] == 0) {
         z[i] += (2 * u - 1) * (is_log(i) ? std::log(start_spread) : 1);
@@ -163,7 +165,12 @@ class Coordinates {
     }
   }
 
+  [[nodiscard]] double to_z(Eigen::Index i, double p) const {
+    return is_log(i) ? std::log(std::max(p, 0.0) / unit_[i]) : p / unit_[i];
+  }
+
   std::vector<std::string> names_;
+  std::function<double(int, double)> start_quantile_;
   std::vector<bool> is_log_;
   Bounds<Working> of_p_;
   Bounds<Working> of_z_;

@@ -25,6 +25,8 @@ template void detail::start_at_rest<double>(Definition&, Callable, InitialState,
 template void detail::bring_observations_at_rest<double>(Definition&);
 template detail::Definition detail::with_named_methods<double>(Definition);
 template detail::Definition detail::with_every_part<double>(Definition);
+template GradientCheck detail::check_against_differences<double>(const MakeDifferentiable&, std::vector<std::string>,
+                                                                 const Values&, const Options&, const Values&);
 template GradientCheck detail::check_against_differences<double>(const Definition&, const Values&, const Options&,
                                                                  const Values&);
 

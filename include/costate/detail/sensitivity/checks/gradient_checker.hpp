@@ -9,11 +9,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <iomanip>
+#include <memory>
 #include <ostream>
 #include <random>
 #include <sstream>
 #include <string>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "costate/check_gradient.hpp"
 #include "costate/detail/base/masked_traps.hpp"
@@ -50,7 +53,7 @@ COSTATE_INLINE std::ostream& operator<<(std::ostream& out, const GradientCheck& 
 
 namespace detail {
 
-// The differences are taken in this precision.
+// This is a template so that only a program that checks a gradient compiles it.
 template <Precision Scalar>
 class GradientChecker {
  public:
@@ -60,17 +63,17 @@ class GradientChecker {
   static constexpr int bands = 8;
 
   // `gradient` was computed with the relative tolerance `rtol`.
-  GradientChecker(const Definition& definition, const Options& options, const Values& p, const Values& gradient,
-                  double rtol)
-      : solver_(Access::make<Solver<Scalar>>(definition, tightened(options))),
+  GradientChecker(const MakeDifferentiable& make, std::vector<std::string> names, const Options& options,
+                  const Values& p, const Values& gradient, double rtol)
+      : solver_(make(tightened(options))),
         p_(p.begin(), p.end()),
         rtol_(rtol),
         value_(solver_.value(p)),
-        tight_gradient_(solver_.gradient(p).gradient) {
-    Options looser = solver_.options();
+        tight_gradient_(solver_.gradient(p)) {
+    Options looser = tightened(options);
     looser.rtol *= looser_factor;
-    noise_ = std::abs(Access::make<Solver<Scalar>>(definition, looser).value(p) - value_);
-    check_.names = definition.names.parameters.list(p.size());
+    noise_ = std::abs(make(looser).value(p) - value_);
+    check_.names = std::move(names);
     check_.gradient = to_eigen(gradient.begin(), p.size());
     check_.finite_difference = to_eigen(Direction(p.size(), not_a_number).data(), p.size());
   }
@@ -139,7 +142,7 @@ class GradientChecker {
     }
     for (const double step : {nearby_distance, -nearby_distance}) {
       const Values p = detail::nearby(p_, step);
-      if (Eigen::VectorXd nearby; succeeds([&] { nearby = solver_.gradient(p).gradient; })) {
+      if (Eigen::VectorXd nearby; succeeds([&] { nearby = solver_.gradient(p); })) {
         for (std::uint32_t i = 0; i < p.size(); ++i) {
           if (tight_gradient_[i] == 0 && nearby[i] == 0) {
             check_.unused.push_back(i);
@@ -250,7 +253,7 @@ class GradientChecker {
     check_.rows.push_back(std::move(row));
   }
 
-  Solver<Scalar> solver_;
+  Differentiable solver_;
   Direction p_;
   double rtol_;
   double value_;
@@ -262,9 +265,22 @@ class GradientChecker {
 template <Precision Scalar>
 GradientCheck check_against_differences(const Definition& definition, const Values& p, const Options& options,
                                         const Values& gradient) {
+  using Double = std::common_type_t<Scalar, double>;
+  const auto make = [&](const Options& tight) {
+    const auto solver =
+        std::make_shared<Solver<Double>>(Access::make<Solver<Double>>(in_precision<double, Scalar>(definition), tight));
+    return Differentiable{[solver](const Values& at) { return solver->value(at); },
+                          [solver](const Values& at) { return solver->gradient(at).gradient; }};
+  };
+  return check_against_differences<Scalar>(make, definition.names.parameters.list(p.size()), p, options, gradient);
+}
+
+template <Precision Scalar>
+GradientCheck check_against_differences(const MakeDifferentiable& make, std::vector<std::string> names, const Values& p,
+                                        const Options& options, const Values& gradient) {
   const MaskedTraps traps;
-  return GradientChecker<double>(in_precision<double, Scalar>(definition), options, p, gradient,
-                                 effective_rtol<Scalar>(options))
+  return GradientChecker<std::common_type_t<Scalar, double>>(make, std::move(names), options, p, gradient,
+                                                             effective_rtol<Scalar>(options))
       .run();
 }
 
