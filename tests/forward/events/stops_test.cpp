@@ -79,9 +79,8 @@ TEST_CASE("a soft landing that the tolerance does not resolve has no derivative"
   };
   const double p0 = GENERATE(0.83, 1.0, 1.37);
   for (const auto& stepper : {costate::Stepper(), costate::Stepper::radau()}) {
-    CHECK_THAT(failure_of(ErrorKind::not_differentiable,
-                          [&] { costate::gradient(tank(0), p0, {.atol = 1e-12, .stepper = stepper}); }),
-               contains("leave out atol"));
+    // A level that lands at zero is followed below atol. It gets there at t = 2 / p.
+    check_close(costate::gradient(tank(0), p0, {.atol = 1e-12, .stepper = stepper}).gradient, -2 / (p0 * p0));
     CHECK_THAT(failure_of(ErrorKind::not_differentiable, [&] { costate::gradient(tank(1), p0, {.stepper = stepper}); }),
                contains("creeps up to it"));
   }

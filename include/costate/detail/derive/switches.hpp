@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include "costate/detail/base/list.hpp"
+#include "costate/detail/derive/edges/roots.hpp"
 #include "costate/detail/derive/pulses.hpp"
 #include "costate/detail/derive/replay.hpp"
 
@@ -16,13 +17,15 @@ enum class SwitchKind {
   kink,      // likewise, between the sides of abs, min or max
   equality,  // the region is 1 only where the argument is zero
   interval,  // the region changes at many levels of the argument
+  edge,      // the region is 0 only where a root is at the edge of its domain; see edges/rounded_roots.hpp
 };
 
 struct Switch {
   SwitchKind kind;
-  SlotSet slots;   // the slots on which the argument depends smoothly
-  bool may_jump;   // whether the outputs can be discontinuous there
-  bool is_steady;  // the argument is linear in t and reads no state, so it never turns back
+  SlotSet slots;            // the slots on which the argument depends smoothly
+  bool may_jump;            // whether the outputs can be discontinuous there
+  bool is_steady;           // the argument is linear in t and reads no state, so it never turns back
+  bool meets_root = false;  // the argument of a root is zero where it flips
 
   [[nodiscard]] bool depends_on(SlotSet set) const { return (slots & set) != 0; }
 
@@ -42,23 +45,8 @@ struct FrozenGraph {
   Graph watch;        // outputs: the argument of each switch, and its region given the frozen ones that feed it
   Graph probe;        // outputs: the true region of each switch, and the conditions of the branches
   Graph black_boxes;  // outputs: the results of those that depend on time alone, and the first argument of each
+  Graph unscaled{};   // `smooth` as it was before widen_range(), if that has been applied
 };
-
-// Marks the nodes that make a divisor zero when they are zero themselves, and the conditions that choose them.
-inline List<bool> divides(const Graph& graph) {
-  List<bool> marked(graph.size(), false);
-  for (NodeId id = graph.size(); id-- > 0;) {
-    const Node& node = graph.nodes[id];
-    if (node.op == Op::divide) {
-      marked[node.in[1]] = true;
-    }
-    if (marked[id] &&
-        (node.op == Op::multiply || node.op == Op::negate || node.op == Op::sqrt || node.op == Op::select)) {
-      graph.for_each_operand(id, [&](NodeId operand) { marked[operand] = true; });
-    }
-  }
-  return marked;
-}
 
 // Writes abs, min and max as comparisons, so that no step passes over a kink unseen. Unless `all`, kinks in the state
 // stay nodes if they can cause no jump, as they can in u / abs(u) or in the argument of a switch.
@@ -162,6 +150,7 @@ inline FrozenGraph freeze(Graph graph, std::size_t count) {
   const List<Formula> kinds = formulas(frozen.watch);
   const List<SlotSet> slots = dependence(frozen.watch);
   const List<bool> in_divisor = divides(graph);
+  const List<bool> at_root = meets_root(graph);
   for (std::size_t k = 0; k < nodes.size(); ++k) {
     const Op op = graph.nodes[nodes[k]].op;
     const SwitchKind comparison = op == Op::less_at_kink ? SwitchKind::kink : SwitchKind::sign;
@@ -169,7 +158,10 @@ inline FrozenGraph freeze(Graph graph, std::size_t count) {
     const Formula& argument = kinds[frozen.watch.outputs[0][k]];
     frozen.switches.push_back({op == Op::equal ? SwitchKind::equality : kind, slots[frozen.watch.outputs[0][k]],
                                op == Op::less_at_kink ? in_divisor[nodes[k]] : op != Op::equal,
-                               argument.is_linear && argument.variables == Formula::time});
+                               argument.is_linear && argument.variables == Formula::time, at_root[nodes[k]]});
+    if (op == Op::less && graph.nodes[graph.nodes[nodes[k]].in[1]].op == Op::copy) {
+      frozen.switches.back().kind = SwitchKind::edge;
+    }
   }
   return frozen;
 }

@@ -33,7 +33,7 @@ class CollocationGuide {
 
   // Takes over the steps of the integrator, if the dynamics at the start suit collocation, and returns whether they do.
   bool take_over(const Dynamics<Scalar>& first, const Purpose& purpose) {
-    if (!suits(first)) {
+    if (model_.dynamics().care().is_taken() || !suits(first)) {
       return false;
     }
     purpose_ = purpose;

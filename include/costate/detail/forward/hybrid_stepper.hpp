@@ -15,6 +15,7 @@
 #include "costate/detail/forward/mode_finder.hpp"
 #include "costate/detail/forward/step_failure.hpp"
 #include "costate/detail/forward/stops.hpp"
+#include "costate/detail/forward/watches/edge_watch.hpp"
 #include "costate/detail/forward/watches/pulse_watch.hpp"
 #include "costate/detail/forward/watches/signal_scan.hpp"
 #include "costate/detail/forward/watches/switch_watch.hpp"
@@ -38,6 +39,7 @@ class HybridStepper {
         state_watch_(settings_, model_.states(), Watched::state),
         pulses_(model_.lanes()),
         signals_(solution),
+        edges_(solution),
         events_(model_.definition().events.empty()
                     ? nullptr
                     : model_.definition().template parts<Scalar>().make_events(solution)),
@@ -56,6 +58,7 @@ class HybridStepper {
   void forget() {
     solution_.box_records().clear();
     earlier_work_ = {};
+    edges_.forget();
     integrator_.reset();
   }
 
@@ -165,6 +168,7 @@ class HybridStepper {
     std::optional<Flip> time_flip{};  // the next change in time alone
     double searched_until = 0;        // for such a change
     double arc_start = 0;
+    double dwell = 0;  // until this time the switches are not watched; see EdgeWatch
     std::size_t quick_flips = 0;
     bool finished = false;
   };
@@ -178,6 +182,12 @@ class HybridStepper {
   // One step towards `target`, or up to a crossing and across it.
   void advance(double target) {
     const double t = time();
+    edges_.inspect(dynamics(), integrator_);
+    if (edges_.arrives(dynamics(), t, integrator_.y(), integrator_.rate(), x_after_.data())) {
+      cross(t);
+      return;
+    }
+    target = span_.before(t, at_.dwell) ? span_.earlier(target, at_.dwell) : target;
     if (collocates()) {
       target = guide_.plan_step(target, max_step());
     }
@@ -215,7 +225,7 @@ class HybridStepper {
     if (modes_.correct(dynamics().mode())) {
       integrator_.jump_to(time());
     }
-    if (found.may_land) {
+    if (found.may_land || time() == at_.dwell) {
       cross_from_here(time());
     }
   }
@@ -247,7 +257,8 @@ class HybridStepper {
   // Finds the first switch or guard that is crossed in the step that has not been committed.
   GuardSearch search_step() {
     const Span step{time(), integrator_.next_time()};
-    const std::optional<Flip> flip = state_watch_.find(step.start, step.end, window());
+    const std::optional<Flip> flip =
+        span_.before(step.start, at_.dwell) ? std::nullopt : state_watch_.find(step.start, step.end, window());
     GuardSearch found = events_ ? events_->search(dynamics(), step, flip ? flip->after : step.end) : GuardSearch();
     found.crossing = found.crossing ? found.crossing : flip;
     return found;
@@ -323,7 +334,9 @@ class HybridStepper {
   bool cross(double t) {
     flipped_.clear();
     time_watch_.list_flipped(t, x_after_.data(), flipped_);
-    count_quick_flips(t, state_watch_.list_flipped(t, x_after_.data(), flipped_));
+    const bool flips_in_state = state_watch_.list_flipped(t, x_after_.data(), flipped_);
+    edges_.require_care(dynamics().path(), flipped_, t);
+    count_quick_flips(t, flips_in_state);
     const std::optional<std::size_t> flipped =
         flipped_.empty() ? std::nullopt : std::optional<std::size_t>(flipped_[0]);
     const bool in_black_box = !flipped && at_.time_flip && at_.time_flip->after == t;
@@ -343,6 +356,9 @@ class HybridStepper {
     }
     std::copy(x_after_.begin(), x_after_.end(), integrator_.y());
     integrator_.jump_to(t);
+    if (flipped && edges_.opening_step(t) < integrator_.proposal()) {
+      integrator_.propose(edges_.opening_step(t));
+    }
     if (collocates()) {
       guide_.after_jump();
     }
@@ -426,7 +442,11 @@ class HybridStepper {
     }
     flipped_.clear();
     at_.time_flip.reset();
-    at_.searched_until = t;
+    if (at_.arcs == 2 && t == at_.dwell) {
+      edges_.require_bounded_start(t, integrator_.y());
+    }
+    at_.dwell = edges_.dwell(t, integrator_.y());
+    at_.searched_until = at_.dwell;
     at_.arc_start = t;
   }
 
@@ -483,6 +503,7 @@ class HybridStepper {
   SwitchWatch<Scalar> state_watch_;
   PulseWatch<Scalar> pulses_;
   SignalScan<Scalar> signals_;
+  EdgeWatch<Scalar> edges_;
   std::unique_ptr<EventSource<Scalar>> events_;  // null if the problem has none
   Work earlier_work_;                            // of passes that this one repeats
   bool repeats_ = false;

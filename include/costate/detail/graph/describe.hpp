@@ -58,9 +58,29 @@ std::string formula(const Graph& graph, NodeId id, Operand operand) {  // NOLINT
   return result;
 }
 
+// The node of the user's formula around which derive/edges/ has built this one, or else this one.
+inline NodeId as_written(const Graph& graph, NodeId id) {
+  const auto operand = [&](NodeId of, std::size_t k) { return graph.nodes[of].in[k]; };
+  const auto is = [&](NodeId node, Op op) { return graph.nodes[node].op == op; };
+  for (std::size_t k = 0; k < 2 && is(id, Op::multiply); ++k) {
+    if (const NodeId scale = operand(id, k);
+        is(scale, Op::exp) && is(operand(scale, 0), Op::negate) && is(operand(operand(scale, 0), 0), Op::held)) {
+      id = operand(id, 1 - k);
+    }
+  }
+  if (is(id, Op::select) && is(operand(id, 1), Op::edge_size)) {
+    id = operand(id, 1);
+  }
+  if (is(id, Op::edge_size)) {
+    return is(operand(id, 0), Op::select) ? operand(operand(id, 0), 1) : operand(id, 0);
+  }
+  return is(id, Op::subtract) && is(operand(id, 1), Op::held) ? operand(id, 0) : id;
+}
+
 // Writes a node in terms of the inputs, with "..." for whatever lies more than `depth` operations below it.
 // NOLINTBEGIN(misc-no-recursion): bounded by `depth`
 inline std::string describe(const Graph& graph, NodeId id, int depth = 3) {
+  id = as_written(graph, id);
   const Node& node = graph.nodes[id];
   if (node.op == Op::constant) {
     return text(node.value());

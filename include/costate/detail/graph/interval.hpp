@@ -81,6 +81,15 @@ inline Range hypot_range(const Range& a, const Range& b) {
           std::hypot(a.largest_magnitude(), b.largest_magnitude())};
 }
 
+inline Range edge_size_range(const Range& a, const Range& b) {
+  return a.low < -edge_reach * b.least_magnitude() ? hull(a, hypot_range(a, b)) : hypot_range(a, b);
+}
+
+// It has no bounds where the value may jump.
+inline Range range_of_edge_size_partial(const Range& a, const Range& b) {
+  return (a + edge_reach * b.magnitudes()).contains(0) ? Range::everything() : Range::around_zero(1);
+}
+
 // Whether `a` holds the angle plus a multiple of the period.
 inline bool holds_angle(const Range& a, double angle, double period) {
   return angle + period * std::ceil((a.low - angle) / period) <= a.high;

@@ -83,6 +83,10 @@ Scalar shift_bits_down(Scalar a, Scalar b) {
   return std::bit_cast<Scalar>(std::bit_cast<Bits>(a) >> mantissa_bits<Scalar> | std::bit_cast<Bits>(b));
 }
 
+// A root is continued for this many widths beyond the edge of its domain, which neither the error of a step nor that
+// of its dense output reaches.
+inline constexpr int edge_reach = 256;
+
 // The value of an operation. Operands that it does not have are ignored.
 template <Precision Scalar>
 [[gnu::noinline]] Scalar apply(Op op, Scalar a, Scalar b, Scalar c) {

@@ -77,7 +77,15 @@ COSTATE_OPERATION(atan2, "atan2", 2, library,
 COSTATE_OPERATION(hypot, "hypot", 2, library,
                   std::hypot(a, b), masked_product(first ? a : b, 1 / r),
                   hypot_range(a, b), ((first ? a : b) / r).clamped(-1, 1))
+// This is hypot(a, b), but a itself if that is far below zero. The width b counts as constant in derivatives.
+COSTATE_OPERATION(edge_size, "", 2, library,
+                  a < -edge_reach * std::abs(b) ? a : std::hypot(a, b), first ? a / r : 0,
+                  edge_size_range(a, b), range_of_edge_size_partial(a, b))
 
+// This is its operand, which derivatives take for a constant.
+COSTATE_OPERATION(held, "", 1, library,
+                  a, 0,
+                  a, 1)
 COSTATE_OPERATION(copy, "", 1, none,
                   a, 1,
                   monotone_range(op, a), 1)

@@ -107,6 +107,8 @@ class CompiledModel {
   [[nodiscard]] Function& observation_cost(std::size_t k) const { return *observation_costs_[k]; }
   [[nodiscard]] const EventFunctions& event(std::size_t k) const { return events_[k]; }
 
+  [[nodiscard]] std::list<Function>& functions() { return functions_; }
+
   // The paths that have been compiled so far.
   [[nodiscard]] std::size_t traces() const {
     std::size_t count = 0;

@@ -136,9 +136,18 @@ struct Settings {
     const double ratio = other_rtol / effective_rtol<Scalar>(options);
     rtol = other_rtol;
     atol = broadcast(options.atol, atol.size(), 0, "atol");
-    std::transform(atol.begin(), atol.end(), atol.begin(), [&](double given) { return ratio * given; });
+    std::transform(atol.begin(), atol.end(), atol.begin(),
+                   [&](double given) { return ignores_atol_ ? 0 : ratio * given; });
     // Steps that are as long as allowed do not answer to the tolerance, and must shrink too.
     step_share_ = std::pow(std::min(ratio, 1 / ratio), step_exponent);
+  }
+
+  [[nodiscard]] bool has_atol() const { return !options.atol.empty() && !ignores_atol_; }
+
+  // Makes error control purely relative, or lets it use Options::atol again.
+  void ignore_atol(bool ignores) {
+    ignores_atol_ = ignores;
+    refine(effective_rtol<Scalar>(options));
   }
 
   // Back to what was asked for.
@@ -162,6 +171,7 @@ struct Settings {
 
  private:
   double step_share_ = 1;
+  bool ignores_atol_ = false;
 
   void choose_methods(bool implicit) {
     if (!methods.explicit_method && !methods.implicit_method) {

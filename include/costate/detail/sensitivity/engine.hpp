@@ -11,6 +11,7 @@
 
 #include "costate/detail/forward/forward_pass.hpp"
 #include "costate/detail/model/variation.hpp"
+#include "costate/detail/sensitivity/care.hpp"
 #include "costate/detail/sensitivity/trust/verification.hpp"
 #include "costate/results.hpp"
 
@@ -65,6 +66,7 @@ class Engine {
   [[nodiscard]] const Buffer<Scalar>& constants() const { return model_.constants(); }
   Settings<Scalar>& settings() { return settings_; }
   ForwardPass<Scalar>& forward() { return forward_; }
+  [[nodiscard]] const Caretaker<Scalar>& caretaker() const { return caretaker_; }
   Passes& passes() { return passes_; }
 
   [[nodiscard]] ForwardSolution<Scalar>& solution() {
@@ -83,7 +85,9 @@ class Engine {
     estimated_error_ = 0;
     settings_.restore();
     earlier_traces_ = model_.traces();
-    definition().names.use_in_errors([&] { forward_.solve(p, purpose); });
+    caretaker_.take_care(false);
+    const auto attempt = [&] { forward_.solve(p, purpose); };
+    definition().names.use_in_errors([&] { caretaker_.run(attempt, attempt); });
     is_solved_ = true;
     return value();
   }
@@ -150,7 +154,15 @@ class Engine {
       solve(solution().parameters(), forward_.purpose());
     }
     is_solved_ = false;  // until it is known that each repeated forward pass has finished
-    definition().names.use_in_errors([&] { run_and_verify(pass, doubt); });
+    p_.assign(solution_.parameters().begin(), solution_.parameters().end());
+    const auto again = [&] {
+      first_work_.reset();
+      settings_.restore();
+      forward_.solve(p_, forward_.purpose());
+      run_and_verify(pass, doubt);
+      has_changed_method_ = true;
+    };
+    definition().names.use_in_errors([&] { caretaker_.run([&] { run_and_verify(pass, doubt); }, again); });
     is_solved_ = true;
   }
 
@@ -228,6 +240,9 @@ class Engine {
   };
 
   void run_and_verify(const DerivativePass<Scalar>& pass, Doubt doubt) {
+    if (caretaker_.is_careful()) {
+      caretaker_.require_finite_limits(solution_);
+    }
     const int retreats = forward_.retreats();
     const Conditioning conditioning = pass.run();
     has_changed_method_ = retreats != forward_.retreats();
@@ -274,6 +289,8 @@ class Engine {
   CompiledModel<Scalar> model_;
   ForwardSolution<Scalar> solution_;
   ForwardPass<Scalar> forward_;
+  Caretaker<Scalar> caretaker_{model_, settings_};
+  Buffer<Scalar> p_;  // of the solution that is being differentiated, which a verification may leave
   Passes passes_;
   bool is_solved_ = false;
   std::size_t earlier_traces_ = 0;

@@ -52,6 +52,9 @@ class HessianProducts {
     const auto any_switch_moves = [&] {
       return engine.definition().names.use_in_errors([&] { return refuse_moving_jumps(engine.solution()); });
     };
+    if (engine.caretaker().is_at_steep_edge()) {
+      refuse_hessian("a solution that reaches the edge of the domain of a root, a power or a logarithm");
+    }
     if (!any_switch_moves()) {
       return;
     }

@@ -58,13 +58,20 @@ Residuals<Scalar> compute_residuals(Engine<Scalar>& engine, const Values& p, Jac
   // A rough Jacobian also gives the standard errors, so it is held to the accuracy of this tolerance.
   constexpr double rough_standard = rough_rtol / 10;
 
-  engine.solve(p, {Storage::what_fits, jacobian == Jacobian::none ? Changes::none : Changes::of_parameters});
+  const Purpose purpose{Storage::what_fits, jacobian == Jacobian::none ? Changes::none : Changes::of_parameters};
+  engine.solve(p, purpose);
   const auto m = static_cast<Eigen::Index>(jacobian == Jacobian::none ? 0 : p.size());
   Eigen::MatrixX<Scalar> derivatives(m, engine.solution().costs().predictions().size());
   if (m > 0) {
     const JacobianSteps<Scalar> steps(engine, derivatives.data());
-    const bool may_be_rough = jacobian == Jacobian::rough && engine.options().rtol < rough_standard;
-    if (!may_be_rough || steps.run_at(rough_rtol).is_doubtful(rough_standard)) {
+    const bool may_be_rough =
+        jacobian == Jacobian::rough && engine.options().rtol < rough_standard && !engine.caretaker().is_careful();
+    // Where a rough pass fails, the engine may know a remedy.
+    bool is_done = false;
+    if (may_be_rough && !succeeds([&] { is_done = !steps.run_at(rough_rtol).is_doubtful(rough_standard); })) {
+      engine.solve(p, purpose);
+    }
+    if (!is_done) {
       engine.differentiate(steps, Doubt::verify);
     }
   }

@@ -17,7 +17,7 @@ namespace costate::detail {
 
 // Whether a solution can slide on the surface of this switch, or it tests for that surface with an ==.
 inline bool is_border(const Switch& one) {
-  return one.kind != SwitchKind::interval && one.depends_on(set_of(Slot::state)) &&
+  return one.kind != SwitchKind::interval && one.kind != SwitchKind::edge && one.depends_on(set_of(Slot::state)) &&
          (one.may_jump || one.kind == SwitchKind::equality);
 }
 

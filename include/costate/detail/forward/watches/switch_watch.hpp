@@ -41,7 +41,8 @@ class SwitchWatch final : private Watch {
       if (watched_ == Watched::state ? in_state : !in_state && switches[k].depends_on(set_of(Slot::time))) {
         indices_.push_back(k);
         has_kinks_ = has_kinks_ || switches[k].kind == SwitchKind::kink;
-        if (!switches[k].is_steady && switches[k].kind != SwitchKind::equality) {
+        if (!switches[k].is_steady && switches[k].kind != SwitchKind::equality &&
+            switches[k].kind != SwitchKind::edge) {
           may_turn_.push_back(k);
         }
       }

@@ -61,7 +61,7 @@ class Standstill {
   static constexpr double fast_change_per_tick = 1e-4;
   // These two end a standstill that gets nowhere: its number of steps, and their length against the smallest step.
   static constexpr int most_steps = 10'000;
-  static constexpr double least_share = 1e-20;
+  static constexpr double least_share = 1e-80;
 
   std::optional<bool> too_fast_;  // empty until it has been checked
   int steps_ = 0;                 // in which time stood still since the last jump

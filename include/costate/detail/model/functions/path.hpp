@@ -13,6 +13,7 @@
 #include "costate/detail/base/list.hpp"
 #include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/derive/cancellation.hpp"
+#include "costate/detail/derive/edges/care.hpp"
 #include "costate/detail/derive/forward_mode.hpp"
 #include "costate/detail/derive/grid.hpp"
 #include "costate/detail/derive/sliding/ties.hpp"
@@ -72,8 +73,8 @@ class Path {
  public:
   // See expose_kinks for `all_kinks`.
   Path(Graph recorded, std::size_t states, Form form, bool all_kinks, Backend backend,
-       LoopCompiler<Scalar> loop_compiler)
-      : graphs_(prepare(std::move(recorded), form, all_kinks)),
+       LoopCompiler<Scalar> loop_compiler, const Care& care = {})
+      : graphs_(prepare(std::move(recorded), form, all_kinks, care)),
         form_(form),
         states_(states),
         backend_(backend),
@@ -151,7 +152,13 @@ class Path {
   GraphBounds& switch_bounds() { return switch_bounds_ ? *switch_bounds_ : switch_bounds_.emplace(graphs_.watch); }
   GraphBounds& value_bounds() { return value_bounds_ ? *value_bounds_ : value_bounds_.emplace(graphs_.smooth); }
 
-  Pulses& pulses() { return pulses_ ? *pulses_ : pulses_.emplace(graphs_.smooth); }
+  const Indices& rooted_states() {
+    return rooted_states_ ? *rooted_states_ : rooted_states_.emplace(states_under_roots(graphs_.smooth));
+  }
+
+  Pulses& pulses() {
+    return pulses_ ? *pulses_ : pulses_.emplace(graphs_.unscaled.outputs.empty() ? graphs_.smooth : graphs_.unscaled);
+  }
 
   // Of the first output. Null if it is too dense to form.
   SparseJacobian<Scalar>* jacobian() {
@@ -184,13 +191,13 @@ class Path {
   }
 
  private:
-  static FrozenGraph prepare(Graph graph, Form form, bool all_kinks) {
+  static FrozenGraph prepare(Graph graph, Form form, bool all_kinks, const Care& care) {
     graph = simplify(graph);
     if (form == Form::point) {
-      return freeze(std::move(graph),
-                    1);  // A guard must round alike by itself and among others, so no reciprocal is shared.
+      // A guard must round alike by itself and among others, so no reciprocal is shared.
+      return freeze(std::move(graph), 1, care);
     }
-    return freeze(expose_kinks(share_reciprocals(split_ties(std::move(graph))), all_kinks), 2);
+    return freeze(expose_kinks(share_reciprocals(split_ties(std::move(graph))), all_kinks), 2, care);
   }
 
   static PullbackRecipe plain_recipe(const Path& path, Derivative derivative) {
@@ -298,6 +305,7 @@ class Path {
   std::optional<GraphBounds> switch_bounds_;
   std::optional<GraphBounds> value_bounds_;
   std::optional<Pulses> pulses_;
+  std::optional<Indices> rooted_states_;
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
   bool has_tried_jacobian_ = false;
   KernelsInLanes in_lanes_;

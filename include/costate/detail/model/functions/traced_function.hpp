@@ -45,19 +45,42 @@ class TracedFunction {
     }
   }
 
+  [[nodiscard]] const Care& care() const { return tracer_.care; }
+
+  // Changes between the paths with care and those without. A new solve must follow.
+  void take_care(const Care& care) {
+    tracer_.care = care;
+    std::swap(entries_, other_entries_);
+    std::swap(derived_, other_derived_);
+    std::swap(merger_, other_merger_);
+    expire();
+  }
+
+  // Whether something holds for one of the single paths that have been traced.
+  template <std::predicate<const Path<Scalar>&> Holds>
+  [[nodiscard]] bool any_path(Holds holds) const {
+    return std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) { return holds(*entry.path); });
+  }
+
   void foresee(const Outlook& outlook) { outlook_ = outlook; }
 
   void forget_pivots() {
-    for (Entry& entry : entries_) {
-      entry.path->forget_pivots();
-    }
-    for (DerivedPath& derived : derived_) {
-      if (derived.path) {
-        derived.path->forget_pivots();
+    for (List<Entry>* const entries : {&entries_, &other_entries_}) {
+      for (Entry& entry : *entries) {
+        entry.path->forget_pivots();
       }
     }
-    if (merger_) {
-      merger_->forget_pivots();
+    for (List<DerivedPath>* const paths : {&derived_, &other_derived_}) {
+      for (DerivedPath& derived : *paths) {
+        if (derived.path) {
+          derived.path->forget_pivots();
+        }
+      }
+    }
+    for (PathMerger<Scalar>* const merger : {merger_.get(), other_merger_.get()}) {
+      if (merger != nullptr) {
+        merger->forget_pivots();
+      }
     }
   }
 
@@ -196,6 +219,9 @@ class TracedFunction {
   Path<Scalar>* selected_ = nullptr;
   bool reads_its_trace_ = false;                // as a callable does that records its own derivatives
   std::unique_ptr<PathMerger<Scalar>> merger_;  // null until the callable branches
+  List<Entry> other_entries_;                   // these three wait while take_care() has chosen the others
+  List<DerivedPath> other_derived_;
+  std::unique_ptr<PathMerger<Scalar>> other_merger_;
   Outlook outlook_;
   List<bool> prefix_;
   ProbeResults<Scalar> probe_;

@@ -87,6 +87,7 @@ struct Tracer {
   LoopCompiler<Scalar> loop_compiler;
   SharedParameters* shared;  // may be null
   std::size_t compilations = 0;
+  Care care{};
 
   // The last output holds the conditions of the branches.
   void run(Recorder& recorder, const Inputs<Scalar>& inputs) const {
@@ -97,7 +98,7 @@ struct Tracer {
   std::unique_ptr<Path<Scalar>> compile(Graph graph) {
     ++compilations;
     return std::make_unique<Path<Scalar>>(std::move(graph), signature.states, signature.form, signature.all_kinks,
-                                          backend, loop_compiler);
+                                          backend, loop_compiler, care);
   }
 };
 

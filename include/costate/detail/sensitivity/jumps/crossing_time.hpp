@@ -40,12 +40,19 @@ class CrossingTime {
     const Scalar rate = g_t + static_cast<Scalar>(ends_.pull_back_into(arc, true, 0, time_derivative));
     const double rate_in_model =
         g_t + ends_.hamiltonian(ends_.last_slope(arc, true), time_derivative.costate.data(), 0).value;
-    for (Buffer<Scalar>* part : {&time_derivative.costate, &time_derivative.gradient}) {
-      for (Scalar& entry : *part) {
-        entry /= -rate;
-      }
-    }
-    return is_decided(arc, time_derivative.costate.data(), std::abs(rate / rate_in_model), lead) &&
+    divide(time_derivative, -rate);
+    rate_ratio_ = rate / rate_in_model;
+    const bool is_edge = !of_value && path.switches()[k].kind == SwitchKind::edge;
+    return is_decided(arc, time_derivative.costate.data(), std::abs(rate_ratio_), lead) &&
+           (is_edge || !is_cut_short(arc, time_derivative.costate.data())) &&
+           all_finite(time_derivative.gradient.data(), time_derivative.gradient.size());
+  }
+
+  // Changes the latest result to what the rate of g in the model gives, in place of its rate in the step. Returns
+  // whether that is finite.
+  bool use_rate_in_model(Adjoint<Scalar>& time_derivative) const {
+    divide(time_derivative, static_cast<Scalar>(1 / rate_ratio_));
+    return all_finite(time_derivative.costate.data(), states_) &&
            all_finite(time_derivative.gradient.data(), time_derivative.gradient.size());
   }
 
@@ -56,6 +63,14 @@ class CrossingTime {
   }
 
  private:
+  static void divide(Adjoint<Scalar>& derivative, Scalar divisor) {
+    for (Buffer<Scalar>* part : {&derivative.costate, &derivative.gradient}) {
+      for (Scalar& entry : *part) {
+        entry /= divisor;
+      }
+    }
+  }
+
   // Whether the error of the steps moves the time by little, which is a cube root of rtol as a share of the run. A
   // grazing solution moves it by the square root. `by_state` is d(tau)/dx, and `rate_ratio` is the rate of g in the
   // step over that in the model.
@@ -80,6 +95,18 @@ class CrossingTime {
     const bool is_slow = spread + absolute_spread > share * share * length;
     return (is_slow && rate_ratio > 2 ? rate_ratio * (spread + absolute_spread) : spread) <= share * length &&
            !inherits_error(arc, by_state, share, length);
+  }
+
+  // Whether a state has been taken to have run out because it was negligible, long before it would have reached zero.
+  [[nodiscard]] bool is_cut_short(std::size_t arc, const Scalar* by_state) const {
+    const Scalar* const x = solution_.last_state(arc);
+    const double negligible = solution_.model().dynamics().care().negligible();
+    for (std::size_t i = 0; i < states_; ++i) {
+      if (std::abs(x[i]) <= negligible && std::abs(by_state[i] * x[i]) > settings_.rtol * solution_.span().length()) {
+        return true;
+      }
+    }
+    return false;
   }
 
   // A state that passes through zero has no size there, but keeps the error of its earlier steps unless its own decay
@@ -111,6 +138,7 @@ class CrossingTime {
   const Settings<Scalar>& settings_;
   std::size_t states_;
   ArcEnds<Scalar> ends_;
+  double rate_ratio_ = 1;  // of the latest crossing
   Buffer<Scalar> seed_;
   Buffer<Scalar> by_parameters_;  // those that g reads
   Buffer<Scalar> earlier_;

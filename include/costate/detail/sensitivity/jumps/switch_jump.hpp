@@ -56,8 +56,10 @@ class SwitchJump {
     if (!moves(arc)) {
       return false;
     }
+    // A state that runs out is set to zero, so there the slopes differ although the modes agree.
+    const auto is_edge = [&](std::size_t k) { return arcs_[arc - 1].path->switches()[k].kind == SwitchKind::edge; };
     // Next to its switch, the bound on the rounding of u / abs(u) exceeds its jump. There the size of the jump decides.
-    const bool seems_continuous = is_continuous(arc);
+    const bool seems_continuous = std::ranges::none_of(arcs_.flipped(arc), is_edge) && is_continuous(arc);
     const auto is_in_divisor = [](const Switch& one) { return one.kind == SwitchKind::kink && one.may_jump; };
     if (seems_continuous && std::ranges::none_of(arcs_[arc - 1].path->switches(), is_in_divisor) &&
         std::ranges::none_of(arcs_[arc].path->switches(), is_in_divisor)) {
@@ -85,12 +87,11 @@ class SwitchJump {
     const Path<Scalar>& path = *arcs_[arc - 1].path;
     std::size_t first = path.switches().size();
     for (const std::size_t k : arcs_.flipped(arc)) {
-      if (!may_jump(arc, k)) {
+      if (!may_jump(arc, k) || path.switches()[k].kind == SwitchKind::edge) {
         continue;
       }
       first = first < path.switches().size() ? first : k;
-      if (!crossing_.differentiate(arc - 1, arcs_.mode(arc - 1), k,
-                                   k == first ? time_derivative_ : other_derivative_)) {
+      if (!differentiate_flip(arc, k, k == first ? time_derivative_ : other_derivative_)) {
         fail(ErrorKind::not_differentiable, path.describe_switch(k), " in ", model_.dynamics_name(),
              " flips at t = ", arcs_[arc].extent.start,
              " where the solution only grazes it or creeps up to it, so the time of the flip has no derivative; move p "
@@ -102,6 +103,9 @@ class SwitchJump {
              model_.dynamics_name(), " flip together at t = ", arcs_[arc].extent.start,
              " but move differently with p, so their order is undecided; move p a little to part them");
       }
+    }
+    if (first == path.switches().size()) {
+      differentiate_edge(arc);
     }
   }
 
@@ -120,8 +124,30 @@ class SwitchJump {
                                       arcs_[other - 1].path->jump_moves(arcs_.flipped(other)));
   }
 
-  // Whether the two modes agree to within their rounding at the point of the flip.
-  bool is_continuous(std::size_t arc) {
+  // A root may bring its argument to rest on a switch, which then flips at a time that the error of the steps decides.
+  // That time does not matter if the modes agree to within the tolerance. The small jump and the small rate come from
+  // the same root, and their quotient takes from the argument what is left of its derivative.
+  bool differentiate_flip(std::size_t arc, std::size_t k, Adjoint<Scalar>& derivative) {
+    return crossing_.differentiate(arc - 1, arcs_.mode(arc - 1), k, derivative) ||
+           (arcs_[arc - 1].path->switches()[k].meets_root && is_continuous(arc, solution_.settings().rtol) &&
+            crossing_.use_rate_in_model(derivative));
+  }
+
+  // The roots that reach or leave their edges in one instant move alike, or else their jump is negligible. So any one
+  // of them that has a derivative gives the time.
+  void differentiate_edge(std::size_t arc) {
+    for (const std::size_t k : arcs_.flipped(arc)) {
+      const Switch& one = arcs_[arc - 1].path->switches()[k];
+      if (one.kind == SwitchKind::edge && one.moves_with_p() &&
+          crossing_.differentiate(arc - 1, arcs_.mode(arc - 1), k, time_derivative_)) {
+        return;
+      }
+    }
+    time_derivative_.reset(padded(n_), model_.parameters());
+  }
+
+  // Whether the two modes agree at the point of the flip, to within their rounding and this relative `error` of x.
+  bool is_continuous(std::size_t arc, double error = epsilon<Scalar>) {
     const double t = arcs_[arc].extent.start;
     const Scalar* const x = solution_.first_state(arc);
     const Scalar* const rate = ends_.last_slope(arc - 1);
@@ -133,8 +159,7 @@ class SwitchJump {
     const Settings<Scalar>& settings = solution_.settings();
     for (std::size_t i = 0; i < n_; ++i) {
       const double lag = lags ? settings.atol[i] + settings.rtol * std::abs(x[i]) : 0;
-      scratch_[i] =
-          static_cast<Scalar>(lag + epsilon<Scalar> * std::abs(x[i]) + epsilon<double> * std::abs(t * rate[i]));
+      scratch_[i] = static_cast<Scalar>(lag + error * std::abs(x[i]) + epsilon<double> * std::abs(t * rate[i]));
       scratch_[width + i] = model_.is_implicit() ? rate[i] : 0;
     }
     Scalar* const before = scratch_.data() + 2 * width;
