@@ -123,6 +123,32 @@ TEST_CASE("a censored datum costs the logarithm of its tail, however far") {
       [](double m, double s, double) { return std::log(pi * (s + (3 - m) * (3 - m) / s)); });
 }
 
+TEST_CASE("censored laws tend to their limits as their shape grows") {
+  const auto value = [](double datum, const Law& law, double shape) {
+    return costate::gradient(one_datum(datum, law), {6, 1, shape}).value;
+  };
+  const Law student = [](Real m, Real s, Real k) { return Noise::student(m, s, k).censored_below(3); };
+  check_close(value(3, student, 1e15), -std::log(std::erfc(3 / std::sqrt(2)) / 2), 1e-12);
+  // For an even number of degrees, the distribution function is a finite sum.
+  constexpr int degrees = 20000;
+  long double sum = 0;
+  long double term = 1;
+  for (int k = 1; k <= degrees / 2; ++k) {
+    sum += term;
+    term *= (k - 0.5L) / k * degrees / (degrees + 9);
+  }
+  check_close(value(3, student, degrees), static_cast<double>(-std::log(0.5 - 1.5 / std::sqrt(degrees + 9.0L) * sum)),
+              1e-11);
+  const Law counts = [](Real m, Real, Real k) {
+    return Noise::negative_binomial(m, k).censored_below(2).censored_above(12);
+  };
+  for (const double size : {8.0, 1e15}) {
+    const auto probability = [=](int y) { return size == 8 ? negative_binomial(y, 6, size) : poisson(y, 6); };
+    check_close(value(2, counts, size), cost_of_counts(0, 2, probability), 1e-11);
+    check_close(value(12, counts, size), cost_of_counts(12, 200, probability), 1e-11);
+  }
+}
+
 TEST_CASE("columns, covariates and missing data in a likelihood") {
   costate::Problem<> problem(1, 2);
   problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << p[0]; });

@@ -130,6 +130,16 @@ TEST_CASE("each law gives its textbook estimate and standard error") {
   check_close({student.parameters[0], student.standard_errors[0]}, {4, 4 * 2 * std::sqrt(6.0 / 4 / 5)}, 1e-4);
 }
 
+TEST_CASE("Laplace noise gives the line of least absolute deviations") {
+  // Of the lines through two of the data, that through the first and the last misses the others least, by 7 / 3.
+  auto problem = line();
+  problem.likelihood({0, 1, 2, 3}, {1, 3, 2, 5}, [](In x, In p, Real t) { return Noise::laplace(x[0], p[2]); });
+  const auto fit = costate::minimize(problem, {0, 0, 1});
+  CHECK(fit.converged);
+  CHECK(fit.iterations < 50);
+  check_close(fit.parameters, {1, 4.0 / 3, 7.0 / 12}, 1e-4);
+}
+
 TEST_CASE("censored data are fitted, and carry less information") {
   // The datum sqrt(2 / pi) pulls up as hard as one censored at the mean pulls down. With the limit at the mean, each
   // datum has the information 1 / 2 + 1 / pi.

@@ -76,6 +76,10 @@ class LevenbergMarquardt {
   static constexpr double fastest_relief = 0.1;
   // A step is accepted if it gains this share of what the model predicts.
   static constexpr double sufficient_gain = 1e-4;
+  // The weights of a law with heavy tails overstate its curvature. If a step for a likelihood gains this many times
+  // what was predicted, a parabola says that twice the step gains more. It is then doubled up to this many times.
+  static constexpr double timid_gain = 1.4;
+  static constexpr int most_doublings = 8;
   // An entry of D shrinks by at most this factor in one step.
   static constexpr double scale_decay = 10;
   // A search that has stalled tries bolder steps, and divides lambda by this for each.
@@ -140,6 +144,20 @@ class LevenbergMarquardt {
     }
   }
 
+  // Doubles the step to p for as long as F falls.
+  [[nodiscard]] VectorX lengthened(VectorX p, double value) const {
+    for (int k = 0; k < most_doublings; ++k) {
+      VectorX farther = bounds_.project(now_.p + (2 * (p - now_.p)).cwiseMax(-reach_).cwiseMin(reach_));
+      const double there = value_(farther).value_or(infinity);
+      if (!(there < value)) {
+        break;
+      }
+      p = std::move(farther);
+      value = there;
+    }
+    return p;
+  }
+
   bool try_move(const VectorX& p, double least_gain) {
     const double predicted = predicted_gain(p);
     if (!(predicted > 0)) {
@@ -148,7 +166,8 @@ class LevenbergMarquardt {
     const std::optional<double> value = value_(p);
     const double gain = value ? now_.value - *value : 0;
     const bool good = gain > std::max(least_gain, sufficient_gain * predicted);
-    std::optional<Iterate<Working>> next = good ? model_(p) : std::nullopt;
+    const bool is_timid = good && now_.least_size > 0 && gain > timid_gain * predicted;
+    std::optional<Iterate<Working>> next = good ? model_(is_timid ? lengthened(p, *value) : p) : std::nullopt;
     blocked_ = !value || (good && !next);
     if (next) {
       now_ = std::move(*next);

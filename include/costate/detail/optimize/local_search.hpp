@@ -68,6 +68,12 @@ class LocalSearch {
     curvature_.forget();
   }
 
+  // Only descends, and only until less than `tolerance` is left to gain.
+  LocalMinimum<Working> roughly_from(const VectorX& z, double tolerance) {
+    forget();
+    return descend_from(z, 0, tolerance);
+  }
+
   // `iterations` is the number that this start has already taken.
   LocalMinimum<Working> from(const VectorX& z, int iterations = 0) {
     forget();
@@ -229,28 +235,30 @@ class LocalSearch {
 
   // Calls `use` with the search that suits the objective. A failure at z itself is thrown.
   template <std::invocable<Lbfgs<Working>> Use>
-  auto with_search_from(const VectorX& z, Use use) {
+  auto with_search_from(const VectorX& z, Use use, double tolerance = 0) {
     const auto try_evaluate = [&](const VectorX& trial) {
       std::optional<Iterate<Working>> at;
       succeeds([&] { at = evaluate(trial); }, &failure_);
       return at;
     };
+    Iterate<Working> start = evaluate(z);
+    const double noise = tolerance < start.size() ? std::max(noise_, tolerance / start.size()) : noise_;
     if (uses_jacobian_) {
       const auto value = [&](const VectorX& trial) { return try_value(coordinates_.to_p(trial)); };
-      return use(LevenbergMarquardt<Working>(value, try_evaluate, evaluate(z), coordinates_.bounds(),
-                                             coordinates_.reach(), noise_));
+      return use(LevenbergMarquardt<Working>(value, try_evaluate, std::move(start), coordinates_.bounds(),
+                                             coordinates_.reach(), noise));
     }
-    return use(Lbfgs<Working>(try_evaluate, evaluate(z), coordinates_.bounds(), noise_));
+    return use(Lbfgs<Working>(try_evaluate, std::move(start), coordinates_.bounds(), noise));
   }
 
-  LocalMinimum<Working> descend_from(const VectorX& z, int iterations) {
+  LocalMinimum<Working> descend_from(const VectorX& z, int iterations, double tolerance = 0) {
     const auto use = [&](auto search) { return this->descend(std::move(search), iterations); };
     uses_jacobian_ = uses_jacobian_at(iterations);
-    LocalMinimum<Working> local = with_search_from(z, use);
+    LocalMinimum<Working> local = with_search_from(z, use, tolerance);
     if (local.stop == Stop::max_iterations && local.iterations < options_.max_iterations) {
       uses_jacobian_ = true;
       iterations = local.iterations;
-      local = with_search_from(coordinates_.bounds().project(coordinates_.to_z(local.parameters)), use);
+      local = with_search_from(coordinates_.bounds().project(coordinates_.to_z(local.parameters)), use, tolerance);
     }
     return local;
   }

@@ -70,8 +70,18 @@ inline Sloped cost_of_complement(const Sloped& cost) { return -log1p(-exp(-cost)
 
 // -log P(T <= z) for Student's T.
 inline Sloped student_tail_cost(const Sloped& z, const Sloped& freedom) {
-  const Sloped density = density_cost<Sloped>({Family::student, 0, 1, freedom}, z);
+  // Here the fraction would lose its digits to cancellation, and the law is as good as normal in a stretched z.
+  constexpr double many_degrees = 1e4;
+  constexpr double small_ratio = 1e-3;
   const Sloped square = z * z;
+  if (const Sloped u = square / freedom; many_degrees < freedom && u < small_ratio) {
+    // The first two terms of Hill's expansion, in w^2 = (freedom - 1 / 2) log(1 + u).
+    const Sloped a = freedom - 0.5;
+    const Sloped logarithm_over_u = 1 - u * (1.0 / 2 - u * (1.0 / 3 - u * (1.0 / 4 - u / 5)));
+    const Sloped w = z * exp((log1p(-0.5 / freedom) + log(logarithm_over_u)) / 2);
+    return normal_tail_cost(w + w * (w * w + 3) / (48 * a) / a);
+  }
+  const Sloped density = density_cost<Sloped>({Family::student, 0, 1, freedom}, z);
   if (square < 3 * freedom / (freedom + 2)) {
     return -log(0.5 + z * exp(-density) * beta_fraction(0.5, freedom / 2, square / (freedom + square)));
   }
@@ -84,11 +94,15 @@ inline Sloped far_count_tail_cost(const Law<Sloped>& law, double n, Tail tail) {
   const Sloped& mean = law.location;
   const Sloped& size = law.shape;
   Sloped factor = 1;
-  if (law.family == Family::poisson) {
+  // A negative binomial that is near Poisson's law is summed like it, since its fraction would suffer cancellation.
+  if (law.family == Family::poisson || mean < size) {
     constexpr double negligible = 1e-18;
+    const Sloped spread = law.family == Family::poisson ? 0 : 1 / size;
+    const auto next_over = [&](double k) { return mean / (k + 1) * (1 + k * spread) / (1 + mean * spread); };
     Sloped term = 1;
-    for (double k = n; term.value > negligible * factor.value; k += tail == Tail::lower ? -1 : 1) {
-      term = term * (tail == Tail::lower ? k / mean : mean / (k + 1));
+    for (double k = n; term.value > negligible * factor.value && (tail == Tail::upper || k > 0);
+         k += tail == Tail::lower ? -1 : 1) {
+      term = tail == Tail::lower ? term / next_over(k - 1) : term * next_over(k);
       factor = factor + term;
     }
   } else if (tail == Tail::lower) {

@@ -31,18 +31,20 @@ class HeldSearch {
   // The message of the last search that could not begin.
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
-  // Holds p[i]. Returns nothing if the solve fails at p.
-  std::optional<LocalMinimum<Working>> from(const VectorX& p, Eigen::Index i) {
+  // Holds p[i]. Returns nothing if the solve fails at p. A positive tolerance asks for a rough search.
+  std::optional<LocalMinimum<Working>> from(const VectorX& p, Eigen::Index i, double tolerance) {
     held_ = free_.holding(i, p[i]);
     std::optional<LocalMinimum<Working>> end;
-    succeeds([&] { end = search_.from(held_.to_z(p)); }, &failure_);
+    const VectorX z = held_.to_z(p);
+    succeeds([&] { end = tolerance > 0 ? search_.roughly_from(z, tolerance) : search_.from(z); }, &failure_);
     return end;
   }
 
-  std::optional<LocalMinimum<Working>> from_lower_of(const VectorX& first, const VectorX& second, Eigen::Index i) {
+  std::optional<LocalMinimum<Working>> from_lower_of(const VectorX& first, const VectorX& second, Eigen::Index i,
+                                                     double tolerance) {
     search_.forget();
     const auto value = [&](const VectorX& p) { return search_.try_value(p).value_or(infinity); };
-    return from(first != second && free_.admits(first) && value(first) < value(second) ? first : second, i);
+    return from(first != second && free_.admits(first) && value(first) < value(second) ? first : second, i, tolerance);
   }
 
  private:

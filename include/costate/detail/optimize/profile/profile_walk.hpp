@@ -98,12 +98,15 @@ class ProfileWalk {
   static constexpr double largest_log_step = 5;
   // An end is placed to this share of the quantile, and so to about this share of its distance from the estimate.
   static constexpr double accuracy = 1e-5;
+  // A search on the way stops when the log-likelihood has this little left to gain, which is well within that accuracy.
+  static constexpr double negligible_gain = 1e-7;
   // Without a bound, a profile is followed until the parameter has changed by this factor, or this many times its size.
   static constexpr double farthest = 1e6;
   // An ordinary side takes about ten trials, and one that ends at a jump about fifty.
   static constexpr int most_trials = 300;
 
   [[nodiscard]] const Point& last() const { return points_.back(); }
+  [[nodiscard]] double rough_tolerance() const { return negligible_gain * test_.variance; }
   [[nodiscard]] double root(const Point& point) const { return test_.root(point.value); }
   [[nodiscard]] bool is_inside(const Point& point) const { return root(point) < (1 - accuracy) * test_.quantile; }
   [[nodiscard]] bool is_outside(const Point& point) const { return root(point) > (1 + accuracy) * test_.quantile; }
@@ -135,7 +138,7 @@ class ProfileWalk {
     step_ = std::abs(beside[i_] - from[i_]);
     VectorX ahead = from + direction_ * step_ * tangent_;
     ahead[i_] = beside[i_];
-    return search_.from_lower_of(coordinates_.to_p(ahead), coordinates_.to_p(beside), i_);
+    return search_.from_lower_of(coordinates_.to_p(ahead), coordinates_.to_p(beside), i_, rough_tolerance());
   }
 
   // Makes one trial, and returns the end if that is reached.
@@ -185,16 +188,21 @@ class ProfileWalk {
     was_cut_ = false;
   }
 
-  // The last point is at the threshold. This tries the other parameters from their estimates, and then a step beyond.
+  // The last point is at the threshold. This tries a full search from there, a rough one from the estimates, and then a
+  // step beyond.
   std::optional<IntervalEnd> confirm_end(double step) {
     const IntervalEnd end{Kind::closed, last().parameters[i_]};
     step_ = step;
     VectorX afresh = fit_.parameters;
     afresh[i_] = end.value;
-    if (std::optional<Point> other = search_.from(afresh, i_); other && is_inside(*other)) {
-      points_.back() = std::move(*other);
-      tangent_.setZero();
-      return std::nullopt;
+    for (const bool is_afresh : {false, true}) {
+      std::optional<Point> other =
+          is_afresh ? search_.from(afresh, i_, rough_tolerance()) : search_.from(last().parameters, i_, 0);
+      if (other && is_inside(*other)) {
+        points_.back() = std::move(*other);
+        tangent_.setZero();
+        return std::nullopt;
+      }
     }
     std::optional<Point> beyond = end.value == bound_ ? std::nullopt : try_step();
     if (beyond) {
