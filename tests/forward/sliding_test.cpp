@@ -154,7 +154,11 @@ TEST_CASE("an integrator that stops at the limit slides along it", "[slow]") {
     const Real limited = clamp(u, -p[2], p[2]);
     dxdt << limited - x[0], where(limited == u, 1 - x[0], 0);
   });
-  for (const Problem& problem : {by_where, by_if, by_equality}) {
+  const Problem by_size = model({0, 0}, 3, 3, [](In x, In p, Real t, Out dxdt) {
+    const Real limited = clamp(p[0] * (1 - x[0]) + p[1] * x[1], -p[2], p[2]);
+    dxdt << limited - x[0], where(abs(limited) >= p[2], 0, 1 - x[0]);
+  });
+  for (const Problem& problem : {by_where, by_if, by_equality, by_size}) {
     check_nearby(problem, {2, 3, 1.2}, 10, after_windup, 0.02);
   }
 }

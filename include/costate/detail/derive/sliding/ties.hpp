@@ -29,7 +29,7 @@ class TieSplitter {
  private:
   // A limit on both sides, within a difference within a product, lies four operations deep and has three cases.
   static constexpr int deepest = 5;
-  static constexpr std::size_t most_cases = 9;
+  static constexpr std::size_t most_cases = 12;
 
   // What a node is where a condition holds.
   struct Case {
@@ -82,14 +82,29 @@ class TieSplitter {
       cases = combine(op, in[0], in[1], depth - 1);
     } else if (depth > 0 && (op == Op::abs || op == Op::negate)) {
       cases = cases_of(in[0], depth - 1);
-      for (Case& one : cases) {
-        one.value = Recorder::record(op, one.value);
+      if (op == Op::abs && cases.size() > 1) {
+        cases = by_sign(cases);
+      } else {
+        for (Case& one : cases) {
+          one.value = Recorder::record(op, one.value);
+        }
       }
     }
     if (cases.size() < 2) {
       cases.assign(1, {1, replay_[id]});
     }
     return cases;
+  }
+
+  // The cases of the absolute value. One of them may be the limit itself, as in  |clamp(u, -top, top)| >= top.
+  [[gnu::cold]] static List<Case> by_sign(const List<Case>& cases) {
+    List<Case> sizes;
+    for (const Case& one : cases) {
+      const Condition is_negative = one.value < 0;
+      sizes.push_back({where(is_negative, 0, one.condition), one.value, one.is_limited, one.is_tie});
+      sizes.push_back({where(is_negative, one.condition, 0), -one.value, one.is_limited, one.is_tie});
+    }
+    return sizes;
   }
 
   [[gnu::cold]] List<Case> choose(const Node& node, int depth) {
@@ -134,10 +149,11 @@ class TieSplitter {
   Replay replay_;
 };
 
+// A graph that can slide is left alone. It has been split before, and its gates must remain single comparisons.
 inline Graph split_ties(Graph graph) {
   const bool may_tie = has_operation(graph, TieSplitter::is_test) &&
                        has_operation(graph, [](Op op) { return TieSplitter::is_limit(op) || op == Op::abs; });
-  return may_tie ? TieSplitter(graph).run() : graph;
+  return may_tie && used_inputs(graph, Slot::regions).empty() ? TieSplitter(graph).run() : graph;
 }
 
 }  // namespace costate::detail
