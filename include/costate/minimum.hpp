@@ -49,6 +49,11 @@ struct Minimum : LocalMinimum<Scalar> {
   Eigen::MatrixX<Scalar> correlations{};
   // The standard deviation of the residuals of least squares, in units of sigma if that was given.
   double residual_sd = std::numeric_limits<double>::quiet_NaN();
+  double degrees_of_freedom = std::numeric_limits<double>::infinity();  // of residual_sd, if the covariance rests on it
+  // For functions of p, which the data may determine where single parameters are not. The first is the covariance along
+  // the directions that they determine. Each column of the second is a change of p that they would not notice.
+  Eigen::MatrixX<Scalar> determined_covariance{};
+  Eigen::MatrixX<Scalar> open_directions{};
 };
 
 // Prints a summary, with a line for each parameter.

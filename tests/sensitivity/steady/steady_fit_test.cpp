@@ -35,6 +35,18 @@ TEST_CASE("a fit starts its experiments at rest and observes them at rest") {
   check_close(best.parameters, {4, 0.5});
 }
 
+TEST_CASE("a likelihood at infinity has the information of the steady state") {
+  costate::Problem<> problem(1, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << p[0] - x[0] * x[0]; });
+  problem.initial_state(0);
+  problem.span(0, 0.1);
+  problem.observe_at_rest();
+  problem.likelihood({forever, forever}, {2, 4}, [](In x, In p, Real t) { return costate::Noise::normal(x[0], 1); });
+  const auto best = costate::minimize(problem, {1}, {.lower = 1e-3});
+  check_close(best.parameters, {9}, 1e-5);
+  check_close(best.standard_errors, {6 / std::sqrt(2.0)}, 1e-5);
+}
+
 TEST_CASE("experiments that share a steady state compute it once") {
   std::atomic<int> calls = 0;
   const costate::Function counted(

@@ -181,6 +181,8 @@ TEST_CASE("a flow with branches rests on the side that it reaches") {
   check_rest(at_rest(1, 1, with_if, {0}), {2}, 4, {4});
   const Flow with_min = [](In x, In p, Out dxdt) { dxdt << min(Real(1), p[0] - x[0]); };
   check_rest(at_rest(1, 1, with_min, {0}), {50}, 50, {1});
+  const Flow relay = [](In x, In p, Out dxdt) { dxdt << where(x[0] < p[0], 1, -1); };
+  CHECK_THROWS_WITH(costate::gradient(at_rest(1, 1, relay, {0}), {2}), contains("finds no steady state"));
 }
 
 TEST_CASE("a jump changes the steady state before the first observation") {

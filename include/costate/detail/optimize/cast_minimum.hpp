@@ -35,7 +35,10 @@ Minimum<Scalar> cast_minimum(Minimum<Working> minimum) {
                            minimum.standard_errors.template cast<Scalar>(),
                            minimum.covariance.template cast<Scalar>(),
                            minimum.correlations.template cast<Scalar>(),
-                           minimum.residual_sd};
+                           minimum.residual_sd,
+                           minimum.degrees_of_freedom,
+                           minimum.determined_covariance.template cast<Scalar>(),
+                           minimum.open_directions.template cast<Scalar>()};
     for (const LocalMinimum<Working>& start : minimum.starts) {
       result.starts.push_back(cast_local_minimum<Scalar>(start));
     }

@@ -4,6 +4,7 @@
 
 #include <ostream>
 
+#include "costate/detail/optimize/bands/bands_definitions.hpp"
 #include "costate/detail/optimize/constrained/kkt_definitions.hpp"
 #include "costate/detail/optimize/constrained/kkt_report_definitions.hpp"
 #include "costate/detail/optimize/minimize_definitions.hpp"
@@ -29,6 +30,11 @@ template Profiles profile(const Objective<float>&, const Minimum<float>&, const 
                           const ProfileOptions&);
 template KktReport check_kkt(const ConstrainedProblem<double>&, const Values&, const KktOptions&);
 template KktReport check_kkt(const ConstrainedProblem<float>&, const Values&, const KktOptions&);
+
+template Bands detail::compute_bands(const Definition&, const Minimum<double>&, const Values&, const BandOutputs&,
+                                     const BandOptions&);
+template Bands detail::compute_bands(const Definition&, const Minimum<float>&, const Values&, const BandOutputs&,
+                                     const BandOptions&);
 
 template void detail::add_uncertainty(Curvature<double>&, const ProblemScalar&, const MinimizeOptions&,
                                       const Eigen::VectorXd&, const Eigen::MatrixXd&, Minimum<double>&);

@@ -65,6 +65,7 @@ class Uncertainty {
     MatrixX matrix;  // inverts N on the `rank` directions that are free and determined, and is zero on the others
     Eigen::Index rank = 0;
     std::vector<Eigen::Index> undetermined{};
+    MatrixX open{};  // the directions that are not determined, each so long that v' N v is at most 1
   };
 
   // An eigenvalue of the scaled N counts as zero up to this size, which allows for the error of N.
@@ -100,6 +101,9 @@ class Uncertainty {
     }
     const MatrixX known = has_known ? MatrixX(share * inverse.matrix) : share;
     MatrixX covariance = variance * (inverse.matrix - known) + known;
+    result.degrees_of_freedom = likelihood_ || curvature_.knows_sigma() ? infinity : freedom;
+    result.determined_covariance = covariance;
+    result.open_directions = std::sqrt(variance) * inverse.open;
     for (const Eigen::Index i : inverse.undetermined) {
       erase(covariance, i);
       covariance(i, i) = infinity;
@@ -158,6 +162,7 @@ class Uncertainty {
     const Eigen::Index rank = basis.cols() - lost;
     const MatrixX kept = unit.asDiagonal() * directions.rightCols(rank);
     Inverse inverse{kept * modes.eigenvalues().tail(rank).cwiseInverse().asDiagonal() * kept.transpose(), rank};
+    inverse.open = unit.asDiagonal() * directions.leftCols(lost) / std::sqrt(largest_zero_eigenvalue());
     for (Eigen::Index i = 0; i < m_; ++i) {
       if (directions.row(i).head(lost).norm() > least_part) {
         inverse.undetermined.push_back(i);

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "costate/detail/model/likelihood/tails.hpp"
+#include "costate/detail/model/likelihood/quantile.hpp"
 #include "costate/detail/optimize/objective/curvature.hpp"
 #include "costate/minimum.hpp"
 
@@ -24,21 +24,6 @@ struct RatioTest {
   // For a linear model this is proportional to the distance from the estimate.
   [[nodiscard]] double root(double value) const { return std::sqrt(std::max(rise(value), 0.0)); }
 };
-
-// The q with P(|Y| <= q) = level, for a law that is symmetric about zero.
-inline double two_sided_quantile(const Law<Sloped>& law, double level) {
-  // The logarithm of q is bisected between these, which hold every level that a double can tell from 0 and 1.
-  constexpr double widest_logarithm = 40;
-  constexpr int halvings = 60;
-  const double cost = -std::log((1 - level) / 2);
-  double low = -widest_logarithm;
-  double high = widest_logarithm;
-  for (int k = 0; k < halvings; ++k) {
-    const double middle = (low + high) / 2;
-    (tail_cost(law, std::exp(middle), Tail::upper).value < cost ? low : high) = middle;
-  }
-  return std::exp(low);
-}
 
 // `value` is F at the fit. `is_likelihood` is the user's word that F is one.
 template <Precision Working>
