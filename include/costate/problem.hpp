@@ -65,7 +65,7 @@ class Problem {
     definition_.implicit = false;
   }
 
-  // h(x, xdot, p, t) = 0, of index 1 at most. The algebraic part of the initial state is then only a guess.
+  // h(x, xdot, p, t) = 0, of any index. The algebraic part of the initial state is then only a guess.
   template <ModelPart Fn>
   void implicit_dynamics(Fn fn) {
     static_assert(detail::Writes<Fn, Vector<N>, X, Rate, P, T>,

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <cstddef>
+#include <limits>
 #include <memory>
 
 #include "costate/concepts.hpp"
@@ -28,11 +30,14 @@ class Trajectory {
  private:
   friend struct detail::Access;
 
-  // Copies the pieces. Unless `whole` is set, they cover only a part of their span.
-  explicit Trajectory(const detail::DenseOutput<Scalar>& pieces, bool whole = true);
+  // Copies the pieces. Unless `whole` is set, they cover only a part of their span. Entries beyond the first `shown`
+  // stay hidden.
+  explicit Trajectory(const detail::DenseOutput<Scalar>& pieces, bool whole = true,
+                      std::size_t shown = std::numeric_limits<std::size_t>::max());
 
   std::shared_ptr<const detail::DenseOutput<Scalar>> pieces_;
   bool whole_ = true;
+  std::size_t size_ = 0;
 };
 
 }  // namespace costate

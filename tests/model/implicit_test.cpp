@@ -3,22 +3,14 @@
 #include <numbers>
 #include <vector>
 
-#include "support/checks.hpp"
+#include "support/daes.hpp"
 #include "support/references.hpp"
 
 namespace {
 
 using costate::ErrorKind;
 using costate::GradientMethod;
-using Residual = std::function<void(In x, In xdot, In p, Real t, Out h)>;
-
-costate::Problem<> dae(int parameters, const costate::Values& x0, double end, const Residual& h) {
-  costate::Problem<> problem(static_cast<Eigen::Index>(x0.size()), parameters);
-  problem.implicit_dynamics(h);
-  problem.initial_state(x0);
-  problem.span(0, end);
-  return problem;
-}
+using daes::Residual;
 
 void check_implicit(const costate::Problem<>& problem, const costate::Values& p, const costate::Values& expected) {
   for (const auto method :
@@ -34,12 +26,13 @@ Real last(In x, In p, Real t) { return x[x.size() - 1]; }
 
 // x = exp(-p t) and z = p x, with the first equation times `scale`.
 costate::Problem<> decay_with_output(double scale = 1) {
-  return dae(1, {1, 0}, 1,
-             [=](In x, In xdot, In p, Real t, Out h) { h << scale * (xdot[0] + p[0] * x[0]), x[1] - p[0] * x[0]; });
+  return daes::implicit(1, {1, 0}, 1, [=](In x, In xdot, In p, Real t, Out h) {
+    h << scale * (xdot[0] + p[0] * x[0]), x[1] - p[0] * x[0];
+  });
 }
 
 std::string refusal(ErrorKind kind, const costate::Values& x0, const Residual& h) {
-  auto problem = dae(1, x0, 2, h);
+  auto problem = daes::implicit(1, x0, 2, h);
   problem.terminal_cost(last);
   return failure_of(kind, [&] { costate::gradient(problem, 1); });
 }
@@ -82,7 +75,7 @@ TEST_CASE("every kind of cost may depend on an algebraic variable, however the e
 
 TEST_CASE("a singular mass matrix without a zero column") {
   // s = x0 + x1 = 3 exp(-p0 t) and x0 - x1 = p1 s. The guess gives s only.
-  auto problem = dae(2, {1, 2}, 1, [](In x, In xdot, In p, Real t, Out h) {
+  auto problem = daes::implicit(2, {1, 2}, 1, [](In x, In xdot, In p, Real t, Out h) {
     const Real decay = xdot.sum() + p[0] * x.sum();
     const Real constraint = x[0] - x[1] - p[1] * x.sum();
     h << 0.3 * decay + constraint, 0.7 * p[0] * decay - constraint;
@@ -94,7 +87,7 @@ TEST_CASE("a singular mass matrix without a zero column") {
 
 TEST_CASE("a null space that turns with time") {
   // u = cos(t) x0 + sin(t) x1 = exp(-p t), and the component across it is p t.
-  auto problem = dae(1, {1, 0}, 1, [](In x, In xdot, In p, Real t, Out h) {
+  auto problem = daes::implicit(1, {1, 0}, 1, [](In x, In xdot, In p, Real t, Out h) {
     const Real across = cos(t) * x[1] - sin(t) * x[0];
     h << cos(t) * xdot[0] + sin(t) * xdot[1] + across + p[0] * (cos(t) * x[0] + sin(t) * x[1]), across - p[0] * t;
   });
@@ -104,7 +97,7 @@ TEST_CASE("a null space that turns with time") {
 
 TEST_CASE("a DAE with moving ends, backwards in time, and from a condition") {
   // z = p0 exp(-p0 (t - t0)) + sin t, and x(t0) solves x^3 = p0^3.
-  auto problem = dae(
+  auto problem = daes::implicit(
       3, {1, 0}, 1, [](In x, In xdot, In p, Real t, Out h) { h << xdot[0] + p[0] * x[0], sinh(x[1] - x[0] - sin(t)); });
   problem.initial_condition([](In x, In p, Out g) { g << pow(x[0], 3) - pow(p[0], 3), x[1]; }, {1, 0});
   problem.span([](In p) { return p[1]; }, [](In p) { return p[2]; });
@@ -116,8 +109,8 @@ TEST_CASE("a DAE with moving ends, backwards in time, and from a condition") {
 }
 
 TEST_CASE("an algebraic variable is accurate between the steps") {
-  auto problem =
-      dae(1, {0, 0}, 1, [](In x, In xdot, In p, Real t, Out h) { h << xdot[0] - 1, x[1] - sin(50 * p[0] * x[0]); });
+  auto problem = daes::implicit(
+      1, {0, 0}, 1, [](In x, In xdot, In p, Real t, Out h) { h << xdot[0] - 1, x[1] - sin(50 * p[0] * x[0]); });
   const auto result = costate::sensitivities(problem, 1);
   for (int k = 1; k < 100; ++k) {
     const double t = k / 100.0;
@@ -130,7 +123,7 @@ TEST_CASE("an algebraic variable is accurate between the steps") {
 
 TEST_CASE("switches in a DAE") {
   // z = x + t rises at the rate 3 until it is p, and x then at the rate 1 in place of 2.
-  auto problem = dae(1, {0, 5, 0}, 1, [](In x, In xdot, In p, Real t, Out h) {
+  auto problem = daes::implicit(1, {0, 5, 0}, 1, [](In x, In xdot, In p, Real t, Out h) {
     h << xdot[0] - x[2], x[1] - x[0] - t, x[2] - where(x[1] < p[0], 2, 1);
   });
   problem.terminal_cost([](In x, In p, Real t) { return x[0]; });
@@ -139,14 +132,14 @@ TEST_CASE("switches in a DAE") {
 }
 
 TEST_CASE("a rate of zero may be a singular guess") {
-  auto problem = dae(1, 0, 1, [](In x, In xdot, In p, Real t, Out h) { h << pow(xdot[0], 3) - p[0]; });
+  auto problem = daes::implicit(1, 0, 1, [](In x, In xdot, In p, Real t, Out h) { h << pow(xdot[0], 3) - p[0]; });
   problem.terminal_cost(last);
   check_implicit(problem, 8, 1.0 / 12);
 }
 
 TEST_CASE("a DAE that starts at rest, and one in float") {
-  auto rest = dae(1, {0.1, 0}, 5,
-                  [](In x, In xdot, In p, Real t, Out h) { h << xdot[0] + x[1] - 0.3 * p[0], x[1] - 3 * x[0]; });
+  auto rest = daes::implicit(
+      1, {0.1, 0}, 5, [](In x, In xdot, In p, Real t, Out h) { h << xdot[0] + x[1] - 0.3 * p[0], x[1] - 3 * x[0]; });
   rest.terminal_cost(last);
   check_implicit(rest, 1, 0.3 * (1 - std::exp(-15)));
 
@@ -164,7 +157,7 @@ TEST_CASE("a large mass matrix, regular or singular", "[slow]") {
   // (I + K / 6) x' = -p (I + K / 6) x with a second difference K; with free ends and without I it is singular.
   const bool singular = GENERATE(false, true);
   const Eigen::Index n = GENERATE(32, 33, 200);
-  auto problem = dae(1, Eigen::VectorXd::LinSpaced(n, 0, 2), 1, [=](In x, In xdot, In p, Real t, Out h) {
+  auto problem = daes::implicit(1, Eigen::VectorXd::LinSpaced(n, 0, 2), 1, [=](In x, In xdot, In p, Real t, Out h) {
     const costate::Vector<> r = xdot + p[0] * x;
     const costate::Vector<> steps = r.tail(n - 1) - r.head(n - 1);
     h = singular ? costate::Vector<>::Constant(n, x[0]).eval() : r;
@@ -180,7 +173,7 @@ TEST_CASE("finite elements with algebraic boundary rows", "[slow]") {
   const Eigen::Index n = GENERATE(10, 30, 100, 2500);
   const auto cells = static_cast<double>(n - 1);
   const Eigen::ArrayXd mode = Eigen::ArrayXd::LinSpaced(n, 0, std::numbers::pi).sin();
-  auto problem = dae(2, mode, 0.1, [=](In x, In xdot, In p, Real t, Out h) {
+  auto problem = daes::implicit(2, mode, 0.1, [=](In x, In xdot, In p, Real t, Out h) {
     h << x[0] - p[1],
         (xdot.head(n - 2) + 4 * xdot.segment(1, n - 2) + xdot.tail(n - 2)) / 6 -
             p[0] * cells * cells * (x.head(n - 2) - 2 * x.segment(1, n - 2) + x.tail(n - 2)),
@@ -196,7 +189,7 @@ TEST_CASE("finite elements with algebraic boundary rows", "[slow]") {
 }
 
 TEST_CASE("the transistor amplifier, whose consistent start has zeros", "[slow]") {
-  auto problem = dae(5, {0, 3, 3, 6, 3, 3, 6, 0}, 0.2, [](In y, In v, In c, Real t, Out h) {
+  auto problem = daes::implicit(5, {0, 3, 3, 6, 3, 3, 6, 0}, 0.2, [](In y, In v, In c, Real t, Out h) {
     const Real first = 1e-6 * expm1((y[1] - y[2]) / 0.026);
     const Real second = 1e-6 * expm1((y[4] - y[5]) / 0.026);
     h << c[0] * (v[0] - v[1]) + (y[0] - 0.1 * sin(200 * std::numbers::pi * t)) / 1000,
@@ -209,19 +202,13 @@ TEST_CASE("the transistor amplifier, whose consistent start has zeros", "[slow]"
   const std::vector<double> capacitances{1e-6, 2e-6, 3e-6, 4e-6, 5e-6};
   // From the Test Set for IVP Solvers.
   check_close(costate::solve(problem, capacitances).value, 1.236995868091548);
+  check_close(costate::solve(problem, capacitances, {.rtol = 1e-12, .stepper = costate::Stepper::radau()}).value,
+              1.236995868091548, 1e-10);
   problem.span(0, 0.02);
   CHECK(costate::check_gradient(problem, capacitances).passed);
 }
 
 TEST_CASE("a DAE that cannot be solved is refused with the cause") {
-  const Residual pendulum = [](In x, In v, In p, Real t, Out h) {
-    h << v[0] - x[2], v[1] - x[3], v[2] + x[4] * x[0], v[3] + x[4] * x[1] + p[0], x[0] * x[0] + x[1] * x[1] - 1;
-  };
-  CHECK_THAT(refusal(ErrorKind::singular, {1, 0, 0, 0, 0}, pendulum),
-             contains("index above 1 at t = 0: equation h[4]"));
-  CHECK_THAT(
-      refusal(ErrorKind::singular, {0, 0}, [](In x, In v, In p, Real t, Out h) { h << v[0] - x[1], x[0] - sin(t); }),
-      contains("index above 1 at t = 0: equation h[1]"));
   CHECK_THAT(refusal(ErrorKind::no_convergence, {1, 3},
                      [](In x, In v, In p, Real t, Out h) { h << v[0] - 1, x[1] * x[1] + x[0]; }),
              contains("inconsistent start") && contains("h[1] = 0 at t = 0"));
@@ -243,7 +230,8 @@ TEST_CASE("a DAE that cannot be solved is refused with the cause") {
   CHECK_THAT(misuse_of([] { costate::solve(decay_with_output(), 1, {.stepper = costate::Stepper::dopri5()}); }),
              contains("Stepper::radau()"));
   CHECK_THAT(misuse_of([] {
-               costate::solve(dae(1, 0, 1, [](In x, In v, In p, Real t, Out h) { h << v[0] + sign(v[0]) - 2; }), 1);
+               costate::solve(
+                   daes::implicit(1, 0, 1, [](In x, In v, In p, Real t, Out h) { h << v[0] + sign(v[0]) - 2; }), 1);
              }),
              contains("switches on xdot"));
 }

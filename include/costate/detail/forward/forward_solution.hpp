@@ -51,6 +51,7 @@ class ForwardSolution {
         settings_(settings),
         p_(model.parameters()),
         x0_(model.states()),
+        given_(model.reduction() == nullptr ? 0 : model.states()),
         fixed_{.parameters = p_.data(), .constants = model.constants().data(), .revision = &revision_},
         costs_(model) {
     const OptionalParts<Scalar>& parts = model.definition().template parts<Scalar>();
@@ -85,7 +86,12 @@ class ForwardSolution {
     span_ = evaluate_span(model_, fixed_);
     costs_.fit_to(span_);
     event_times_.evaluate(model_, fixed_, span_);
-    evaluate_initial_state(model_, initial_root_.get(), fixed_.at(span_.start, nullptr), std::span(x0_));
+    Scalar* const given = given_.empty() ? x0_.data() : given_.data();
+    evaluate_initial_state(model_, initial_root_.get(), fixed_.at(span_.start, nullptr),
+                           std::span(given, model_.definition().states));
+    if (model_.reduction() != nullptr) {
+      model_.reduction()->project(given_start(), x0_.data());
+    }
   }
 
   // As stated; stop_when may end the solution earlier.
@@ -94,6 +100,11 @@ class ForwardSolution {
 
   // Before implicit dynamics have made it consistent.
   [[nodiscard]] const Scalar* initial_state() const { return x0_.data(); }
+
+  // As the user gave it, before it was moved onto the constraints of a DAE of higher index.
+  [[nodiscard]] Inputs<Scalar> given_start() const {
+    return fixed_.at(span_.start, given_.empty() ? x0_.data() : given_.data());
+  }
 
   // Null unless there is an initial condition, and unless the dynamics are implicit.
   [[nodiscard]] InitialRoot<Scalar>* initial_root() { return initial_root_.get(); }
@@ -201,6 +212,7 @@ class ForwardSolution {
   const Settings<Scalar>& settings_;
   Buffer<Scalar> p_;
   Buffer<Scalar> x0_;
+  Buffer<Scalar> given_;        // empty if that is x0_
   std::uint64_t revision_ = 0;  // of p and the constants
   Inputs<Scalar> fixed_;
   Span span_;

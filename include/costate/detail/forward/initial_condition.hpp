@@ -15,11 +15,11 @@ template <Precision Scalar>
 class InitialCondition final : public InitialRoot<Scalar>, private Equations<Scalar> {
  public:
   InitialCondition(const CompiledModel<Scalar>& model, const LinearAlgebra& algebra)
-      : condition_(*model.initial()), algebra_(algebra), states_(model.states()), rounding_(states_) {}
+      : condition_(*model.initial()), algebra_(algebra), states_(model.definition().states), rounding_(states_) {}
 
   void solve(const Inputs<Scalar>& start, Scalar* x0) override {
     root_ = start.at(start.time, x0);
-    if (const NewtonOutcome outcome = newton_.solve(*this, x0, states_); outcome != NewtonOutcome::converged) {
+    if (const NewtonOutcome outcome = newton_.search(*this, x0, states_); outcome != NewtonOutcome::converged) {
       report(outcome);
     }
   }
@@ -44,12 +44,19 @@ class InitialCondition final : public InitialRoot<Scalar>, private Equations<Sca
 
   bool linearize(const Scalar* x) override {
     const Mode<Scalar> mode = condition_.select(at(x));
+    path_ = mode.path;
+    regions_.assign(mode.regions, mode.regions + path_->switches().size());
     jacobian_ = &mode.path->required_jacobian();
     jacobian_->evaluate(at(x).with_regions(mode.regions));
     return lu(false).factor(jacobian_->by_state.data());
   }
 
   void solve(Scalar* b) override { lu(false).solve(b); }
+
+  // Two points can be compared only on one path, so this takes that of the latest Jacobian.
+  void divisors(const Scalar* x, Buffer<Scalar>& values) override {
+    evaluate_divisors(*path_, at(x).with_regions(regions_.data()), values);
+  }
 
   Lu<Scalar>& lu(bool transposed) {
     return jacobian_->lu(transposed ? Unknown::cotangent : Unknown::state, algebra_.pivot_search(jacobian_->pattern));
@@ -77,6 +84,8 @@ class InitialCondition final : public InitialRoot<Scalar>, private Equations<Sca
   LinearAlgebra algebra_;
   std::size_t states_;
   Inputs<Scalar> root_;  // where Newton's method is, or has stopped
+  Path<Scalar>* path_ = nullptr;
+  Buffer<Scalar> regions_;
   SparseJacobian<Scalar>* jacobian_ = nullptr;
   ValueRounding<Scalar> rounding_;
   Newton<Scalar> newton_;

@@ -195,12 +195,13 @@ class ModeFinder {
   bool make_consistent(const Dynamics<Scalar>& dynamics, double t, Scalar* rate) {
     Scalar* const x = integrator_.y();
     x_.assign(x, x + model_.states());
-    solution_.algebraic_part()->make_consistent(dynamics, t, x, rate);
+    const auto dynamics_at = [&](const Scalar* state) { return solution_.dynamics_at(t, state, rate); };
+    const bool has_left_mode = solution_.algebraic_part()->make_consistent(dynamics, dynamics_at, t, x, rate);
     integrator_.set_rate(rate);
     const auto is_close = [&](Scalar a, Scalar b) {
       return std::abs(a - b) <= std::sqrt(solution_.settings().rtol) * (std::abs(a) + std::abs(b));
     };
-    return !dynamics.path().switches().empty() && !std::equal(x_.begin(), x_.end(), x, is_close);
+    return has_left_mode || (!dynamics.path().switches().empty() && !std::equal(x_.begin(), x_.end(), x, is_close));
   }
 
   ForwardSolution<Scalar>& solution_;

@@ -96,6 +96,10 @@ class Integrator {
     ++work_.steps;
     step_.t = step_.t_next;
     step_.y.swap(step_.y_next);
+    if (adaptive_ && system.is_implicit()) {
+      rounding_.note_next_length(proposal() / std::abs(step_.h));
+      system.remove_drift(step_.t, y(), control_.rtol);
+    }
     if (&next != &method()) {
       change_to(next);
     }
@@ -231,6 +235,8 @@ class Integrator {
     allow_for_rounding(system);
     if (Exemptions<Scalar>::is_tiny(step_) && !standstill_.check_too_fast(system, step_, methods_)) {
       exemptions_.apply(step_, rate(), errors_.data(), coarse_error());
+    } else if (step_.is_shortest() && !control_.linear) {
+      Exemptions<Scalar>::excuse_slight_errors(step_, errors_.data(), coarse_error());
     }
     return size_of_error();
   }

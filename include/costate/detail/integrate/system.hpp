@@ -77,6 +77,9 @@ class System {
   virtual void rounding_error(double t, const Scalar* y, const Scalar* rate, const Scalar* errors, Scalar fraction,
                               Scalar* bound) = 0;
 
+  // May correct y, at the end of an adaptive step, by about the error of that step.
+  virtual void remove_drift(double /*t*/, Scalar* /*y*/, double /*rtol*/) {}
+
   // Fixes the point of the matrices  shift * dh/dy' + dh/dy.
   virtual void linearize(double t, const Scalar* y, const Scalar* rate) = 0;
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
+#include <cstddef>
 #include <memory>
 
 #include "costate/detail/base/messages.hpp"
@@ -11,8 +13,10 @@
 namespace costate {
 
 template <Precision Scalar>
-Trajectory<Scalar>::Trajectory(const detail::DenseOutput<Scalar>& pieces, bool whole)
-    : pieces_(std::make_shared<const detail::DenseOutput<Scalar>>(pieces)), whole_(whole) {}
+Trajectory<Scalar>::Trajectory(const detail::DenseOutput<Scalar>& pieces, bool whole, std::size_t shown)
+    : pieces_(std::make_shared<const detail::DenseOutput<Scalar>>(pieces)),
+      whole_(whole),
+      size_(std::min(shown, pieces.size())) {}
 
 template <Precision Scalar>
 Eigen::VectorX<Scalar> Trajectory<Scalar>::operator()(double t) const {
@@ -30,7 +34,7 @@ Eigen::VectorX<Scalar> Trajectory<Scalar>::operator()(double t) const {
   }
   detail::Buffer<Scalar> y(detail::padded(pieces_->size()));
   pieces_->evaluate(pieces_->find(span.clamp(t)), span.clamp(t), y.data());
-  return detail::to_eigen(y.data(), pieces_->size());
+  return detail::to_eigen(y.data(), size_);
 }
 
 }  // namespace costate

@@ -3,8 +3,12 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <memory>
 
 #include "costate/detail/model/dynamics.hpp"
+#include "costate/detail/model/index_reduction.hpp"
+#include "costate/options.hpp"
 
 namespace costate::detail {
 
@@ -16,8 +20,23 @@ class AlgebraicPart {
   // Starts a new solve.
   virtual void forget() = 0;
 
-  // Corrects x so that h = 0 can hold, and finds the rate, for which `rate` holds a guess.
-  virtual void make_consistent(const Dynamics<Scalar>& dynamics, double t, Scalar* x, Scalar* rate) = 0;
+  // Gives the dynamics in the mode of a state.
+  using DynamicsOfState = std::function<Dynamics<Scalar>(const Scalar*)>;
+
+  // Corrects x so that h = 0 can hold, and finds the rate, for which `rate` holds a guess. Returns whether it has
+  // called `find_mode`, as it does for a start that has no solution in the mode of its guess.
+  virtual bool make_consistent(const Dynamics<Scalar>& dynamics, const DynamicsOfState& find_mode, double t, Scalar* x,
+                               Scalar* rate) = 0;
+
+  // After a solve has failed: the reduced problem if the cause was an index above 1, and otherwise null.
+  virtual std::unique_ptr<IndexReduction<Scalar>> reduce_index(const Options& options) = 0;
+
+  // After a solve or its derivative has failed: a stand-in for the dynamics, if an equation has no slope somewhere
+  // along the `solution`, and otherwise none. It builds on the last one, unless it is the `first` of this solve.
+  virtual Callable give_slopes(const Inputs<Scalar>& start, const DenseOutput<Scalar>& solution, bool first) = 0;
+
+  // Whether the latest stand-in is as good as the dynamics along its `solution`.
+  virtual bool slopes_are_harmless(const Inputs<Scalar>& fixed, const DenseOutput<Scalar>& solution) = 0;
 
   // The calls below need a consistent solution.
   [[nodiscard]] virtual bool rate_part_varies() const = 0;

@@ -5,6 +5,7 @@
 #include <Eigen/Core>
 #include <cstddef>
 #include <list>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -12,6 +13,7 @@
 #include "costate/detail/integrate/system.hpp"
 #include "costate/detail/model/definition.hpp"
 #include "costate/detail/model/functions/traced_function.hpp"
+#include "costate/detail/model/index_reduction.hpp"
 #include "costate/detail/model/variation.hpp"
 
 namespace costate::detail {
@@ -44,32 +46,13 @@ class CompiledModel {
       : definition_(std::move(definition)),
         backend_(backend),
         all_kinks_(all_kinks),
-        shape_{states(), definition_.running_costs.empty() ? 0U : 1U},
+        shape_{definition_.states, definition_.running_costs.empty() ? 0U : 1U},
         dynamics_name_(definition_.dynamics.name + (shape_.integrals == 0 ? "" : " or running_cost")),
-        shared_(definition_.events.empty() ? 0 : parameters()),
-        dynamics_(
-            add({.outputs = {definition_.dynamics, sum_of(definition_.running_costs, "running_cost"), all_guards()},
-                 .states = states(),
-                 .form = is_implicit() ? Form::implicit_dynamics : Form::explicit_dynamics})),
-        start_(add_if_given(definition_.start.callable, 0)),
-        end_(add_if_given(definition_.end.callable, 0)),
-        initial_(add_if_given(definition_.initial.callable, definition_.initial.is_condition() ? states() : 0)) {
+        shared_(definition_.events.empty() ? 0 : parameters()) {
     for (const Constants& block : definition_.constants) {
       append(constants_, block.initial_values());
     }
-    if (!definition_.terminal_costs.empty()) {
-      terminal_cost_ = add_if_given(sum_of(definition_.terminal_costs, "terminal_cost"), states());
-    }
-    for (const ObservationCost& cost : definition_.observation_costs) {
-      observation_costs_.push_back(add_if_given(cost.callable, states(), cost.inputs().cols()));
-    }
-    for (const EventRule& event : definition_.events) {
-      events_.push_back({.guard = event.guard ? add({{event.guard}, states()}, true, Loops::as_written) : nullptr,
-                         .times = add_of_event(event.times_of_p, 0),
-                         .jump = add_of_event(event.jump, states(), event.data.cols())});
-      may_stop_ = may_stop_ || !event.jump;
-      guards_ = event.guard && guards_ == nullptr ? add({{all_guards()}, states()}, false, Loops::as_written) : guards_;
-    }
+    add_functions();
   }
 
   CompiledModel(const CompiledModel&) = delete;
@@ -82,8 +65,27 @@ class CompiledModel {
   [[nodiscard]] Buffer<Scalar>& constants() { return constants_; }
   [[nodiscard]] const Buffer<Scalar>& constants() const { return constants_; }
 
+  // Makes this the model of the reduced problem, and keeps the definition as written. Whatever holds a function or a
+  // size of the model must then be made anew.
+  void reduce(std::unique_ptr<IndexReduction<Scalar>> reduction) {
+    reduction_ = std::move(reduction);
+    shape_.states = reduction_->states();
+    functions_.clear();
+    observation_costs_.clear();
+    events_.clear();
+    guards_ = nullptr;
+    add_functions();
+  }
+
+  // Has implicit dynamics traced from `equations` from the next solve on, or as they were written if that is empty.
+  void stand_in(Callable equations) { stand_in_ = std::move(equations); }
+  [[nodiscard]] bool has_stand_in() const { return static_cast<bool>(stand_in_); }
+
+  // Null unless the index has been reduced. The model may then have more states than its definition.
+  [[nodiscard]] IndexReduction<Scalar>* reduction() const { return reduction_.get(); }
+
   [[nodiscard]] Lanes lanes() const { return {shape_.lanes}; }
-  [[nodiscard]] std::size_t states() const { return definition_.states; }
+  [[nodiscard]] std::size_t states() const { return shape_.states; }
   [[nodiscard]] std::size_t parameters() const { return definition_.parameters; }
   [[nodiscard]] bool is_implicit() const { return definition_.implicit; }
   [[nodiscard]] bool may_stop() const { return may_stop_; }  // by stop_when
@@ -121,6 +123,9 @@ class CompiledModel {
   // To be called before each solve; see TracedFunction::expire.
   void expire() {
     shared_.expire();
+    if (reduction_) {
+      reduction_->expire();
+    }
     for (Function& function : functions_) {
       function.expire();
     }
@@ -133,6 +138,53 @@ class CompiledModel {
   }
 
  private:
+  void add_functions() {
+    const std::size_t initial_unknowns = definition_.initial.is_condition() ? definition_.states : 0;
+    List<Callable> outputs{equations(), reading(sum_of(definition_.running_costs, "running_cost")),
+                           reading(all_guards())};
+    if (reduction_) {
+      outputs.push_back(reduction_->constraints());
+    }
+    dynamics_ = add({.outputs = std::move(outputs),
+                     .states = states(),
+                     .form = is_implicit() ? Form::implicit_dynamics : Form::explicit_dynamics});
+    start_ = add_if_given(definition_.start.callable, 0);
+    end_ = add_if_given(definition_.end.callable, 0);
+    initial_ = add_if_given(definition_.initial.callable, initial_unknowns);
+    if (!definition_.terminal_costs.empty()) {
+      terminal_cost_ = add_if_given(reading(sum_of(definition_.terminal_costs, "terminal_cost")), states());
+    }
+    for (const ObservationCost& cost : definition_.observation_costs) {
+      observation_costs_.push_back(add_if_given(reading(cost.callable), states(), cost.inputs().cols()));
+    }
+    for (const EventRule& event : definition_.events) {
+      const Callable jump = reduction_ && event.jump ? reduction_->jump(event.jump) : event.jump;
+      events_.push_back(
+          {.guard = event.guard ? add({{reading(event.guard)}, states()}, true, Loops::as_written) : nullptr,
+           .times = add_of_event(event.times_of_p, 0),
+           .jump = add_of_event(jump, states(), event.data.cols())});
+      may_stop_ = may_stop_ || !event.jump;
+      if (event.guard && guards_ == nullptr) {
+        guards_ = add({{reading(all_guards())}, states()}, false, Loops::as_written);
+      }
+    }
+  }
+
+  [[nodiscard]] Callable equations() const {
+    if (!is_implicit()) {
+      return definition_.dynamics;
+    }
+    return reduction_ ? reduction_->dynamics()
+                      : Callable{definition_.dynamics.name, [this](const Arguments& arguments) {
+                                   return (stand_in_ ? stand_in_ : definition_.dynamics).run(arguments);
+                                 }};
+  }
+
+  // A callable of the user's sees only the states that they wrote.
+  [[nodiscard]] Callable reading(const Callable& written) const {
+    return reduction_ ? reduction_->reading(written) : written;
+  }
+
   // They are traced with the dynamics too, so that steps end at the switches inside them.
   [[nodiscard]] Callable all_guards() const {
     return {"a guard", [this](const Arguments& arguments) {
@@ -179,11 +231,13 @@ class CompiledModel {
   std::string dynamics_name_;
   Buffer<Scalar> constants_;
   SharedParameters shared_;
+  std::unique_ptr<IndexReduction<Scalar>> reduction_;
+  Callable stand_in_;
   std::list<Function> functions_;
-  Function* dynamics_;
-  Function* start_;
-  Function* end_;
-  Function* initial_;
+  Function* dynamics_ = nullptr;
+  Function* start_ = nullptr;
+  Function* end_ = nullptr;
+  Function* initial_ = nullptr;
   Function* terminal_cost_ = nullptr;
   Function* guards_ = nullptr;
   List<Function*> observation_costs_;

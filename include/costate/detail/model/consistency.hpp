@@ -14,6 +14,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -23,14 +24,18 @@
 #include "costate/detail/linear/null_space.hpp"
 #include "costate/detail/model/algebraic_part.hpp"
 #include "costate/detail/model/linear_algebra.hpp"
+#include "costate/detail/model/reduction/reduced_problem.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
 class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar> {
+  using DynamicsOfState = typename AlgebraicPart<Scalar>::DynamicsOfState;
+
  public:
   Consistency(const CompiledModel<Scalar>& model, const LinearAlgebra& algebra)
-      : algebra_(algebra),
+      : model_(model),
+        algebra_(algebra),
         n_(model.states()),
         given_(n_),
         x_(n_),
@@ -49,16 +54,45 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
     loses_rank_ = false;
   }
 
+  std::unique_ptr<IndexReduction<Scalar>> reduce_index(const Options& options) override {
+    const std::optional<AnalyzedEquations> analyzed = std::exchange(analyzed_, std::nullopt);
+    return analyzed ? std::make_unique<ReducedProblem<Scalar>>(model_, *analyzed, algebra_, options) : nullptr;
+  }
+
+  Callable give_slopes(const Inputs<Scalar>& start, const DenseOutput<Scalar>& solution, bool first) override {
+    if (!flat_) {
+      flat_ = std::make_unique<FlatEquations<Scalar>>(model_.definition());
+    }
+    if (first) {
+      flat_->forget();
+    }
+    return model_.reduction() == nullptr && flat_->widen(start, solution) ? flat_->with_slopes() : Callable();
+  }
+
+  bool slopes_are_harmless(const Inputs<Scalar>& fixed, const DenseOutput<Scalar>& solution) override {
+    return flat_->are_harmless(fixed, solution);
+  }
+
   [[nodiscard]] bool rate_part_varies() const override { return jacobian_->rate_part_varies; }
 
-  void make_consistent(const Dynamics<Scalar>& dynamics, double t, Scalar* x, Scalar* rate) override {
+  bool make_consistent(const Dynamics<Scalar>& dynamics, const DynamicsOfState& find_mode, double t, Scalar* x,
+                       Scalar* rate) override {
+    find_mode_ = nullptr;
     enter(dynamics, t);
+    if (model_.reduction() != nullptr) {
+      model_.reduction()->require_constraints(dynamics.at(t, x));
+    }
     factorizations_ = {};  // old pivots would make a repeated pass round differently
     std::copy_n(x, n_, given_.begin());
     NewtonOutcome outcome = search(rate, 0);
     for (int attempt = 1; outcome != NewtonOutcome::converged && attempt <= 2; ++attempt) {
       // A rate of zero is often singular, as for xdot^3.
       outcome = search(rate, attempt == 1 ? 1 : -1);
+    }
+    // Later on, a root that is found from afar could belong to another solution.
+    const bool searches_widely = outcome != NewtonOutcome::converged && free_.empty() && has_algebraic_part();
+    if (searches_widely) {
+      outcome = search_widely(find_mode, rate);
     }
     if (outcome != NewtonOutcome::converged) {
       report(outcome);
@@ -73,6 +107,7 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
     if (has_algebraic_part() && jacobian_->rate_part_varies && !ambiguous_at_ && is_ambiguous(x)) {
       ambiguous_at_ = t;
     }
+    return searches_widely;
   }
 
   bool linearize_at(const Dynamics<Scalar>& dynamics, double t, const Scalar* x, const Scalar* rate) override {
@@ -200,8 +235,36 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
     return all_finite(jacobian_->by_rate.data(), jacobian_->by_rate.size()) ? dimension : n_;
   }
 
-  // From the guess `rate`, moved by `offset` times something generic.
-  NewtonOutcome search(const Scalar* rate, Scalar offset) {
+  // Lets the mode follow the iterates. A guess at which the equations are flat is moved to both sides, which must not
+  // lead to different roots.
+  NewtonOutcome search_widely(const DynamicsOfState& find_mode, const Scalar* rate) {
+    const auto finds = [&](Scalar shift) {
+      enter(find_mode(given_.data()), t_);
+      find_mode_ = &find_mode;
+      const NewtonOutcome outcome = search(rate, 0, shift);
+      find_mode_ = nullptr;
+      if (outcome == NewtonOutcome::converged) {
+        enter(find_mode(x_.data()), t_);
+      }
+      return outcome == NewtonOutcome::converged;
+    };
+    const auto is_close = [](Scalar a, Scalar b) {
+      return std::abs(a - b) <= std::sqrt(epsilon<Scalar>) * (1 + std::abs(a));
+    };
+    if (finds(0)) {
+      return NewtonOutcome::converged;
+    }
+    const bool is_below = finds(-1);
+    const Buffer<Scalar> below = x_;
+    if (finds(1) ? !is_below || std::equal(below.begin(), below.end(), x_.begin(), is_close) : finds(-1)) {
+      return NewtonOutcome::converged;
+    }
+    enter(find_mode(given_.data()), t_);
+    return search(rate, -1);
+  }
+
+  // From the guess `rate`, moved by `offset` times something generic. The algebraic variables are moved by `shift`.
+  NewtonOutcome search(const Scalar* rate, Scalar offset, Scalar shift = 0) {
     const auto begin = [&] {
       x_ = given_;
       for (std::size_t i = 0; i < n_; ++i) {
@@ -219,9 +282,9 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
       }
     }
     for (std::size_t j = 0; j < n_; ++j) {
-      u_[j] = null_space().free()[j] ? given_[j] : rate_[j];
+      u_[j] = null_space().free()[j] ? given_[j] + shift * generic(j) : rate_[j];
     }
-    const NewtonOutcome outcome = newton_.solve(*this, u_.data(), n_);
+    const NewtonOutcome outcome = newton_.search(*this, u_.data(), n_);
     unpack(u_.data());
     return outcome;
   }
@@ -240,10 +303,15 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
     }
   }
 
+  [[nodiscard]] Dynamics<Scalar> dynamics_here() const {
+    return find_mode_ == nullptr ? dynamics_ : (*find_mode_)(x_.data());
+  }
+
   void residual(const Scalar* u, Scalar* g) override {
     Scalar cost = 0;
     unpack(u);
-    dynamics_.path().value()(inputs(), {g, &cost});
+    const Dynamics<Scalar> here = dynamics_here();
+    here.path().value()(here.at(t_, x_.data(), rate_.data()), {g, &cost});
   }
 
   void rounding_error(const Scalar* u, Scalar* noise) override {
@@ -255,17 +323,35 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
         row_[i] += std::abs(static_cast<Scalar>(null_space().entry(i, k)) * u[null_space().block_of(i).free[k]]);
       }
     }
-    rounding_.estimate(dynamics_.mode(), inputs(), row_.data(), noise);
+    const Dynamics<Scalar> here = dynamics_here();
+    rounding_.estimate(here.mode(), here.at(t_, x_.data(), rate_.data()), row_.data(), noise);
   }
 
   bool linearize(const Scalar* u) override {
     unpack(u);
+    const Dynamics<Scalar> here = dynamics_here();
+    const bool is_new = !is_in(here);
+    const List<bool> free = is_new ? null_space().free() : List<bool>();
+    enter(here, t_);
     evaluate_jacobian();
+    if (is_new) {
+      null_space().analyze(jacobian_->by_rate.data());
+      if (free != null_space().free()) {
+        return false;
+      }
+    }
     assemble();
     return lu(false).factor(values_.data());
   }
 
   void solve(Scalar* b) override { lu(false).solve(b); }
+
+  void divisors(const Scalar* u, Buffer<Scalar>& values) override {
+    if (find_mode_ == nullptr) {  // Only on one path can two points be compared.
+      unpack(u);
+      evaluate_divisors(dynamics_.path(), inputs(), values);
+    }
+  }
 
   // Forms K from the latest Jacobian and null space.
   void assemble() {
@@ -363,6 +449,7 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
     }
     const std::optional<std::size_t> row = dependent_row();
     const std::string equation = row ? text("equation h[", *row, "]") : "an equation";
+    const Buffer<Scalar> start = given_;
     disturb(given_);
     disturb(u_);
     if (linearize(u_.data())) {
@@ -370,9 +457,22 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
            " of implicit_dynamics determines neither a derivative nor an algebraic variable, though it does nearby; "
            "give another initial state");
     }
+    if (!free_.empty()) {
+      fail(ErrorKind::singular, "a branch of implicit_dynamics changes its index at t = ", t_, ": ", equation,
+           " then determines neither a derivative nor an algebraic variable; keep the same constraints on both sides, "
+           "or solve each part of the span by itself");
+    }
+    if (model_.reduction() == nullptr) {
+      AnalyzedEquations analyzed =
+          HiddenConstraints(model_.definition(), dynamics_.at(t_, start.data(), rate_.data())).run();
+      if (analyzed.offsets.most_differentiations() > 0) {
+        analyzed_ = std::move(analyzed);  // The engine takes these, and does not pass the error on.
+      }
+    }
     fail(ErrorKind::singular, "implicit_dynamics has an index above 1 at t = ", t_, ": ", equation,
-         " determines neither a derivative nor an algebraic variable; differentiate the constraint until an algebraic "
-         "variable appears in it");
+         " determines neither a derivative nor an algebraic variable, and its pattern does not show why, because terms "
+         "cancel, are zero or are not chosen by where(); leave those terms out, or differentiate the constraint by "
+         "hand");
   }
 
   std::optional<std::size_t> dependent_row() {
@@ -384,6 +484,7 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
     return lu(false).dependent_row();
   }
 
+  const CompiledModel<Scalar>& model_;
   LinearAlgebra algebra_;
   std::size_t n_;
   Dynamics<Scalar> dynamics_;
@@ -394,6 +495,9 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
   std::size_t algebraic_ = 0;
   List<bool> free_;  // at the start of the solve
   bool loses_rank_ = false;
+  const DynamicsOfState* find_mode_ = nullptr;   // null unless the mode follows the iterates
+  std::optional<AnalyzedEquations> analyzed_;    // after a start that has failed for its index
+  std::unique_ptr<FlatEquations<Scalar>> flat_;  // null until a solve has failed
   std::optional<double> ambiguous_at_;
   Pattern pattern_;
   Buffer<Scalar> values_;

@@ -13,7 +13,10 @@ template <Precision Scalar>
 class DynamicsSystem final : public ModelSystem<Scalar> {
  public:
   DynamicsSystem(const CompiledModel<Scalar>& model, const Settings<Scalar>& settings)
-      : ModelSystem<Scalar>(model, settings, Unknown::state), shape_(model.shape()), adaptive_(settings.adaptive) {}
+      : ModelSystem<Scalar>(model, settings, Unknown::state),
+        reduction_(model.reduction()),
+        shape_(model.shape()),
+        adaptive_(settings.adaptive) {}
 
   [[nodiscard]] const Dynamics<Scalar>& dynamics() const { return dynamics_; }
 
@@ -53,6 +56,12 @@ class DynamicsSystem final : public ModelSystem<Scalar> {
     dynamics_.rounding_error(t, x, rate, errors, out);
   }
 
+  void remove_drift(double t, Scalar* x, double rtol) override {
+    if (reduction_ != nullptr) {
+      reduction_->remove_drift(dynamics_.at(t, x), rtol, x);
+    }
+  }
+
   void linearize(double t, const Scalar* x, const Scalar* rate) override {
     this->matrix().linearize(dynamics_, t, x, rate);
   }
@@ -79,6 +88,7 @@ class DynamicsSystem final : public ModelSystem<Scalar> {
     }
   }
 
+  IndexReduction<Scalar>* reduction_;  // may be null
   Shape shape_;
   bool adaptive_;
   Dynamics<Scalar> dynamics_;

@@ -56,7 +56,8 @@ struct Settings {
         discrete(given.method == GradientMethod::automatic ? !adaptive
                                                            : given.method == GradientMethod::discrete_adjoint),
         methods(Access::inside(given.stepper)),
-        algebra(given.preconditioner ? LinearSolver::krylov : given.linear_solver, large) {
+        algebra(given.preconditioner ? LinearSolver::krylov : given.linear_solver, large),
+        written_states_(states) {
     if (!(given.rtol > 0 && given.rtol < 1)) {
       misuse("rtol is ", given.rtol, ", expected a positive number below 1");
     }
@@ -135,8 +136,8 @@ struct Settings {
   void refine(double other_rtol) {
     const double ratio = other_rtol / effective_rtol<Scalar>(options);
     rtol = other_rtol;
-    atol = broadcast(options.atol, atol.size(), 0, "atol");
-    std::transform(atol.begin(), atol.end(), atol.begin(),
+    const Buffer<double> asked = broadcast(options.atol, written_states_, 0, "atol");
+    std::transform(asked.begin(), asked.end(), atol.begin(),
                    [&](double given) { return ignores_atol_ ? 0 : ratio * given; });
     // Steps that are as long as allowed do not answer to the tolerance, and must shrink too.
     step_share_ = std::pow(std::min(ratio, 1 / ratio), step_exponent);
@@ -170,6 +171,7 @@ struct Settings {
   LinearAlgebra algebra;
 
  private:
+  std::size_t written_states_;  // The hidden states of a reduced DAE come after these, and have no atol.
   double step_share_ = 1;
   bool ignores_atol_ = false;
 

@@ -25,7 +25,7 @@ class BoundaryDerivatives {
         model_(solution.model()),
         functions_(functions),
         ends_(solution),
-        seed_(model_.states()),
+        seed_(model_.definition().states),
         ones_(model_.shape().lanes, 1) {}
 
   // Adds the terminal cost, and the motion of the end.
@@ -40,10 +40,13 @@ class BoundaryDerivatives {
     adjoint.by_end += ends_.pull_back_into(arc, moves, weight, adjoint);
   }
 
-  // Adds the motion of the start, once the costate has arrived there.
+  // Adds the motion of the start, once the costate has arrived there. It then is the costate of the state as given.
   void add_start(Scalar weight, Adjoint<Scalar>& adjoint) {
     if (model_.start() != nullptr) {
       adjoint.by_start -= ends_.first_hamiltonian(0, weight, adjoint);
+    }
+    if (model_.reduction() != nullptr) {
+      adjoint.by_start += model_.reduction()->pull_back(start(), adjoint.costate.data(), adjoint.gradient.data());
     }
   }
 
@@ -98,6 +101,16 @@ class BoundaryDerivatives {
     }
   }
 
+  // Takes those columns onto the constraints of a DAE of higher index. The start has the derivatives `time_derivative`.
+  void project_columns(Scalar* columns, std::size_t stride, const Scalar* time_derivative) {
+    Buffer<Scalar> unit(model_.reduction() == nullptr ? 0 : model_.parameters());
+    for (std::size_t k = 0; k < unit.size(); ++k) {
+      unit[k] = 1;
+      model_.reduction()->push_forward(start(), unit.data(), time_derivative[k], columns + k * stride);
+      unit[k] = 0;
+    }
+  }
+
   // The last check of a pass.
   void require_finite(const Buffer<Scalar>& gradient) const {
     if (const std::size_t i = first_not_finite(gradient.data(), gradient.size()); i < gradient.size()) {
@@ -109,7 +122,7 @@ class BoundaryDerivatives {
 
  private:
   [[nodiscard]] Inputs<Scalar> at(double t, const Scalar* x) const { return solution_.fixed_inputs().at(t, x); }
-  [[nodiscard]] Inputs<Scalar> start() const { return at(solution_.span().start, solution_.initial_state()); }
+  [[nodiscard]] Inputs<Scalar> start() const { return solution_.given_start(); }
 
   ForwardSolution<Scalar>& solution_;
   const CompiledModel<Scalar>& model_;

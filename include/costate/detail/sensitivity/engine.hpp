@@ -12,6 +12,7 @@
 #include "costate/detail/forward/forward_pass.hpp"
 #include "costate/detail/model/variation.hpp"
 #include "costate/detail/sensitivity/care.hpp"
+#include "costate/detail/sensitivity/slopes.hpp"
 #include "costate/detail/sensitivity/trust/verification.hpp"
 #include "costate/results.hpp"
 
@@ -55,17 +56,15 @@ class Engine {
   // Fixed steps are not cut at kinks, so that they stay the map that the user asked for.
   Engine(const Definition& definition, const Options& options)
       : settings_(options, definition),
-        model_(with_observations_at_rest(definition), options.backend, settings_.adaptive),
-        solution_(model_, settings_),
-        forward_(solution_, options.method == GradientMethod::backward_solve
-                                ? definition.parts<Scalar>().make_backward_solve(solution_)
-                                : nullptr) {}
+        model_(with_observations_at_rest(definition), options.backend, settings_.adaptive) {
+    make_forward_pass();
+  }
 
   [[nodiscard]] const Definition& definition() const { return model_.definition(); }
   [[nodiscard]] const Options& options() const { return settings_.options; }
   [[nodiscard]] const Buffer<Scalar>& constants() const { return model_.constants(); }
   Settings<Scalar>& settings() { return settings_; }
-  ForwardPass<Scalar>& forward() { return forward_; }
+  ForwardPass<Scalar>& forward() { return *forward_; }
   [[nodiscard]] const Caretaker<Scalar>& caretaker() const { return caretaker_; }
   Passes& passes() { return passes_; }
 
@@ -73,20 +72,17 @@ class Engine {
     if (!is_solved_) {
       misuse("there is no forward solution; call integrate(p) first");
     }
-    return solution_;
+    return *solution_;
   }
 
   // Returns F(p).
   Scalar solve(const Values& p, const Purpose& purpose) {
     is_solved_ = false;
-    first_work_.reset();
+    forget_verification();
     has_changed_method_ = false;
-    verifications_ = 0;
-    estimated_error_ = 0;
-    settings_.restore();
     earlier_traces_ = model_.traces();
     caretaker_.take_care(false);
-    const auto attempt = [&] { forward_.solve(p, purpose); };
+    const auto attempt = [&] { solve_or_reduce(p, purpose); };
     definition().names.use_in_errors([&] { caretaker_.run(attempt, attempt); });
     is_solved_ = true;
     return value();
@@ -103,7 +99,7 @@ class Engine {
   [[nodiscard]] Scalar value() { return static_cast<Scalar>(solution().summary().value); }
 
   [[nodiscard]] Trajectory<Scalar> state() {
-    return Access::make<Trajectory<Scalar>>(solution().window(), solution_.is_stored_whole());
+    return Access::make<Trajectory<Scalar>>(solution().window(), solution_->is_stored_whole(), definition().states);
   }
 
   [[nodiscard]] std::vector<Event> events() {
@@ -121,18 +117,19 @@ class Engine {
 
   [[nodiscard]] Stats stats() {
     const ArcList<Scalar>& arcs = solution().arcs();
-    const Work work = first_work_ ? first_work_->forward : forward_.work();
-    return {.forward = work,
-            .switches = arcs.size() - 1 - count_events(),
-            .bytes = forward_.peak_bytes(),
-            .traces = model_.traces() - earlier_traces_,
-            .stepper = stepper_name(work),
-            .backend = arcs[0].path->value().backend(),
-            .linear_solver = work.implicit_steps == 0 ? LinearSolver::automatic : solver_used(forward_.linear_solver()),
-            .checkpoints = forward_.peak_checkpoints(),
-            .verifications = verifications_,
-            .rtol = settings_.rtol,
-            .estimated_error = estimated_error_};
+    const Work work = first_work_ ? first_work_->forward : forward_->work();
+    return {
+        .forward = work,
+        .switches = arcs.size() - 1 - count_events(),
+        .bytes = forward_->peak_bytes(),
+        .traces = model_.traces() - earlier_traces_,
+        .stepper = stepper_name(work),
+        .backend = arcs[0].path->value().backend(),
+        .linear_solver = work.implicit_steps == 0 ? LinearSolver::automatic : solver_used(forward_->linear_solver()),
+        .checkpoints = forward_->peak_checkpoints(),
+        .verifications = verifications_,
+        .rtol = settings_.rtol,
+        .estimated_error = estimated_error_};
   }
 
   // With those of a derivative pass.
@@ -151,18 +148,18 @@ class Engine {
   void differentiate(const DerivativePass<Scalar>& pass, Doubt doubt) {
     // What an earlier derivative has left behind must not change this result.
     if (first_work_ || has_changed_method_) {
-      solve(solution().parameters(), forward_.purpose());
+      solve(solution().parameters(), forward_->purpose());
     }
     is_solved_ = false;  // until it is known that each repeated forward pass has finished
-    p_.assign(solution_.parameters().begin(), solution_.parameters().end());
+    p_.assign(solution_->parameters().begin(), solution_->parameters().end());
+    const auto attempt = [&] { run_or_give_slopes(pass, doubt); };
     const auto again = [&] {
-      first_work_.reset();
-      settings_.restore();
-      forward_.solve(p_, forward_.purpose());
-      run_and_verify(pass, doubt);
+      forget_verification();
+      solve_or_reduce(p_, forward_->purpose());
+      attempt();
       has_changed_method_ = true;
     };
-    definition().names.use_in_errors([&] { caretaker_.run([&] { run_and_verify(pass, doubt); }, again); });
+    definition().names.use_in_errors([&] { caretaker_.run(attempt, again); });
     is_solved_ = true;
   }
 
@@ -239,24 +236,75 @@ class Engine {
     bool is_collocated;
   };
 
+  void forget_verification() {
+    first_work_.reset();
+    verifications_ = 0;
+    estimated_error_ = 0;
+    settings_.restore();
+  }
+
+  void make_forward_pass() {
+    forward_.reset();
+    solution_.emplace(model_, settings_);
+    forward_.emplace(*solution_, options().method == GradientMethod::backward_solve
+                                     ? definition().template parts<Scalar>().make_backward_solve(*solution_)
+                                     : nullptr);
+  }
+
+  // A DAE shows at its start that its index is above 1, so one of index 1 pays nothing for the analysis.
+  void solve_or_reduce(const Values& p, Purpose purpose) {
+    model_.stand_in({});
+    try {
+      forward_->solve(p, purpose);
+    } catch (const Error&) {
+      AlgebraicPart<Scalar>* const algebra = solution_->algebraic_part();
+      std::unique_ptr<IndexReduction<Scalar>> reduction =
+          algebra == nullptr ? nullptr : algebra->reduce_index(options());
+      if (!reduction) {
+        retry_with_slopes(model_, *solution_, [&] { forward_->solve(p, purpose); });
+        return;
+      }
+      passes_.reverse.reset();
+      passes_.sensitivities.reset();
+      model_.reduce(std::move(reduction));
+      settings_.atol.resize(model_.states());
+      earlier_traces_ = 0;
+      make_forward_pass();
+      forward_->solve(p, purpose);
+    }
+  }
+
+  void run_or_give_slopes(const DerivativePass<Scalar>& pass, Doubt doubt) {
+    try {
+      run_and_verify(pass, doubt);
+    } catch (const Error&) {
+      retry_with_slopes(model_, *solution_, [&] {
+        forget_verification();
+        forward_->solve(p_, forward_->purpose());
+        run_and_verify(pass, doubt);
+      });
+      has_changed_method_ = true;
+    }
+  }
+
   void run_and_verify(const DerivativePass<Scalar>& pass, Doubt doubt) {
     if (caretaker_.is_careful()) {
-      caretaker_.require_finite_limits(solution_);
+      caretaker_.require_finite_limits(*solution_);
     }
-    const int retreats = forward_.retreats();
+    const int retreats = forward_->retreats();
     const Conditioning conditioning = pass.run();
-    has_changed_method_ = retreats != forward_.retreats();
+    has_changed_method_ = retreats != forward_->retreats();
     estimated_error_ = conditioning.estimated_error();
     if (doubt == Doubt::verify && conditioning.is_doubtful(effective_rtol<Scalar>(options()))) {
-      first_work_ = {forward_.work(), pass.work(), solution_.summary().is_collocated};
-      const auto verdict = Verification<Scalar>(solution_, settings_, forward_, pass, conditioning).run();
+      first_work_ = {forward_->work(), pass.work(), solution_->summary().is_collocated};
+      const auto verdict = Verification<Scalar>(*solution_, settings_, *forward_, pass, conditioning).run();
       verifications_ = verdict.solves;
       estimated_error_ = verdict.difference;
     }
   }
 
   [[nodiscard]] bool reports_collocation() const {
-    return first_work_ ? first_work_->is_collocated : solution_.summary().is_collocated;
+    return first_work_ ? first_work_->is_collocated : solution_->summary().is_collocated;
   }
   [[nodiscard]] std::string stepper_name(const Work& work) const {
     return reports_collocation() ? "radau15" : settings_.methods.name(work);
@@ -266,8 +314,8 @@ class Engine {
   }
 
   void read_data() {
-    solution_.costs().read_data();
-    solution_.event_times().read_data();
+    solution_->costs().read_data();
+    solution_->event_times().read_data();
     forget_derived();
   }
 
@@ -279,16 +327,17 @@ class Engine {
 
   [[nodiscard]] std::size_t count_events() const {
     std::size_t count = 0;
-    for (std::size_t arc = 0; arc < solution_.arcs().size(); ++arc) {
-      count += solution_.arcs().begins_with_event(arc) ? 1U : 0U;
+    for (std::size_t arc = 0; arc < solution_->arcs().size(); ++arc) {
+      count += solution_->arcs().begins_with_event(arc) ? 1U : 0U;
     }
     return count;
   }
 
   Settings<Scalar> settings_;
   CompiledModel<Scalar> model_;
-  ForwardSolution<Scalar> solution_;
-  ForwardPass<Scalar> forward_;
+  // These two are never empty. They are made anew when the index of a DAE is reduced.
+  std::optional<ForwardSolution<Scalar>> solution_;
+  std::optional<ForwardPass<Scalar>> forward_;
   Caretaker<Scalar> caretaker_{model_, settings_};
   Buffer<Scalar> p_;  // of the solution that is being differentiated, which a verification may leave
   Passes passes_;

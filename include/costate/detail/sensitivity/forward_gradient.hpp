@@ -85,10 +85,10 @@ Gradient<Scalar> differentiate_forward(Engine<Scalar>& engine, bool keeps_column
       .events = engine.events(),
       .final_time = engine.solution().end_time()};
   if (keeps_columns) {
-    const std::size_t states = engine.definition().states;
+    const std::size_t stride = padded(engine.solution().model().states());
     result.state = engine.state();
-    result.sensitivity =
-        Access::make<Sensitivity<Scalar>>(Access::make<Trajectory<Scalar>>(pass.columns()), states, padded(states));
+    result.sensitivity = Access::make<Sensitivity<Scalar>>(Access::make<Trajectory<Scalar>>(pass.columns()),
+                                                           engine.definition().states, stride);
   }
   return result;
 }

@@ -77,8 +77,16 @@ class AdjointSteps final : public DerivativePass<Scalar> {
 
 // w(t), if the options keep it.
 template <Precision Scalar>
-Trajectory<Scalar> costate_of(const Engine<Scalar>& engine, const ReversePass<Scalar>& reverse) {
-  return engine.options().keep_trajectory ? Access::make<Trajectory<Scalar>>(reverse.costate()) : Trajectory<Scalar>();
+Trajectory<Scalar> costate_of(Engine<Scalar>& engine, const ReversePass<Scalar>& reverse) {
+  if (!engine.options().keep_trajectory) {
+    return {};
+  }
+  const ForwardSolution<Scalar>& solution = engine.solution();
+  if (IndexReduction<Scalar>* const reduction = solution.model().reduction()) {
+    return Access::make<Trajectory<Scalar>>(
+        reduction->written_costate(solution.fixed_inputs(), solution.window(), reverse.costate()));
+  }
+  return Access::make<Trajectory<Scalar>>(reverse.costate());
 }
 
 template <Precision Scalar>

@@ -19,7 +19,7 @@ struct ExternalLoss {
 
 template <Precision Scalar>
 ExternalLoss external_loss(const ForwardSolution<Scalar>& solution, const Values& times, DataTable cotangents) {
-  const std::size_t states = solution.model().states();
+  const std::size_t states = solution.model().definition().states;
   if (std::cmp_not_equal(cotangents.rows(), times.size()) || std::cmp_not_equal(cotangents.cols(), states)) {
     misuse("the cotangents are ", cotangents.rows(), " x ", cotangents.cols(), ", expected ", times.size(), " x ",
            states, ": a row for each time");

@@ -118,7 +118,10 @@ class TangentProblem {
       Reals all(graph.size());
       for (const Slot slot : {Slot::state, Slot::parameters, Slot::time, Slot::rate}) {
         for (std::size_t i = 0; i < dots[slot].size(); ++i) {
-          all[Recorder::node(values[slot][i])] = dots[slot][i];
+          // The reduction of a DAE passes constants for what its equations do not read.
+          if (!Recorder::is_constant(values[slot][i])) {
+            all[Recorder::node(values[slot][i])] = dots[slot][i];
+          }
         }
       }
       record_tangents(graph, feeds_output(graph), reals, products_for(graph), all);

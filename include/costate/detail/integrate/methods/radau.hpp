@@ -188,6 +188,15 @@ class Radau final : public Method<Scalar> {
     for (std::size_t i = 0; i < shape_.width(); ++i) {
       rounding[i] = rounding_margin * (i < width_ ? mixed_[i] : static_cast<Scalar>(std::abs(h_)) * rounding[i]);
     }
+    // An algebraic variable starts with the error that the last iteration has left, which no shorter step cures.
+    if (system.is_implicit() && !restarted_ && factored_h_ != 0) {
+      std::copy_n(start_.begin(), width_, point_.begin());
+      std::copy_n(rate_.begin(), width_, slope_.begin());
+      if (correct(system, t_, mixed_.data()) && all_finite(mixed_.data(), width_)) {
+        std::transform(rounding, rounding + width_, mixed_.data(), rounding,
+                       [](Scalar own, Scalar inherited) { return own + std::abs(inherited); });
+      }
+    }
   }
 
   [[nodiscard]] std::optional<std::size_t> not_finite_entry() const override {

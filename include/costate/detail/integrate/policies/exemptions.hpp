@@ -4,9 +4,10 @@
 // tolerance, and that are harmless because the step is tiny:
 //
 // - An entry leaves zero like t^1.5, as under the square root of a state that starts at zero. Its relative error is
-// then
-//   the same for a step of any length.
+//   then the same for a step of any length.
 // - The slope of an entry jumps where no switch says so, as inside a black box.
+// - The solution changes within a few roundings of t, as in the jump of a relaxation oscillation late in a long span.
+//   The shortest step must then serve, as long as its error is slight.
 #pragma once
 
 #include <cmath>
@@ -42,6 +43,17 @@ class Exemptions {
         error[i] = 0;
         coarse_error[i] = 0;
         began_at_ = step.is_within_moment_of(began_at_) ? began_at_ : step.t;
+      }
+    }
+  }
+
+  // For a step that cannot be shortened, in a system whose rates explain that.
+  [[gnu::noinline]] static void excuse_slight_errors(const CurrentStep<Scalar>& step, Scalar* error,
+                                                     Scalar* coarse_error) {
+    for (std::size_t i = 0; i < step.y.size(); ++i) {
+      if (std::abs(error[i]) <= slight_change * std::max(std::abs(step.y[i]), std::abs(step.y_next[i]))) {
+        error[i] = 0;
+        coarse_error[i] = 0;
       }
     }
   }

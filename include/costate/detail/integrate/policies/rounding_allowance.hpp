@@ -49,6 +49,12 @@ class RoundingAllowance {
 
   void count_rejection() { ++rejections_; }
 
+  // The rounding of an algebraic variable is the same at any length. Just within the tolerance, it shrinks the steps by
+  // decades without a rejection. So the step after a sharp cut is measured.
+  void note_next_length(double ratio) {
+    unmeasured_steps_ = ratio < sharp_cut ? most_unmeasured_steps : unmeasured_steps_;
+  }
+
   // Measures the rounding of the latest step of `method`, and has the norm allow for it. Near a pole the slope is all
   // rounding too, but the pole must not be stepped over, so the allowance is capped there.
   [[gnu::noinline]] void measure(System<Scalar>& system, Method<Scalar>& method, const Scalar* y, double rtol,
@@ -85,6 +91,7 @@ class RoundingAllowance {
  private:
   // Rounding can keep steps short without any being rejected, so it is measured at least this often.
   static constexpr std::size_t most_unmeasured_steps = 128;
+  static constexpr double sharp_cut = 0.5;
   static constexpr std::size_t tries_between_measurements = 4;
   // Scattered rejections lead to a measurement too. Their number doubles after each one that finds nothing.
   static constexpr std::size_t fewest_rejections_needed = 4;

@@ -66,6 +66,14 @@ void evaluate_finite(TracedFunction<Scalar>& function, const Inputs<Scalar>& inp
   }
 }
 
+template <Precision Scalar>
+void evaluate_divisors(Path<Scalar>& path, const Inputs<Scalar>& inputs, Buffer<Scalar>& values) {
+  values.resize(path.divisors().size());
+  if (!values.empty()) {
+    path.kernel(Derived::divisors)(inputs, {values.data()});
+  }
+}
+
 // Estimates the rounding errors of the first output of a path.
 template <Precision Scalar>
 class ValueRounding {

@@ -178,10 +178,14 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
 
   void begin() {
     boundary_.differentiate_initial_state(column(0), width_);
-    if (solution().model().start() != nullptr) {
-      time_.reset(0, m_);
+    const bool moves = solution().model().start() != nullptr;
+    time_.reset(0, m_);
+    if (moves) {
       time_.by_start = 1;
       boundary_.add_span(time_);
+    }
+    boundary_.project_columns(column(0), width_, time_.gradient.data());
+    if (moves) {
       move_start(0, time_.gradient.data());
     }
     growth_.start({n_, m_, width_}, {solution().first_state(0), width_}, {column(0), m_ * width_});
