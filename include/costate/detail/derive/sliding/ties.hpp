@@ -10,6 +10,7 @@
 
 #include "costate/detail/base/list.hpp"
 #include "costate/detail/derive/replay.hpp"
+#include "costate/detail/derive/reverse_mode.hpp"
 
 namespace costate::detail {
 
