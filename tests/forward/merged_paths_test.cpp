@@ -73,20 +73,26 @@ TEST_CASE("merged paths follow a captured value, and do not depend on earlier so
 }
 
 TEST_CASE("independent branches add up, and a side that is not taken may be undefined") {
-  const auto problem = rising_cells([](In x) {
+  // Without a margin the root is at the edge of its domain, and the solve is repeated with care.
+  const double margin = GENERATE(0.01, 0.0);
+  const std::size_t solves = margin == 0 ? 2 : 1;
+  const auto problem = rising_cells([=](In x) {
     Real sum = 0;
     for (const Real& level : x) {
       if (level > 0) {
-        sum += level < 0.31 ? level * level * sqrt(level) : 1 / level * abs(level);
+        const Real u = level + margin;
+        sum += level < 0.31 ? u * u * sqrt(u) : 1 / level * abs(level);
       }
     }
     return sum;
   });
   const auto result = costate::gradient(problem, 1);
-  const auto g = [](double x) { return x < 0.31 ? std::pow(x, 2.5) : 1; };
-  const auto integral = [](double x) { return std::pow(std::min(x, 0.31), 3.5) / 3.5 + std::max(x - 0.31, 0.0); };
+  const auto g = [&](double x) { return x < 0.31 ? std::pow(x + margin, 2.5) : 1; };
+  const auto integral = [&](double x) {
+    return (std::pow(std::min(x, 0.31) + margin, 3.5) - std::pow(margin, 3.5)) / 3.5 + std::max(x - 0.31, 0.0);
+  };
   check_close(result.gradient, sum_over_cells(g, integral));
-  CHECK(result.stats.traces < cells / 2);
+  CHECK(result.stats.traces < solves * cells / 2);
 }
 
 TEST_CASE("a callable may keep plain numbers between its branches") {
