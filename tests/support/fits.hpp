@@ -2,11 +2,11 @@
 // with CVODES.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <costate/io.hpp>
 #include <cstdlib>
 #include <filesystem>
-#include <numbers>
 #include <optional>
 #include <string>
 #include <vector>
@@ -106,7 +106,6 @@ inline std::vector<Fit> all(const std::filesystem::path& folder) {
 
 // The negative log-likelihood of Boehm et al., Journal of Proteome Research 13, 2014, in the logarithms of p.
 inline costate::Problem<> boehm(const std::filesystem::path& folder) {
-  using std::numbers::pi;
   const Eigen::MatrixXd table =
       costate::read_table(folder / "boehm.csv", {"t", "pSTAT5A_rel", "pSTAT5B_rel", "rSTAT5A_rel"});
   costate::Problem<> problem(8, 9);
@@ -122,18 +121,14 @@ inline costate::Problem<> boehm(const std::filesystem::path& folder) {
   });
   problem.initial_state({207.6 * 0.693, 207.6 * 0.307, 0, 0, 0, 0, 0, 0});
   problem.span(0, table(15, 0));
-  problem.observation_cost(table.col(0), table.rightCols(3), [](In x, In log_p, Real t, In y) {
+  problem.likelihood(table.col(0), table.rightCols(3), [](In x, In log_p, Real t) {
     const Real a = x[2] + 2 * 0.107 * x[3];
     const Real b = x[2] + 2 * 0.893 * x[4];
     const Real all_a = a + 0.107 * x[0];
     const Real all_b = b + 0.893 * x[1];
     const costate::Vector<3> predicted(a / all_a, b / all_b, all_a / (all_a + all_b));
-    Real sum = 0;
-    for (int j = 0; j < 3; ++j) {
-      const Real sigma = pow(10, log_p[6 + j]);
-      sum += (log(2 * pi * sigma * sigma) + pow((100 * predicted[j] - y[j]) / sigma, 2)) / 2;
-    }
-    return sum;
+    const auto noise = [&](int j) { return costate::Noise::normal(100 * predicted[j], pow(10, log_p[6 + j])); };
+    return std::array{noise(0), noise(1), noise(2)};
   });
   return problem;
 }
