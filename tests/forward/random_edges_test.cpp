@@ -146,8 +146,9 @@ TEST_CASE("random models at the edge of a domain agree with their closed forms",
   constexpr std::array kinds{reaction, outlet, two_tanks, hill, softplus, gompertz, entropy, pellet};
   const unsigned seed = GENERATE(range(0U, 80U));
   CAPTURE(seed, seed % kinds.size());
+  Case (*const kind)(Draw&) = kinds.at(seed % kinds.size());
   Draw draw(seed);
-  const Case drawn = kinds.at(seed % kinds.size())(draw);
+  const Case drawn = kind(draw);
   check_both_modes(drawn.problem, drawn.p, expected(drawn));
 }
 

@@ -76,7 +76,7 @@ void check_seed(unsigned seed) {
   }
   const Eigen::MatrixXd unmixing = mixing.inverse();
 
-  costate::Problem<> problem(n, 2 * n);
+  costate::Problem<> problem(n, 2L * n);
   problem.dynamics([=](In x, In q, Real t, Out dxdt) {
     costate::Vector<> y = unmixing * x;
     for (Eigen::Index i = 0; i < n; ++i) {

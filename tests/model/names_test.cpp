@@ -107,7 +107,7 @@ TEST_CASE("a control is not called a state") {
   problem.control_names({"thrust"});
   CHECK_THAT(message(), contains("log(thrust)") && contains("d(speed)/dt"));
   problem.control_bounds(1, 0);
-  CHECK_THAT(misuse_of([&] { costate::GridSolver solver(problem); }), contains("the bounds of thrust"));
+  CHECK_THAT(misuse_of([&] { const costate::GridSolver solver(problem); }), contains("the bounds of thrust"));
 }
 
 TEST_CASE("a wrong list of names is refused") {

@@ -136,7 +136,7 @@ TEST_CASE("Each prior of PEtab adds its density, and only to the objective") {
 }
 
 TEST_CASE("minimize fits a PEtab problem, from the starts that it asks for") {
-  costate::PetabProblem study = study_of(
+  const costate::PetabProblem study = study_of(
       {.parameters = "parameterId|parameterScale|lowerBound|upperBound|nominalValue|estimate|initializationPriorType|"
                      "initializationPriorParameters\nforward|log10|0.01|10||1|parameterScaleNormal|0;0.5\n",
        .measurements = "observableId|simulationConditionId|time|measurement\ny|plain|inf|1.6\n"});
@@ -163,13 +163,13 @@ TEST_CASE("A malformed PEtab problem gets its file, its place and its cause") {
     tables.*table = replaced(tables.*table, from, to);
     CHECK_THAT(refusal_of_study(tables), contains(message));
   };
-  check(&Tables::measurements, "2|1", "2|1,5", "m.tsv, line 2, column 4 (\"measurement\"): \"1,5\" has a comma");
+  check(&Tables::measurements, "2|1", "2|1,5", R"(m.tsv, line 2, column 4 ("measurement"): "1,5" has a comma)");
   check(&Tables::measurements, "2|1", "-2|1", "the time is -2");
   check(&Tables::measurements, "2|1", "2|1|7", "the row has 5 cells");
   check(&Tables::measurements, "y|plain", "y|plane", "\"plane\", expected a conditionId");
   check(&Tables::measurements, "|time|", ",time,", "m.tsv, line 1: the table has no column simulationConditionId");
   check(&Tables::observables, "y|B", "y|observableParameter1_y * B", "there are 0 values, expected 1");
-  check(&Tables::observables, "y|B", "y|C", "o.tsv, line 2, column 2 (\"observableFormula\"): the formula reads \"C\"");
+  check(&Tables::observables, "y|B", "y|C", R"(o.tsv, line 2, column 2 ("observableFormula"): the formula reads "C")");
   check(&Tables::observables, "Formula\ny|B|0.5", "Formula|noiseDistribution\ny|B|1|cauchy",
         "\"cauchy\" is not supported");
   check(&Tables::parameters, "forward", "forwad", "forwad is not in the model");

@@ -245,7 +245,7 @@ TEST_CASE("with many parameters L-BFGS goes first, and hands over if it is slow"
   for (const double decades : {0.0, 2.0}) {
     // Each parameter is measured as 1 and as 3.
     costate::Objective objective(count);
-    objective.add_squares(2 * count, [=](In p, Out r) {
+    objective.add_squares(2L * count, [=](In p, Out r) {
       for (int i = 0; i < 2 * count; ++i) {
         r[i] = std::pow(10, decades * (i % count) / count) * (p[i % count] - (i < count ? 1 : 3));
       }

@@ -32,13 +32,6 @@ struct ArrayGraph {
   std::uint32_t growing_output = ~std::uint32_t{0};  // A kernel adds to this output, and writes the others.
 };
 
-// Returns `count` numbers from `first` on.
-inline Indices consecutive(std::size_t first, std::size_t count) {
-  Indices numbers(count);
-  std::iota(numbers.begin(), numbers.end(), static_cast<std::uint32_t>(first));
-  return numbers;
-}
-
 // Counts the entries that are not `step` more than the one before.
 inline std::size_t count_breaks(const Indices& index, std::uint32_t step) {
   std::size_t breaks = 0;

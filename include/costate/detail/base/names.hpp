@@ -54,7 +54,7 @@ class EntryNames {
   [[nodiscard]] std::string given(std::size_t i) const { return lookup_ ? lookup_(i) : ""; }
 
   std::string operator[](std::size_t i) const {
-    std::string name = given(i);
+    const std::string name = given(i);
     return name.empty() ? text(symbol_, "[", i, "]") : name;
   }
 
@@ -77,7 +77,7 @@ struct Names {
 
   // Runs `work`. If it throws a message of the library, throws the same in these names.
   template <std::invocable Work>
-  decltype(auto) use_in_errors(Work work) const {
+  [[nodiscard]] decltype(auto) use_in_errors(Work work) const {
     try {
       return work();
     } catch (const std::exception& error) {
@@ -93,7 +93,7 @@ struct Names {
     }
     const bool is_rate = symbol == "dxdt" || symbol == "xdot";
     const bool is_state = symbol == "x" || symbol == "x0" || symbol == "after";
-    std::string name = is_rate || is_state ? states.given(index) : "";
+    const std::string name = is_rate || is_state ? states.given(index) : "";
     return is_rate && !name.empty() ? text("d(", name, ")/dt") : name;
   }
 

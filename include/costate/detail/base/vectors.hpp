@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <numeric>
 #include <type_traits>
 
 #include "costate/concepts.hpp"
@@ -21,6 +22,13 @@ inline constexpr double infinity = std::numeric_limits<double>::infinity();
 inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 using Indices = List<std::uint32_t>;
+
+// Returns `count` numbers from `first` on.
+inline Indices consecutive(std::size_t first, std::size_t count) {
+  Indices numbers(count);
+  std::iota(numbers.begin(), numbers.end(), static_cast<std::uint32_t>(first));
+  return numbers;
+}
 
 template <Precision Scalar>
 using Buffer = List<Scalar>;

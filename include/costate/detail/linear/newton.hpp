@@ -141,11 +141,7 @@ class Newton {
       if (is_last_bits || (in_rounding && !(contraction < slowest_linear))) {
         return arrival();
       }
-      if (contraction > fastest_linear && contraction < slowest_linear) {
-        ++linear_steps;
-      } else if (!in_rounding) {
-        linear_steps = 0;
-      }
+      linear_steps = count_linear(linear_steps, contraction, in_rounding);
       if (!(contraction < full_step_contraction) && !damp(equations, x, before)) {
         return NewtonOutcome::stalled;
       }
@@ -156,6 +152,14 @@ class Newton {
       std::copy(trial_.begin(), trial_.end(), x);
     }
     return largest_correction() <= epsilon<Scalar> * peak_correction ? NewtonOutcome::singular : NewtonOutcome::stalled;
+  }
+
+  // The steps in a row that have contracted only linearly, after one more.
+  static int count_linear(int before, double contraction, bool in_rounding) {
+    if (contraction > fastest_linear && contraction < slowest_linear) {
+      return before + 1;
+    }
+    return in_rounding ? before : 0;
   }
 
   // The entry of the residual that is largest against its rounding, and that ratio.

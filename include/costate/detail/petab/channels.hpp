@@ -95,7 +95,8 @@ inline void give_likelihood(Problem<>& problem, const std::shared_ptr<const std:
       const auto count = static_cast<Eigen::Index>(group[k]->arguments);
       data.col(static_cast<Eigen::Index>(k)) = Eigen::VectorXd::Map(group[k]->data.data(), rows);
       numbers.conservativeResize(rows, numbers.cols() + count);
-      numbers.rightCols(count) = Eigen::MatrixXd::Map(group[k]->numbers.data(), count, rows).transpose();
+      numbers.rightCols(count) =
+          Eigen::VectorXd::Map(group[k]->numbers.data(), rows * count).reshaped<Eigen::RowMajor>(rows, count);
     }
     const auto noises = [owner = channels, columns = group](const Vector<>& x, const Vector<>& p, Real t,
                                                             const Vector<>& c) {

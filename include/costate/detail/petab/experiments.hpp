@@ -28,6 +28,7 @@ struct Experiment {
   // Writes the prediction and the sigma for each of its measurements. `all` has the parameters of the study.
   void simulate(const Values& all, const Options& options, double* predictions, double* sigmas) const {
     std::vector<double> p;
+    p.reserve(places.size());
     for (const int place : places) p.push_back(all[static_cast<std::size_t>(place)]);
     std::vector<double> times;
     for (const Channel& channel : *channels) {

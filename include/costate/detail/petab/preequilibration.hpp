@@ -83,8 +83,8 @@ class Preequilibration {
     const sbml::Listing flow(formulas_, rates, places_);
     const sbml::Listing start(formulas_, equations.initial_state(), places_);
     Problem<> problem(std::ssize(rates), std::ssize(places_.places()));
-    std::vector<std::string> names;
-    for (std::size_t k = 0; k < rates.size(); ++k) names.push_back(equations.state_name(k));
+    std::vector<std::string> names(rates.size());
+    for (std::size_t k = 0; k < rates.size(); ++k) names[k] = equations.state_name(k);
     problem.state_names(names);
     problem.initial_steady_state(
         [flow](const Vector<>& x, const Vector<>& p, Vector<>& dxdt) {

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 #include <yaml-cpp/yaml.h>
 
@@ -28,7 +29,7 @@ struct ProblemFiles {
 
 class ProblemFile {
  public:
-  explicit ProblemFile(const std::filesystem::path& file) : file_(file) {}
+  explicit ProblemFile(std::filesystem::path file) : file_(std::move(file)) {}
 
   [[nodiscard]] ProblemFiles read() const {
     const std::string content = io::read_text(file_, limit);
@@ -47,8 +48,9 @@ class ProblemFile {
   }
 
   [[nodiscard]] ProblemFiles files_of(const YAML::Node& root) const {
-    if (!root.IsMap())
+    if (!root.IsMap()) {
       misuse(place(root.Mark()), "this is not a PEtab problem, expected a YAML file with format_version");
+    }
     const YAML::Node version = required(root, "format_version");
     if (version.Scalar() != "1" && !version.Scalar().starts_with("1.")) {
       unsupported(place(version.Mark()), "the format_version ", io::shown(version.Scalar()),

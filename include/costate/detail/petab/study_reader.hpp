@@ -209,8 +209,9 @@ class StudyReader {
                       value.is_empty() ? not_a_number : value.finite_number(),
                       overrides_of(table.at(row, "observableParameters"), observable.observable_parameters, observable),
                       overrides_of(table.at(row, "noiseParameters"), observable.noise_parameters, observable)};
-    if (found.time < 0)
+    if (found.time < 0) {
       misuse(time.place(), "the time is ", found.time, ", expected at least 0, where each run starts");
+    }
     if (observable.scale != Scale::linear && found.value <= 0) {
       misuse(value.place(), "the measurement is ", found.value, ", expected a positive one, since ", observable.name,
              " is on a log scale");

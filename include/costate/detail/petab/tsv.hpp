@@ -42,8 +42,9 @@ struct Entry {
 
   [[nodiscard]] std::optional<double> as_number() const {
     const io::Number found = io::parse_number(content);
-    if (found.kind == io::Number::Kind::out_of_range)
+    if (found.kind == io::Number::Kind::out_of_range) {
       misuse(place(), io::shown(content), " is beyond the range of double");
+    }
     if (found.kind != io::Number::Kind::number) return std::nullopt;
     if (found.mark == ',') {
       misuse(place(), io::shown(content),

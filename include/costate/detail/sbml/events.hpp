@@ -46,15 +46,16 @@ class Events {
       Action& action = actions_.emplace_back(action_of(event, equations, places));
       action.trigger = trigger;
       for (const std::size_t state : action.targets) action.moves.insert(readers[state].begin(), readers[state].end());
-      for (const auto& [state, size] : action.diluted)
+      for (const auto& [state, size] : action.diluted) {
         action.moves.insert(readers[state].begin(), readers[state].end());
+      }
     }
   }
 
   // The names of the states that follow those of the model.
   [[nodiscard]] std::vector<std::string> state_names() const {
-    std::vector<std::string> names;
-    for (std::size_t k = 0; k < triggers_.size(); ++k) names.push_back(text("(mark of trigger ", k, ")"));
+    std::vector<std::string> names(triggers_.size());
+    for (std::size_t k = 0; k < triggers_.size(); ++k) names[k] = text("(mark of trigger ", k, ")");
     if (!names.empty()) names.emplace_back("(phase of events)");
     return names;
   }
@@ -146,8 +147,9 @@ class Events {
         : events_(events), x_(x), at_{x, p, t}, has_just_crossed_(events.triggers_.size()) {}
 
     void run(bool is_start) {
-      for (std::size_t k = 0; k < events_.triggers_.size() && !is_start; ++k)
+      for (std::size_t k = 0; k < events_.triggers_.size() && !is_start; ++k) {
         has_just_crossed_[k] = mark(k) > marked / 2;
+      }
       for (std::size_t k = 0; k < events_.actions_.size(); ++k) {
         const Action& action = events_.actions_[k];
         if (is_start ? !action.event.holds_before_start && holds(action.trigger) : has_just_crossed_[action.trigger]) {

@@ -122,7 +122,8 @@ class SbmlReader {
   void declare_reaction(unsigned k) {
     const auto& reaction = *file_.getReaction(k);
     declare(reaction, reaction.getId(), Role::reaction, true);
-    for (unsigned j = 0; const Participant* const part = participant(k, j); ++j) {
+    for (unsigned j = 0; participant(k, j) != nullptr; ++j) {
+      const Participant* const part = participant(k, j);
       if (!is_symbol(*part)) continue;
       Symbol& symbol = declare(*part, part->getId(), Role::stoichiometry, part->getConstant());
       if (part->isSetStoichiometry()) symbol.value = formulas().number(part->getStoichiometry());
@@ -173,7 +174,8 @@ class SbmlReader {
     }
     const std::size_t index = symbol_of(reaction.getId(), reaction);
     model_.symbols[index].assignment = math_.read(*law->getMath(), scope);
-    for (unsigned j = 0; const Participant* const part = participant(k, j); ++j) {
+    for (unsigned j = 0; participant(k, j) != nullptr; ++j) {
+      const Participant* const part = participant(k, j);
       add_production(*part, formulas().leaf(Kind::symbol, index), j < reaction.getNumReactants());
     }
   }

@@ -1,6 +1,7 @@
 // Turns the trigger of an SBML event, which is a condition, into a guard that is positive where the condition holds.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <set>
@@ -18,6 +19,11 @@ struct TriggerGuard {
   std::optional<Crossing> crossing;  // none if only an event can change the condition
 };
 
+inline bool has_operand_in(const std::set<Formula>& formulas, const Term& term) {
+  return std::any_of(term.in.begin(), term.in.begin() + term.operands(),
+                     [&](Formula operand) { return formulas.contains(operand); });
+}
+
 // `rates` is the right-hand side of the model, and `place` starts a message.
 inline TriggerGuard guard_of(Formulas& formulas, Formula condition, const std::vector<Formula>& rates,
                              const std::string& place) {
@@ -28,12 +34,9 @@ inline TriggerGuard guard_of(Formulas& formulas, Formula condition, const std::v
   const auto side_of = [&](Formula part) { return formulas.where(part, formulas.number(1), formulas.number(-1)); };
   for (const Formula part : formulas.parts({condition})) {
     const Term term = formulas[part];
-    bool moves = term.kind == Kind::time || (term.kind == Kind::state && !formulas.is(rates[term.index], 0));
-    bool operand_steps = false;
-    for (std::size_t k = 0; k < term.operands(); ++k) {
-      moves = moves || moving.contains(term.in[k]);
-      operand_steps = operand_steps || stepping.contains(term.in[k]);
-    }
+    const bool moves = term.kind == Kind::time || (term.kind == Kind::state && !formulas.is(rates[term.index], 0)) ||
+                       has_operand_in(moving, term);
+    const bool operand_steps = has_operand_in(stepping, term);
     const bool is_flat = term.is_condition() || term.op == Op::floor || term.op == Op::min || term.op == Op::max;
     if (moves) moving.insert(part);
     if (moves && (operand_steps || is_flat)) stepping.insert(part);

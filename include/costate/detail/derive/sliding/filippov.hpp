@@ -226,14 +226,7 @@ class Filippov {
     }
     Indices readers;
     for (const std::uint32_t i : triangular_order(rows, states_, readers)) {
-      // The divisor must not vanish. It cannot if it is a constant, or if no other state of the surface jumps.
-      const SparseEntry* chosen = nullptr;
-      for (const SparseEntry& entry : surfaces_[i].normal) {
-        if (entry.index < states_ && readers[entry.index] == i &&
-            (rows[i].size() == 1 || (Recorder::is_constant(entry.value) && size_of(&entry) > size_of(chosen)))) {
-          chosen = &entry;
-        }
-      }
+      const SparseEntry* const chosen = divisor_of(i, readers, rows[i].size() == 1);
       Real others;
       for (const SparseEntry& entry : surfaces_[i].normal) {
         others -= &entry == chosen ? 0 : entry.value * (entry.index < states_ ? slope_[entry.index] : 1);
@@ -243,6 +236,19 @@ class Filippov {
         slope_[chosen->index] = where(flag(Flag::slides, i), rate, slope_[chosen->index]);
       }
     }
+  }
+
+  // An entry of the normal of a surface that cannot vanish, or null. It cannot if it is a constant, or if its state is
+  // the only one of the surface that jumps.
+  [[nodiscard]] const SparseEntry* divisor_of(std::uint32_t surface, const Indices& readers, bool is_only) const {
+    const SparseEntry* chosen = nullptr;
+    for (const SparseEntry& entry : surfaces_[surface].normal) {
+      if (entry.index < states_ && readers[entry.index] == surface &&
+          (is_only || (Recorder::is_constant(entry.value) && size_of(&entry) > size_of(chosen)))) {
+        chosen = &entry;
+      }
+    }
+    return chosen;
   }
 
   static double size_of(const SparseEntry* entry) {

@@ -74,6 +74,7 @@ class TieSplitter {
     return outcome;
   }
 
+  // NOLINTBEGIN(misc-no-recursion): bounded by `depth`
   [[gnu::cold]] List<Case> cases_of(NodeId id, int depth) {
     const auto& [op, in] = graph_.nodes[id];
     List<Case> cases;
@@ -145,6 +146,7 @@ class TieSplitter {
     }
     return cases;
   }
+  // NOLINTEND(misc-no-recursion)
 
   const Graph& graph_;
   Replay replay_;

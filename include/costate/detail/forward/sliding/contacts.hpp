@@ -81,6 +81,26 @@ class ContactFinder {
   NameTable firsts_;  // the first contact with each set of states
 };
 
+// Adds to `moves` what one contact still lacks. Returns whether that has moved states which others read.
+template <Precision Scalar>
+[[gnu::cold]] bool meet(const Contact& contact, std::uint32_t place, const Indices& readers, Buffer<double>& moves) {
+  const auto& [bearing, states, partials, by_time] = contact.normal;
+  double missing_change = contact.change;
+  double own_squares = 0;
+  double squares = 0;
+  for (std::size_t k = 0; k < states.size(); ++k) {
+    missing_change -= partials[k] * moves[states[k]];
+    own_squares += readers[states[k]] == place ? partials[k] * partials[k] : 0;
+    squares += partials[k] * partials[k];
+  }
+  const bool moves_all = !(own_squares > epsilon<Scalar> * squares);
+  const double factor = missing_change / (moves_all ? squares : own_squares);
+  for (std::size_t k = 0; k < states.size() && std::isfinite(factor); ++k) {
+    moves[states[k]] += moves_all || readers[states[k]] == place ? factor * partials[k] : 0;
+  }
+  return moves_all;
+}
+
 // Moves the n states so that each g has its `change`, to first order. Each surface in turn moves those of its states
 // that no earlier one reads, which meets them all in one sweep. One that has no such state moves all that it reads, and
 // then the sweeps are repeated (Kaczmarz's method).
@@ -98,21 +118,7 @@ template <Precision Scalar>
   Buffer<double> moves(n);
   for (int sweep = 0, sweeps = 1; sweep < sweeps; ++sweep) {
     for (const std::uint32_t c : order) {
-      const auto& [bearing, states, partials, by_time] = contacts[c].normal;
-      double missing_change = contacts[c].change;
-      double own_squares = 0;
-      double squares = 0;
-      for (std::size_t k = 0; k < states.size(); ++k) {
-        missing_change -= partials[k] * moves[states[k]];
-        own_squares += readers[states[k]] == c ? partials[k] * partials[k] : 0;
-        squares += partials[k] * partials[k];
-      }
-      const bool moves_all = !(own_squares > epsilon<Scalar> * squares);
-      const double factor = missing_change / (moves_all ? squares : own_squares);
-      for (std::size_t k = 0; k < states.size() && std::isfinite(factor); ++k) {
-        moves[states[k]] += moves_all || readers[states[k]] == c ? factor * partials[k] : 0;
-      }
-      sweeps = moves_all ? most_sweeps : sweeps;
+      sweeps = meet<Scalar>(contacts[c], c, readers, moves) ? most_sweeps : sweeps;
     }
   }
   for (std::size_t i = 0; i < n; ++i) {

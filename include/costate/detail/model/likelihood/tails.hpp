@@ -81,7 +81,7 @@ inline Sloped student_tail_cost(const Sloped& z, const Sloped& freedom) {
     const Sloped w = z * exp((log1p(-0.5 / freedom) + log(logarithm_over_u)) / 2);
     return normal_tail_cost(w + w * (w * w + 3) / (48 * a) / a);
   }
-  const Sloped density = density_cost<Sloped>({Family::student, 0, 1, freedom}, z);
+  const auto density = density_cost<Sloped>({Family::student, 0, 1, freedom}, z);
   if (square < 3 * freedom / (freedom + 2)) {
     return -log(0.5 + z * exp(-density) * beta_fraction(0.5, freedom / 2, square / (freedom + square)));
   }

@@ -120,6 +120,11 @@ class HiddenConstraints {
         }
       }
     }
+    return vanishing_sums(matrix, width, rows);
+  }
+
+  // The weights of the rows whose first `width` columns reduce to zero.
+  static List<Sum> vanishing_sums(RowReduction& matrix, std::size_t width, const Indices& rows) {
     const Indices pivots = matrix.reduce(width);
     List<Sum> sums;
     for (std::size_t r = 0; r < rows.size(); ++r) {

@@ -34,10 +34,11 @@ struct ObjectiveDefinition {
   // Each parameter has the name that the first experiment gives it, among those that give it one.
   [[nodiscard]] std::vector<std::string> names() const {
     std::vector<std::string> all = Names().parameters.list(static_cast<std::size_t>(parameters));
-    for (auto term = terms.rbegin(); term != terms.rend(); ++term) {
-      for (std::size_t k = 0; k < term->places.size(); ++k) {
-        if (std::string name = term->batch.problem->names.parameters.given(k); !name.empty()) {
-          all[term->places[k]] = std::move(name);
+    for (std::size_t later = terms.size(); later > 0; --later) {
+      const ObjectiveTerm& term = terms[later - 1];
+      for (std::size_t k = 0; k < term.places.size(); ++k) {
+        if (std::string name = term.batch.problem->names.parameters.given(k); !name.empty()) {
+          all[term.places[k]] = std::move(name);
         }
       }
     }

@@ -18,7 +18,7 @@
 
 #include "costate/detail/optimize/profile/held_search.hpp"
 #include "costate/detail/optimize/profile/ratio_test.hpp"
-#include "costate/profile.hpp"
+#include "costate/profile_results.hpp"
 
 namespace costate::detail {
 
