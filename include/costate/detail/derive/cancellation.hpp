@@ -13,7 +13,8 @@
 
 namespace costate::detail {
 
-// The divisors that depend on the state or the parameters. Only they can bring 0 / 0 about.
+// The divisors that depend on the state or the parameters. Only they can bring 0 / 0 about. The size of a rounded root
+// cannot, because it stays above its width.
 inline NodeIds variable_divisors(const Graph& graph) {
   const List<SlotSet> slots = dependence(graph);
   NodeIds divisors;
@@ -21,7 +22,8 @@ inline NodeIds variable_divisors(const Graph& graph) {
     const bool is_negative_power =
         op == Op::pow && graph.nodes[in[1]].op == Op::constant && graph.nodes[in[1]].value() < 0;
     const NodeId divisor = in[is_negative_power ? 0 : 1];
-    if ((op == Op::divide || is_negative_power) && (slots[divisor] & set_of(Slot::state, Slot::parameters)) != 0) {
+    if ((op == Op::divide || is_negative_power) && (slots[divisor] & set_of(Slot::state, Slot::parameters)) != 0 &&
+        graph.nodes[divisor].op != Op::edge_size) {
       divisors.push_back(divisor);
     }
   }

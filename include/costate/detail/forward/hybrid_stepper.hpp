@@ -155,9 +155,13 @@ class HybridStepper {
   // A switch chatters if it flips this many times, and twice more for each switch, in arcs below this share of the
   // span.
   static constexpr std::size_t most_quick_flips = 1000;
+  // Chatter is the only sign that implicit dynamics slide, and each of their flips is costly.
+  static constexpr std::size_t most_implicit_quick_flips = 64;
   // After this many, the state may be sliding, whatever a glance at its slope says.
   static constexpr std::size_t suspicious_quick_flips = 3;
   static constexpr double quick_arc = std::max(1e-9, 100 * epsilon<Scalar>);
+  // After this many rattles at the edge of a root, implicit steps get a trial.
+  static constexpr std::size_t stiff_rattles = 3;
   // The arcs may take this much even if Options::memory is tiny.
   static constexpr std::size_t least_bytes_for_arcs = 1 << 16;
 
@@ -170,6 +174,7 @@ class HybridStepper {
     double arc_start = 0;
     double dwell = 0;  // until this time the switches are not watched; see EdgeWatch
     std::size_t quick_flips = 0;
+    std::size_t rattles = 0;  // in a row; see EdgeWatch
     bool finished = false;
   };
 
@@ -222,7 +227,8 @@ class HybridStepper {
     if (was_crossing) {
       integrator_.propose(early_crossing * std::abs(time() - t));
     }
-    if (modes_.correct(dynamics().mode())) {
+    // Collocation keeps no slope that would be out of date, and would take the move for the start of a transient.
+    if (modes_.correct(dynamics().mode()) && !collocates()) {
       integrator_.jump_to(time());
     }
     if (found.may_land || time() == at_.dwell) {
@@ -292,7 +298,16 @@ class HybridStepper {
     window().drop_last();
     if (crossing.before != time()) {
       if (const auto failure = integrator_.force_step(system_, crossing.before, &window())) {
-        report_failure(*failure, integrator_, system_, solution_);
+        // A step that ends at the edge of a root may fail though a longer one did not.
+        const double way = std::abs(crossing.before - time());
+        if (!edges_.is_active() || way <= slack<double>(span_, time())) {
+          report_failure(*failure, integrator_, system_, solution_);
+        }
+        if (events_) {
+          events_->undo_search();
+        }
+        integrator_.propose(way / 2);
+        return;
       }
       integrator_.commit(system_);
     }
@@ -337,6 +352,7 @@ class HybridStepper {
     const bool flips_in_state = state_watch_.list_flipped(t, x_after_.data(), flipped_);
     edges_.require_care(dynamics().path(), flipped_, t);
     count_quick_flips(t, flips_in_state);
+    at_.rattles = edges_.rattles(dynamics().path(), flipped_, std::abs(t - at_.arc_start)) ? at_.rattles + 1 : 0;
     const std::optional<std::size_t> flipped =
         flipped_.empty() ? std::nullopt : std::optional<std::size_t>(flipped_[0]);
     const bool in_black_box = !flipped && at_.time_flip && at_.time_flip->after == t;
@@ -355,6 +371,9 @@ class HybridStepper {
       end_arc(std::nextafter(t, span_.before(0, 1) ? -infinity : infinity), has_rate);
     }
     std::copy(x_after_.begin(), x_after_.end(), integrator_.y());
+    if (at_.rattles >= stiff_rattles) {
+      integrator_.suspect_stiffness();
+    }
     integrator_.jump_to(t);
     if (flipped && edges_.opening_step(t) < integrator_.proposal()) {
       integrator_.propose(edges_.opening_step(t));
@@ -485,7 +504,8 @@ class HybridStepper {
     const Path<Scalar>& path = dynamics().path();
     const bool is_quick = std::abs(t - at_.arc_start) <= quick_arc * span_.length();
     at_.quick_flips = is_quick ? at_.quick_flips + (flips_in_state ? 1 : 0) : 0;
-    if (flips_in_state && at_.quick_flips > most_quick_flips + 2 * path.switches().size()) {
+    const std::size_t most = model_.is_implicit() ? most_implicit_quick_flips : most_quick_flips;
+    if (flips_in_state && at_.quick_flips > most + 2 * path.switches().size()) {
       report_chatter(model_, path, flipped_.back(), t);
     }
   }

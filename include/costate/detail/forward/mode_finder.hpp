@@ -28,7 +28,10 @@ template <Precision Scalar>
                                  double t) {
   const char* cause = "ever faster, or together with others, and the state does not slide on it alone;";
   if (model.is_implicit()) {
-    cause = "because each side drives the state to the other, and only explicit dynamics can slide; solve for xdot, or";
+    cause =
+        "because each side drives the state to the other, and these equations cannot slide: they are too many, or not "
+        "linear in xdot and the algebraic variables, or have an `if` on one of those or a singular mass matrix; write "
+        "them as dynamics, or";
   } else if (path.switches()[k].kind == SwitchKind::interval) {
     cause =
         "because each side drives the state to the other, and only a comparison can slide; write that step as one, or";
@@ -51,6 +54,9 @@ class ModeFinder {
     if (model_.is_implicit()) {
       return find_consistent(t, rate);
     }
+    if (model_.reduction() != nullptr) {
+      model_.reduction()->require_constraints(solution_.fixed_inputs().at(t, integrator_.y()));
+    }
     if (!holds_surfaces(before)) {
       const Dynamics<Scalar> found = solution_.dynamics_at(t, integrator_.y(), rate);
       if (turn == Turn::stop ||
@@ -72,11 +78,18 @@ class ModeFinder {
     jump_ = holds_surfaces(before) ? &jump.select(inputs).path->graph() : nullptr;
   }
 
-  // See Sliding for these three.
+  // See Sliding for these two.
   [[nodiscard]] bool is_entering() const { return is_entering_ && sliding_->is_entering(); }
   Mode<Scalar> next(Indices& flipped) { return sliding_->next(flipped); }
+
+  // Takes away the drift of a step in explicit dynamics, and returns whether the state has changed.
   bool correct(const Mode<Scalar>& mode) {
-    return holds_surfaces(mode) && sliding().correct(mode, integrator_.time(), integrator_.y());
+    const double t = integrator_.time();
+    Scalar* const x = integrator_.y();
+    const bool has_moved =
+        model_.reduction() != nullptr && !model_.is_implicit() && solution_.settings().adaptive &&
+        model_.reduction()->remove_drift(solution_.fixed_inputs().at(t, x), solution_.settings().rtol, x);
+    return (holds_surfaces(mode) && sliding().correct(mode, t, x)) || has_moved;
   }
 
  private:

@@ -199,8 +199,8 @@ bool has_operation(const Graph& graph, Wanted is_wanted) {
   return slots;
 }
 
-// Whether the first output is an affine function of the state.
-inline bool is_affine_in_state(const Graph& graph) {
+// For each node: 0 if it does not read the state, 1 if it is affine in it, and otherwise 2.
+inline Indices degrees_in_state(const Graph& graph) {
   constexpr std::uint32_t nonlinear = 2;
   Indices degrees(graph.size(), 0);
   const auto highest = [&](const NodeIds& ids) {
@@ -225,7 +225,14 @@ inline bool is_affine_in_state(const Graph& graph) {
     }
     degrees[id] = std::min(degree, nonlinear);
   }
-  return !graph.outputs.empty() && highest(graph.outputs[0]) < nonlinear;
+  return degrees;
+}
+
+// Whether the first output is an affine function of the state.
+inline bool is_affine_in_state(const Graph& graph) {
+  const Indices degrees = degrees_in_state(graph);
+  return !graph.outputs.empty() &&
+         std::all_of(graph.outputs[0].begin(), graph.outputs[0].end(), [&](NodeId id) { return degrees[id] <= 1; });
 }
 
 // Extends the marks to everything that the marked nodes are computed from.

@@ -51,7 +51,8 @@ class Integrator {
       const bool solved = run_method(system);
       const double error = measure_error(system, solved, output != nullptr, tries);
       if (error <= 1 && interpolate(system, output)) {
-        controller_.accept(std::abs(step_.h), error, method().error_exponent(), method().pace());
+        controller_.accept(std::abs(step_.h), rounding_.error_for_control(step_, error), method().error_exponent(),
+                           method().pace());
         return std::nullopt;
       }
       if (step_.is_shortest() && !standstill_.may_shorten(system, step_, methods_, control_.linear)) {
@@ -102,6 +103,13 @@ class Integrator {
     }
     if (&next != &method()) {
       change_to(next);
+    }
+  }
+
+  // To be called between steps, by a caller that has its own signs of stiffness.
+  void suspect_stiffness() {
+    if (Method<Scalar>* const implicit = methods_.try_implicit(std::abs(step_.h))) {
+      change_to(*implicit);
     }
   }
 

@@ -31,6 +31,10 @@ class AlgebraicPart {
   // After a solve has failed: the reduced problem if the cause was an index above 1, and otherwise null.
   virtual std::unique_ptr<IndexReduction<Scalar>> reduce_index(const Options& options) = 0;
 
+  // After a switch has chattered: the problem with explicit dynamics, which can slide. It is null if there is none.
+  virtual std::unique_ptr<IndexReduction<Scalar>> solve_for_rates(const Inputs<Scalar>& start,
+                                                                  const Options& options) = 0;
+
   // After a solve or its derivative has failed: a stand-in for the dynamics, if an equation has no slope somewhere
   // along the `solution`, and otherwise none. It builds on the last one, unless it is the `first` of this solve.
   virtual Callable give_slopes(const Inputs<Scalar>& start, const DenseOutput<Scalar>& solution, bool first) = 0;

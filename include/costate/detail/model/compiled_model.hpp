@@ -46,6 +46,7 @@ class CompiledModel {
       : definition_(std::move(definition)),
         backend_(backend),
         all_kinks_(all_kinks),
+        is_implicit_(definition_.implicit),
         shape_{definition_.states, definition_.running_costs.empty() ? 0U : 1U},
         dynamics_name_(definition_.dynamics.name + (shape_.integrals == 0 ? "" : " or running_cost")),
         shared_(definition_.events.empty() ? 0 : parameters()) {
@@ -69,6 +70,7 @@ class CompiledModel {
   // size of the model must then be made anew.
   void reduce(std::unique_ptr<IndexReduction<Scalar>> reduction) {
     reduction_ = std::move(reduction);
+    is_implicit_ = !reduction_->is_explicit();
     shape_.states = reduction_->states();
     functions_.clear();
     observation_costs_.clear();
@@ -87,7 +89,7 @@ class CompiledModel {
   [[nodiscard]] Lanes lanes() const { return {shape_.lanes}; }
   [[nodiscard]] std::size_t states() const { return shape_.states; }
   [[nodiscard]] std::size_t parameters() const { return definition_.parameters; }
-  [[nodiscard]] bool is_implicit() const { return definition_.implicit; }
+  [[nodiscard]] bool is_implicit() const { return is_implicit_; }
   [[nodiscard]] bool may_stop() const { return may_stop_; }  // by stop_when
 
   // Of the vector that is integrated: the state, and then the integral of the running cost if there is one.
@@ -171,7 +173,7 @@ class CompiledModel {
   }
 
   [[nodiscard]] Callable equations() const {
-    if (!is_implicit()) {
+    if (!definition_.implicit) {
       return definition_.dynamics;
     }
     return reduction_ ? reduction_->dynamics()
@@ -226,6 +228,7 @@ class CompiledModel {
   Definition definition_;
   Backend backend_;
   bool all_kinks_;
+  bool is_implicit_;
   bool may_stop_ = false;
   Shape shape_;
   std::string dynamics_name_;

@@ -59,6 +59,31 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
     return analyzed ? std::make_unique<ReducedProblem<Scalar>>(model_, *analyzed, algebra_, options) : nullptr;
   }
 
+  [[gnu::cold]] std::unique_ptr<IndexReduction<Scalar>> solve_for_rates(const Inputs<Scalar>& start,
+                                                                        const Options& options) override {
+    const Definition& problem = model_.definition();
+    if (problem.states > most_solved_equations || algebra_.requested() == LinearSolver::krylov) {
+      return nullptr;
+    }
+    const AnalyzedEquations analyzed =
+        HiddenConstraints(problem, start.at(start.time, start.state, rate_.data())).run();
+    if (analyzed.has_sums) {
+      return nullptr;
+    }
+    auto solved = std::make_unique<ReducedProblem<Scalar>>(model_, analyzed, algebra_, options, true);
+    Buffer<Scalar> x(start.state, start.state + problem.states);
+    x.resize(solved->states());
+    Signature trial = signature_of_equations(solved->dynamics(), problem);
+    trial.states = solved->states();
+    trial.form = Form::explicit_dynamics;
+    try {
+      TracedFunction<Scalar>(std::move(trial), Backend::interpreter).whole_graph(start.at(start.time, x.data()));
+    } catch (const Error&) {
+      return nullptr;
+    }
+    return solved;
+  }
+
   Callable give_slopes(const Inputs<Scalar>& start, const DenseOutput<Scalar>& solution, bool first) override {
     if (!flat_) {
       flat_ = std::make_unique<FlatEquations<Scalar>>(model_.definition());
@@ -175,6 +200,8 @@ class Consistency final : public AlgebraicPart<Scalar>, private Equations<Scalar
   }
 
  private:
+  // The formula for the rates grows with the cube of the number of equations.
+  static constexpr std::size_t most_solved_equations = 200;
   // A point nearby has its numbers, and its time, moved by one part in these. They differ, so that a model which reads
   // x - t sees a change too.
   static constexpr Scalar state_disturbance = 64;

@@ -7,6 +7,7 @@
 
 #include "costate/detail/compile/arguments.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
+#include "costate/detail/model/functions/traced_function.hpp"
 #include "costate/detail/trace/callable.hpp"
 
 namespace costate::detail {
@@ -19,6 +20,9 @@ class IndexReduction {
   // The hidden ones included.
   [[nodiscard]] virtual std::size_t states() const = 0;
 
+  // Whether its dynamics give the rate, and not equations for it.
+  [[nodiscard]] virtual bool is_explicit() const = 0;
+
   // The callables of the reduced problem.
   [[nodiscard]] virtual Callable dynamics() const = 0;
   // A switch in the constraints must end an arc, even if their derivatives do not have it.
@@ -26,6 +30,9 @@ class IndexReduction {
   // These two are made from a cost or a guard, and from the jump of an event.
   [[nodiscard]] virtual Callable reading(const Callable& written) const = 0;
   [[nodiscard]] virtual Callable jump(const Callable& written) = 0;
+
+  // The equations that project() solves.
+  [[nodiscard]] virtual TracedFunction<Scalar>& projection_equations() = 0;
 
   // Starts a new solve.
   virtual void expire() = 0;
@@ -41,9 +48,10 @@ class IndexReduction {
   virtual void push_forward(const Inputs<Scalar>& given, const Scalar* direction, Scalar delay, Scalar* tangent) = 0;
 
   // Moves x, which is the state of `point`, back onto the constraints if the errors of steps have taken it off them.
-  virtual void remove_drift(const Inputs<Scalar>& point, double rtol, Scalar* x) = 0;
+  // Returns whether it has.
+  virtual bool remove_drift(const Inputs<Scalar>& point, double rtol, Scalar* x) = 0;
 
-  // Refuses a point after a switch that has made a constraint jump.
+  // To be called at the start of each arc. Refuses it if a switch has made a constraint jump.
   virtual void require_constraints(const Inputs<Scalar>& point) = 0;
 
   // The costate of the written states alone, from that of all states along this `solution`.

@@ -29,8 +29,12 @@ class Caretaker {
     if (careful == is_careful()) {
       return;
     }
+    const Care care = careful ? Care::at_tolerance<Scalar>(effective_rtol<Scalar>(settings_.options)) : Care();
     for (TracedFunction<Scalar>& function : model_.functions()) {
-      function.take_care(careful ? Care::at_tolerance<Scalar>(effective_rtol<Scalar>(settings_.options)) : Care());
+      function.take_care(care);
+    }
+    if (model_.reduction() != nullptr) {
+      model_.reduction()->projection_equations().take_care(care);
     }
     // An absolute tolerance leaves a small state without a sign, and a root magnifies its error.
     settings_.ignore_atol(careful);
@@ -77,7 +81,10 @@ class Caretaker {
   }
 
  private:
-  static bool has_root(const Path<Scalar>& path) { return !root_arguments(path.graph()).empty(); }
+  // A root may also feed nothing but a comparison.
+  static bool has_root(const Path<Scalar>& path) {
+    return !root_arguments(path.graph()).empty() || std::ranges::any_of(path.switches(), &Switch::meets_root);
+  }
 
   static bool has_steep_root(const Path<Scalar>& path) {
     const Graph& graph = path.graph();
@@ -98,7 +105,8 @@ class Caretaker {
 
   [[nodiscard]] bool any_path(bool (*holds)(const Path<Scalar>&)) const {
     return std::ranges::any_of(model_.functions(),
-                               [&](const TracedFunction<Scalar>& function) { return function.any_path(holds); });
+                               [&](const TracedFunction<Scalar>& function) { return function.any_path(holds); }) ||
+           (model_.reduction() != nullptr && model_.reduction()->projection_equations().any_path(holds));
   }
 
   [[nodiscard]] bool may_mend(ErrorKind kind) const {

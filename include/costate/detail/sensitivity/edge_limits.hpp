@@ -41,10 +41,16 @@ class EdgeLimits {
       first_.assign(solution_.first_state(arc), solution_.first_state(arc) + n_);
       enter(arc);
       refuse(at_points, arc, first_);
-      spread(arc, extent.start, first_);
+      // An arc of no length moves nothing, whatever its slope is. Sliding begins with such arcs.
+      const bool moves = extent.length() > 0;
+      if (moves) {
+        spread(arc, extent.start, first_);
+      }
       solution_.visit(arc, extent.end);
       last_.assign(solution_.last_state(arc), solution_.last_state(arc) + n_);
-      spread(arc, extent.end, last_);
+      if (moves) {
+        spread(arc, extent.end, last_);
+      }
       forget_spent(first_, last_);
       if (extent.length() > lasting * solution_.span().length()) {
         refuse(under_root, arc, last_);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -82,7 +83,7 @@ class Engine {
     has_changed_method_ = false;
     earlier_traces_ = model_.traces();
     caretaker_.take_care(false);
-    const auto attempt = [&] { solve_or_reduce(p, purpose); };
+    const auto attempt = [&] { solve_or_reduce(p, purpose, true); };
     definition().names.use_in_errors([&] { caretaker_.run(attempt, attempt); });
     is_solved_ = true;
     return value();
@@ -155,7 +156,7 @@ class Engine {
     const auto attempt = [&] { run_or_give_slopes(pass, doubt); };
     const auto again = [&] {
       forget_verification();
-      solve_or_reduce(p_, forward_->purpose());
+      solve_or_reduce(p_, forward_->purpose(), false);
       attempt();
       has_changed_method_ = true;
     };
@@ -251,39 +252,69 @@ class Engine {
                                      : nullptr);
   }
 
-  // A DAE shows at its start that its index is above 1, so one of index 1 pays nothing for the analysis.
-  void solve_or_reduce(const Values& p, Purpose purpose) {
+  // A DAE shows at its start that its index is above 1, so one of index 1 pays nothing for the analysis. Likewise it
+  // shows by chattering that it slides. The model may not change while a derivative pass holds it.
+  void solve_or_reduce(const Values& p, Purpose purpose, bool may_reduce) {
     model_.stand_in({});
-    try {
-      forward_->solve(p, purpose);
-    } catch (const Error&) {
-      AlgebraicPart<Scalar>* const algebra = solution_->algebraic_part();
-      std::unique_ptr<IndexReduction<Scalar>> reduction =
-          algebra == nullptr ? nullptr : algebra->reduce_index(options());
-      if (!reduction) {
-        retry_with_slopes(model_, *solution_, [&] { forward_->solve(p, purpose); });
+    while (true) {
+      try {
+        forward_->solve(p, purpose);
         return;
+      } catch (const Error& error) {
+        std::unique_ptr<IndexReduction<Scalar>> reduction = may_reduce ? reduction_for(error) : nullptr;
+        if (!reduction) {
+          retry_with_slopes(model_, *solution_, [&] { forward_->solve(p, purpose); });
+          return;
+        }
+        reduce(std::move(reduction));
       }
-      passes_.reverse.reset();
-      passes_.sensitivities.reset();
-      model_.reduce(std::move(reduction));
-      settings_.atol.resize(model_.states());
-      earlier_traces_ = 0;
-      make_forward_pass();
-      forward_->solve(p, purpose);
     }
   }
 
+  void reduce(std::unique_ptr<IndexReduction<Scalar>> reduction) {
+    const bool is_careful = caretaker_.is_careful();
+    passes_.reverse.reset();
+    passes_.sensitivities.reset();
+    model_.reduce(std::move(reduction));
+    settings_.atol.resize(model_.states());
+    caretaker_.take_care(is_careful);
+    earlier_traces_ = 0;
+    make_forward_pass();
+  }
+
+  // Null if there is none that could mend this error.
+  std::unique_ptr<IndexReduction<Scalar>> reduction_for(const Error& error) {
+    AlgebraicPart<Scalar>* const algebra = solution_->algebraic_part();
+    if (algebra == nullptr) {
+      return nullptr;
+    }
+    const ArcList<Scalar>& arcs = solution_->arcs();
+    const bool slides =
+        error.kind() == ErrorKind::chattering && arcs.size() > 0 && !arcs.begins_with_event(arcs.size() - 1);
+    return slides ? algebra->solve_for_rates(solution_->given_start(), options()) : algebra->reduce_index(options());
+  }
+
   void run_or_give_slopes(const DerivativePass<Scalar>& pass, Doubt doubt) {
+    const auto again = [&] {
+      forget_verification();
+      forward_->solve(p_, forward_->purpose());
+      run_and_verify(pass, doubt);
+      has_changed_method_ = true;
+    };
+    if (!model_.has_stand_in() && closes_in(*solution_)) {
+      if (std::exception_ptr ignored; try_slopes(model_, *solution_, again, ignored)) {
+        return;
+      }
+      if (model_.has_stand_in()) {
+        model_.stand_in({});
+        again();
+        return;
+      }
+    }
     try {
       run_and_verify(pass, doubt);
     } catch (const Error&) {
-      retry_with_slopes(model_, *solution_, [&] {
-        forget_verification();
-        forward_->solve(p_, forward_->purpose());
-        run_and_verify(pass, doubt);
-      });
-      has_changed_method_ = true;
+      retry_with_slopes(model_, *solution_, again);
     }
   }
 
@@ -335,7 +366,7 @@ class Engine {
 
   Settings<Scalar> settings_;
   CompiledModel<Scalar> model_;
-  // These two are never empty. They are made anew when the index of a DAE is reduced.
+  // These two are never empty. They are made anew when the model is reduced.
   std::optional<ForwardSolution<Scalar>> solution_;
   std::optional<ForwardPass<Scalar>> forward_;
   Caretaker<Scalar> caretaker_{model_, settings_};

@@ -33,7 +33,7 @@ bool refuse_moving_jumps(ForwardSolution<Scalar>& solution) {
       refuse_hessian(text("an event whose time depends on p, as at t = ", t));
     }
     moves = moves || jump.moves(arc);
-    if (jump.measure(arc)) {
+    if (jump.measure(arc) && !jump.is_lag()) {
       refuse_hessian(text("a switch that moves with p and makes the model jump, as ",
                           arcs[arc - 1].path->describe_switch(arcs.flipped(arc)[0]), " does at t = ", t));
     }

@@ -41,7 +41,8 @@ inline FrozenGraph freeze(Graph graph, std::size_t count, const Care& care) {
   if (!care.is_taken()) {
     return freeze(std::move(graph), count);
   }
-  FrozenGraph frozen = freeze(round_roots(graph, care.widths), count);
+  // A path that slides is made from paths that have had this care.
+  FrozenGraph frozen = freeze(has_rounded_roots(graph) ? std::move(graph) : round_roots(graph, care.widths), count);
   for (Switch& one : frozen.switches) {
     // An argument that is held at zero is all noise, so its switches get the margin of a kink. Within that margin a
     // root is far from zero, so the outputs jump a little.

@@ -195,13 +195,17 @@ class RootSearch {
   List<SlotSet> slots_;
 };
 
+inline bool has_rounded_roots(const Graph& graph) {
+  return has_operation(graph, [](Op op) { return op == Op::edge_size; });
+}
+
 // The arguments of the roots that have a role, or that round_roots() has rounded.
 inline NodeIds root_arguments(const Graph& graph) {
   NodeIds arguments;
   if (!has_operation(graph, may_have_edge)) {
     return arguments;
   }
-  const bool is_rounded = has_operation(graph, [](Op op) { return op == Op::edge_size; });
+  const bool is_rounded = has_rounded_roots(graph);
   const RootSearch search(graph);
   const List<RootRole> roles = is_rounded ? List<RootRole>() : search.roles();
   for (NodeId id = 0; id < graph.size(); ++id) {

@@ -103,7 +103,7 @@ class RootRounding {
       scale = where(exponent > 0, scale, 1);
     }
     const Real root = op == Op::sqrt ? sqrt(size) : Recorder::record(Op::pow, size, exponent);
-    errors_[id] = role == RootRole::inverted ? 0 : abs(root / size) * error;
+    errors_[id] = role == RootRole::inverted ? where(is_off_edge, error / size / root, 0) : abs(root / size) * error;
     return role == RootRole::inverted ? 1 / (scale * root) : scale * root;
   }
 

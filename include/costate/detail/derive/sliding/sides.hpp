@@ -133,6 +133,14 @@ class Sides {
     }
   }
 
+  // Records the comparison of one surface as it is on the other side of a `surface` that its argument reads. While that
+  // is not held, its other side may be the one that the state is on, and rounding would then flip this copy.
+  [[gnu::cold]] Real record_nested(const Node& node, std::size_t surface, const Reals& values) {
+    const Condition is_held(flags_[place_of(Flag::held, surface)]);
+    return switches_.push_back(
+        Recorder::record(node.op, where(is_held, values[node.in[0]] - values[node.in[1]], 1), 0));
+  }
+
   // On the other side of the surface `turned`, if there is one of that number.
   [[gnu::cold]] Reals record_whole(const Graph& graph, const Labels& labels, std::size_t turned) {
     Reals values(graph.size());
@@ -179,7 +187,11 @@ class Sides {
         for (NodeId k = 0; k <= results && !is_changed[id + k]; ++k) {
           note(id + k);
         }
-        record_node(graph, id, 0, values);
+        if (labels[id] == 0) {
+          record_node(graph, id, 0, values);
+        } else {
+          values[id] = record_nested(graph.nodes[id], surface, values);
+        }
       }
     }
     Reals result;

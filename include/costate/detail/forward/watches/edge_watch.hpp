@@ -17,11 +17,27 @@
 
 namespace costate::detail {
 
+// Where time is coarse, an instant is shortened so as to stay below this share of the span.
+inline constexpr double longest_instant = 1e-9;
+// Doubles are ever denser towards t = 0, so a time counts as at least this share of the span.
+inline constexpr double earliest_share_of_span = 1e-3;
+
+// The length of an instant at the time t.
+inline double instant_at(const Span& span, double t) {
+  // So many roundings of the time leave room for the steps of a derivative beside a singularity.
+  constexpr double usual_roundings = 4e4;
+  constexpr double fewest_roundings = 64;
+  const double rounding = epsilon<double> * std::max(std::abs(t), earliest_share_of_span * span.length());
+  return std::max(std::min(usual_roundings * rounding, longest_instant * span.length()), fewest_roundings * rounding);
+}
+
 template <Precision Scalar>
 class EdgeWatch {
  public:
   explicit EdgeWatch(ForwardSolution<Scalar>& solution)
       : solution_(solution), model_(solution.model()), span_(solution.span()) {}
+
+  [[nodiscard]] bool is_active() const { return model_.dynamics().care().is_taken() && solution_.settings().adaptive; }
 
   // Abandons a solve without care, if one of the switches that have flipped is at the edge of a root.
   void require_care(const Path<Scalar>& path, const Indices& flipped, double t) const {
@@ -31,6 +47,13 @@ class EdgeWatch {
              ", where a root has no finite slope");
       }
     }
+  }
+
+  // Whether an arc of this length has ended as one does when explicit steps overshoot a difference that a root holds at
+  // zero. That is stiff, but no run of steps lasts long enough to show it.
+  [[nodiscard]] bool rattles(const Path<Scalar>& path, const Indices& flipped, double length) const {
+    return is_active() && length < rattle * std::sqrt(solution_.settings().rtol) * span_.length() &&
+           std::ranges::any_of(flipped, [&](std::uint32_t k) { return path.switches()[k].meets_root; });
   }
 
   // For a new solve.
@@ -71,7 +94,7 @@ class EdgeWatch {
     Scalar* const later = next + width;
     solution_.dynamics(0).slope(t, x, nullptr, kept);
     solution_.dynamics(1).slope(t, x, nullptr, next);
-    solution_.dynamics(1).slope(t + direction() * least_share_of_span * span_.length(), x, nullptr, later);
+    solution_.dynamics(1).slope(t + direction() * earliest_share_of_span * span_.length(), x, nullptr, later);
     for (std::size_t i = 0; i < width; ++i) {
       const double size = std::abs(x[i]) + span_.length() * (std::abs(kept[i]) + std::abs(later[i]));
       const double tolerance = std::max(solution_.settings().rtol, longest_instant);
@@ -99,14 +122,6 @@ class EdgeWatch {
   }
 
  private:
-  // An instant is so many roundings of the time, which leaves room for the steps of a derivative beside a singularity.
-  static constexpr double roundings_in_instant = 4e4;
-  static constexpr double fewest_roundings = 64;
-  // Where time is coarse, it is shorter, down to those fewest roundings, so as to stay below this share of the span.
-  static constexpr double longest_instant = 1e-9;
-  // Doubles are ever denser towards t = 0, so a time counts as at least this share of the span.
-  static constexpr double least_share_of_span = 1e-3;
-
   // A solve without care is looked at after so many steps, of which a rejected one counts as several, if its steps are
   // below this share of the span.
   static constexpr std::size_t effort_between_looks = 64;
@@ -114,6 +129,8 @@ class EdgeWatch {
   static constexpr double short_step = 1e-4;
   // A solve with care is also looked at so many times in its span.
   static constexpr double looks_in_span = 32;
+  // A square root holds its argument with a time constant of about sqrt(rtol) of the span, and so many are a rattle.
+  static constexpr double rattle = 30;
   // A root magnifies the absolute tolerance of a state that is below this many times that tolerance.
   static constexpr double near_atol = 1e3;
 
@@ -130,15 +147,10 @@ class EdgeWatch {
                                [&](std::uint32_t i) { return is_small(i) && outward(x[i], slope_[i]) < 0; });
   }
 
-  [[nodiscard]] bool is_active() const { return model_.dynamics().care().is_taken() && solution_.settings().adaptive; }
   [[nodiscard]] bool lacks_care() const { return solution_.settings().adaptive && !is_active(); }
   [[nodiscard]] double direction() const { return span_.before(0, 1) ? 1 : -1; }
 
-  [[nodiscard]] double instant(double t) const {
-    const double rounding = epsilon<double> * std::max(std::abs(t), least_share_of_span * span_.length());
-    return std::max(std::min(roundings_in_instant * rounding, longest_instant * span_.length()),
-                    fewest_roundings * rounding);
-  }
+  [[nodiscard]] double instant(double t) const { return instant_at(span_, t); }
 
   // Positive if the slope takes a state of this sign away from zero.
   [[nodiscard]] double outward(Scalar x, Scalar slope) const { return direction() * (x > 0 ? slope : -slope); }

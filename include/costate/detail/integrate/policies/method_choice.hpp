@@ -107,6 +107,16 @@ class MethodChoice {
     return monitor_.is_due() ? after_measurement(system, step, control) : *current_;
   }
 
+  // Starts a trial of the implicit method, for a reason that the steps do not show. Returns that method, or null if
+  // there is nothing to try.
+  Method<Scalar>* try_implicit(double h) {
+    if (!explicit_ || !implicit_ || stays_ || current_ != &*explicit_) {
+      return nullptr;
+    }
+    monitor_.start_trial(h);
+    return &*implicit_;
+  }
+
   // The caller must then reshape the method.
   void change_to(Method<Scalar>& method) { current_ = &method; }
 

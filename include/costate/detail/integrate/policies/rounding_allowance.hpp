@@ -55,6 +55,13 @@ class RoundingAllowance {
     unmeasured_steps_ = ratio < sharp_cut ? most_unmeasured_steps : unmeasured_steps_;
   }
 
+  // An error that is all rounding stays the same share of the allowance at any length, and steps that aim at that share
+  // never grow. So the error of a minute step that was accepted counts for less.
+  [[nodiscard]] double error_for_control(const CurrentStep<Scalar>& step, double error) const {
+    const bool is_minute = norm_.allows_for_rounding() && std::abs(step.h) < minute_step * step.span_length;
+    return is_minute ? minute_discount * error : error;
+  }
+
   // Measures the rounding of the latest step of `method`, and has the norm allow for it. Near a pole the slope is all
   // rounding too, but the pole must not be stepped over, so the allowance is capped there.
   [[gnu::noinline]] void measure(System<Scalar>& system, Method<Scalar>& method, const Scalar* y, double rtol,
@@ -92,6 +99,9 @@ class RoundingAllowance {
   // Rounding can keep steps short without any being rejected, so it is measured at least this often.
   static constexpr std::size_t most_unmeasured_steps = 128;
   static constexpr double sharp_cut = 0.5;
+  // Steps below this share of the span could never finish it. Their discount lets one of order 8 grow by 40%.
+  static constexpr double minute_step = 1e-9;
+  static constexpr double minute_discount = 1.0 / 16;
   static constexpr std::size_t tries_between_measurements = 4;
   // Scattered rejections lead to a measurement too. Their number doubles after each one that finds nothing.
   static constexpr std::size_t fewest_rejections_needed = 4;

@@ -34,12 +34,17 @@ class StiffnessMonitor {
     if (static_cast<double>(steps_) < prices_spent * price_ || remaining < prices_left * price_ * h) {
       return false;
     }
+    start_trial(h);
+    return true;
+  }
+
+  // In place of explicit steps of the length h.
+  void start_trial(double h) {
     explicit_step_ = h;
     balance_ = 0;
     longest_ = 0;
     signs_ = 0;
     steps_ = 0;
-    return true;
   }
 
   // Judges an implicit step of the given cost. `rho` is an upper bound on the fastest rate.

@@ -1,10 +1,14 @@
 // Records the equations of a DAE with their derivatives in time, as far as the offsets c and d of structure.hpp say.
-// Two sets of equations are made from these.
+// Three sets of equations are made from these.
 //
 // The reduced dynamics have index 1. Their hidden states are the derivatives of x_j of the orders 1 to d_j, and
 // equation i is replaced by its derivative of order c_i. Its lower derivatives are the constraints. The reduced
 // dynamics keep them if they hold at the start, and no variable is chosen to be dependent, so no choice has to change
 // on the way.
+//
+// The explicit dynamics are the same equations, solved for the highest derivatives. Only they can slide along a switch.
+// An algebraic variable z is then a formula Z, which the rates read. The state that costs and results see follows
+// z' = (Z - z) / lag, so that it takes the blend of both sides where the solution slides.
 //
 // The equations of the projection move a given state onto the constraints, as impulses of the algebraic variables
 // would. Stage s, from -max c to 0, has the unknowns x_j^(d_j + s), where a negative order stands for an impulse. Its
@@ -22,8 +26,8 @@
 #include <optional>
 #include <utility>
 
-#include "costate/detail/derive/forward_mode.hpp"
 #include "costate/detail/derive/jacobian.hpp"
+#include "costate/detail/model/reduction/elimination.hpp"
 #include "costate/detail/model/reduction/structure.hpp"
 #include "costate/detail/trace/callable.hpp"
 
@@ -62,6 +66,14 @@ class DerivativeArray {
   // Whether the given value of this unknown is more than a guess.
   [[nodiscard]] bool is_given(std::size_t unknown) const { return unknown < n_ && order(unknown) > 0; }
 
+  // Whether a state is the highest derivative of its variable, which no constraint reads.
+  [[nodiscard]] bool is_highest(std::size_t state) const {
+    const std::size_t j = state < n_ ? state : owners_[state - n_];
+    return places_[j][order(j)] == state;
+  }
+
+  [[nodiscard]] bool has_constraints() const { return depth_ > 0; }
+
   // The equation of the user's from which this one of the projection comes.
   [[nodiscard]] std::size_t origin(std::size_t equation) const { return equation % n_; }
 
@@ -88,6 +100,29 @@ class DerivativeArray {
     return links;
   }
 
+  // Gives nothing if the equations cannot be solved; see elimination.hpp.
+  [[nodiscard]] std::optional<Reals> explicit_dynamics(const Arguments& arguments, const Real& damping,
+                                                       const Real& lag) const {
+    const Reals& x = arguments[Slot::state];
+    const Reals written = evaluate(written_, arguments, x);
+    require_structure(written);
+    Reals highest(n_);
+    std::transform(places_.begin(), places_.end(), offsets_.of_variables.begin(), highest.begin(),
+                   [&](const Indices& places, std::uint32_t top) { return x[places[top]]; });
+    const std::optional<Reals> solved = Elimination(differentiate(written, arguments, x, damping)[0], highest).run();
+    if (!solved) {
+      return std::nullopt;
+    }
+    Reals rates(states_);
+    for (std::size_t j = 0; j < n_; ++j) {
+      for (std::size_t k = 1; k <= order(j); ++k) {
+        rates[places_[j][k - 1]] = k < order(j) ? x[places_[j][k]] : (*solved)[j];
+      }
+      rates[j] = order(j) > 0 ? rates[j] : ((*solved)[j] - x[j]) / lag;
+    }
+    return rates;
+  }
+
   // The equations that are differentiated, as they were written.
   [[nodiscard]] Reals constraints(const Arguments& arguments) const {
     Reals written = evaluate(written_, arguments, arguments[Slot::state]);
@@ -103,14 +138,14 @@ class DerivativeArray {
     const List<Reals> stages = differentiate(evaluate(written_, arguments, unknowns), arguments, unknowns, 0);
     Reals equations = stages[0];
     for (std::size_t stage = 1; stage <= depth_; ++stage) {
-      Seeds changes;
+      Assignments changes;
       for (std::size_t j = 0; j < n_; ++j) {
         if (order(j) <= stage) {
           changes.push_back({unknowns[places_[j][order(j)]],
                              order(j) == stage ? unknowns[j] - given[j] : unknowns[places_[j][stage]]});
         }
       }
-      const Reals balances = tangents(stages[0], changes);
+      const Reals balances = recorded_tangents(stages[0], changes);
       for (std::size_t i = 0; i < n_; ++i) {
         equations.push_back(stage <= offsets_.of_equations[i] ? stages[stage][i] : balances[i]);
       }
@@ -136,18 +171,12 @@ class DerivativeArray {
   }
 
  private:
-  struct Seed {
-    Real input;
-    Real tangent;
-  };
-  using Seeds = List<Seed>;
-
   [[nodiscard]] std::size_t order(std::size_t j) const { return offsets_.of_variables[j]; }
 
   // Entry s of the result holds the derivatives of the orders c_i - s, as far as those are not negative.
   [[nodiscard]] List<Reals> differentiate(const Reals& written, const Arguments& arguments, const Reals& unknowns,
                                           const Real& damping) const {
-    Seeds flow{{arguments[Slot::time][0], 1}};
+    Assignments flow{{arguments[Slot::time][0], 1}};
     for (std::size_t j = 0; j < n_; ++j) {
       for (std::size_t k = 0; k < order(j); ++k) {
         flow.push_back({unknowns[places_[j][k]], unknowns[places_[j][k + 1]]});
@@ -157,7 +186,7 @@ class DerivativeArray {
     Reals latest(n_);
     for (std::size_t stage = depth_ + 1; stage-- > 0;) {
       refuse_black_boxes(latest);
-      const Reals rates = tangents(latest, flow);
+      const Reals rates = recorded_tangents(latest, flow);
       for (std::size_t i = 0; i < n_; ++i) {
         if (stage <= offsets_.of_equations[i]) {
           latest[i] = stage == offsets_.of_equations[i] ? written[i] : rates[i] + damping * latest[i];
@@ -166,16 +195,6 @@ class DerivativeArray {
       stages[stage] = latest;
     }
     return stages;
-  }
-
-  static Reals tangents(const Reals& values, const Seeds& seeds) {
-    const auto [graph, reals] = Recorder::active().so_far(values);
-    Reals dots(graph.size());
-    for (const Seed& seed : seeds) {
-      dots[Recorder::node(seed.input)] = seed.tangent;
-    }
-    record_tangents(graph, feeds_output(graph), reals, Products::plain, dots);
-    return gather(dots, graph.outputs[0]);
   }
 
   static void refuse_black_boxes(const Reals& equations) {

@@ -33,8 +33,11 @@ class Projection final : private Equations<Scalar> {
         v_(u_.size()),
         w_(u_.size()) {}
 
+  [[nodiscard]] TracedFunction<Scalar>& equations() { return function_; }
+
   void expire() {
     function_.expire();
+    earlier_path_ = nullptr;
     is_solved_ = false;
   }
 
@@ -86,17 +89,30 @@ class Projection final : private Equations<Scalar> {
     std::transform(v_.data(), v_.data() + array_.states(), tangent, std::negate<>());
   }
 
-  // The equation of a constraint that is off at `point` by more than this `share` of its terms, in which the states
-  // count with these `sizes`.
-  std::optional<std::size_t> violated(const Inputs<Scalar>& point, const Scalar* sizes, double share) {
-    enter(point);
-    guess(0, 1);
-    residual(u_.data(), v_.data());
-    sizes_.assign(sizes, sizes + array_.states());
-    sizes_.resize(u_.size());
-    rounding_.estimate(function_.select(at(u_.data())), at(u_.data()), sizes_.data(), w_.data());
+  // Whether a constraint is off at `point` by more than this `share` of its terms, in which the states count with these
+  // `sizes`.
+  bool is_violated(const Inputs<Scalar>& point, const Scalar* sizes, double share) {
+    measure(point, sizes, share);
     for (std::size_t e = 0; e < v_.size(); ++e) {
-      if (array_.is_constraint(e) && std::abs(v_[e]) > std::max(share / epsilon<Scalar>, least_roundings) * w_[e]) {
+      if (array_.is_constraint(e) && std::abs(v_[e]) > w_[e]) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  // The equation of a constraint that is off in that way, and would have another value in the mode of the call before.
+  // That tells a jump from the rounding of a state that has been at rest so far, and so has no size.
+  std::optional<std::size_t> jumped(const Inputs<Scalar>& point, const Scalar* sizes, double share) {
+    const Mode<Scalar> mode = measure(point, sizes, share);
+    Buffer<Scalar> earlier = v_;
+    if (earlier_path_ != nullptr) {
+      earlier_path_->value()(at(u_.data()).with_regions(earlier_regions_.data()), {earlier.data()});
+    }
+    earlier_path_ = mode.path;
+    earlier_regions_.assign(mode.regions, mode.regions + mode.path->switches().size());
+    for (std::size_t e = 0; e < v_.size(); ++e) {
+      if (array_.is_constraint(e) && std::abs(v_[e]) > w_[e] && !(std::abs(v_[e] - earlier[e]) <= w_[e])) {
         return array_.origin(e);
       }
     }
@@ -137,6 +153,21 @@ class Projection final : private Equations<Scalar> {
     point_ = {
         .parameters = parameters_.data(), .constants = given.constants, .revision = &revision_, .time = given.time};
     is_solved_ = false;
+  }
+
+  // Leaves the equations at `point` in v_, and how far each may be off in w_.
+  Mode<Scalar> measure(const Inputs<Scalar>& point, const Scalar* sizes, double share) {
+    enter(point);
+    guess(0, 1);
+    residual(u_.data(), v_.data());
+    sizes_.assign(sizes, sizes + array_.states());
+    sizes_.resize(u_.size());
+    const Mode<Scalar> mode = function_.select(at(u_.data()));
+    rounding_.estimate(mode, at(u_.data()), sizes_.data(), w_.data());
+    for (Scalar& allowance : w_) {
+      allowance *= static_cast<Scalar>(std::max(share / epsilon<Scalar>, least_roundings));
+    }
+    return mode;
   }
 
   // Starts from the given state. What is only a guess is scaled by `share`, and moved by `offset` times something
@@ -238,6 +269,8 @@ class Projection final : private Equations<Scalar> {
   Buffer<Scalar> v_;
   Buffer<Scalar> w_;
   Buffer<Scalar> sizes_;
+  Path<Scalar>* earlier_path_ = nullptr;  // with the regions, the mode of the latest call of jumped()
+  Buffer<Scalar> earlier_regions_;
 };
 
 }  // namespace costate::detail

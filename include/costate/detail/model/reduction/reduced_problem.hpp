@@ -1,6 +1,7 @@
-// A DAE of index 1, made from one of a higher index; see derivative_array.hpp. Its start, and the state after each
-// event, are moved onto the constraints, and those moves are differentiated. What the errors of adaptive steps add to
-// the constraints is removed in the same way. The exact solution needs no such move, so neither do its derivatives.
+// A DAE of index 1, made from one of a higher index; or explicit dynamics, made from implicit ones that slide. See
+// derivative_array.hpp for both. The start, and the state after each event, are moved onto the constraints, and those
+// moves are differentiated. What the errors of adaptive steps add to the constraints is removed in the same way. The
+// exact solution needs no such move, so neither do its derivatives.
 //
 // Fixed steps are a map that the discrete adjoint differentiates exactly, so there the equations damp the drift
 // instead.
@@ -8,6 +9,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,8 +30,9 @@ template <Precision Scalar>
 class ReducedProblem final : public IndexReduction<Scalar> {
  public:
   ReducedProblem(const CompiledModel<Scalar>& model, const AnalyzedEquations& analyzed, const LinearAlgebra& algebra,
-                 const Options& options)
+                 const Options& options, bool is_explicit = false)
       : problem_(model.definition()),
+        is_explicit_(is_explicit),
         steps_(options.steps),
         rtol_(effective_rtol<Scalar>(options)),
         array_(analyzed.equations, analyzed.offsets),
@@ -57,9 +60,12 @@ class ReducedProblem final : public IndexReduction<Scalar> {
 
   [[nodiscard]] std::size_t states() const override { return array_.states(); }
 
+  [[nodiscard]] bool is_explicit() const override { return is_explicit_; }
+
   [[nodiscard]] Callable dynamics() const override {
-    return {problem_.dynamics.name,
-            [this](const Arguments& arguments) { return array_.reduced_dynamics(arguments, damping(arguments)); }};
+    return {problem_.dynamics.name, [this](const Arguments& arguments) {
+              return is_explicit_ ? rates(arguments) : array_.reduced_dynamics(arguments, damping(arguments));
+            }};
   }
 
   [[nodiscard]] Callable constraints() const override {
@@ -92,6 +98,8 @@ class ReducedProblem final : public IndexReduction<Scalar> {
             }};
   }
 
+  [[nodiscard]] TracedFunction<Scalar>& projection_equations() override { return projection_.equations(); }
+
   void expire() override {
     projection_.expire();
     if (written_) {
@@ -115,25 +123,33 @@ class ReducedProblem final : public IndexReduction<Scalar> {
     projection_.push_forward(direction, delay, tangent);
   }
 
-  void remove_drift(const Inputs<Scalar>& point, double rtol, Scalar* x) override {
+  bool remove_drift(const Inputs<Scalar>& point, double rtol, Scalar* x) override {
     raise_peaks(x);
-    const Scalar* const moved =
-        projection_.violated(point, x, drift_share * rtol) ? projection_.try_solve(point) : nullptr;
+    // Velocities that stick are all rounding, and moving them would take them off their switch.
+    const Scalar* const sizes = is_explicit_ ? peaks_.data() : x;
+    const Scalar* const moved = array_.has_constraints() && projection_.is_violated(point, sizes, drift_share * rtol)
+                                    ? projection_.try_solve(point)
+                                    : nullptr;
     // A long move means that the point is singular, or is taken for one beyond a switch.
     const double farthest = std::sqrt(rtol) * largest_magnitude(x, states());
-    if (moved != nullptr &&
-        std::equal(x, x + states(), moved, [&](Scalar a, Scalar b) { return std::abs(a - b) <= farthest; })) {
-      std::copy_n(moved, states(), x);
+    const auto moves = [&](std::size_t i) { return !is_explicit_ || !array_.is_highest(i); };
+    bool is_near = moved != nullptr;
+    for (std::size_t i = 0; is_near && i < states(); ++i) {
+      is_near = !moves(i) || std::abs(x[i] - moved[i]) <= farthest;
+    }
+    for (std::size_t i = 0; is_near && i < states(); ++i) {
+      x[i] = moves(i) ? moved[i] : x[i];
     }
     if (written_) {
       require_written_equations(point);
     }
+    return is_near;
   }
 
   void require_constraints(const Inputs<Scalar>& point) override {
     raise_peaks(point.state);
     const double share = steps_ > 0 ? fixed_step_drift : adaptive_drift();
-    if (const auto equation = projection_.violated(point, peaks_.data(), share)) {
+    if (const auto equation = projection_.jumped(point, peaks_.data(), share)) {
       unsupported(
           "a switch makes the constraint h[", *equation,
           "] of implicit_dynamics, or its rate, jump at t = ", point.time,
@@ -178,6 +194,8 @@ class ReducedProblem final : public IndexReduction<Scalar> {
   static constexpr double fixed_step_drift = 0.03;
   // Under fixed steps, a violation of the constraints decays by a factor of e in so many of them.
   static constexpr double damping_steps = 2;
+  // In explicit dynamics, the algebraic variables lag by this share of the span. Steps can still resolve that.
+  static constexpr double lag_share = std::same_as<Scalar, float> ? 1e-5 : 1e-11;
   // So many values determine a piece of the written costate, whose degree is then well above that of the steps.
   static constexpr std::size_t costate_nodes = 9;
 
@@ -198,15 +216,27 @@ class ReducedProblem final : public IndexReduction<Scalar> {
     return inverse(basis, costate_nodes);
   }
 
-  [[nodiscard]] Real damping(const Arguments& arguments) const {
-    if (steps_ == 0) {
-      return 0;
-    }
+  [[nodiscard]] Real span_length(const Arguments& arguments) const {
     const auto time = [&](const SpanEnd& end) {
       return end.callable ? end.callable.run(arguments)[0] : Real(end.time);
     };
-    const Real length = time(problem_.end) - time(problem_.start);
+    return time(problem_.end) - time(problem_.start);
+  }
+
+  [[nodiscard]] Real damping(const Arguments& arguments) const {
+    const Real length = steps_ == 0 ? Real() : span_length(arguments);
     return Recorder::is_constant(length, 0) ? Real() : static_cast<double>(steps_) / damping_steps / length;
+  }
+
+  [[nodiscard]] Reals rates(const Arguments& arguments) const {
+    const Real lag = Recorder::record(Op::held, lag_share * span_length(arguments));
+    std::optional<Reals> solved = array_.explicit_dynamics(arguments, damping(arguments), lag);
+    if (!solved) {
+      fail(ErrorKind::chattering,
+           "the solution slides along a switch, so implicit_dynamics must be solved for xdot and its algebraic "
+           "variables; but it is not linear in them, or has an `if` on one. Smooth the switch, with tanh for example");
+    }
+    return std::move(*solved);
   }
 
   [[nodiscard]] Callable written_equations() const {
@@ -238,6 +268,7 @@ class ReducedProblem final : public IndexReduction<Scalar> {
   }
 
   const Definition& problem_;
+  bool is_explicit_;
   std::int64_t steps_;
   double rtol_;
   DerivativeArray array_;

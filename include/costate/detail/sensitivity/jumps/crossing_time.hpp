@@ -40,6 +40,7 @@ class CrossingTime {
     const Scalar rate = g_t + static_cast<Scalar>(ends_.pull_back_into(arc, true, 0, time_derivative));
     const double rate_in_model =
         g_t + ends_.hamiltonian(ends_.last_slope(arc, true), time_derivative.costate.data(), 0).value;
+    feels_p_ = std::ranges::any_of(time_derivative.gradient, [](Scalar entry) { return entry != 0; });
     divide(time_derivative, -rate);
     rate_ratio_ = rate / rate_in_model;
     const bool is_edge = !of_value && path.switches()[k].kind == SwitchKind::edge;
@@ -47,6 +48,9 @@ class CrossingTime {
            (is_edge || !is_cut_short(arc, time_derivative.costate.data())) &&
            all_finite(time_derivative.gradient.data(), time_derivative.gradient.size());
   }
+
+  // Whether the g of the latest call changes with p while the differential states stay.
+  [[nodiscard]] bool feels_p() const { return feels_p_; }
 
   // Changes the latest result to what the rate of g in the model gives, in place of its rate in the step. Returns
   // whether that is finite.
@@ -139,6 +143,7 @@ class CrossingTime {
   std::size_t states_;
   ArcEnds<Scalar> ends_;
   double rate_ratio_ = 1;  // of the latest crossing
+  bool feels_p_ = false;
   Buffer<Scalar> seed_;
   Buffer<Scalar> by_parameters_;  // those that g reads
   Buffer<Scalar> earlier_;

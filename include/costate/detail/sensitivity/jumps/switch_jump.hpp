@@ -53,37 +53,21 @@ class SwitchJump {
            ", and that time depends on p, which its derivative cannot express; write the jump as a comparison or as a "
            "Table");
     }
-    if (!moves(arc)) {
-      return false;
-    }
-    // A state that runs out is set to zero, so there the slopes differ although the modes agree.
-    const auto is_edge = [&](std::size_t k) { return arcs_[arc - 1].path->switches()[k].kind == SwitchKind::edge; };
-    // Next to its switch, the bound on the rounding of u / abs(u) exceeds its jump. There the size of the jump decides.
-    const bool seems_continuous = std::ranges::none_of(arcs_.flipped(arc), is_edge) && is_continuous(arc);
-    const auto is_in_divisor = [](const Switch& one) { return one.kind == SwitchKind::kink && one.may_jump; };
-    if (seems_continuous && std::ranges::none_of(arcs_[arc - 1].path->switches(), is_in_divisor) &&
-        std::ranges::none_of(arcs_[arc].path->switches(), is_in_divisor)) {
-      return false;
-    }
-    const std::size_t width = model_.shape().width();
-    const Scalar* const after = ends_.first_slope(arc);
-    jump_.assign(after, after + width);
-    const Scalar* const before = ends_.last_slope(arc - 1, true);
-    for (std::size_t i = 0; i < width; ++i) {
-      jump_[i] = agree(before[i], jump_[i]) ? 0 : before[i] - jump_[i];
-    }
-    if (seems_continuous) {
-      const bool cost_jumps = model_.shape().integrals > 0 && jump_[model_.shape().state_width()] != 0;
-      return cost_jumps || ends_.speed(jump_.data()) > std::sqrt(solution_.settings().rtol);
-    }
-    return std::any_of(jump_.begin(), jump_.end(), [](Scalar change) { return change != 0; });
+    is_lag_ = false;
+    return (moves(arc) && measure_in_model(arc)) || (model_.dynamics().care().is_taken() && measure_lag(arc));
   }
+
+  // After measure(): whether the jump is not one of the model, but comes from a kink that has flipped late.
+  [[nodiscard]] bool is_lag() const { return is_lag_; }
 
   // After measure(): the slope before less the slope after.
   [[nodiscard]] const Scalar* change_of_slope() const { return jump_.data(); }
 
   // After measure(): finds d(tau)/d(x, p), which time_derivative() then gives.
   void differentiate_time(std::size_t arc) {
+    if (is_lag_) {
+      return;  // measure_lag() has found it.
+    }
     const Path<Scalar>& path = *arcs_[arc - 1].path;
     std::size_t first = path.switches().size();
     for (const std::size_t k : arcs_.flipped(arc)) {
@@ -115,6 +99,50 @@ class SwitchJump {
   // Two numbers agree if they differ by less than this many times their rounding.
   static constexpr Scalar safety = 16;
 
+  // Returns whether the slopes differ.
+  bool take_jump(std::size_t arc) {
+    const std::size_t width = model_.shape().width();
+    const Scalar* const after = ends_.first_slope(arc);
+    jump_.assign(after, after + width);
+    const Scalar* const before = ends_.last_slope(arc - 1, true);
+    for (std::size_t i = 0; i < width; ++i) {
+      jump_[i] = agree(before[i], jump_[i]) ? 0 : before[i] - jump_[i];
+    }
+    return std::any_of(jump_.begin(), jump_.end(), [](Scalar change) { return change != 0; });
+  }
+
+  // Whether the model itself has a jump there.
+  bool measure_in_model(std::size_t arc) {
+    // A state that runs out is set to zero, so there the slopes differ although the modes agree.
+    const auto is_edge = [&](std::size_t k) { return arcs_[arc - 1].path->switches()[k].kind == SwitchKind::edge; };
+    // Next to its switch, the bound on the rounding of u / abs(u) exceeds its jump. There the size of the jump decides.
+    const bool seems_continuous = std::ranges::none_of(arcs_.flipped(arc), is_edge) && is_continuous(arc);
+    const auto is_in_divisor = [](const Switch& one) { return one.kind == SwitchKind::kink && one.may_jump; };
+    if (seems_continuous && std::ranges::none_of(arcs_[arc - 1].path->switches(), is_in_divisor) &&
+        std::ranges::none_of(arcs_[arc].path->switches(), is_in_divisor)) {
+      return false;
+    }
+    const bool differs = take_jump(arc);
+    if (seems_continuous) {
+      const bool cost_jumps = model_.shape().integrals > 0 && jump_[model_.shape().state_width()] != 0;
+      return cost_jumps || ends_.speed(jump_.data()) > std::sqrt(solution_.settings().rtol);
+    }
+    return differs;
+  }
+
+  // A kink flips late by the uncertainty of its argument, and a root magnifies that far beyond the tolerance. The
+  // slope then jumps a little. The value hardly feels that, but the derivative does, if the flip has a time.
+  bool measure_lag(std::size_t arc) {
+    const Mode<Scalar> before = arcs_.mode(arc - 1);
+    is_lag_ = has_rounded_roots(before.path->graph()) && std::ranges::any_of(arcs_.flipped(arc), [&](std::size_t k) {
+                const Switch& one = before.path->switches()[k];
+                return one.kind == SwitchKind::kink && one.moves_with_p() && take_jump(arc) &&
+                       all_finite(jump_.data(), jump_.size()) &&
+                       crossing_.differentiate(arc - 1, before, k, time_derivative_);
+              });
+    return is_lag_;
+  }
+
   // A crossing may land exactly on its level, where an == holds for an instant. The jump then comes in two parts, one
   // at each end of that instant.
   [[nodiscard]] bool may_jump(std::size_t arc, std::size_t k) const {
@@ -129,8 +157,21 @@ class SwitchJump {
   // the same root, and their quotient takes from the argument what is left of its derivative.
   bool differentiate_flip(std::size_t arc, std::size_t k, Adjoint<Scalar>& derivative) {
     return crossing_.differentiate(arc - 1, arcs_.mode(arc - 1), k, derivative) ||
+           leaves_fixed_start(arc, derivative) ||
            (arcs_[arc - 1].path->switches()[k].meets_root && is_continuous(arc, solution_.settings().rtol) &&
             crossing_.use_rate_in_model(derivative));
+  }
+
+  // A state that starts on a switch for every p leaves it at the start, however slowly. To be called after a
+  // crossing that was not decided, whose `derivative` then becomes zero.
+  bool leaves_fixed_start(std::size_t arc, Adjoint<Scalar>& derivative) const {
+    const bool is_fixed = arc == 1 && model_.initial() == nullptr && model_.start() == nullptr &&
+                          !crossing_.feels_p() &&
+                          arcs_[0].extent.length() <= epsilon<Scalar> * solution_.span().length();
+    if (is_fixed) {
+      derivative.reset(padded(n_), model_.parameters());
+    }
+    return is_fixed;
   }
 
   // The roots that reach or leave their edges in one instant move alike, or else their jump is negligible. So any one
@@ -190,6 +231,7 @@ class SwitchJump {
   std::size_t n_;
   ArcEnds<Scalar> ends_;
   CrossingTime<Scalar> crossing_;
+  bool is_lag_ = false;
   Buffer<Scalar> jump_;
   Buffer<Scalar> scratch_;
   Adjoint<Scalar> time_derivative_;

@@ -146,11 +146,15 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
       std::fill(directly_.begin(), directly_.end(), 0);
     }
     is_forced_ = !inside.empty();
+    // A state that rests at an unstable zero has a vast costate, which must not set the scale of the others.
     double top = 0;
+    double top_at_zero = 0;
     for (std::size_t i = 0; i < n_; ++i) {
-      top = std::max(top, std::abs(w[i]) + std::abs(directly_[i]));
+      double& largest = solution_.state(piece_)[i] == 0 ? top_at_zero : top;
+      largest = std::max(largest, std::abs(w[i]) + std::abs(directly_[i]));
       solver_.start()[i] = w[i];
     }
+    top = top > 0 ? top : top_at_zero;
     stages_.solve(iteration, [&](Iteration kind, double floor) { prepare(kind, h, floor * top); });
 
     const double* integrands = solver_.conclude();

@@ -17,6 +17,7 @@
 #include <functional>
 #include <string>
 
+#include "costate/detail/forward/watches/edge_watch.hpp"
 #include "costate/detail/sensitivity/methods/adjoint_method.hpp"
 #include "costate/detail/sensitivity/methods/gradient_integral.hpp"
 #include "costate/detail/sensitivity/methods/variational_equation.hpp"
@@ -77,6 +78,11 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
     const Work before = integrator().work();
     if (opening_ < integrator().proposal()) {
       integrator().propose(opening_);
+    }
+    // The arc may end at the edge of a root, where the error of a long step cannot be estimated.
+    if (from == solution().arcs()[arc].extent.end && solution().model().dynamics().care().is_taken() &&
+        has_rounded_roots(dynamics().path().graph())) {
+      integrator().propose(instant_at(solution().span(), from));
     }
     while (integrator().time() != to) {
       if (!this->try_step(to, mesh_ != nullptr, costate_)) {

@@ -254,6 +254,10 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
       reached_ = extent.start;
     } else {
       tangent_ = &dynamics().path().kernel(Derived::tangent_of_state_parameters);
+      if (this->is_implicit() && solution().model().dynamics().care().is_taken()) {
+        // The tangent of a state that has run out is zero, which an iteration from its old rate would never meet.
+        integrator().set_rate(Buffer<Scalar>(integrator().shape().width()).data());
+      }
       this->start_integrator(extent.start);
     }
     for (; !pending_.empty() && solution().is_seen_by(arc, pending_[0].time); pending_ = pending_.subspan(1)) {
