@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -61,7 +62,8 @@ inline Eigen::MatrixXd decades(const std::vector<double>& values) {
   return rows;
 }
 
-// Panels side by side in <name>.png. Each table goes to <name>_<part>.csv, with its axes in the first columns.
+// Panels in <name>.png, up to four side by side. Each table whose part is not empty goes to <name>_<part>.csv, with
+// its axes in the first columns.
 class Figure {
  public:
   using Names = std::vector<std::string>;
@@ -83,6 +85,16 @@ class Figure {
     return curves(part, names, rows, "points pointtype 7");
   }
 
+  // The area between the second and the third column, or a bar if there is only one row. Infinite ends leave a gap.
+  Figure& band(const std::string& axis, const std::string& title, const Eigen::MatrixXd& rows) {
+    const std::string block = add_block(rows.array().isFinite().select(rows, NAN), false);
+    start_curve(axis) << block
+                      << (rows.rows() > 1 ? " using 1:2:3 with filledcurves fillstyle transparent solid 0.25 noborder"
+                                          : " using 1:($2 / 2 + $3 / 2):2:3 with yerrorbars pointtype 0")
+                      << " title " << literal(title);
+    return *this;
+  }
+
   // A panel for each column after the first two, from rows in the order of sample().
   Figure& surfaces(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) {
     write(part, names, rows);
@@ -101,10 +113,13 @@ class Figure {
       std::cout << "install gnuplot to get " << name_ << ".png\n";
       return;
     }
+    const int columns = std::clamp(panels_, 1, 4);
+    const int rows = (panels_ + columns - 1) / columns;
     std::ostringstream all;
-    all << "set terminal pngcairo noenhanced size " << 480 * panels_ << ", 420\nset output "
+    all << "set terminal pngcairo noenhanced size " << 480 * columns << ", " << 420 * rows << "\nset output "
         << literal("./" + name_ + ".png") << "\nset grid\nset key below\nset bmargin 6\nset pm3d border linewidth 0.3\n"
-        << blocks_.str() << "set multiplot layout 1, " << panels_ << script_.str() << "\nunset multiplot\n";
+        << blocks_.str() << "set multiplot layout " << rows << ", " << columns << script_.str()
+        << "\nunset multiplot\n";
     std::FILE* const gnuplot = popen("gnuplot", "w");
     if (gnuplot == nullptr || std::fputs(all.str().c_str(), gnuplot) < 0 || pclose(gnuplot) != 0) {
       throw std::runtime_error("gnuplot could not draw " + name_ + ".png");
@@ -117,10 +132,14 @@ class Figure {
     write(part, names, rows);
     const std::string block = add_block(rows, false);
     for (std::size_t column = 1; column < names.size(); ++column) {
-      script_ << (std::exchange(first_in_panel_, false) ? "set xlabel " + literal(names[0]) + "\nplot " : ", ") << block
-              << " using 1:" << column + 1 << " with " << style << " title " << literal(names[column]);
+      start_curve(names[0]) << block << " using 1:" << column + 1 << " with " << style << " title "
+                            << literal(names[column]);
     }
     return *this;
+  }
+
+  std::ostream& start_curve(const std::string& axis) {
+    return script_ << (std::exchange(first_in_panel_, false) ? "set xlabel " + literal(axis) + "\nplot " : ", ");
   }
 
   // In a grid, gnuplot wants a blank line wherever the first column changes.
@@ -135,7 +154,7 @@ class Figure {
   }
 
   void write(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) const {
-    costate::write_table(name_ + "_" + part + ".csv", names, rows);
+    if (!part.empty()) costate::write_table(name_ + "_" + part + ".csv", names, rows);
   }
 
   std::string name_;

@@ -5,6 +5,7 @@
 #include <Eigen/Core>
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,6 +26,8 @@ struct PetabSeries {
   Eigen::VectorXd times;
   Eigen::VectorXd data;
   SbmlFormula prediction;  // in the x and p of the experiment
+  // For bands. A noise parameter that is a number counts with its mean over the rows.
+  std::function<Noise(const Vector<>& x, const Vector<>& p, Real t)> noise;
 };
 
 // One simulation, with the likelihood of its measurements.
@@ -120,7 +123,8 @@ class PetabProblem {
       experiment.series.push_back(
           {channel.observable.name, channel.rows, detail::to_eigen(channel.times.data(), channel.times.size()),
            detail::to_eigen(channel.data.data(), channel.data.size()),
-           detail::Access::make<SbmlFormula>(channel.prediction, simulation.states(), std::ssize(simulation.places))});
+           detail::Access::make<SbmlFormula>(channel.prediction, simulation.states(), std::ssize(simulation.places)),
+           detail::petab::typical_noise({simulation.channels, &channel})});
     }
   }
 

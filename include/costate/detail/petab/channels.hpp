@@ -40,6 +40,19 @@ struct Channel {
   }
 };
 
+// Returns the noise as a callable (x, p, t), with the mean of each argument.
+inline auto typical_noise(const std::shared_ptr<const Channel>& channel) {
+  const Eigen::VectorXd means =
+      Eigen::MatrixXd::Map(channel->numbers.data(), static_cast<Eigen::Index>(channel->arguments),
+                           std::ssize(channel->rows))
+          .rowwise()
+          .mean();
+  return [channel, means](const Vector<>& x, const Vector<>& p, Real t) {
+    const std::vector<Real> arguments(means.begin(), means.end());
+    return channel->noise({sbml::entries(x), sbml::entries(p), t, arguments});
+  };
+}
+
 inline Channel channel_for(const Observable& observable, const std::vector<Formula>& own,
                            const std::vector<Formula>& noise, std::size_t arguments, sbml::Equations& equations,
                            sbml::ParameterPlaces& places) {
