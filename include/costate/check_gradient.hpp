@@ -49,10 +49,10 @@ template <Precision Scalar>
 GradientCheck check_against_differences(const Definition& definition, const Values& p, const Options& options,
                                         const Values& gradient);
 
-// The same for any F. `names` has those of its parameters.
+// The same for any F, with differences at `tight_rtol`. `names` has those of its parameters.
 template <Precision Scalar>
 GradientCheck check_against_differences(const MakeDifferentiable& make, std::vector<std::string> names, const Values& p,
-                                        const Options& options, const Values& gradient);
+                                        const Options& options, const Values& gradient, double tight_rtol);
 
 }  // namespace detail
 

@@ -51,8 +51,10 @@ GradientCheck check_gradient(const Objective<Scalar>& objective, const Values& p
     };
     return detail::Differentiable{[solver](const Values& at) { return solver->value(at); }, gradient};
   };
+  // The tightest tolerance of collocation. A tighter one would take a study of many stiff experiments minutes.
+  constexpr double tight_rtol = 1e-12;
   return detail::check_against_differences<Scalar>(make, detail::Access::inside(objective).names(), p, options,
-                                                   make(options).gradient(p));
+                                                   make(options).gradient(p), tight_rtol);
 }
 
 }  // namespace costate

@@ -261,3 +261,36 @@ TEST_CASE("a cost that has underflowed is zero, and is not refused") {
   problem.terminal_cost([](In x, In p, Real t) { return x[1]; });
   CHECK(costate::gradient(problem, {25000, 300}).gradient.cwiseAbs().maxCoeff() < 1e-290);
 }
+
+// A + B is constant, and A rests at its share of that. So neither rate of the exchange matters.
+TEST_CASE("a derivative that is all rounding does not end collocation") {
+  costate::Problem<> problem(3, 2);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) {
+    const Real net = p[0] * (0.7 * x[0] - 0.3 * x[1]);
+    dxdt << -net, net, x[0] - p[1] * x[2];
+  });
+  problem.initial_state({0.3 * 1.1, 0.7 * 1.1, 1});
+  problem.span(0, 3);
+  problem.terminal_cost([](In x, In p, Real t) { return x[2]; });
+  const auto result = costate::gradient(problem, {1e3, 1});
+  check_collocated(result.stats);
+  check_close(result.gradient, {0, -0.33 * (1 - std::exp(-3)) - 3 * 0.67 * std::exp(-3)});
+}
+
+// The exchange is instant, so each state is half of a total that decays at half of p[1].
+TEST_CASE("the adjoint of a very fast exchange accepts its rounding") {
+  costate::Problem<> problem(2, 2);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) {
+    const Real net = p[0] * (x[0] - x[1]);
+    dxdt << -net, net - p[1] * x[1];
+  });
+  problem.initial_state({1, 1});
+  problem.span(0, 3);
+  problem.terminal_cost([](In x, In p, Real t) { return x[0]; });
+  costate::Solver solver(problem);
+  for (const double rate : {1e8, 1e9, 1e10, 1e12}) {
+    const auto result = solver.gradient({rate, 1});
+    check_collocated(result.stats);
+    check_close(result.gradient, {0, -1.5 * std::exp(-1.5)});
+  }
+}

@@ -333,3 +333,15 @@ TEST_CASE("a fast transient keeps its gradient on Unix time") {
     }
   }
 }
+
+// The first state rests at p[0], and the second is its integral. After each observation the first costate dies out.
+TEST_CASE("the continuous adjoint does not follow each of many transients to its end") {
+  costate::Problem<> problem(2, 1);
+  problem.dynamics([](In x, In p, Real t, Out dxdt) { dxdt << 1e4 * (p[0] - x[0]), p[0]; });
+  problem.initial_state([](In p, Out x0) { x0 << p[0], 0; });
+  problem.span(0, 100);
+  problem.observation_cost(Eigen::ArrayXd::LinSpaced(100, 1, 100), [](In x, In p, Real t) { return x[0] + x[1]; });
+  const auto result =
+      costate::gradient(problem, 2, {.method = costate::GradientMethod::continuous_adjoint, .max_steps = 40'000});
+  check_close(result.gradient, 100 + 5050, 1e-8);
+}

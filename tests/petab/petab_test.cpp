@@ -1,5 +1,6 @@
 // PEtab problems against closed forms, and the tables that must be refused.
 #include <cmath>
+#include <costate/bands.hpp>
 #include <costate/petab.hpp>
 #include <numbers>
 #include <string>
@@ -54,6 +55,19 @@ double normal_cost(double residual, double sigma) {
 double product_at(double t, double forward, double back = 0.25, double a = 2, double b = 0) {
   const double rest = (a + b) * forward / (forward + back);
   return rest + (b - rest) * std::exp(-(forward + back) * t);
+}
+
+TEST_CASE("The noise of a series gives its prediction band") {
+  const costate::PetabProblem study =
+      study_of({.observables = "observableId|observableFormula|noiseFormula\ny|B|noiseParameter1_y\n",
+                .measurements = "observableId|simulationConditionId|time|measurement|noiseParameters\n"
+                                "y|plain|1|1|0.25\ny|plain|2|1.3|0.75\n"});
+  const costate::Minimum<> fit = costate::minimize(study);
+  const costate::PetabExperiment& experiment = study.experiments[0];
+  const costate::Bands bands =
+      costate::bands(experiment.problem, fit, {0.0, 3.0}, 1, experiment.series[0].noise, {.places = experiment.places});
+  check_close(bands.value(1, 0), product_at(3, fit.parameters[0]));
+  check_close(bands.prediction_upper(0, 0), 1.959964 * 0.5);
 }
 
 TEST_CASE("A PEtab problem has its conditions, placeholders, transformations and noise") {

@@ -27,6 +27,8 @@ struct Patience {
   // The first sweeps say little about convergence, since each may move unknowns that were still zero.
   std::size_t first_sweeps = 5;
   double largest_ratio = 0.6;  // of two changes after those
+  // A relative change below this that has stopped falling is rounding, and counts as convergence.
+  double rounding = 0;
 };
 
 class StageSolver {
@@ -99,6 +101,7 @@ class StageSolver {
   [[gnu::noinline]] bool solve(Iteration iteration, double goal, const Patience& patience = {}) {
     const bool is_newton = iteration == Iteration::newton;
     iteration_ = iteration;
+    stalled_at_ = 0;
     goal = is_newton ? std::max(newton_margin * goal, rounding_of_newton) : goal;
     factor_ = is_newton ? 1 : point_.h();
     groups_ = is_newton ? kernels_->together() : kernels_->in_turn();
@@ -117,6 +120,8 @@ class StageSolver {
   // The calls below are for the latest solve.
   [[nodiscard]] Iteration iteration() const { return iteration_; }
   [[nodiscard]] std::size_t sweeps() const { return sweeps_; }
+  // The relative change at which rounding has stopped the iteration short of its goal, or zero.
+  [[nodiscard]] double stalled_at() const { return stalled_at_; }
   // A sweep in two turns counts twice.
   [[nodiscard]] std::size_t effort() const { return sweeps_ * groups_.size(); }
 
@@ -220,6 +225,12 @@ class StageSolver {
       const bool is_exact = !IsPlain && correction_ != nullptr && point_.is_exact();
       const double hopeful =
           sweeps <= patience.first_sweeps ? terms : patience.largest_ratio * patience.largest_ratio * last;
+      if (!IsPlain && sweeps > 1 && change > std::max(limit, patience.largest_ratio * patience.largest_ratio * last) &&
+          change <= patience.rounding * patience.rounding * terms) {
+        sweeps_ = sweeps;
+        stalled_at_ = std::sqrt(change / terms);
+        return true;
+      }
       if (is_exact || change <= limit || !(change <= hopeful) || sweeps == patience.most_sweeps) {
         sweeps_ = sweeps;
         if (is_exact && kernels_->has_integrands()) {
@@ -298,6 +309,7 @@ class StageSolver {
   std::span<StageGroup> groups_;
   NodeKernel* correction_ = nullptr;
   std::size_t sweeps_ = 0;
+  double stalled_at_ = 0;
   Work work_;
 
   Buffer<double> start_;

@@ -44,10 +44,11 @@ class CollocationGuide {
     Slack& slack = solution_.summary().slack;
     slack.start(solution_.initial_state(), model_.states(), solution_.settings().rtol);
     if (purpose.changes != Changes::by_adjoint || purpose.reads_trajectory || has_guards_ || model_.is_implicit() ||
-        !solution_.settings().options.atol.empty()) {
+        !solution_.settings().options.atol.empty() || has_likelihood()) {
       slack.clear();
     }
-    const Probing probing = purpose.changes == Changes::by_adjoint ? Probing::when_stiff : Probing::always;
+    const Probing probing =
+        purpose.changes == Changes::by_adjoint && !may_start_at_rest() ? Probing::when_stiff : Probing::always;
     method_.begin_pass(solution_.parameters(), solution_.settings().rtol,
                        purpose.changes == Changes::none ? Probing::never : probing);
     integrator_.entrust_to(method_);
@@ -149,6 +150,23 @@ class CollocationGuide {
     const Span& span = solution_.span();
     const double tick = epsilon<double> * std::max(std::abs(span.start), std::abs(span.end));
     return kernels.is_suited() && (!kernels.reads_time() || tick <= solution_.settings().rtol * span.length());
+  }
+
+  // A likelihood measures each output against its own noise, so small states tend to matter as much as large ones.
+  [[nodiscard]] bool has_likelihood() const {
+    return std::ranges::any_of(model_.definition().observation_costs,
+                               [](const ObservationCost& cost) { return cost.likelihood != nullptr; });
+  }
+
+  // A state at rest does not show that it is stiff, so it needs the probe from the start. A steady state enters x0(p)
+  // as a black box.
+  [[nodiscard]] bool may_start_at_rest() const {
+    if (model_.initial() == nullptr || model_.definition().initial.is_condition()) {
+      return false;
+    }
+    const Mode<Scalar> mode = model_.initial()->select(solution_.fixed_inputs().at(solution_.span().start, nullptr));
+    const List<Call>& calls = mode.path->graph().calls;
+    return std::any_of(calls.begin(), calls.end(), [](const Call& call) { return call.rule->is_black_box(); });
   }
 
   static bool is_inside(Reading reading) { return reading >= Reading::at_observations; }

@@ -109,6 +109,11 @@ class ErrorNorm {
     }
   }
 
+  // Replaces the absolute tolerance of one entry, until the next start.
+  void resolve_entry_down_to(std::size_t i, double size) {
+    atol_[i] = underflow<Scalar> + rtol_ * static_cast<Scalar>(size);
+  }
+
   // Sets the fraction of the largest state below which the linear solver cannot tell entries apart.
   void resolve_down_to(double fraction) {
     negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? floor_below_peak : least_resolved}));

@@ -26,7 +26,7 @@ template void detail::bring_observations_at_rest<double>(Definition&);
 template detail::Definition detail::with_named_methods<double>(Definition);
 template detail::Definition detail::with_every_part<double>(Definition);
 template GradientCheck detail::check_against_differences<double>(const MakeDifferentiable&, std::vector<std::string>,
-                                                                 const Values&, const Options&, const Values&);
+                                                                 const Values&, const Options&, const Values&, double);
 template GradientCheck detail::check_against_differences<double>(const Definition&, const Values&, const Options&,
                                                                  const Values&);
 

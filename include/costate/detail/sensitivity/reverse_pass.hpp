@@ -91,7 +91,8 @@ class ReversePass {
   [[nodiscard]] Conditioning conditioning() const {
     const double value = observations_.are_of_costs() ? solution_.summary().value : 0;
     const ResultSize size = size_of_result(solution_, value, gradient_.data(), by_end_);
-    Conditioning found = watch_.conclude(size, is_collocated() ? 0 : continuous_.excused_error());
+    Conditioning found =
+        watch_.conclude(size, is_collocated() ? collocation_->excused_error() : continuous_.excused_error());
     if (is_collocated()) {
       // Over a long stiff step the mean rate is far below the peak, which is what magnifies errors.
       constexpr double peak_to_mean = 16;
@@ -148,6 +149,10 @@ class ReversePass {
     method_ = GradientMethod::discrete_adjoint;
     collocation_->show_to(costate_reader_);
     run(*collocation_);
+    if (collocation_->begins_to_excuse_rounding()) {
+      work_ = {};
+      run(*collocation_);
+    }
   }
 
   void run_continuous(bool with_mesh) {

@@ -62,10 +62,11 @@ class GradientChecker {
   static constexpr int directions_in_band = 2;
   static constexpr int bands = 8;
 
-  // `gradient` was computed with the relative tolerance `rtol`.
+  // `gradient` was computed with the relative tolerance `rtol`. The differences are taken at `tight_rtol`.
   GradientChecker(const MakeDifferentiable& make, std::vector<std::string> names, const Options& options,
-                  const Values& p, const Values& gradient, double rtol)
-      : solver_(make(tightened(options))),
+                  const Values& p, const Values& gradient, double rtol, double tight_rtol)
+      : tight_rtol_(tight_rtol),
+        solver_(make(tightened(options))),
         p_(p.begin(), p.end()),
         rtol_(rtol),
         value_(solver_.value(p)),
@@ -93,8 +94,7 @@ class GradientChecker {
  private:
   using Direction = Buffer<double>;
 
-  // Near the least tolerance at which the error still falls. It takes fewer than this many times the steps.
-  static constexpr double tight_rtol = 1e-13;
+  // The tight tolerance takes fewer than this many times the steps.
   static constexpr std::int64_t more_steps = 10;
   // The noise of F is its change under a tolerance this many times as loose.
   static constexpr double looser_factor = 10;
@@ -118,9 +118,9 @@ class GradientChecker {
   // A derivative near zero is measured against this share of the terms that cancel in it.
   static constexpr double share_of_terms = 1e-4;
 
-  static Options tightened(Options options) {
+  [[nodiscard]] Options tightened(Options options) const {
     if (options.steps == 0) {
-      return {.rtol = tight_rtol,
+      return {.rtol = tight_rtol_,
               .max_step = options.max_step,
               .max_steps = more_steps * std::min(options.max_steps, Options().max_steps),
               .backend = options.backend,
@@ -128,7 +128,7 @@ class GradientChecker {
               .preconditioner = options.preconditioner,
               .memory = options.memory};
     }
-    options.rtol = tight_rtol;
+    options.rtol = tight_rtol_;
     options.atol = {};
     options.keep_trajectory = false;
     options.method = GradientMethod::discrete_adjoint;
@@ -238,7 +238,7 @@ class GradientChecker {
     const double adjoint = dot(check_.gradient.data(), direction.data(), p_.size());
     const double tight = dot(tight_gradient_.begin(), direction.data(), p_.size());
     const bool conclusive = slope.converged || slope.error <= conclusive_error * (size + slope.terms);
-    const bool passed = conclusive && agrees(tight, tight_rtol) && agrees(adjoint, rtol_);
+    const bool passed = conclusive && agrees(tight, tight_rtol_) && agrees(adjoint, rtol_);
     const double difference = std::abs(adjoint - slope.value);
     const double error = difference == 0
                              ? 0
@@ -253,6 +253,7 @@ class GradientChecker {
     check_.rows.push_back(std::move(row));
   }
 
+  double tight_rtol_;
   Differentiable solver_;
   Direction p_;
   double rtol_;
@@ -272,15 +273,18 @@ GradientCheck check_against_differences(const Definition& definition, const Valu
     return Differentiable{[solver](const Values& at) { return solver->value(at); },
                           [solver](const Values& at) { return solver->gradient(at).gradient; }};
   };
-  return check_against_differences<Scalar>(make, definition.names.parameters.list(p.size()), p, options, gradient);
+  // Near the least tolerance at which the error still falls.
+  constexpr double tight_rtol = 1e-13;
+  return check_against_differences<Scalar>(make, definition.names.parameters.list(p.size()), p, options, gradient,
+                                           tight_rtol);
 }
 
 template <Precision Scalar>
 GradientCheck check_against_differences(const MakeDifferentiable& make, std::vector<std::string> names, const Values& p,
-                                        const Options& options, const Values& gradient) {
+                                        const Options& options, const Values& gradient, double tight_rtol) {
   const MaskedTraps traps;
   return GradientChecker<std::common_type_t<Scalar, double>>(make, std::move(names), options, p, gradient,
-                                                             effective_rtol<Scalar>(options))
+                                                             effective_rtol<Scalar>(options), tight_rtol)
       .run();
 }
 

@@ -15,11 +15,13 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "costate/detail/collocation/step_error.hpp"
 #include "costate/detail/sensitivity/methods/adjoint_method.hpp"
+#include "costate/detail/sensitivity/methods/integrand_rounding.hpp"
 #include "costate/detail/sensitivity/methods/linear_stages.hpp"
 #include "costate/detail/sensitivity/methods/observation_forcing.hpp"
 
@@ -102,6 +104,17 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
   // False if steps without a probe were far too long for the costate.
   [[nodiscard]] bool is_resolved() const { return spare_halvings_ >= 0; }
 
+  // After a pass. Returns whether it should be repeated, because rounding may be all that broke its budget. Measuring
+  // that takes a kernel, so it begins only then. It changes no derivative, and so it can go on in all later passes.
+  bool begins_to_excuse_rounding() {
+    if (rounding_ || reader_ != nullptr || solution_.model().is_implicit() || !is_resolved() || keeps_budget()) {
+      return false;
+    }
+    rounding_.emplace(solution_);
+    return true;
+  }
+
+  [[nodiscard]] double excused_error() const { return stages_.excused_error(); }
   bool keeps_budget() { return stages_.keeps_budget(); }
   [[nodiscard]] const ErrorBudget& budget() const { return stages_.budget(); }
 
@@ -155,7 +168,7 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
       solver_.start()[i] = w[i];
     }
     top = top > 0 ? top : top_at_zero;
-    stages_.solve(iteration, [&](Iteration kind, double floor) { prepare(kind, h, floor * top); });
+    stages_.solve(iteration, [&](Iteration kind, double floor) { prepare(kind, h, floor, top); });
 
     const double* integrands = solver_.conclude();
     if (solution_.model().is_implicit()) {
@@ -174,13 +187,16 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
     last_h_ = is_forced_ ? 0 : h;
   }
 
-  void prepare(Iteration iteration, double h, double least_size) {
+  void prepare(Iteration iteration, double h, double floor, double top) {
     double* const start = solver_.start();
+    const Buffer<Scalar>& peaks = solution_.summary().excursion.peaks();
     for (std::size_t i = 0; i < n_; ++i) {
       if (iteration == Iteration::newton) {
         forcing_[i * node_count + last_node] += std::exchange(start[i], 0) / (h * schemes().b[last_node]);
       }
-      solver_.sizes()[i] = std::abs(start[i]) + least_size + underflow<double>;
+      // The costate of a state that stays zero may be all rounding, and in any unit.
+      const double share = peaks[i] == 0 && stages_.has_met_rounding() ? 1 : floor;
+      solver_.sizes()[i] = std::abs(start[i]) + share * top + underflow<double>;
     }
     if (iteration == Iteration::newton) {
       is_forced_ = true;
@@ -233,6 +249,9 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
     }
     estimate_errors(by_parameters_.data(), parameters.size(),
                     has_no_observations ? Reading::nowhere : Reading::everywhere, nullptr, errors_.data());
+    if (rounding_ && reader_ == nullptr) {
+      rounding_->excuse(arc_, stages_.point(), solver_.values(), weight_, errors_.data());
+    }
     for (std::size_t k = 0; k < parameters.size(); ++k) {
       stages_.budget().add(parameters[k], errors_[k], extent(&by_parameters_[k * node_count]));
     }
@@ -245,6 +264,7 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
   LinearStages<Scalar> stages_;
   StageSolver& solver_;
   ObservationForcing<Scalar> inside_;
+  std::optional<IntegrandRounding<Scalar>> rounding_;
 
   CostateReader<Scalar>* reader_ = nullptr;
   double weight_ = 1;

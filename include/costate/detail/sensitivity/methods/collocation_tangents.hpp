@@ -30,6 +30,7 @@ class CollocationTangents {
 
   [[nodiscard]] Work work() const { return stages_.work(); }
 
+  [[nodiscard]] double excused_error() const { return stages_.excused_error(); }
   bool keeps_budget() { return stages_.keeps_budget(); }
 
   void start(double rtol) {
@@ -48,6 +49,10 @@ class CollocationTangents {
     const auto& piece = solution_.window().pieces()[place];
     h_ = piece.end - piece.begin;
     const Iteration iteration = stages_.load(place, {piece.begin, piece.end});
+    // A column that starts at rest changes only by the errors of the iteration, so its start counts towards its size.
+    for (std::size_t k = 0; k < m_ && stages_.work().steps == 1; ++k) {
+      stages_.budget().add(k, 0, largest_magnitude(y + k * width_, n_));
+    }
     if (dense != nullptr) {
       std::fill_n(std::copy_n(y, m_ * width_, dense), node_count * m_ * width_, 0);
     }

@@ -20,6 +20,7 @@
 #include "costate/detail/forward/watches/edge_watch.hpp"
 #include "costate/detail/sensitivity/methods/adjoint_method.hpp"
 #include "costate/detail/sensitivity/methods/gradient_integral.hpp"
+#include "costate/detail/sensitivity/methods/thrift.hpp"
 #include "costate/detail/sensitivity/methods/variational_equation.hpp"
 #include "costate/detail/sensitivity/trust/inspector.hpp"
 
@@ -40,6 +41,7 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
                     CostateWatch<Scalar>* watch)
       : Base(solution, methods, adaptive, true),
         watch_(watch),
+        thrift_(solution),
         width_(padded(solution.model().states())),
         seed_offset_(this->is_implicit() ? width_ : 0) {}
 
@@ -68,6 +70,7 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
     weight_ = weight;
     opening_ = infinity;
     path_ = nullptr;
+    thrift_.begin_pass();
     this->begin_pass();
   }
 
@@ -100,6 +103,9 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
       }
       if (watch_ != nullptr) {
         watch_->add_step(arc, integrator().time(), integrator().y());
+        if (thrift_.count_step() && solution().model().shape().lanes == 1) {
+          widen_tolerances();
+        }
       }
       if (mesh_ != nullptr && (integrator().time() != arc_start || solution().arcs().begins_at_edge(arc))) {
         mesh_->push_back(integrator().time());
@@ -135,6 +141,18 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
       this->start_integrator(t, decay_);
     }
     integrator().jump_to(t);
+  }
+
+  [[gnu::noinline]] void widen_tolerances() {
+    ErrorNorm<Scalar>& norm = integrator().norm();
+    // A costate that is kept must be accurate by itself.
+    if (costate_ == nullptr && !this->is_implicit()) {
+      thrift_.size_costate(integrator().y(), watch_->costs(),
+                           [&](std::size_t i, double size) { norm.resolve_entry_down_to(i, size); });
+    }
+    thrift_.size_integrals(
+        integrator().y() + integrals_offset(), of_both_->layout().plain,
+        [&](std::size_t k, double size) { norm.resolve_entry_down_to(integrals_offset() + k, size); });
   }
 
   // Writes w', for implicit dynamics -h_xdot' lambda, and G'.
@@ -209,6 +227,7 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
   }
 
   CostateWatch<Scalar>* watch_;
+  Thrift<Scalar> thrift_;
   std::size_t width_;
   std::size_t seed_offset_;  // of lambda in y, or of w for explicit dynamics
   GradientIntegral<Scalar> integral_;

@@ -119,7 +119,8 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     const ResultSize size = size_of_result(solution(), solution().summary().value, adjoint_.gradient.data(), end_slope);
     Amplification found = growth_.amplification(solution().parameters().data(), column(0), size, is_affine);
     found.timing = std::max(found.timing, speed_);
-    Conditioning conditioning = inspector_.conclude(found, this->rtol(), this->excused_error());
+    const double excused = is_collocated() ? on_nodes_->excused_error() : this->excused_error();
+    Conditioning conditioning = inspector_.conclude(found, this->rtol(), excused);
     conditioning.is_resolved = !is_collocated() || (on_nodes_->keeps_budget() && !has_faint_result(size.derivatives));
     return conditioning;
   }

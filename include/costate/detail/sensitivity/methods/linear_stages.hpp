@@ -9,6 +9,7 @@
 
 #include "costate/detail/collocation/stage_solver.hpp"
 #include "costate/detail/forward/observation_lanes.hpp"
+#include "costate/detail/sensitivity/trust/conditioning.hpp"
 #include "costate/detail/sensitivity/trust/error_budget.hpp"
 
 namespace costate::detail {
@@ -23,12 +24,16 @@ class LinearStages {
   ErrorBudget& budget() { return budget_; }
   [[nodiscard]] const ErrorBudget& budget() const { return budget_; }
   [[nodiscard]] const Work& work() const { return work_; }
+  [[nodiscard]] bool has_met_rounding() const { return floor_ == floor_of_rounding; }
+  // The largest relative error that rounding has left in a step of this pass, beyond the tolerance.
+  [[nodiscard]] double excused_error() const { return excused_error_; }
 
   void begin_pass(double rtol) {
     point_.take_parameters(solution_.parameters(), solution_.model().constants());
     rtol_ = rtol;
     floor_ = usual_floor;
     work_ = {};
+    excused_error_ = 0;
     budget_.start(solution_.parameters().size());
   }
 
@@ -80,8 +85,7 @@ class LinearStages {
   template <std::invocable<Iteration, double> Prepare>
   void solve(Iteration iteration, Prepare prepare) {
     prepare(iteration, floor_);
-    while (
-        !solver_.solve(iteration, share_of_rtol * rtol_, iteration == Iteration::newton ? last_resort : Patience())) {
+    while (!solver_.solve(iteration, share_of_rtol * rtol_, patience_for(iteration))) {
       if (iteration == Iteration::newton && std::exchange(floor_, floor_of_rounding) == floor_of_rounding) {
         abandon_collocation();
       }
@@ -89,6 +93,7 @@ class LinearStages {
       prepare(iteration, floor_);
     }
     work_ += solver_.take_work();
+    excused_error_ = std::max(excused_error_, solver_.stalled_at());
   }
 
  private:
@@ -100,6 +105,18 @@ class LinearStages {
   // and raises the floor for the rest of the pass.
   static constexpr double usual_floor = 1e-30;
   static constexpr double floor_of_rounding = 1e-4;
+
+  // In a very stiff step the slopes are small differences of large terms, and their rounding keeps the iteration from
+  // its goal. The other methods meet the same rounding, so it is accepted up to this share of the accuracy required.
+  static constexpr double share_for_rounding = 0.1;
+
+  [[nodiscard]] Patience patience_for(Iteration iteration) const {
+    Patience patience = iteration == Iteration::newton ? last_resort : Patience();
+    if (iteration == Iteration::newton && has_met_rounding()) {
+      patience.rounding = share_for_rounding * required_accuracy(0);
+    }
+    return patience;
+  }
 
   // A rate may be fast in only a part of the run, so this is done now and then.
   [[gnu::noinline]] void find_fast_rates() {
@@ -114,6 +131,7 @@ class LinearStages {
   double rtol_ = 0;
   double floor_ = usual_floor;
   Work work_;
+  double excused_error_ = 0;
   ErrorBudget budget_;
 };
 
