@@ -52,6 +52,7 @@ class CollocationGuide {
     method_.begin_pass(solution_.parameters(), solution_.settings().rtol,
                        purpose.changes == Changes::none ? Probing::never : probing);
     integrator_.entrust_to(method_);
+    solution_.summary().probe_peaks.assign(method_.is_probed() && !has_guards_ ? model_.states() : 0, 0);
     if (method_.has_probe()) {
       start_probe();
     }
@@ -78,6 +79,7 @@ class CollocationGuide {
   double plan_step(double target, double longest) {
     const Span& span = solution_.span();
     const std::span<const Sample> samples = solution_.costs().samples();
+    record_probe();
     while (next_sample_ < samples.size() && !span.before(integrator_.time(), samples[next_sample_].time)) {
       ++next_sample_;
     }
@@ -181,6 +183,17 @@ class CollocationGuide {
     }
     // The last few of a crowd are passed over too.
     return is_inside(reading_) && !ahead.empty() && std::abs(ahead[0].time - integrator_.time()) < step;
+  }
+
+  // At a time that moves with p, the probe gets only a token of the true change.
+  void record_probe() {
+    Buffer<double>& peaks = solution_.summary().probe_peaks;
+    if (has_moving_times_) {
+      peaks.clear();
+    }
+    for (std::size_t i = 0; i < peaks.size(); ++i) {
+      peaks[i] = std::max(peaks[i], std::abs(method_.probe().value()[i]));
+    }
   }
 
   void read_probe(Buffer<Scalar>& probe) {

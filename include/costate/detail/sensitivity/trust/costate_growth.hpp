@@ -17,6 +17,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
 
 #include "costate/detail/sensitivity/trust/amplification.hpp"
 
@@ -37,12 +38,13 @@ class CostateGrowth {
   CostSize<Scalar>& costs() { return costs_; }
   [[nodiscard]] const CostSize<Scalar>& costs() const { return costs_; }
 
-  // After each reverse step or every few, at the time `elapsed` from the start of the span.
-  void add_step(const Scalar* costate, const StepOfState<Scalar>& x, double elapsed) {
+  // After each reverse step or every few, at the time `elapsed` from the start of the span. A change of p is
+  // taken to shift a transition by that time, unless the terms that this gives are known to be at `most` this large.
+  void add_step(const Scalar* costate, const StepOfState<Scalar>& x, double elapsed, Scalar most = std::numeric_limits<Scalar>::infinity()) {
     const auto speed = static_cast<Scalar>(std::abs(elapsed * x.inverse_length));
     sums_.for_each_lane(costate, x, [&]<class P>(const P& effect, const P& change, std::size_t k) {
       (P::load(&effects_[k]) + effect).store(&effects_[k]);
-      larger(P::load(&peak_rates_[k]), speed * change).store(&peak_rates_[k]);
+      larger(P::load(&peak_rates_[k]), smaller(P(most), speed * change)).store(&peak_rates_[k]);
     });
     if (steps_++ == 0 && x.bend != nullptr) {
       measure_turning(x);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <limits>
 
 #include "costate/detail/sensitivity/adjoint_equation.hpp"
 #include "costate/detail/sensitivity/function_derivatives.hpp"
@@ -173,7 +174,7 @@ class CostateWatch {
   void add_step(std::size_t arc, double t, const Scalar* costate) {
     const StepOfState<Scalar> step = inspector_.follow(arc, t);
     if (solution_.model().shape().lanes == 1 || steps_++ % sampling_in_lanes == 0) {
-      growth_.add_step(costate, step, t - solution_.span().start);
+      growth_.add_step(costate, step, t - solution_.span().start, bound_terms(costate));
     }
   }
 
@@ -198,6 +199,22 @@ class CostateWatch {
   }
 
  private:
+  // Bounds |w|' |p dx/dp| by the probe, if there is one. A fast transient that an input starts at a fixed time looks
+  // like the jump of a relaxation oscillation, but only the latter moves with p and makes the probe large.
+  [[nodiscard]] Scalar bound_terms(const Scalar* costate) const {
+    // The shifts that the parameters cause may partly cancel in the probe.
+    constexpr double margin = 10;
+    const SolutionSummary<Scalar>& summary = solution_.summary();
+    if (!summary.is_collocated || summary.probe_peaks.empty() || !solution_.is_stored_whole()) {
+      return std::numeric_limits<Scalar>::infinity();
+    }
+    double sum = 0;
+    for (std::size_t i = 0; i < summary.probe_peaks.size(); ++i) {
+      sum += std::abs(costate[i]) * summary.probe_peaks[i];
+    }
+    return static_cast<Scalar>(margin * sum);
+  }
+
   ForwardSolution<Scalar>& solution_;
   Inspector<Scalar> inspector_;
   CostateGrowth<Scalar> growth_;
