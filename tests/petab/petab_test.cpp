@@ -65,8 +65,8 @@ TEST_CASE("The noise of a series gives its prediction band") {
   const costate::Minimum<> fit = costate::minimize(study);
   const costate::PetabExperiment& experiment = study.experiments[0];
   const costate::Bands bands =
-      costate::bands(experiment.problem, fit, {0.0, 3.0}, 1, experiment.series[0].noise, {.places = experiment.places});
-  check_close(bands.value(1, 0), product_at(3, fit.parameters[0]));
+      costate::bands(experiment.problem, fit, {0.0, 1.5}, 1, experiment.series[0].noise, {.places = experiment.places});
+  check_close(bands.value(1, 0), product_at(1.5, fit.parameters[0]));
   check_close(bands.prediction_upper(0, 0), 1.959964 * 0.5);
 }
 

@@ -29,7 +29,7 @@ struct SolutionSummary {
   Buffer<Scalar> final_state{};
   Excursion<Scalar> excursion{};
   std::size_t steps = 0;
-  std::size_t first_probed = 0;       // the pieces from this one on have met the tolerance for a probe
+  std::size_t first_probed = 0;  // the pieces from this one on have met the tolerance for a probe
   // The largest that each entry of the probe has been. Empty unless it was a true tangent throughout.
   Buffer<double> probe_peaks;
   bool is_collocated = false;         // whether its pieces are steps of collocation

@@ -117,6 +117,12 @@ class ModeFinder {
       return true;
     }
     read_arguments(solution_.dynamics(before), t, integrator_.y(), arguments_);
+    // A crossing that lands exactly on u = 0 flips only one comparison of sign(u), and would leave it without a side.
+    for (std::uint32_t k = 0; k < switches.size(); ++k) {
+      if (arguments_[k] == 0 && can_hold(k) && std::ranges::count(flipped, k) == 0) {
+        return true;
+      }
+    }
     look_along(found, solution_.dynamics(before), t);
     return std::any_of(flipped.begin(), flipped.end(), [&](std::uint32_t k) {
       const bool recedes = before.regions[k] == 0 ? later_[k] < arguments_[k] : later_[k] > arguments_[k];

@@ -156,24 +156,7 @@ class Sliding {
         }
       }
     }
-    was_sideless_ = has_sideless(surfaces, known);
     return contacts_.size() - known;
-  }
-
-  // Whether the comparisons of one of the contacts from `first` on have disagreed about its side in the arc before.
-  // Those of sign(u) do so after a step that has ended exactly at u = 0.
-  [[gnu::cold]] bool has_sideless(const Surfaces<Scalar>& surfaces, std::size_t first) const {
-    Normal normal;
-    return std::ranges::any_of(surfaces.borders(), [&](std::uint32_t k) {
-      if (before_->switches()[k].kind != SwitchKind::sign ||
-          !(std::abs(surfaces.argument(k)) <= roundings_on_surface * surfaces.rounding(k))) {
-        return false;
-      }
-      surfaces.read_normal(k, normal);
-      const int label = finder_.find(contacts_, normal.bearing);
-      return label != 0 && surface_of(label) >= first &&
-             contacts_[surface_of(label)].before.is_above != ((regions_[k] == 0) == (label > 0));
-    });
   }
 
   // Newton's method for g = 0. With `at_least_once`, it also takes away what is within rounding.
@@ -327,7 +310,7 @@ class Sliding {
     std::size_t kept = 0;
     for (std::size_t j = 0; j < flipped.size(); ++j) {
       const int label = labels_of_flipped_[j];
-      if (!has_flipped || was_sideless_ || label == 0 || contacts_[surface_of(label)].label == 0) {
+      if (!has_flipped || label == 0 || contacts_[surface_of(label)].label == 0) {
         flipped[kept++] = flipped[j];
       }
     }
@@ -365,11 +348,10 @@ class Sliding {
   Path<Scalar>* before_ = nullptr;
   Buffer<Scalar> regions_;  // of that path, with its gates open
   Contacts contacts_;
-  Labels labels_of_flipped_;   // the contact of each switch that has flipped
-  List<Stance> decided_;       // for each contact
-  Indices queue_;              // the contacts that have yet to be entered, from the last to the next
-  bool was_sideless_ = false;  // Then the slope jumps on the way into the first arc of entry too.
-  std::uint32_t gate_ = 0;     // of the next
+  Labels labels_of_flipped_;  // the contact of each switch that has flipped
+  List<Stance> decided_;      // for each contact
+  Indices queue_;             // the contacts that have yet to be entered, from the last to the next
+  std::uint32_t gate_ = 0;    // of the next
   Buffer<Scalar> unmoved_;
   Buffer<Scalar> slope_;
   Buffer<Scalar> other_slope_;

@@ -34,7 +34,7 @@ class RoundingAllowance {
     rounding_.resize(shape.width());
   }
 
-  void save_or_restore(Snapshot& snapshot) { snapshot(rejections_, unmeasured_steps_, rejections_needed_); }
+  void save_or_restore(Snapshot& snapshot) { snapshot(rejections_, unmeasured_steps_, rejections_needed_, is_capped_); }
 
   [[nodiscard]] double excused_error() const { return ledger_.excused_error(); }
 
@@ -56,9 +56,10 @@ class RoundingAllowance {
   }
 
   // An error that is all rounding stays the same share of the allowance at any length, and steps that aim at that share
-  // never grow. So the error of a minute step that was accepted counts for less.
+  // never grow. So the error of a minute step that was accepted counts for less, unless a pole may be ahead.
   [[nodiscard]] double error_for_control(const CurrentStep<Scalar>& step, double error) const {
-    const bool is_minute = norm_.allows_for_rounding() && std::abs(step.h) < minute_step * step.span_length;
+    const bool is_minute =
+        norm_.allows_for_rounding() && !is_capped_ && std::abs(step.h) < minute_step * step.span_length;
     return is_minute ? minute_discount * error : error;
   }
 
@@ -68,6 +69,7 @@ class RoundingAllowance {
                                  bool may_be_near_pole) {
     std::fill(rounding_.begin(), rounding_.end(), 0);  // the padding too, which no kernel writes
     method.measure_rounding(system, rtol, rounding_.data());
+    is_capped_ = may_be_near_pole;
     norm_.allow_for_rounding(y, rounding_.data(), may_be_near_pole ? std::sqrt(rtol) : 0);
     rejections_needed_ = norm_.allows_for_rounding() ? fewest_rejections_needed
                                                      : std::min(2 * rejections_needed_, most_rejections_needed);
@@ -116,6 +118,7 @@ class RoundingAllowance {
   std::size_t rejections_ = 0;  // since the last measurement
   std::size_t rejections_needed_ = 0;
   std::size_t unmeasured_steps_ = 0;
+  bool is_capped_ = false;  // in the latest measurement
 };
 
 }  // namespace costate::detail

@@ -127,6 +127,12 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
   // A pass may halve so many steps, and one more for each step. Beyond that a probe is the cheaper way.
   static constexpr std::int64_t first_halvings = 8;
 
+  // Over the entries of a costate: of |w|, and of |w x|.
+  struct Largest {
+    double entry = 0;
+    double effect = 0;
+  };
+
   [[nodiscard]] std::size_t integrals() const { return parameters_->size() + (with_time_ ? 1 : 0); }
 
   // Takes the adjoint over a part of the current piece. What the observations owe directly to p goes to `of_costs`.
@@ -159,16 +165,9 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
       std::fill(directly_.begin(), directly_.end(), 0);
     }
     is_forced_ = !inside.empty();
-    // A state that rests at an unstable zero has a vast costate, which must not set the scale of the others.
-    double top = 0;
-    double top_at_zero = 0;
-    for (std::size_t i = 0; i < n_; ++i) {
-      double& largest = solution_.state(piece_)[i] == 0 ? top_at_zero : top;
-      largest = std::max(largest, std::abs(w[i]) + std::abs(directly_[i]));
-      solver_.start()[i] = w[i];
-    }
-    top = top > 0 ? top : top_at_zero;
-    stages_.solve(iteration, [&](Iteration kind, double floor) { prepare(kind, h, floor, top); });
+    std::copy_n(w, n_, solver_.start());
+    const Largest largest = largest_of(w);
+    stages_.solve(iteration, [&](Iteration kind, double floor) { prepare(kind, h, floor, largest); });
 
     const double* integrands = solver_.conclude();
     if (solution_.model().is_implicit()) {
@@ -187,7 +186,22 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
     last_h_ = is_forced_ ? 0 : h;
   }
 
-  void prepare(Iteration iteration, double h, double floor, double top) {
+  // A state that rests at an unstable zero has a vast costate, which must not set the scale of the others.
+  [[nodiscard]] Largest largest_of(const Scalar* w) const {
+    Largest largest;
+    double at_zero = 0;
+    for (std::size_t i = 0; i < n_; ++i) {
+      const double size = std::abs(w[i]) + std::abs(directly_[i]);
+      const double x = std::abs(solution_.state(piece_)[i]);
+      double& entry = x == 0 ? at_zero : largest.entry;
+      entry = std::max(entry, size);
+      largest.effect = std::max(largest.effect, size * x);
+    }
+    largest.entry = largest.entry > 0 ? largest.entry : at_zero;
+    return largest;
+  }
+
+  void prepare(Iteration iteration, double h, double floor, const Largest& largest) {
     double* const start = solver_.start();
     const Buffer<Scalar>& peaks = solution_.summary().excursion.peaks();
     for (std::size_t i = 0; i < n_; ++i) {
@@ -196,6 +210,8 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
       }
       // The costate of a state that stays zero may be all rounding, and in any unit.
       const double share = peaks[i] == 0 && stages_.has_met_rounding() ? 1 : floor;
+      // Under a logarithm a tiny state has a vast costate, beside which that of a large one is small and still matters.
+      const double top = largest.effect > 0 ? std::min(largest.entry, largest.effect / peaks[i]) : largest.entry;
       solver_.sizes()[i] = std::abs(start[i]) + share * top + underflow<double>;
     }
     if (iteration == Iteration::newton) {

@@ -40,7 +40,8 @@ class CostateGrowth {
 
   // After each reverse step or every few, at the time `elapsed` from the start of the span. A change of p is
   // taken to shift a transition by that time, unless the terms that this gives are known to be at `most` this large.
-  void add_step(const Scalar* costate, const StepOfState<Scalar>& x, double elapsed, Scalar most = std::numeric_limits<Scalar>::infinity()) {
+  void add_step(const Scalar* costate, const StepOfState<Scalar>& x, double elapsed,
+                Scalar most = std::numeric_limits<Scalar>::infinity()) {
     const auto speed = static_cast<Scalar>(std::abs(elapsed * x.inverse_length));
     sums_.for_each_lane(costate, x, [&]<class P>(const P& effect, const P& change, std::size_t k) {
       (P::load(&effects_[k]) + effect).store(&effects_[k]);
