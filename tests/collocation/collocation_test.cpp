@@ -60,6 +60,20 @@ TEST_CASE("the derivative of an oscillator at rest is resolved, beside a stiff s
   check_sum(problem, times, 1, (1 - (50 * times).cos()).sum());
 }
 
+TEST_CASE("the derivative of an oscillator at rest is resolved beside the logarithm of a tiny state") {
+  const double start = GENERATE(1.0, 1e-60);
+  const Eigen::Index count = GENERATE(7, 200);
+  CAPTURE(start, count);
+  costate::Problem<> problem(3, 2);
+  problem.dynamics([](In x, In p, Real, Out dxdt) { dxdt << x[1], 2500 * (p[0] - x[0]), -p[1] * x[2]; });
+  problem.initial_state({1, 0, start});
+  problem.span(0, 3);
+  const ArrayXd times = ArrayXd::LinSpaced(count, 0.01, 3);
+  problem.observation_cost(times, [](In x, In, Real) { return x[0] + log(x[2]); });
+  check_close(costate::gradient(problem, {1, 1}).gradient,
+              costate::Values{(1 - (50 * times).cos()).sum(), -times.sum()});
+}
+
 TEST_CASE("a weak parameter is resolved beside a strong one", "[slow]") {
   const double rate = GENERATE(0.1, 1e4);
   const double weak = GENERATE(0.0, 1e-13);

@@ -94,7 +94,8 @@ class Pack {
   [[gnu::always_inline]] friend Pack smaller(const Pack& a, const Pack& b) {
     return {a.low_ < b.low_ ? a.low_ : b.low_, a.high_ < b.high_ ? a.high_ : b.high_};
   }
-  [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack(-a.low_, -a.high_)); }
+  // Negation would give -0 for zero, and a quotient by that is below every bound.
+  [[gnu::always_inline]] friend Pack magnitude(const Pack& a) { return larger(a, Pack() - a); }
 
   // Every other entry of `a` and then of `b`, from entry `First` on. Each pack must fit in one register.
   template <std::size_t First>
