@@ -53,8 +53,7 @@ class ErrorBudget {
   [[nodiscard]] bool is_kept(const Buffer<Scalar>& p, double rtol) const {
     const double negligible = looser * rtol * largest_size(p);
     for (std::size_t k = 0; k < p.size(); ++k) {
-      const double excused =
-          std::min((is_fast_[k] ? roughest : looser * rtol) * sizes_[k], negligible / std::abs(p[k]));
+      const double excused = is_fast_[k] ? std::min(roughest * sizes_[k], negligible / std::abs(p[k])) : 0;
       if (!(errors_[k] <= looser * rtol * sizes_[k] + excused)) {
         return false;
       }
@@ -64,8 +63,7 @@ class ErrorBudget {
 
  private:
   // Stiff steps leave the derivative for a fast rate rough. So a parameter whose share of a rate passes this may
-  // have up to the following relative error, as long as that is negligible beside the effect of the others. Any
-  // other parameter may then have twice its budget.
+  // have up to the following relative error, as long as that is negligible beside the effect of the others.
   static constexpr double fast = 1e3;
   static constexpr double roughest = 1e-4;
 
