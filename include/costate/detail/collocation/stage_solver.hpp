@@ -29,6 +29,11 @@ struct Patience {
   double largest_ratio = 0.6;  // of two changes after those
   // A relative change below this that has stopped falling is rounding, and counts as convergence.
   double rounding = 0;
+
+  // For the squares of the latest two relative changes.
+  [[nodiscard]] bool is_rounding(double change, double last) const {
+    return change > largest_ratio * largest_ratio * last && change <= rounding * rounding;
+  }
 };
 
 class StageSolver {
@@ -225,8 +230,7 @@ class StageSolver {
       const bool is_exact = !IsPlain && correction_ != nullptr && point_.is_exact();
       const double hopeful =
           sweeps <= patience.first_sweeps ? terms : patience.largest_ratio * patience.largest_ratio * last;
-      if (!IsPlain && sweeps > 1 && change > std::max(limit, patience.largest_ratio * patience.largest_ratio * last) &&
-          change <= patience.rounding * patience.rounding * terms) {
+      if (!IsPlain && sweeps > 1 && change > limit && patience.is_rounding(change / terms, last / terms)) {
         sweeps_ = sweeps;
         stalled_at_ = std::sqrt(change / terms);
         return true;

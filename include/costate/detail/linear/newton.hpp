@@ -145,13 +145,17 @@ class Newton {
       if (!(contraction < full_step_contraction) && !damp(equations, x, before)) {
         return NewtonOutcome::stalled;
       }
-      if (linear_steps > 1 && contraction < slowest_linear && before > creeping_share * length(last_correction_)) {
+      if (is_creeping(linear_steps, contraction, before)) {
         lengthen(equations, x, contraction * before);
       }
       last_correction_ = correction_;
       std::copy(trial_.begin(), trial_.end(), x);
     }
     return largest_correction() <= epsilon<Scalar> * peak_correction ? NewtonOutcome::singular : NewtonOutcome::stalled;
+  }
+
+  bool is_creeping(int linear_steps, double contraction, double correction) {
+    return linear_steps > 1 && contraction < slowest_linear && correction > creeping_share * length(last_correction_);
   }
 
   // The steps in a row that have contracted only linearly, after one more.

@@ -25,8 +25,9 @@ class StudyReader {
       : files_(ProblemFile(file).read()), study_{sbml::SbmlReader(files_.model).read()} {}
 
   Study read() && {
-    for (const auto& file : files_.parameters)
+    for (const auto& file : files_.parameters) {
       read_parameters(Tsv(file, {"parameterId", "parameterScale", "estimate"}));
+    }
     for (const auto& file : files_.conditions) read_conditions(Tsv(file, {"conditionId"}));
     for (const auto& file : files_.observables) {
       const Tsv table(file, {"observableId", "observableFormula", "noiseFormula"});
