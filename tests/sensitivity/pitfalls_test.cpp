@@ -213,6 +213,23 @@ TEST_CASE("a captured value may change between calls") {
   }
 }
 
+TEST_CASE("no step passes over a pole in t, wherever it lies") {
+  const double place = GENERATE(0.001, 0.7, 1.0, 1.9);
+  const double order = GENERATE(1.0, 2.0, 3.0);
+  const double size = GENERATE(1.0, 1e3);
+  CAPTURE(place, order, size);
+  const auto pole = scalar_problem(
+      1, 1, 2, [=](Real x, In p, Real t) { return p[0] / (order == 1 ? abs(t - place) : pow(t - place, order)); });
+  CHECK_THROWS_WITH(costate::solve(pole, size), contains("blows up") || contains("singular"));
+}
+
+TEST_CASE("a peak in t that is far narrower than the span is no pole") {
+  const double width = 1e-9;
+  const auto peak =
+      scalar_problem(1, 0, 2, [=](Real x, In p, Real t) { return p[0] / ((t - 1) * (t - 1) + width * width); });
+  CHECK_THAT(costate::solve(peak, 1).value, WithinRel(2 * std::atan(1 / width) / width, 1e-6));
+}
+
 TEST_CASE("blow-up is an error that names the time") {
   const auto problem = scalar_problem(1, 1, 2, [](Real x, In p, Real t) { return p[0] * x * x; });
   const auto pole = scalar_problem(1, 1, 2, [](Real x, In p, Real t) { return p[0] / pow(t - 1, 2); });

@@ -40,6 +40,9 @@ struct CurrentStep {
     return epsilon<double> * std::max(std::abs(t), least_share_of_span * span_length);
   }
 
+  // The same for a model that sees time as a Scalar.
+  [[nodiscard]] double model_tick() const { return tick() * (epsilon<Scalar> / epsilon<double>); }
+
   // A moment is the time for which the policies on rounding treat what follows a jump or a kink as a part of it.
   [[nodiscard]] double moment() const {
     constexpr double ticks = 1e3;

@@ -7,7 +7,7 @@
 //
 //   step control       step_controller.hpp
 //   choice of method   method_choice.hpp
-//   rounding           rounding_allowance.hpp, exemptions.hpp and standstill.hpp
+//   rounding           rounding_allowance.hpp, exemptions.hpp, standstill.hpp and pole_watch.hpp
 //   failure            diagnosis.hpp
 #pragma once
 
@@ -24,6 +24,7 @@
 #include "costate/detail/integrate/policies/diagnosis.hpp"
 #include "costate/detail/integrate/policies/exemptions.hpp"
 #include "costate/detail/integrate/policies/method_choice.hpp"
+#include "costate/detail/integrate/policies/pole_watch.hpp"
 #include "costate/detail/integrate/policies/rounding_allowance.hpp"
 #include "costate/detail/integrate/policies/standstill.hpp"
 #include "costate/detail/integrate/policies/step_controller.hpp"
@@ -117,6 +118,7 @@ class Integrator {
   void reset(bool implicit_only = false) {
     work_ = {};
     rounding_.begin_pass();
+    poles_.begin_pass();
     methods_.begin_pass(implicit_only);
   }
 
@@ -163,6 +165,7 @@ class Integrator {
     standstill_.save_or_restore(snapshot);
     rounding_.save_or_restore(snapshot);
     exemptions_.save_or_restore(snapshot);
+    poles_.save_or_restore(snapshot);
     snapshot(step_.y);
     if (snapshot.restoring()) {
       prepare_method();
@@ -262,7 +265,9 @@ class Integrator {
   }
 
   void allow_for_rounding(System<Scalar>& system) {
-    rounding_.measure(system, method(), y(), control_.rtol, !control_.linear && exemptions_.may_be_near_pole(step_));
+    const bool may_be_near_pole =
+        !control_.linear && (poles_.is_near(system, step_, control_.rtol) || exemptions_.may_be_near_pole(step_));
+    rounding_.measure(system, method(), y(), control_.rtol, may_be_near_pole);
   }
 
   // Appends the step to `output`, if there is one. Returns false if its polynomial is not finite.
@@ -310,6 +315,7 @@ class Integrator {
   RoundingAllowance<Scalar> rounding_{norm_};
   Exemptions<Scalar> exemptions_;
   Standstill<Scalar> standstill_;
+  PoleWatch<Scalar> poles_;
 };
 
 }  // namespace costate::detail

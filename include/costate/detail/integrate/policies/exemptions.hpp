@@ -31,7 +31,7 @@ class Exemptions {
 
   // Whether the step is tiny for a model that sees time as a Scalar, and no recent exemption explains why.
   [[nodiscard]] bool may_be_near_pole(const CurrentStep<Scalar>& step) const {
-    const double model_tick = step.tick() * (epsilon<Scalar> / epsilon<double>);
+    const double model_tick = step.model_tick();
     return std::abs(step.h) <= tiny_ticks * model_tick && std::abs(step.t - began_at_) > explained_ticks * model_tick;
   }
 
