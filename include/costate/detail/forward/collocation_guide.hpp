@@ -49,7 +49,7 @@ class CollocationGuide {
     }
     const Probing probing =
         purpose.changes == Changes::by_adjoint && !may_start_at_rest() ? Probing::when_stiff : Probing::always;
-    method_.begin_pass(solution_.parameters(), solution_.settings().rtol,
+    method_.begin_pass(solution_.parameters(), purpose.share_of_rtol * solution_.settings().rtol,
                        purpose.changes == Changes::none ? Probing::never : probing);
     integrator_.entrust_to(method_);
     solution_.summary().probe_peaks.assign(method_.is_probed() && !has_guards_ ? model_.states() : 0, 0);

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "costate/detail/forward/anchors.hpp"
 #include "costate/detail/forward/hybrid_stepper.hpp"
@@ -47,6 +48,7 @@ class ForwardPass final : private Recomputation {
 
   // Solves at p, for the purpose of the latest call of solve().
   void solve_again(const Values& p) {
+    purpose_.share_of_rtol = 1;
     solution_.begin(p);
     if (backward_) {
       backward_->forget();
@@ -54,10 +56,13 @@ class ForwardPass final : private Recomputation {
     attempt();
   }
 
-  // Solves again at the same p, when a derivative has found steps of collocation wanting. If they were only `too_long`
-  // and some of them had slack or no probe, collocation gets another chance.
+  // Solves again at the same p, when a derivative has found steps of collocation wanting. If they were only `too_long`,
+  // collocation gets further chances, which cost far less than the other methods: first without slack and with a probe
+  // throughout, and then with shorter steps.
   void retreat(bool too_long) {
-    may_collocate_ = too_long && was_lenient();
+    // A doubtful result is verified at a hundredth of rtol, and that must still be much tighter.
+    constexpr double stricter = 0.1;
+    may_collocate_ = too_long && (was_lenient() || std::exchange(purpose_.share_of_rtol, stricter) == 1);
     ++retreats_;
     attempt();
   }
@@ -81,7 +86,8 @@ class ForwardPass final : private Recomputation {
     purpose.changes =
         retreats_ > 0 && purpose.changes == Changes::by_adjoint ? Changes::of_parameters : purpose.changes;
     try {
-      stepper_.plan({}, false, may_collocate_ && settings_.may_collocate() ? std::optional(purpose) : std::nullopt);
+      const bool collocates = may_collocate_ && settings_.may_collocate(purpose.share_of_rtol);
+      stepper_.plan({}, false, collocates ? std::optional(purpose) : std::nullopt);
       run();
     } catch (const Error& error) {
       // Each arc ends with a point. If most steps have ended an arc, no other method takes fewer.

@@ -96,7 +96,7 @@ class HybridStepper {
       events_->start(span_.start, integrator_.y());
     }
     integrator_.start(system_, span_.start,
-                      {.rtol = settings_.rtol,
+                      {.rtol = (collocates() ? purpose_->share_of_rtol : 1) * settings_.rtol,
                        .atol = settings_.atol,
                        .span = span_,
                        .first_step = settings_.options.first_step,

@@ -18,6 +18,7 @@ struct Purpose {
   Storage storage = Storage::for_gradient;
   Changes changes = Changes::none;
   bool reads_trajectory = false;  // at other times than those of the costs
+  double share_of_rtol = 1;       // that the steps of collocation must meet
 };
 
 }  // namespace costate::detail

@@ -97,14 +97,14 @@ struct Settings {
   [[nodiscard]] bool steps_to_observations() const { return discrete || !adaptive; }
 
   // Whether the options leave room for collocation. Its matrices magnify rounding, so the tightest tolerances do not.
-  [[nodiscard]] bool may_collocate() const {
+  [[nodiscard]] bool may_collocate(double share_of_rtol = 1) const {
     constexpr double tightest_rtol = 0.99e-12;
     const Methods& named = Access::inside(options.stepper);
     const bool is_forward = options.method == GradientMethod::forward_sensitivities;
     // A costate that is kept needs the error control of the continuous adjoint.
     const bool is_free = options.method == GradientMethod::automatic && !options.keep_trajectory;
     return (is_forward || is_free) && !named.explicit_method && !named.implicit_method && adaptive &&
-           algebra.requested() == LinearSolver::automatic && rtol >= tightest_rtol;
+           algebra.requested() == LinearSolver::automatic && share_of_rtol * rtol >= tightest_rtol;
   }
 
   [[nodiscard]] std::size_t memory() const { return static_cast<std::size_t>(options.memory); }
