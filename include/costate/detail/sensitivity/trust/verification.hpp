@@ -117,8 +117,7 @@ class Verification {
       compare_with_shorter_steps(given);
       return verdict_;
     }
-    settings_.max_steps = static_cast<std::int64_t>(
-        more_steps * std::max({solution_.summary().ordinary_steps(), pass_.work().steps, few_steps}));
+    limit_steps();
     if (!settles_when_tightened(given)) {
       const double difference = verdict_.difference;
       const double tightest = settings_.rtol;
@@ -158,6 +157,15 @@ class Verification {
     ++verdict_.solves;
     forward_.solve_again(p_);
     conditioning_ = pass_.run();
+    limit_steps();
+  }
+
+  // The steps of collocation say nothing of those that the other methods need, if it has to give way to them.
+  void limit_steps() {
+    if (settings_.adaptive && !solution_.summary().is_collocated && !std::exchange(has_step_limit_, true)) {
+      settings_.max_steps = static_cast<std::int64_t>(
+          more_steps * std::max({solution_.summary().ordinary_steps(), pass_.work().steps, few_steps}));
+    }
   }
 
   bool solves_at(double rtol) {
@@ -315,12 +323,12 @@ class Verification {
     // The accuracy that is required follows rtol, so a looser one helps where some digits are right.
     constexpr double margin = 10;
     const double enough = margin * difference / ordinary_amplification;
+    const bool helps = enough > rtol_ && wanted_accuracy(enough) < wanted_accuracy(1);
     fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: down to rtol = ", rough(tightest),
          " repeated solves do not agree to ", rough(required_accuracy(rtol_)), ". ", cause(),
          settings_.options.method == GradientMethod::automatic ? "" : ", or leave out Options::method",
          std::same_as<Scalar, float> ? ", or use double" : "",
-         wanted_accuracy(enough) < wanted_accuracy(1) ? text(". If fewer digits will do, set rtol = ", rough(enough))
-                                                      : "");
+         helps ? text(". If fewer digits will do, set rtol = ", rough(enough)) : "");
   }
 
   [[nodiscard]] std::string cause() const {
@@ -369,6 +377,7 @@ class Verification {
   Values p_;
   double rtol_;  // as asked for
   double tightest_rtol_;
+  bool has_step_limit_ = false;
   bool has_met_limit_ = false;
   std::optional<double> curvature_;
   Buffer<Scalar> balanced_;
