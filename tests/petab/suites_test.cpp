@@ -1,9 +1,12 @@
 // The public test suites, from the folder that COSTATE_TEST_SUITES names.
 #include "petab/suites.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <costate/io.hpp>
 #include <costate/petab.hpp>
 #include <map>
+#include <random>
 #include <string>
 #include <yaml-cpp/yaml.h>
 
@@ -53,6 +56,42 @@ TEST_CASE("Published PEtab problems have their published likelihoods", "[slow]")
     const costate::PetabProblem study = costate::read_petab(problem_file(cases.begin()->parent_path() / name));
     check_close(costate::ObjectiveSolver<>(study.likelihood).value(study.nominal), value, 1e-5);
   }
+}
+
+// A point between the bounds, drawn uniformly on the scale of each parameter.
+Eigen::VectorXd random_point(const costate::PetabProblem& study, unsigned seed) {
+  std::mt19937_64 bits(seed);
+  Eigen::VectorXd p(study.nominal.size());
+  for (int k = 0; k < p.size(); ++k) {
+    const double share = std::ldexp(static_cast<double>(bits()), -64);
+    const bool is_log = std::ranges::count(study.log_scale, k) > 0;
+    p[k] = is_log ? study.lower[k] * std::pow(study.upper[k] / study.lower[k], share)
+                  : std::lerp(study.lower[k], study.upper[k], share);
+  }
+  return p;
+}
+
+// Laske's states span 200 decades there, under logarithms. Beer's growth takes a millionth of the span.
+TEST_CASE("Published PEtab problems have gradients far from their nominal values", "[slow]") {
+  const auto cases = cases_of("petab_benchmarks");
+  if (cases.empty()) SKIP(missing);
+  const auto [name, seed, method] = GENERATE(table<std::string, unsigned, costate::GradientMethod>(
+      {{"Laske_PLOSComputBiol2019", 4, costate::GradientMethod::automatic},
+       {"Laske_PLOSComputBiol2019", 3, costate::GradientMethod::forward_sensitivities},
+       {"Laske_PLOSComputBiol2019", 37, costate::GradientMethod::forward_sensitivities},
+       {"Beer_MolBioSystems2014", 33, costate::GradientMethod::automatic}}));
+  CAPTURE(name, seed);
+  const costate::PetabProblem study = costate::read_petab(problem_file(cases.begin()->parent_path() / name));
+  const Eigen::VectorXd p = random_point(study, seed);
+  Eigen::VectorXd gradient;
+  costate::ObjectiveSolver<>(study.likelihood, {.method = method})(p, gradient);
+
+  // Differences of the fourth order, along a relative change of every parameter.
+  costate::ObjectiveSolver<> tight(study.likelihood, {.rtol = 1e-12});
+  const Eigen::VectorXd change = p.array() * Eigen::ArrayXd::LinSpaced(p.size(), 1, 100).sin();
+  const auto slope = [&](double h) { return (tight.value(p + h * change) - tight.value(p - h * change)) / (2 * h); };
+  const double expected = (4 * slope(1e-4) - slope(2e-4)) / 3;
+  CHECK_THAT(gradient.dot(change), WithinAbs(expected, 1e-6 * gradient.cwiseProduct(p).norm()));
 }
 
 }  // namespace

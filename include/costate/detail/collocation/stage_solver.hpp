@@ -30,7 +30,11 @@ struct Patience {
   // A relative change below this that has stopped falling is rounding, and counts as convergence.
   double rounding = 0;
 
-  // For the squares of the latest two relative changes.
+  // These two take the squares of the latest two changes. The first also gives up at NaN.
+  [[nodiscard]] bool gives_up(std::size_t sweeps, double change, double last) const {
+    const double hopeful = sweeps <= first_sweeps ? infinity : largest_ratio * largest_ratio * last;
+    return !(change <= hopeful) || sweeps == most_sweeps;
+  }
   [[nodiscard]] bool is_rounding(double change, double last) const {
     return change > largest_ratio * largest_ratio * last && change <= rounding * rounding;
   }
@@ -228,14 +232,12 @@ class StageSolver {
       const double limit =
           std::max(enough, std::min({std::sqrt(enough * last), most, largest_ratio * largest_ratio * last}));
       const bool is_exact = !IsPlain && correction_ != nullptr && point_.is_exact();
-      const double hopeful =
-          sweeps <= patience.first_sweeps ? terms : patience.largest_ratio * patience.largest_ratio * last;
       if (!IsPlain && sweeps > 1 && change > limit && patience.is_rounding(change / terms, last / terms)) {
         sweeps_ = sweeps;
         stalled_at_ = std::sqrt(change / terms);
         return true;
       }
-      if (is_exact || change <= limit || !(change <= hopeful) || sweeps == patience.most_sweeps) {
+      if (is_exact || change <= limit || patience.gives_up(sweeps, change, last)) {
         sweeps_ = sweeps;
         if (is_exact && kernels_->has_integrands()) {
           groups[0].slopes->run(table_);  // since so far they are those of the guess

@@ -23,6 +23,7 @@ class CollocationTangents {
         stages_(solution),
         solver_(stages_.solver()),
         directions_(columns_ * m_),
+        state_sizes_(n_),
         legendre_(((m_ + columns_) * n_ + pack_size) * node_count),
         errors_(padded(columns_ * n_)) {
     solver_.set(Slot::parameter_tangent, directions_.data());
@@ -49,6 +50,10 @@ class CollocationTangents {
     const auto& piece = solution_.window().pieces()[place];
     h_ = piece.end - piece.begin;
     const Iteration iteration = stages_.load(place, {piece.begin, piece.end});
+    for (std::size_t i = 0; i < n_; ++i) {
+      const double* const x = stages_.point().solution() + i * node_count;
+      state_sizes_[i] = std::abs(x[0]) + std::abs(x[last_node]);
+    }
     // A column that starts at rest changes only by the errors of the iteration, so its start counts towards its size.
     for (std::size_t k = 0; k < m_ && stages_.work().steps == 1; ++k) {
       stages_.budget().add(k, 0, largest_magnitude(y + k * width_, n_));
@@ -91,14 +96,45 @@ class CollocationTangents {
   // The last group is filled up with columns of zeros.
   void prepare(Iteration iteration, double floor, std::size_t first, std::size_t count, const Scalar* y) {
     for (std::size_t k = 0; k < columns_; ++k) {
-      const Scalar* const column = k < count ? y + (first + k) * width_ : nullptr;
-      const double least = underflow<double> + (k < count ? floor * largest_magnitude(column, n_) : 0);
+      double* const start = solver_.start() + k * n_;
       for (std::size_t i = 0; i < n_; ++i) {
-        solver_.start()[k * n_ + i] = k < count ? column[i] : 0;
-        solver_.sizes()[k * n_ + i] = std::abs(solver_.start()[k * n_ + i]) + least;
+        start[i] = k < count ? y[(first + k) * width_ + i] : 0;
       }
+      std::transform(start, start + n_, solver_.sizes() + k * n_, [](double entry) { return std::abs(entry); });
+      add_floors(floor, solver_.sizes() + k * n_);
     }
     solver_.continue_from(legendre_of(first), last_h_, iteration);
+    if (iteration == Iteration::newton && stages_.has_met_rounding()) {
+      size_by_first_sweep(floor);
+    }
+  }
+
+  // A column that starts at zero has no size yet, beside which its rounding could be told to be small.
+  void size_by_first_sweep(double floor) {
+    solver_.solve(Iteration::newton, 0, {.most_sweeps = 1});
+    for (std::size_t i = 0; i < columns_ * n_; ++i) {
+      solver_.sizes()[i] =
+          std::max(std::abs(solver_.start()[i]), std::abs(solver_.values()[i * node_count + last_node]));
+    }
+    for (std::size_t k = 0; k < columns_; ++k) {
+      add_floors(floor, solver_.sizes() + k * n_);
+    }
+  }
+
+  // For the magnitudes of one column. The tangent of a tiny state is tiny beside the others, and still matters under a
+  // logarithm, so its floor is in proportion to that state.
+  void add_floors(double floor, double* sizes) const {
+    double largest = 0;
+    double largest_relative = 0;
+    for (std::size_t i = 0; i < n_; ++i) {
+      largest = std::max(largest, sizes[i]);
+      largest_relative = std::max(largest_relative, state_sizes_[i] > 0 ? sizes[i] / state_sizes_[i] : 0);
+    }
+    for (std::size_t i = 0; i < n_; ++i) {
+      const double in_proportion = largest_relative * state_sizes_[i];
+      const double top = in_proportion > 0 ? std::min(largest, in_proportion) : largest;
+      sizes[i] += floor * top + underflow<double>;
+    }
   }
 
   void collect_costs(std::size_t first, std::size_t count, Scalar* tangents) {
@@ -136,7 +172,8 @@ class CollocationTangents {
   LinearStages<Scalar> stages_;
   StageSolver& solver_;
   Buffer<double> directions_;
-  Buffer<double> legendre_;  // of the latest step
+  Buffer<double> state_sizes_;  // in the latest step
+  Buffer<double> legendre_;     // of the latest step
   Buffer<double> errors_;
   double h_ = 0;
   double last_h_ = 0;  // zero at the start of an arc
