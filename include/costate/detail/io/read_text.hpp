@@ -53,7 +53,7 @@ inline std::string decode(std::string bytes, const std::string& source) {
   }
   if (bytes.starts_with("\xEF\xBB\xBF")) bytes.erase(0, 3);
   if (bytes.find('\0') != std::string::npos) {
-    misuse(source, ": this is not text, since it holds zero bytes. Save the table as CSV in UTF-8");
+    misuse(source, ": this is not text, since it holds zero bytes. Save it as plain text in UTF-8, such as CSV");
   }
   return as_utf8(bytes);
 }
