@@ -23,6 +23,9 @@ inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 using Indices = List<std::uint32_t>;
 
+// The index of something that is not there.
+inline constexpr std::uint32_t missing = ~std::uint32_t{0};
+
 // Returns `count` numbers from `first` on.
 inline Indices consecutive(std::size_t first, std::size_t count) {
   Indices numbers(count);

@@ -11,14 +11,12 @@
 #include <span>
 #include <utility>
 
-#include "costate/detail/base/list.hpp"
+#include "costate/detail/base/vectors.hpp"
 #include "costate/real.hpp"
 
 namespace costate::detail {
 
 using Name = std::uint64_t;
-
-inline constexpr std::uint32_t missing = ~std::uint32_t{0};
 
 // A map from names to numbers, with open addressing. Names are evenly spread, so they need no further hash.
 class NameTable {

@@ -14,7 +14,6 @@
 #include <utility>
 
 #include "costate/detail/derive/forward_mode.hpp"
-#include "costate/detail/derive/merge/named_trace.hpp"
 
 namespace costate::detail {
 
