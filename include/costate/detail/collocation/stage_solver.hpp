@@ -30,11 +30,13 @@ struct Patience {
   // A relative change below this that has stopped falling is rounding, and counts as convergence.
   double rounding = 0;
 
-  // These two take the squares of the latest two changes. The first also gives up at NaN.
+  // `change` and `last` are the squares of the latest two changes. A change that is NaN ends the iteration.
   [[nodiscard]] bool gives_up(std::size_t sweeps, double change, double last) const {
     const double hopeful = sweeps <= first_sweeps ? infinity : largest_ratio * largest_ratio * last;
     return !(change <= hopeful) || sweeps == most_sweeps;
   }
+
+  // `change` and `last` are the mean squares of the latest two relative changes.
   [[nodiscard]] bool is_rounding(double change, double last) const {
     return change > largest_ratio * largest_ratio * last && change <= rounding * rounding;
   }

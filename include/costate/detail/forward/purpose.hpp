@@ -18,7 +18,7 @@ struct Purpose {
   Storage storage = Storage::for_gradient;
   Changes changes = Changes::none;
   bool reads_trajectory = false;  // at other times than those of the costs
-  double share_of_rtol = 1;       // that the steps of collocation must meet
+  double share_of_rtol = 1;       // the steps of collocation meet this share of the tolerance
 };
 
 }  // namespace costate::detail

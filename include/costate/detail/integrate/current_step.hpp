@@ -40,7 +40,7 @@ struct CurrentStep {
     return epsilon<double> * std::max(std::abs(t), least_share_of_span * span_length);
   }
 
-  // The same for a model that sees time as a Scalar.
+  // The rounding of t inside the model, which sees time as a Scalar.
   [[nodiscard]] double model_tick() const { return tick() * (epsilon<Scalar> / epsilon<double>); }
 
   // A moment is the time for which the policies on rounding treat what follows a jump or a kink as a part of it.

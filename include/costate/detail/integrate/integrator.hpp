@@ -7,7 +7,8 @@
 //
 //   step control       step_controller.hpp
 //   choice of method   method_choice.hpp
-//   rounding           rounding_allowance.hpp, exemptions.hpp, standstill.hpp and pole_watch.hpp
+//   rounding           rounding_allowance.hpp, exemptions.hpp and standstill.hpp
+//   poles in t         pole_watch.hpp
 //   failure            diagnosis.hpp
 #pragma once
 

@@ -1,9 +1,9 @@
 // Tells whether the steps are close to a pole in t. There the rounding of t alone changes the slope by any amount, so
 // an allowance for rounding would let a step pass over the pole, and return a number where there is no solution.
 //
-// Let f be the slope of an entry y, and d = f / (df/dt) the time in which it grows by its own size while y is held.
-// Before a pole d is tiny, and shorter than the time y / f in which y does so. An entry that leaves zero like a power
-// of t has a tiny d as well, but a shorter y / f.
+// Let f be the slope of an entry y, and d = f / (df/dt) the time in which f grows by its own size while y is held.
+// Before a pole d is tiny, and shorter than the time y / f in which y grows by its own size. An entry that leaves zero
+// like a power of t has a tiny d as well, but a shorter y / f.
 #pragma once
 
 #include <cmath>
@@ -21,7 +21,7 @@ class PoleWatch {
   void begin_pass() { seen_at_ = infinity; }
   void save_or_restore(Snapshot& snapshot) { snapshot(seen_at_); }
 
-  // The answer holds for a while, since a switch at the pole takes the steps to its other side.
+  // A pole that has been seen counts as near on both of its sides, since a switch can take the steps across it.
   [[gnu::noinline]] bool is_near(System<Scalar>& system, const CurrentStep<Scalar>& step, double rtol) {
     // Farther from a pole, the rounding of t leaves the slope half of its digits.
     const double reach = step.model_tick() / std::sqrt(epsilon<Scalar>);

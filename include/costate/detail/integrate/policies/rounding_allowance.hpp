@@ -118,7 +118,7 @@ class RoundingAllowance {
   std::size_t rejections_ = 0;  // since the last measurement
   std::size_t rejections_needed_ = 0;
   std::size_t unmeasured_steps_ = 0;
-  bool is_capped_ = false;  // in the latest measurement
+  bool is_capped_ = false;  // whether the latest measurement capped the allowance
 };
 
 }  // namespace costate::detail

@@ -127,7 +127,7 @@ class CollocationAdjoint final : public AdjointMethod<Scalar> {
   // A pass may halve so many steps, and one more for each step. Beyond that a probe is the cheaper way.
   static constexpr std::int64_t first_halvings = 8;
 
-  // Over the entries of a costate: of |w|, and of |w x|.
+  // The largest entry |w_i| of a costate, and the largest effect |w_i x_i|.
   struct Largest {
     double entry = 0;
     double effect = 0;

@@ -109,7 +109,7 @@ class CollocationTangents {
     }
   }
 
-  // A column that starts at zero has no size yet, beside which its rounding could be told to be small.
+  // A column that starts at zero has no size against which to judge its rounding, so one sweep estimates that size.
   void size_by_first_sweep(double floor) {
     solver_.solve(Iteration::newton, 0, {.most_sweeps = 1});
     for (std::size_t i = 0; i < columns_ * n_; ++i) {
@@ -121,8 +121,8 @@ class CollocationTangents {
     }
   }
 
-  // For the magnitudes of one column. The tangent of a tiny state is tiny beside the others, and still matters under a
-  // logarithm, so its floor is in proportion to that state.
+  // Adds a floor to the magnitude of each entry of one column. The tangent of a tiny state is tiny beside the others,
+  // and still matters under a logarithm, so its floor is in proportion to that state.
   void add_floors(double floor, double* sizes) const {
     double largest = 0;
     double largest_relative = 0;
@@ -172,7 +172,7 @@ class CollocationTangents {
   LinearStages<Scalar> stages_;
   StageSolver& solver_;
   Buffer<double> directions_;
-  Buffer<double> state_sizes_;  // in the latest step
+  Buffer<double> state_sizes_;  // the magnitude of each state in the latest step
   Buffer<double> legendre_;     // of the latest step
   Buffer<double> errors_;
   double h_ = 0;
