@@ -28,8 +28,8 @@ namespace costate::detail {
 // An output has one node, or none if its length is zero.
 struct ArrayGraph {
   Graph graph;
-  Indices lengths;                                   // of the outputs
-  std::uint32_t growing_output = ~std::uint32_t{0};  // A kernel adds to this output, and writes the others.
+  Indices lengths;                         // of the outputs
+  std::uint32_t growing_output = missing;  // A kernel adds to this output, and writes the others.
 };
 
 // Counts the entries that are not `step` more than the one before.

@@ -70,9 +70,8 @@ class ShortSums {
   struct Kind {
     Indices parts{};  // from which its terms come
     Indices entries{};
-    List<Indices> inverses{};  // for each term
-    std::pair<std::uint32_t, std::uint32_t> next{~std::uint32_t{0},
-                                                 0};  // a part, and the kind with one more term from it
+    List<Indices> inverses{};                                  // for each term
+    std::pair<std::uint32_t, std::uint32_t> next{missing, 0};  // a part, and the kind with one more term from it
   };
 
   bool sort_entries() {

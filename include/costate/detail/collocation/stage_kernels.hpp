@@ -103,16 +103,15 @@ class StageKernels {
 
   // A follower's slope reads one unknown, which is a leader.
   void find_followers() {
-    constexpr std::uint32_t none = ~0U;
-    constexpr std::uint32_t several = none - 1;
+    constexpr std::uint32_t several = missing - 1;
     const Graph& graph = equations_.graph;
-    Indices source(graph.size(), none);
+    Indices source(graph.size(), missing);
     for (NodeId id = 0; id < graph.size(); ++id) {
       const Node& node = graph.nodes[id];
-      source[id] = node.op == Op::input && node.slot() == Slot::unknowns ? node.in[1] : none;
+      source[id] = node.op == Op::input && node.slot() == Slot::unknowns ? node.in[1] : missing;
       graph.for_each_operand(id, [&](NodeId operand) {
-        if (source[operand] != none) {
-          source[id] = source[id] == none || source[id] == source[operand] ? source[operand] : several;
+        if (source[operand] != missing) {
+          source[id] = source[id] == missing || source[id] == source[operand] ? source[operand] : several;
         }
       });
     }

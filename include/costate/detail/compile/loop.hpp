@@ -132,10 +132,10 @@ class Loop {
     NodeIds results;
     std::map<NodeId, std::uint32_t> rows;
     for (std::size_t k = 0; k < body.sinks.size(); ++k) {
-      std::uint32_t own_row = no_row;
+      std::uint32_t own_row = missing;
       std::uint32_t& row =
-          body.sinks[k].is_exclusive ? own_row : rows.try_emplace(body.results[k], no_row).first->second;
-      const bool is_new = row == no_row;
+          body.sinks[k].is_exclusive ? own_row : rows.try_emplace(body.results[k], missing).first->second;
+      const bool is_new = row == missing;
       if (Pointer pointer = add_sink(body.sinks[k], chunks, row); is_new) {
         pointers.push_back(std::move(pointer));
         results.push_back(body.results[k]);
@@ -172,7 +172,6 @@ class Loop {
 
  private:
   static constexpr std::uint32_t first_base = workspace_base + 1;
-  static constexpr std::uint32_t no_row = ~std::uint32_t{0};
   // Streams that lie further apart than this have a pointer each, so that their offsets fit into an instruction.
   static constexpr std::int64_t farthest_offset = 1 << 24;
 
@@ -219,7 +218,7 @@ class Loop {
 
   // Gives the stream a row if it has none yet.
   Move move_of(Action action, const Stream& stream, std::span<const std::uint32_t> passes, std::uint32_t& row) {
-    if (row == no_row) {
+    if (row == missing) {
       row = static_cast<std::uint32_t>(std::exchange(staging_size_, staging_size_ + row_length_));
     }
     if (action == Action::fill || action == Action::add || action == Action::add_sum) {
@@ -236,7 +235,7 @@ class Loop {
     for (std::size_t k = 0; k < chunks_.size() && pointer.is_shared; ++k) {
       pointer.is_shared = spacing(stream, chunks[k]) == Spacing::repeated;
     }
-    std::uint32_t row = no_row;
+    std::uint32_t row = missing;
     for (std::size_t k = 0; k < chunks_.size(); ++k) {
       const Spacing kind = pointer.is_shared ? Spacing::consecutive : spacing(stream, chunks[k]);
       if (kind != Spacing::consecutive) {
