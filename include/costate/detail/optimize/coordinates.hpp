@@ -84,6 +84,16 @@ class Coordinates {
     return held;
   }
 
+  // These coordinates, with each parameter on a linear scale measured by its entry of `sizes`, as by a start.
+  [[nodiscard]] Coordinates measured_by(const VectorX& sizes) const {
+    Coordinates measured = *this;
+    for (Eigen::Index i = 0; i < sizes.size(); ++i) {
+      measured.unit_[i] = is_log(i) ? unit_[i] : unit_for(sizes[i]);
+    }
+    measured.of_z_ = {measured.to_z(of_p_.lower), measured.to_z(of_p_.upper)};
+    return measured;
+  }
+
   // Whether any z stands for this p. On a log scale only positive numbers have one.
   [[nodiscard]] bool admits(const VectorX& p) const { return to_z(p).allFinite(); }
 
@@ -160,9 +170,14 @@ class Coordinates {
     }
     if (is_log(i)) {
       unit_[i] = start_[i];
-    } else if (units == Units::of_start && start_[i] != 0 && std::abs(std::ilogb(start_[i])) > largest_plain_exponent) {
-      unit_[i] = std::exp2(std::ilogb(start_[i]));  // a power of two, which rounds nothing
+    } else if (units == Units::of_start) {
+      unit_[i] = unit_for(start_[i]);
     }
+  }
+
+  // A unit is a power of two, which rounds nothing.
+  static double unit_for(double size) {
+    return size != 0 && std::abs(std::ilogb(size)) > largest_plain_exponent ? std::exp2(std::ilogb(size)) : 1;
   }
 
   [[nodiscard]] double to_z(Eigen::Index i, double p) const {

@@ -13,6 +13,8 @@
 #include "costate/detail/model/settings.hpp"
 #include "costate/detail/optimize/constrained/ipopt_program.hpp"
 #include "costate/detail/optimize/constrained/kkt_findings.hpp"
+#include "costate/detail/optimize/constrained/plateau.hpp"
+#include "costate/detail/optimize/multi_start.hpp"
 #include "costate/detail/optimize/stationary_point.hpp"
 #include "costate/detail/optimize/uncertainty.hpp"
 
@@ -66,9 +68,12 @@ class ConstrainedSearch {
   // With a loose rtol the KKT check must allow for the error of the gradients, so its tolerance is this many times
   // rtol.
   static constexpr double kkt_above_rtol = 100;
-  // The functions are scaled at the start, which may say little about the end. So a search that stalls is scaled anew
-  // and goes on, for this many rounds in all.
-  static constexpr int most_rounds = 3;
+  // A search is scaled anew and goes on until this many rounds have failed for another reason than their scales.
+  static constexpr int most_failures = 3;
+  // Each round covers three decades of some scale, so this many cover all numbers.
+  static constexpr int most_rounds = 200;
+  // A parameter has no bound once it is this many times its start, or 1. Ipopt has the same limit within a round.
+  static constexpr double unbounded_growth = 1e20;
   // A search starts again at these distances from a doubtful point, in the sizes of the parameters. The first is far
   // beyond the error of a search, and yet local. The second leaves a point that is flat to a high order.
   static constexpr double near_distance = 0.02;
@@ -110,24 +115,58 @@ class ConstrainedSearch {
   }
 
   End descend_from(const Eigen::VectorXd& z, int iterations) {
-    End end{{.iterations = iterations}, z};
-    LocalMinimum<double>& local = end.local;
-    for (int round = 0; round < most_rounds && local.stop == Stop::stalled; ++round) {
-      const Ipopt::SmartPtr<IpoptProgram> program = new IpoptProgram(solver_, coordinates_, starts_, end.z, sign_);
-      const Ipopt::ApplicationReturnStatus status =
-          program->solve_with(settings(options_.max_iterations - local.iterations));
-      end.z = program->iterate();
-      result_.evaluations += program->evaluations();
-      local.iterations += program->iterations();
+    End end = run_rounds(coordinates_.to_p(z), iterations);
+    if (!end.local.feasible && has_failed(end.local)) {
       const Eigen::VectorXd p = coordinates_.to_p(end.z);
-      local.parameters = p.unaryExpr(scalar().round);
-      local.value = scalar().round(solver_.objective().value(p));
-      KktFindings findings = examine_at(p);
-      end.report = std::move(findings.report);
-      end.softest = std::move(findings.softest);
-      judge(status, end.report, program->failure(), local);
+      const Coordinates<double> plain = coordinates_.measured_by(p.cwiseAbs().cwiseMax(1));
+      if (const std::optional<Eigen::VectorXd> start = Plateau(solver_, plain).leave(p)) {
+        succeeds([&] { end = run_rounds(*start, end.local.iterations); });
+      }
     }
     return end;
+  }
+
+  static bool has_failed(const LocalMinimum<double>& local) {
+    return local.stop == Stop::stalled || local.stop == Stop::infeasible;
+  }
+
+  // A tiny start may tell the size of a parameter, or stand for zero. After each failure the other reading is tried.
+  End run_rounds(Eigen::VectorXd p, int iterations) {
+    End end{{.iterations = iterations}};
+    LocalMinimum<double>& local = end.local;
+    const Eigen::VectorXd units = coordinates_.slopes(p);
+    const auto should_stop = [&](int done, double value, const Eigen::VectorXd& at) {
+      return starts_.should_stop(local.iterations + done, value, coordinates_.to_z(at));
+    };
+    for (int round = 1, failures = 0; round <= most_rounds && failures < most_failures && has_failed(local); ++round) {
+      const Eigen::VectorXd least_sizes = units.cwiseMin(1).cwiseMax(failures % 2);
+      const Ipopt::SmartPtr<IpoptProgram> program =
+          new IpoptProgram(solver_, coordinates_, p, least_sizes, sign_, should_stop);
+      Ipopt::ApplicationReturnStatus status = program->solve_with(settings(options_.max_iterations - local.iterations));
+      p = program->parameters();
+      result_.evaluations += program->evaluations();
+      local.iterations += program->iterations();
+      if (program->has_outgrown_scales()) {
+        const bool diverges = (p.array().abs() > unbounded_growth * units.array().max(1)).any();
+        if (!diverges && round < most_rounds) {
+          continue;
+        }
+        status = diverges ? Ipopt::Diverging_Iterates : Ipopt::Maximum_Iterations_Exceeded;
+      }
+      conclude(p, status, program->failure(), end);
+      failures += program->has_shrunk() && local.stop == Stop::stalled ? 0 : 1;
+    }
+    return end;
+  }
+
+  void conclude(const Eigen::VectorXd& p, Ipopt::ApplicationReturnStatus status, const std::string& failure, End& end) {
+    end.z = coordinates_.to_z(p);
+    end.local.parameters = p.unaryExpr(scalar().round);
+    end.local.value = scalar().round(solver_.objective().value(p));
+    KktFindings findings = examine_at(p);
+    end.report = std::move(findings.report);
+    end.softest = std::move(findings.softest);
+    judge(status, end.report, failure, end.local);
   }
 
   // Whether this is a KKT point that may not be an optimum.

@@ -49,12 +49,16 @@ class ConstrainedSolver {
     return at;
   }
 
+  double constraint(Eigen::Index k, const Eigen::VectorXd& p) {
+    return constraints_[static_cast<std::size_t>(k)].value(p);
+  }
+
   // Returns  F + multipliers' g.
   double lagrangian(const Eigen::VectorXd& p, const Eigen::VectorXd& multipliers) {
     double sum = objective_.value(p);
     for (Eigen::Index k = 0; k < size(); ++k) {
       if (multipliers[k] != 0) {
-        sum += multipliers[k] * constraints_[static_cast<std::size_t>(k)].value(p);
+        sum += multipliers[k] * constraint(k, p);
       }
     }
     return sum;

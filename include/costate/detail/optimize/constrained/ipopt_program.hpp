@@ -1,17 +1,22 @@
-// Presents a constrained problem to Ipopt, in the coordinates z of the search. All derivatives are dense.
+// Presents a constrained problem to Ipopt, for one round of a search. All derivatives are dense.
+//
+// Ipopt's tolerances are absolute, so each parameter and each function is scaled to change by about 1 at the start of
+// the round. That may say little about the way ahead, so the round ends where the scales no longer suit.
 #pragma once
 
 #include <Eigen/QR>
 #include <algorithm>
 #include <cmath>
 #include <concepts>
+#include <functional>
 #include <iterator>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "costate/detail/optimize/constrained/constrained_solver.hpp"
 #include "costate/detail/optimize/constrained/guarded_program.hpp"
-#include "costate/detail/optimize/multi_start.hpp"
+#include "costate/detail/optimize/coordinates.hpp"
 
 namespace costate::detail {
 
@@ -19,23 +24,34 @@ class IpoptProgram final : public GuardedProgram {
   using Index = Ipopt::Index;
 
  public:
-  // `sign` is -1 to maximise. A failure at `start` is thrown.
-  IpoptProgram(ConstrainedSolver& solver, const Coordinates<double>& coordinates, MultiStart<double>& starts,
-               const Eigen::VectorXd& start, double sign)
+  // This is told the number of iterations, F and p after each iteration.
+  using ShouldStop = std::function<bool(int, double, const Eigen::VectorXd&)>;
+
+  // Each parameter is measured by its value, or by its entry of `least_sizes` if that is larger. `sign` is -1 to
+  // maximise. A failure at `start` is thrown.
+  IpoptProgram(ConstrainedSolver& solver, const Coordinates<double>& coordinates, const Eigen::VectorXd& start,
+               const Eigen::VectorXd& least_sizes, double sign, ShouldStop should_stop)
       : solver_(solver),
-        coordinates_(coordinates),
-        starts_(starts),
-        iterate_(off_bounds(start)),
+        coordinates_(coordinates.measured_by(start.cwiseAbs().cwiseMax(least_sizes))),
+        least_sizes_(least_sizes),
+        should_stop_(std::move(should_stop)),
+        iterate_(off_bounds(coordinates_.to_z(start))),
         limits_(solver.limits()) {
     linearize(iterate_);
     drop_repeated_equalities();
-    // Ipopt's tolerances are absolute, so each function is scaled to change by about 1.
     const auto weight = [](double size) { return size > 0 ? 1 / size : 1; };
-    weight_ = sign * weight(std::max(at_.gradient.norm(), value_share * std::abs(at_.value)));
-    row_weights_ = at_.jacobian.rowwise().norm().cwiseMax(value_share * at_.constraints.cwiseAbs()).unaryExpr(weight);
+    weight_ = sign * weight(size_of_objective());
+    row_weights_ = sizes_of_constraints().unaryExpr(weight);
   }
 
-  [[nodiscard]] const Eigen::VectorXd& iterate() const { return iterate_; }
+  [[nodiscard]] Eigen::VectorXd parameters() const { return coordinates_.to_p(iterate_); }
+
+  // Whether the round was cut short to be scaled anew.
+  [[nodiscard]] bool has_outgrown_scales() const { return has_outgrown_scales_; }
+
+  // Whether some function has become so small that Ipopt may have taken it for settled.
+  [[nodiscard]] bool has_shrunk() const { return (scaled_sizes() > 0 && scaled_sizes() < 1 / most_drift).any(); }
+
   [[nodiscard]] int evaluations() const { return evaluations_; }
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
@@ -118,8 +134,10 @@ class IpoptProgram final : public GuardedProgram {
   }
 
  private:
-  // A function that has almost no slope at the start is scaled by this share of its value instead.
+  // A function that has almost no slope is scaled by this share of its value, or of the way to its limit, instead.
   static constexpr double value_share = 1e-3;
+  // Scales suit until they are off by this factor. Ipopt copes with that much, and a new round loses its multipliers.
+  static constexpr double most_drift = 1e3;
   // A start on a bound moves inside by this share of its size, or of the room between its bounds. It is the share that
   // Ipopt itself uses by default.
   static constexpr double bound_push = 0.01;
@@ -133,7 +151,39 @@ class IpoptProgram final : public GuardedProgram {
   // The point that was evaluated last is the new iterate.
   bool goes_on() override {
     iterate_ = z_;
-    return !starts_.should_stop(iterations(), at_.value, z_);
+    if (should_stop_(iterations(), at_.value, parameters())) {
+      return false;
+    }
+    // A slope that shrinks does not count, since that of F does so at any optimum inside the constraints.
+    has_outgrown_scales_ = (scaled_sizes() > most_drift).any() || have_parameters_drifted();
+    return !has_outgrown_scales_;
+  }
+
+  [[nodiscard]] bool have_parameters_drifted() const {
+    const Eigen::VectorXd p = parameters();
+    const Eigen::ArrayXd drift =
+        coordinates_.measured_by(p.cwiseAbs().cwiseMax(least_sizes_)).slopes(p).cwiseQuotient(coordinates_.slopes(p));
+    return (drift > most_drift || drift < 1 / most_drift).any();
+  }
+
+  [[nodiscard]] double size_of_objective() const {
+    return std::max(at_.gradient.stableNorm(), value_share * std::abs(at_.value));
+  }
+
+  [[nodiscard]] Eigen::VectorXd sizes_of_constraints() const {
+    return Eigen::VectorXd::NullaryExpr(solver_.size(), [&](Eigen::Index k) {
+      const double value = at_.constraints[k];
+      const double way = std::min(std::abs(value - limits_.lower[k]), std::abs(value - limits_.upper[k]));
+      return std::max(at_.jacobian.row(k).stableNorm(),
+                      value_share * std::max(std::abs(value), std::isfinite(way) ? way : 0));
+    });
+  }
+
+  // The sizes of F and of the constraints at the latest point, as multiples of those at the start.
+  [[nodiscard]] Eigen::ArrayXd scaled_sizes() const {
+    Eigen::ArrayXd sizes(solver_.size() + 1);
+    sizes << std::abs(weight_) * size_of_objective(), row_weights_.cwiseProduct(sizes_of_constraints());
+    return sizes;
   }
 
   // Ipopt starts inside the bounds, and the model need not be defined on them.
@@ -219,14 +269,16 @@ class IpoptProgram final : public GuardedProgram {
   }
 
   ConstrainedSolver& solver_;
-  const Coordinates<double>& coordinates_;
-  MultiStart<double>& starts_;
+  Coordinates<double> coordinates_;
+  Eigen::VectorXd least_sizes_;
+  ShouldStop should_stop_;
   Eigen::VectorXd iterate_;
   Bounds<double> limits_;
   Eigen::VectorXd z_;  // where at_ was evaluated
   ConstrainedSolver::Linearized at_;
   double weight_ = 1;
   Eigen::VectorXd row_weights_;
+  bool has_outgrown_scales_ = false;
   int evaluations_ = 0;
   std::string failure_;
 };
