@@ -26,15 +26,10 @@ class Member {
   }
 
   Member& set(const Constants& constants, const Values& values) {
-    detail::offset_of(constants.key(), problem_->constants);  // refuses the constants of another problem
     if (variation_.constants.empty()) {
       variation_.constants = problem_->constants;
     }
-    for (Constants& block : variation_.constants) {
-      if (block.key() == constants.key()) {
-        block = block.with(values);
-      }
-    }
+    detail::set_block(variation_.constants, constants, values);
     return *this;
   }
 

@@ -4,44 +4,14 @@
 #include <Eigen/Core>
 #include <cstdint>
 #include <functional>
-#include <initializer_list>
 #include <string>
 #include <vector>
 
-#include "costate/detail/base/access.hpp"
 #include "costate/options.hpp"
 #include "costate/progress.hpp"
+#include "costate/selection.hpp"
 
 namespace costate {
-
-// Some of the parameters, by their places or by their names.
-class Selection {
- public:
-  Selection() = default;
-  Selection(std::initializer_list<int> places) : listed_{.places = places} {}
-  Selection(const std::vector<int>& places) : listed_{.places = places} {}
-  Selection(std::initializer_list<const char*> names)
-      : listed_{.names = std::vector<std::string>(names.begin(), names.end())} {}
-
-  static Selection all() {
-    Selection selection;
-    selection.listed_.all = true;
-    return selection;
-  }
-
- private:
-  friend detail::Access;
-
-  struct Listed {
-    std::vector<int> places{};
-    std::vector<std::string> names{};
-    bool all = false;
-  };
-
-  [[nodiscard]] const Listed& inside() const { return listed_; }
-
-  Listed listed_;
-};
 
 // The state of a search after one of its steps.
 struct Iteration {

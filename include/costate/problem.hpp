@@ -268,10 +268,7 @@ class Problem {
 
   // Other values for the constants, in this copy of the problem alone.
   void set(const Constants& constants, const Values& values) {
-    detail::offset_of(constants.key(), definition_.constants);
-    for (Constants& block : definition_.constants) {
-      block = block.key() == constants.key() ? block.with(values) : block;
-    }
+    detail::set_block(definition_.constants, constants, values);
   }
 
  private:

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <string_view>
@@ -32,6 +33,9 @@ struct ControlModel : ControlDefinition {
   [[nodiscard]] Bounds<double> control_bounds() const {
     return read_bounds<double>(lower, upper, static_cast<std::size_t>(controls), control_names);
   }
+  [[nodiscard]] Bounds<double> state_bounds() const {
+    return read_bounds<double>(state_lower, state_upper, static_cast<std::size_t>(n), names.states);
+  }
   [[nodiscard]] Bounds<double> parameter_bounds() const {
     return read_bounds<double>(parameter_lower, parameter_upper, static_cast<std::size_t>(parameters),
                                names.parameters);
@@ -45,6 +49,13 @@ struct ControlModel : ControlDefinition {
     require_size(u, static_cast<std::size_t>(controls), "the guess for the control");
     require_finite(u, "the guess for the control");
     return bounds.project(u);
+  }
+
+  // A solver's own block of constants, followed by those of the user.
+  [[nodiscard]] List<Constants> constants_after(const Constants& first) const {
+    List<Constants> all{first};
+    append(all, constants);
+    return all;
   }
 
   // The functions from here to `hamiltonian` run the callables, so they may be called only during a trace.
@@ -77,9 +88,35 @@ struct ControlModel : ControlDefinition {
     std::ignore = parameter_bounds();
   }
 
-  // Refuses what a method cannot handle if it knows only bounds on the control.
-  void require_unconstrained(std::string_view method) const {
+  // Refuses what a method cannot handle if it knows one phase from a given start.
+  void require_single_phase(std::string_view method) const {
+    const auto refuse = [&](bool present, const char* what) {
+      if (present) {
+        misuse(method, " does not support ", what, "; use optimal_control");
+      }
+    };
+    refuse(!phases.empty(), "phases");
+    refuse(!points.empty(), "constraints at interior points");
+    refuse(!Access::inside(free_states).empty(), "a free initial state");
+    refuse(!Access::inside(periodic_states).empty(), "periodic conditions");
+    refuse(!links.empty(), "constraints between the initial and the final state");
+    refuse(!initial_constraints.empty() || !initial_costs.empty(), "costs and constraints at the start");
+    refuse(!control_at_end.empty(), "conditions on the final control");
+    refuse(has_rate_bounds(), "bounds on the rate of the control");
+  }
+
+  // Likewise, if the only constraints along the path that it knows are those of path_constraint.
+  void require_plain_paths(std::string_view method) const {
+    require_single_phase(method);
+    if (!soft_constraints.empty() || has_state_bounds() || std::ranges::count(is_path_equality, true) > 0) {
+      misuse(method, " does not support path equalities, soft constraints or state bounds; use optimal_control");
+    }
     require_complete();
+  }
+
+  // Likewise, if it knows only bounds on the control.
+  void require_unconstrained(std::string_view method) const {
+    require_plain_paths(method);
     const auto refuse = [&](bool present, const char* what) {
       if (present) {
         misuse(method, " does not support ", what, "; use optimal_control, or a penalty in the cost");

@@ -71,7 +71,11 @@ class GridEngine {
   // The problem that is integrated. Its states are x, u and the slope of u, and its parameters are p and T. Its
   // constants are an initial state, a flag that says whether it replaces the problem's, and the multipliers.
   [[nodiscard]] Definition extend() const {
+    problem_->require_single_phase("GridSolver");
     problem_->require_complete();
+    if (!problem_->soft_constraints.empty()) {
+      misuse("GridSolver does not support soft constraints; write their penalty in running_cost");
+    }
     const auto split = [problem = problem_](const Arguments& all) {
       Unstack y(all[Slot::state]);
       Reals x = y.take(problem->n);
@@ -109,7 +113,7 @@ class GridEngine {
                                }}},
             .terminal_costs = {{"terminal_cost", terminal}},
             .events = {{.handle = schedule_, .data = DataTable(0, 2 * controls), .jump = {"the control", jump}}},
-            .constants = {constants_},
+            .constants = problem_->constants_after(constants_),
             .large_systems = problem_->large_systems,
             .names = extended_names()};
   }

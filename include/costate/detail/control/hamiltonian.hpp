@@ -41,10 +41,12 @@ class Hamiltonian {
 
   explicit Hamiltonian(const ControlModel& problem)
       : problem_(problem),
-        along_(with_jacobian(formula(problem)), problem.n + problem.controls + 1, problem.n + problem.parameters),
-        plain_(formula(problem), problem.n + problem.controls + 1, problem.n + problem.parameters),
-        curvature_(curvature_of(problem), problem.n + problem.controls + 1, problem.n + problem.parameters),
-        at_end_(with_jacobian(end_of(problem)), problem.n + 1, problem.parameters) {}
+        along_(with_jacobian(formula(problem)), problem.n + problem.controls + 1, problem.n + problem.parameters,
+               problem.constants),
+        plain_(formula(problem), problem.n + problem.controls + 1, problem.n + problem.parameters, problem.constants),
+        curvature_(curvature_of(problem), problem.n + problem.controls + 1, problem.n + problem.parameters,
+                   problem.constants),
+        at_end_(with_jacobian(end_of(problem)), problem.n + 1, problem.parameters, problem.constants) {}
 
   // Has the callables traced again, in case they have captured something that has changed since the last solve.
   void expire() {
@@ -88,7 +90,7 @@ class Hamiltonian {
       return problem_.x0;
     }
     return PointFunction([&](const Reals& z, const Reals&) { return problem_.initial_state(z); }, p.size(), 0,
-                         Backend::interpreter)(p, {});
+                         problem_.constants, Backend::interpreter)(p, {});
   }
 
   // Returns a row for the terminal cost and one for each terminal constraint. A row holds the value, and then the

@@ -37,7 +37,7 @@ class HjbGrid {
         bounds_(problem_->control_bounds()),
         nodes_(options.nodes),
         h_((problem_->end - problem_->start) / static_cast<double>(options.steps)),
-        model_(model_of(problem_), problem_->controls, problem_->n + 1) {
+        model_(model_of(problem_), problem_->controls, problem_->n + 1, problem_->constants) {
     validate(options);
     solve(options.steps);
     if (find_valleys()) {
@@ -150,7 +150,7 @@ class HjbGrid {
         [&](const Reals& x, const Reals&) {
           return Reals{problem_->terminal_cost(arguments_of(x, {}, {}, problem_->end))};
         },
-        problem_->n, 0);
+        problem_->n, 0, problem_->constants);
     for (Index level = steps; level >= 0; --level) {
       for (Index index = 0; index < levels_.rows(); ++index) {
         levels_(index, level) = level == steps ? terminal(node(index), {})[0] : least_cost(level, node(index));

@@ -32,7 +32,7 @@ COSTATE_INLINE PontryaginReport run_pontryagin_check(const ControlDefinition& de
                                                      double tolerance) {
   const MaskedTraps traps;
   const ControlModel problem(definition);
-  problem.require_complete();
+  problem.require_plain_paths("check_pontryagin");
   require_rising_times(problem, candidate);
   Hamiltonian hamiltonian(problem);
   return PontryaginCheck(problem, hamiltonian, candidate).run(tolerance);

@@ -31,7 +31,7 @@ class SuccessiveApproximations {
         solver_(Access::make<GridSolver>(problem, options.solver)),
         bounds_(problem.control_bounds()),
         augmented_(with_jacobian(augmented_hamiltonian(problem)), problem.controls,
-                   2 * problem.n + problem.controls + 2),
+                   2 * problem.n + problem.controls + 2, problem.constants),
         rule_{options.kind, options.rho} {
     problem.require_unconstrained("successive_approximations");
     if (options.intervals < 1 || !(options.rho > 0 && options.tolerance > 0)) {

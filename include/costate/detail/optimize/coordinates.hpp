@@ -56,23 +56,7 @@ class Coordinates {
 
   // Tells for each parameter whether it is selected. `option` is the name of the selection, for messages.
   [[nodiscard]] std::vector<bool> selected(const Selection& selection, const char* option) const {
-    const auto& listed = Access::inside(selection);
-    std::vector<bool> result(names_.size(), listed.all);
-    for (const int place : listed.places) {
-      if (place < 0 || static_cast<std::size_t>(place) >= names_.size()) {
-        misuse(option, " lists the parameter ", place, ", expected 0 to ", names_.size() - 1);
-      }
-      result[static_cast<std::size_t>(place)] = true;
-    }
-    for (const std::string& name : listed.names) {
-      const auto found = std::find(names_.begin(), names_.end(), name);
-      if (found == names_.end()) {
-        misuse(option, " lists the parameter \"", name,
-               "\", expected one of the names given to parameter_names or in MinimizeOptions::names");
-      }
-      result[static_cast<std::size_t>(found - names_.begin())] = true;
-    }
-    return result;
+    return Access::inside(selection).among(names_, option, "parameter", "parameter_names or in MinimizeOptions::names");
   }
 
   // These coordinates, with p[i] fixed at the value.

@@ -25,6 +25,14 @@ inline std::size_t offset_of(const void* key, const List<Constants>& blocks) {
   misuse("these constants belong to another problem, or were added after the Solver was made");
 }
 
+// Gives other values to one of the blocks, and refuses the constants of another problem.
+inline void set_block(List<Constants>& blocks, const Constants& constants, const Values& values) {
+  offset_of(constants.key(), blocks);
+  for (Constants& block : blocks) {
+    block = block.key() == constants.key() ? block.with(values) : block;
+  }
+}
+
 // A callable is given the slots up to Slot::control.
 inline constexpr std::size_t argument_count = index_of(Slot::control) + 1;
 

@@ -16,10 +16,11 @@ namespace costate::detail {
 
 // The formula of a block, with its first and second derivatives.
 struct BlockFunction {
-  BlockFunction(const PointFormula& formula, Index size, Index data_size, Index outputs)
-      : value(formula, size, data_size),
-        jacobian(with_jacobian(formula), size, data_size),
-        hessian(weighted_hessian(formula, static_cast<std::size_t>(data_size)), size, data_size + outputs) {}
+  BlockFunction(const PointFormula& formula, Index size, Index data_size, Index outputs,
+                const List<Constants>& constants)
+      : value(formula, size, data_size, constants),
+        jacobian(with_jacobian(formula), size, data_size, constants),
+        hessian(weighted_hessian(formula, static_cast<std::size_t>(data_size)), size, data_size + outputs, constants) {}
 
   PointFunction value;
   PointFunction jacobian;

@@ -12,12 +12,12 @@ namespace costate::detail {
 struct CollocationFunctions {
   explicit CollocationFunctions(const ControlModel& problem)
       : stage(stage_of(problem), problem.n + 2 * problem.controls + problem.parameters + 2, 4,
-              problem.n + 1 + problem.path_count),
-        end(end_of(problem), problem.n + problem.parameters + 1, 0, 1 + problem.terminal_count()),
+              problem.n + 1 + problem.path_count, problem.constants),
+        end(end_of(problem), problem.n + problem.parameters + 1, 0, 1 + problem.terminal_count(), problem.constants),
         start([&problem](const Reals& p, const Reals&) { return problem.initial_state(p); }, problem.parameters, 0,
-              problem.n),
+              problem.n, problem.constants),
         roughness([](const Reals& u, const Reals& weight) { return Reals{weight[0] * (u[1] - u[0]) * (u[1] - u[0])}; },
-                  2, 1, 1) {}
+                  2, 1, 1, problem.constants) {}
 
   void expire() {
     for (BlockFunction* block : {&stage, &end, &start}) {

@@ -29,6 +29,7 @@ namespace costate::detail {
 class DirectMethod {
  public:
   DirectMethod(const ControlDefinition& problem, const ControlOptions& options) : collocator_(problem, options) {
+    problem_.require_plain_paths("collocation");
     if (!(options_.tolerance > 0) || options_.intervals < Mesh::least_intervals || options_.max_iterations < 1) {
       misuse("the tolerance is ", options_.tolerance, ", intervals ", options_.intervals, " and max_iterations ",
              options_.max_iterations, ", expected positive numbers, and at least ", Mesh::least_intervals,

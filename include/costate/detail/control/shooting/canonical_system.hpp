@@ -91,7 +91,7 @@ class CanonicalSystem {
             .end = time(size + 1),
             .running_costs = {{"running_cost",
                                [this](const Arguments& all) { return Reals{problem_.running_cost(point_of(all))}; }}},
-            .constants = {constants_},
+            .constants = problem_.constants_after(constants_),
             .large_systems = problem_.large_systems,
             .names = {EntryNames("x", [this](std::size_t i) { return name_of_state(i); }),
                       EntryNames("p", [this, size](std::size_t k) {

@@ -28,7 +28,8 @@ class ShootingEquations {
         unknowns_(unknowns),
         fixed_end_(fixed_end),
         n_(problem.n),
-        terminal_(with_jacobian(terminal_conditions(problem)), 2 * n_ + 1 + problem.terminal_count(), 0),
+        terminal_(with_jacobian(terminal_conditions(problem)), 2 * n_ + 1 + problem.terminal_count(), 0,
+                  problem.constants),
         system_(problem, unknowns.curvature, options) {}
 
   // The solution on each segment, from the last evaluation.

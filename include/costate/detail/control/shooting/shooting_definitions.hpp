@@ -41,7 +41,7 @@ COSTATE_INLINE ControlSolution run_indirect_shooting(const ControlDefinition& de
                                                      const Options& options) {
   const MaskedTraps traps;
   const ControlModel problem(definition);
-  problem.require_complete();
+  problem.require_plain_paths("indirect_shooting");
   Hamiltonian hamiltonian(problem);
   return shoot(problem, hamiltonian, completed_guess(problem, options, guess), options);
 }

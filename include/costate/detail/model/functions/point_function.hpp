@@ -64,26 +64,55 @@ inline PointFormula weighted_hessian(PointFormula formula, std::size_t data_size
   };
 }
 
+// The formula of two vectors as a signature. It may read these blocks of constants.
+inline Signature signature_of(PointFormula formula, Eigen::Index size, Eigen::Index data_size,
+                              const List<Constants>& constants) {
+  return {.outputs = {{"the model",
+                       [formula = std::move(formula)](const Arguments& arguments) {
+                         return formula(arguments[Slot::state], arguments[Slot::data]);
+                       }}},
+          .states = static_cast<std::size_t>(size),
+          .data = static_cast<std::size_t>(data_size),
+          .constants = constants};
+}
+
 class PointFunction {
  public:
-  PointFunction(PointFormula formula, Eigen::Index size, Eigen::Index data_size, Backend backend = Backend::native)
-      : function_({.outputs = {{"the model",
-                                [formula = std::move(formula)](const Arguments& arguments) {
-                                  return formula(arguments[Slot::state], arguments[Slot::data]);
-                                }}},
-                   .states = static_cast<std::size_t>(size),
-                   .data = static_cast<std::size_t>(data_size)},
-                  backend) {}
+  // The blocks of `constants` must outlive this object. Their values are read now, and again by expire().
+  PointFunction(PointFormula formula, Eigen::Index size, Eigen::Index data_size, const List<Constants>& constants,
+                Backend backend = Backend::native)
+      : function_(signature_of(std::move(formula), size, data_size, constants), backend), blocks_(&constants) {
+    expire();
+  }
 
   // Has the formula checked against its trace once more, in case it has captured something that has changed.
-  void expire() { function_.expire(); }
+  void expire() {
+    function_.expire();
+    constants_.clear();
+    for (const Constants& block : *blocks_) {
+      for (const double value : block.initial_values()) {
+        constants_.push_back(value);
+      }
+    }
+  }
+
+  // Returns the path that this point takes, with the inputs for its kernels. They last until the next call.
+  std::pair<Path<double>*, Inputs<double>> select(const double* z, const double* data) {
+    const Inputs<double> inputs{.constants = constants_.data(), .time = 0, .state = z, .data = data};
+    const Mode<double> mode = function_.select(inputs);
+    return {mode.path, inputs.with_regions(mode.regions)};
+  }
+
+  // Whether the formula has a branch or a switch at the last point.
+  [[nodiscard]] bool is_piecewise(const Path<double>& path) const {
+    return function_.has_branches() || !path.switches().empty();
+  }
 
   // The result lasts until the next call.
   const Eigen::VectorXd& operator()(const Eigen::VectorXd& z, const Eigen::VectorXd& data) {
-    const Inputs<double> inputs{.time = 0, .state = z.data(), .data = data.data()};
-    const Mode<double> mode = function_.select(inputs);
-    values_.resize(static_cast<Eigen::Index>(mode.path->graph().outputs[0].size()));
-    mode.path->value()(inputs.with_regions(mode.regions), {values_.data()});
+    const auto [path, inputs] = select(z.data(), data.data());
+    values_.resize(static_cast<Eigen::Index>(path->graph().outputs[0].size()));
+    path->value()(inputs, {values_.data()});
     return values_;
   }
 
@@ -95,6 +124,8 @@ class PointFunction {
 
  private:
   TracedFunction<double> function_;
+  const List<Constants>* blocks_;
+  Buffer<double> constants_;
   Eigen::VectorXd values_;
 };
 
