@@ -108,7 +108,7 @@ endif()
 set(control "${PROJECT_SOURCE_DIR}/include/costate/control")
 add_test(NAME control/headers_without_ipopt
   COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -M -MG "-I${PROJECT_SOURCE_DIR}/include" -x c++ "${control}/shooting.hpp"
-          "${control}/successive_approximations.hpp" "${control}/hjb.hpp" "${control}/grid_solver.hpp")
+          "${control}/successive_approximations.hpp" "${control}/hjb.hpp" "${control}/grid_solver.hpp" "${control}/mpc.hpp")
 set_tests_properties(control/headers_without_ipopt PROPERTIES FAIL_REGULAR_EXPRESSION "Ip[A-Z][A-Za-z]*\\.hpp")
 
 add_subdirectory(compile_errors)

@@ -19,6 +19,7 @@ enum class Stop {
   blocked,     // F falls towards points where the solve fails, or without bound
   infeasible,  // no point nearby meets the constraints
   stalled,     // at a point that is not the optimum asked for
+  time_limit,
 };
 
 // Where the search from one start ended.

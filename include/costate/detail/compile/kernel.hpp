@@ -58,6 +58,9 @@ class Kernel : public TakesArguments<Scalar, Kernel<Scalar>> {
   [[nodiscard]] Backend backend() const { return loops_ ? loops_->backend() : backend_; }
   [[nodiscard]] bool is_native() const { return backend() != Backend::interpreter; }
 
+  // Allocates now what the interpreter would on its first run. Machine code falls back on it for huge angles.
+  void reserve_memory() { workspace_.reserve(program_.workspace.size() * lanes_.count); }
+
   [[gnu::always_inline]] void run(AddressTable<Scalar>& addresses) {
     addresses.require(slots_read_);
     if (needs_only_code_) [[likely]] {

@@ -5,6 +5,7 @@
 #include "costate/detail/control/control_solution_definitions.hpp"
 #include "costate/detail/control/grid_solver_definitions.hpp"
 #include "costate/detail/control/hjb_definitions.hpp"
+#include "costate/detail/control/mpc/mpc_definitions.hpp"
 #include "costate/detail/control/nearest_solution_definitions.hpp"
 #include "costate/detail/control/pontryagin_definitions.hpp"
 #include "costate/detail/control/shooting/shooting_definitions.hpp"
