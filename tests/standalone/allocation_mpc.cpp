@@ -44,3 +44,21 @@ TEST_CASE("no step of Mpc allocates, however it ends") {
   CHECK(count == 0);
   CHECK(std::abs(weaker) < 0.8 * std::abs(control));
 }
+
+TEST_CASE("no step of Mpc allocates for tables, signals or products of matrices") {
+  constexpr int n = 10;
+  const Eigen::MatrixXd a = -Eigen::MatrixXd::Identity(n, n);
+  const Eigen::MatrixXd b = Eigen::MatrixXd::Ones(n, 1);
+  const costate::Table table({0, 1}, {0, 1});
+  const costate::Signal signal([](double t) { return 2 - t; });
+  costate::Mpc mpc(horizons::make(
+      n, 1, 1, [=](In x, In u, Real t, Out dxdt) { dxdt = a * x + b * u; },
+      [=](In x, In u, Real t) { return horizons::square(u[0] - table(t) - signal(t)); }));
+  const Eigen::VectorXd x = Eigen::VectorXd::Ones(n);
+  const std::size_t before = replacements::allocations;
+  const double first = mpc.step(x, 0).control[0];
+  const double second = mpc.step(x, 0.05).control[0];
+  const std::size_t count = replacements::allocations - before;
+  CHECK(count == 0);
+  check_close({first, second}, {2, 2});
+}

@@ -18,6 +18,8 @@
 #include <sys/mman.h>
 #endif
 
+#include "costate/detail/base/recycler.hpp"
+
 namespace costate::detail {
 
 inline constexpr std::size_t cache_line_bytes = 64;
@@ -73,7 +75,7 @@ class List {
 
   [[gnu::noinline]] ~List() {
     clear();
-    ::operator delete(static_cast<void*>(data_), alignment());
+    Recycler::deallocate(static_cast<void*>(data_), shape(capacity_));
   }
 
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -183,7 +185,7 @@ class List {
     if (capacity > std::numeric_limits<std::size_t>::max() / bytes(2)) {
       throw std::bad_alloc();
     }
-    T* const data = static_cast<T*>(::operator new(bytes(capacity), alignment()));
+    T* const data = static_cast<T*>(Recycler::allocate(shape(capacity)));
     ask_for_huge_pages(static_cast<void*>(data), bytes(capacity));
     if constexpr (!std::is_trivially_copyable_v<T>) {
       for (std::size_t i = 0; i < size_; ++i) {
@@ -193,7 +195,7 @@ class List {
     } else if (size_ > 0) {
       std::memcpy(static_cast<void*>(data), static_cast<const void*>(data_), bytes(size_));
     }
-    ::operator delete(static_cast<void*>(data_), alignment());
+    Recycler::deallocate(static_cast<void*>(data_), shape(capacity_));
     data_ = data;
     capacity_ = capacity;
   }
@@ -203,8 +205,8 @@ class List {
   static constexpr std::size_t bytes(std::size_t count) { return count * sizeof(T); }
 
   // Numbers start on a cache line, so that no SIMD load straddles two lines.
-  static constexpr std::align_val_t alignment() {
-    return std::align_val_t{std::is_floating_point_v<T> ? cache_line_bytes : alignof(T)};
+  static constexpr Recycler::Shape shape(std::size_t count) {
+    return {bytes(count), std::is_floating_point_v<T> ? cache_line_bytes : alignof(T)};
   }
 
   void make_room(std::size_t size) {

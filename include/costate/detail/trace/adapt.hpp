@@ -55,7 +55,7 @@ Callable adapt_scalar(std::string name, Fn fn) {
               // The arguments outlive the conversion, in case the result is an Eigen expression that refers to them.
               return [&](const typename Parameters::Type&... values) {
                 const Real result = fn(values...);
-                return arguments.results(&result, 1);
+                return Reals{result};
               }(Parameters::from(arguments)...);
             },
             true};
@@ -108,21 +108,14 @@ Callable adapt_vector(std::string name, const char* output, std::size_t size, Fn
   if constexpr (Writes<Fn, Vector<Size>, Parameters...>) {
     return {std::move(name),
             [=, fn = std::move(fn)](const Arguments& arguments) mutable {
-              Vector<Size> result;
-              if constexpr (Size == Eigen::Dynamic) {
-                result.swap(arguments.spare_output());
-              }
-              result.setConstant(static_cast<Eigen::Index>(size), Recorder::unset());
+              Vector<Size> result = Vector<Size>::Constant(static_cast<Eigen::Index>(size), Recorder::unset());
               if (preset == Preset::state) {
                 std::copy_n(arguments[Slot::state].begin(), size, result.data());
               }
               [&](const typename Parameters::Type&... values) {
                 fn(values..., result);
               }(Parameters::from(arguments)...);
-              Reals values = arguments.results(result.data(), static_cast<std::size_t>(result.size()));
-              if constexpr (Size == Eigen::Dynamic) {
-                result.swap(arguments.spare_output());
-              }
+              Reals values(result.data(), result.data() + result.size());
               require_all_set(values, size, output);
               return values;
             },

@@ -58,27 +58,7 @@ class Arguments {
     return slot == Slot::parameters && parameters_ != nullptr ? *parameters_ : copy;
   }
 
-  // Changes one entry, and keeps the memory.
-  void replace(Slot slot, std::size_t index, const Real& value) {
-    slots_[index_of(slot)][index] = value;
-    if (Vector<>& copy = vectors_[index_of(slot)]; copy.size() > 0) {
-      copy.data()[index] = value;
-    }
-  }
-
-  // A user's callable takes the memory for its output and its results from here. If the caller returns that of the
-  // results, the next run with these arguments allocates nothing of its own.
-  [[nodiscard]] Vector<>& spare_output() const { return spare_output_; }
-  [[nodiscard, gnu::noinline]] Reals results(const Real* first, std::size_t count) const {
-    Reals list = std::move(spare_results_);
-    list.assign(first, first + count);
-    return list;
-  }
-  void take_back(Reals results) { spare_results_ = std::move(results); }
-
  private:
-  mutable Vector<> spare_output_;
-  mutable Reals spare_results_;
   std::array<Reals, argument_count> slots_;
   mutable std::array<Vector<>, argument_count> vectors_;
   const Vector<>* parameters_;

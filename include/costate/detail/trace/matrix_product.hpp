@@ -27,7 +27,8 @@ class ProductRule final : public Rule {
 
   // Records a product, and returns its result.
   static Reals record(const ProductShape& shape, Reals left, Reals right, Nodes nodes = Nodes::for_entries) {
-    return call(std::make_shared<ProductRule>(shape, nodes), std::move(left), std::move(right));
+    return call(std::allocate_shared<ProductRule>(RecyclingAllocator<ProductRule>(), shape, nodes), std::move(left),
+                std::move(right));
   }
 
   [[nodiscard]] const ProductShape& shape() const { return shape_; }

@@ -193,9 +193,6 @@ class Recorder {
   // Returns the condition of each branch so far.
   [[nodiscard]] const NodeIds& branches() const { return branches_; }
 
-  // Exchanges the list of those conditions for another, so that a series of traces can share its memory.
-  void swap_branches(NodeIds& other) { branches_.swap(other); }
-
   // Returns all that has been recorded, with `values` as its only output, and a Real for each node. These have no
   // values.
   std::pair<Graph, Reals> so_far(std::span<const Real> values) {
@@ -214,9 +211,6 @@ class Recorder {
   [[nodiscard]] bool was_read() const { return was_read_; }
 
   static NodeId node(const Real& x) { return x.node_; }
-
-  // The same, but a constant is given a node.
-  NodeId id(const Real& x) { return x.trace_ == trace_ ? x.node_ : adopt(x); }
 
   [[gnu::noinline]] void output(std::span<const Real> values) { output(ids(values)); }
 
@@ -302,6 +296,8 @@ class Recorder {
     size_ = first + static_cast<NodeId>(call.rule->result_size());
     return keeps_nodes_ ? graph_.append(std::move(call)) : first;
   }
+
+  NodeId id(const Real& x) { return x.trace_ == trace_ ? x.node_ : adopt(x); }
 
   [[gnu::noinline]] NodeId adopt(const Real& x) {
     if (is_unset(x)) {

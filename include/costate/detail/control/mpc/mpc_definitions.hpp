@@ -122,6 +122,7 @@ class Controller {
         model_.visit(role, iterate_.z.data() + k, iterate_.z.row(model_.states()) + k, iterate_.times.data()[k]);
       }
     }
+    model_.refresh();  // This fills the recycler.
     try {
       search_ = std::make_unique<HorizonSearch>(model_, horizon_, iterate_, options_.tolerance, options_.accuracy);
     } catch (const Unsupported&) {

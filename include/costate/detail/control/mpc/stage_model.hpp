@@ -95,6 +95,7 @@ class StageModel {
       point_[j] = j < n_ ? x[j * stride_] : u[(j - n_) * stride_];
     }
     point_.back() = t;
+    const Recycler::Scope recycling(recycler_);
     bool is_new = false;
     for (TracedCallable& callable : callables_[static_cast<std::size_t>(role)]) {
       is_new = (all_finite(point_.data(), point_.size()) && callable.visit(point_.data(), constants_)) || is_new;
@@ -111,6 +112,7 @@ class StageModel {
 
   // Returns whether the functions still are those of the callables.
   bool refresh() {
+    const Recycler::Scope recycling(recycler_);
     bool hold = true;
     for (List<TracedCallable>& callables : callables_) {
       for (TracedCallable& callable : callables) {
@@ -239,6 +241,7 @@ class StageModel {
   Buffer<double> point_;
   ModelConstants constants_;
   std::array<List<TracedCallable>, 3> callables_;
+  Recycler recycler_;  // With it, a callable that has been run once can be run again without allocation.
 };
 
 }  // namespace costate::detail
