@@ -4,7 +4,7 @@
 #include <Eigen/Core>
 #include <memory>
 
-#include "costate/detail/control/mpc/short_text.hpp"
+#include "costate/detail/base/short_text.hpp"
 #include "costate/minimum.hpp"
 
 namespace costate {

@@ -143,6 +143,18 @@ TEST_CASE("Mpc keeps each kind of constraint") {
   }
 }
 
+TEST_CASE("Mpc settles on the kink of abs or max of the control") {
+  // The pull is 4 t - 2 on average, which is -1.5, -0.5, 0.5 and 1.5. Its variance adds 1 / 12 to the cost.
+  const auto pulled = [](const std::function<Real(Real u)>& kink) {
+    return first_move(tank([=](In x, In u, Real t) { return square(u[0] - 4 * t + 2) + kink(u[0]); }), 0,
+                      {.intervals = 4});
+  };
+  const costate::Move sparse = pulled([](Real u) { return 2 * abs(u); });
+  check_close(sparse.plan->controls, {-0.5, 0, 0, 0.5}, 1e-5);
+  check_close(sparse.value, 1.125 + 1.0 / 12, 1e-5);
+  check_close(pulled([](Real u) { return (max(u, 0.25) * 4 - 1) / 2; }).plan->controls, {-1.5, -0.5, 0.25, 0.5}, 1e-5);
+}
+
 TEST_CASE("Mpc follows a circle of controls from its centre, where the constraint has no slope") {
   Problem problem = make(
       1, 2, 1, [](In x, In u, Real t, Out dxdt) { dxdt[0] = u[0]; },

@@ -95,6 +95,32 @@ TEST_CASE("Mpc tells a target that is just in reach from one that is not") {
   CHECK(costate::Mpc(problem).step({1.001, 0}, 0).stop == Stop::infeasible);
 }
 
+TEST_CASE("a constraint that no control can mend is infeasible, and a cost without a floor is named") {
+  Problem deaf = make(
+      1, 1, 3, [](In x, In u, Real t, Out dxdt) { dxdt[0] = 0.4 * x[0]; },
+      [](In x, In u, Real t) { return square(u[0]); });
+  deaf.terminal_constraint(1, [](In x, Real t, Out c) { c = x; });
+  const costate::Move move = costate::Mpc(deaf, {.intervals = 3}).step(1, 0);
+  CHECK(move.stop == Stop::infeasible);
+  check_close(move.constraint_error, std::exp(1.2), 1e-4);
+
+  const costate::Move greedy = costate::Mpc(tank([](In x, In u, Real t) { return x[0]; })).step(1, 0);
+  CHECK((greedy.stop == Stop::blocked && greedy.control[0] == 0));
+  check_says(greedy.reason, "falls without bound");
+}
+
+TEST_CASE("a jump of the dynamics inside an interval is resolved or reported") {
+  for (const double time : {0.5, 0.5003, 0.537}) {
+    const Problem problem = make(
+        1, 1, 1, [=](In x, In u, Real t, Out dxdt) { dxdt[0] = where(t < time, u[0], u[0] + 1); },
+        [](In x, In u, Real t) { return square(u[0]); });
+    const costate::Move move = costate::Mpc(problem, {.intervals = 10}).step(0, 0);
+    CHECK(move.converged == (time == 0.5));
+    check_close(move.plan->states(10, 0), 1 - time, move.converged ? 1e-12 : 1e-3);
+    check_close(first_move(problem, 0, {.intervals = 10, .accuracy = 1e-3}).plan->states(10, 0), 1 - time, 1e-2);
+  }
+}
+
 TEST_CASE("constants and captured variables reach the next step") {
   double captured = 1;
   bool is_doubled = false;
@@ -116,6 +142,17 @@ TEST_CASE("constants and captured variables reach the next step") {
   check_says(misuse_of([&] { mpc.set(offset, {0, NAN}); }), "expected a finite number");
   check_says(misuse_of([&] { mpc.set(costate::Constants({0, 0}), {0, 0}); }), "another problem");
   check_close(converged_step(mpc, 0, 0).control[0], 7.5);
+}
+
+TEST_CASE("a linear model follows a constant in its matrices") {
+  Problem problem = docking();
+  const costate::Constants weight = problem.constants(1);
+  problem.dynamics([=](In x, In u, Real t, Out dxdt) { dxdt << x[1], u[0] / weight[0]; });
+  costate::Mpc mpc(problem);
+  for (const double value : {1, 3, 2}) {
+    mpc.set(weight, value);
+    check_close(converged_step(mpc, {1, 0}, 0).control[0], -1.5 * value * 20 / 21);
+  }
 }
 
 TEST_CASE("Mpc takes branches and tables as it meets them") {

@@ -6,7 +6,7 @@
 
 #include "costate/control_problem.hpp"
 #include "costate/detail/base/linkage.hpp"
-#include "costate/detail/control/mpc/values_view.hpp"
+#include "costate/detail/base/values_view.hpp"
 #include "costate/move.hpp"
 #include "costate/mpc_options.hpp"
 

@@ -6,21 +6,15 @@
 // it can, and an equality puts the same price on s (the exact penalty of Gould, Orban and Toint, RAL-TR-2003-022). So
 // Newton's step always exists, and an infeasible problem ends at the plan that breaks its constraints least. Only the
 // bounds of the controls have no excess.
-//
-// A slack v with the sign +1 for s or -1 for e, the cost  a v + b v^2  and the dual d  satisfies
-//
-//   a + 2 b v + sign y = d,    v d = target.
-//
-// Newton's method gives  dv = free - sign give dy,  with  give = 1 / (2 b + d / v).  What remains of the entry is
-// y + dy = pull + weight C dz,  which is all that the Riccati recursion sees.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <span>
+#include <utility>
 
 #include "costate/detail/control/mpc/sizes.hpp"
+#include "costate/detail/control/mpc/slacks.hpp"
 
 namespace costate::detail {
 
@@ -150,29 +144,16 @@ class Barrier {
     const double softness = least_softness / sizes_.cost();
     for (Entry& entry : entries_) {
       const double size = sizes_.rows()[entry.row];
-      double give = entry.kind == Kind::control_bound ? 0 : softness * size * size;
-      entry.residual = constraints.data()[entry.place];
-      for (Slack& slack : entry.used()) {
-        slack.reciprocal = slack.has_barrier ? 1 / slack.value : 0;
-        slack.give = 1 / (2 * slack.quadratic + slack.dual * slack.reciprocal);
-        give += slack.give;
-        entry.residual += slack.sign * slack.value;
-      }
-      weights_.data()[entry.place] = 1 / give;
+      weights_.data()[entry.place] = entry.weigh(constraints.data()[entry.place], softness * size * size);
     }
     return weights_;
   }
 
-  // Aims v d at mu. A share of the product of the last steps is taken off (Mehrotra, SIAM J. Optim. 2, 1992).
+  // Returns the pulls.
   const StageArray& aim(double mu, double correction) {
     for (Entry& entry : entries_) {
       const double y = multipliers_.data()[entry.place];
-      entry.offset = entry.residual;
-      for (Slack& slack : entry.used()) {
-        slack.aim = (correction > 0 ? mu - correction * slack.step * slack.dual_step : mu) * slack.reciprocal;
-        slack.free = slack.give * (slack.aim - (slack.slope() + slack.sign * y));
-        entry.offset += slack.sign * slack.free;
-      }
+      entry.aim(y, mu, correction);
       pulls_.data()[entry.place] = y + weights_.data()[entry.place] * entry.offset;
     }
     return pulls_;
@@ -184,11 +165,9 @@ class Barrier {
     double dual = 0;
     double growth = 0;
     for (Entry& entry : entries_) {
-      entry.step = weights_.data()[entry.place] * (changes.data()[entry.place] + entry.offset);
-      for (Slack& slack : entry.used()) {
-        slack.step = slack.free - slack.sign * slack.give * entry.step;
+      entry.follow(weights_.data()[entry.place] * (changes.data()[entry.place] + entry.offset));
+      for (const Slack& slack : entry.used()) {
         const double share = slack.step * slack.reciprocal;
-        slack.dual_step = slack.aim - slack.dual * (1 + share);
         primal = std::max(primal, -share);
         dual = -slack.dual_step > dual * slack.dual ? -slack.dual_step / slack.dual : dual;
         growth = std::max(growth, slack.linear == 0 || entry.kind == Kind::soft ? share : 0);
@@ -270,45 +249,13 @@ class Barrier {
 
  private:
   using Kind = ConstraintRow::Kind;
+  using Entry = ConstraintEntry;
 
   // No entry is stiffer than this, in units of the sizes, so the recursion keeps six digits of the other curvatures.
   // It only damps the change of y, and does not move the solution.
   static constexpr double least_softness = 1e-10;
   // A control stays this far from its bound, relative to the bound, so that the distance survives rounding.
   static constexpr double least_distance = 1e-13;
-
-  struct Slack {
-    double sign;
-    bool has_barrier = true;  // An excess with a purely quadratic price needs none, since it never pays to be negative.
-    double linear = 0;
-    double quadratic = 0;
-    double value = 0;
-    double dual = 0;
-    double reciprocal = 0;  // of the value
-    double give = 0;
-    double aim = 0;  // the target over the value
-    double free = 0;
-    double step = 0;
-    double dual_step = 0;
-    double trial = 0;
-
-    [[nodiscard]] double slope() const { return linear + 2 * quadratic * value; }
-  };
-
-  struct Entry {
-    Kind kind;
-    std::size_t row;
-    std::size_t column;
-    std::size_t place;  // in a StageArray
-    std::array<Slack, 2> slacks{{{1}, {-1}}};
-    double residual = 0;  // c + s - e
-    double offset = 0;    // the same after the free steps of the slacks
-    double step = 0;      // dy
-
-    [[nodiscard]] bool is_hard() const { return kind == Kind::inequality || kind == Kind::equality; }
-    [[nodiscard]] std::span<Slack> used() { return {slacks.data(), kind == Kind::control_bound ? 1U : 2U}; }
-    [[nodiscard]] std::span<const Slack> used() const { return {slacks.data(), kind == Kind::control_bound ? 1U : 2U}; }
-  };
 
   void add_entry(std::size_t row, std::size_t k) {
     const Horizon& horizon = program_.horizon();

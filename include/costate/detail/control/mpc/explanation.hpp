@@ -20,7 +20,7 @@ class Explanation {
   void write(SearchEnd end, HorizonSearch& search, const Iterate& iterate, Move& move) {
     const Violation violation = search.violation();
     const StageProgram& program = search.program();
-    const bool is_finite = end != SearchEnd::not_finite;
+    const bool is_finite = !is_lost(end);
     move.converged = end == SearchEnd::converged;
     move.value = is_finite ? search.cost() : not_a_number;
     move.constraint_error = is_finite ? violation.largest : not_a_number;
@@ -52,6 +52,10 @@ class Explanation {
         move.stop = Stop::blocked;
         add_culprit(search, iterate, reason);
         break;
+      case SearchEnd::unbounded:
+        move.stop = Stop::blocked;
+        reason.add("the cost falls without bound; bound the controls, or give them a cost");
+        break;
       case SearchEnd::stalled:
         move.stop = Stop::stalled;
         reason.add(
@@ -70,8 +74,8 @@ class Explanation {
   static void add_kinks(const StageProgram& program, ShortText& reason) {
     if (program.has_kinks()) {
       reason.add(
-          ". The problem has kinks or branches, and Mpc cannot settle on one; write |c| or max(c, 0) in a cost "
-          "with soft_constraint, and round the others off");
+          ". The problem has kinks or branches, and Mpc cannot settle on one; use control_bounds in place of clamp, "
+          "and soft_constraint for a cost of max(c, 0) or |c|, and round the others off");
     }
   }
 

@@ -38,7 +38,10 @@ class Budget {
   int iterations_ = 0;
 };
 
-enum class SearchEnd { converged, iterations, time, infeasible, not_finite, stalled, inaccurate };
+enum class SearchEnd { converged, iterations, time, infeasible, not_finite, unbounded, stalled, inaccurate };
+
+// Whether the search has left no plan that could be followed.
+constexpr bool is_lost(SearchEnd end) { return end == SearchEnd::not_finite || end == SearchEnd::unbounded; }
 
 class HorizonSearch {
  public:
@@ -130,6 +133,10 @@ class HorizonSearch {
   static constexpr std::size_t review_period = 8;
   // Symmetry can hold a plan on a saddle. The controls are then given a push, at most this often.
   static constexpr int most_kicks = 3;
+  // A plan that has grown by this factor, in any units, has no bound.
+  static constexpr double unbounded_growth = 1e40;
+
+  [[nodiscard]] double plan_size() const { return largest_magnitude(sizes_.variables().data(), program_.variables()); }
 
   bool start_cold() {
     iterate_.costates.clear();
@@ -153,6 +160,7 @@ class HorizonSearch {
 
   SearchEnd descend(Budget& budget) {
     double last_length = 0;
+    first_size_ = std::max(plan_size(), 1.0);
     kicks_ = 0;
     is_near_ = false;
     while (budget.has_iterations() && budget.has_time()) {
@@ -172,6 +180,9 @@ class HorizonSearch {
     if (progress.kind != Progress::Kind::moved) {
       const SearchEnd end = progress.kind == Progress::Kind::stalled ? SearchEnd::stalled : SearchEnd::not_finite;
       return resolution_.refine(iterate_.point(), accuracy_) ? restart(cold_mu) : end;
+    }
+    if (progress.length > shaped_length && plan_size() > unbounded_growth * first_size_) {
+      return SearchEnd::unbounded;
     }
     if (method_.barrier().price() < price_ / price_growth) {
       return restart(std::clamp(method_.mu(), warm_mu, cold_mu));
@@ -211,6 +222,10 @@ class HorizonSearch {
   // A finding holds only if the integration was accurate.
   std::optional<SearchEnd> conclude(SearchEnd end) {
     if (resolution_.refine(iterate_.point(), accuracy_)) {
+      // A new start would forget which constraints the plan pays for.
+      if (end == SearchEnd::infeasible) {
+        return method_.linearize(false) ? std::nullopt : std::optional(SearchEnd::not_finite);
+      }
       return restart(polish_mu);
     }
     return resolution_.estimate().error <= accuracy_ ? end : SearchEnd::inaccurate;
@@ -232,6 +247,7 @@ class HorizonSearch {
   double resumed_mu_ = warm_mu;
   double price_ = first_price;
   std::size_t searches_ = 0;
+  double first_size_ = 1;
   int kicks_ = 0;
 };
 

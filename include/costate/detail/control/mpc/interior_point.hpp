@@ -204,9 +204,9 @@ class InteriorPoint {
     return {barrier_.follow(step_.constraints), length};
   }
 
-  double search(const Direction& direction, double mu) {
+  double search(const Direction& direction, double mu, bool is_last_try) {
     return line_search_.find(iterate_, values_, step_, direction.length, direction.share_of(direction.room.primal),
-                             mu * sizes_.stage_cost());
+                             mu * sizes_.stage_cost(), is_last_try && history_.addition <= rounding_addition);
   }
 
   // With the present factors. Returns nothing if no share of the step will do.
@@ -222,10 +222,10 @@ class InteriorPoint {
     const double target = barrier_.empty() ? 0 : choose_mu(first.room, progress);
     const double correction = std::min(1.0, std::min(first.room.primal, first.room.dual) / full_correction_share);
     Direction direction = barrier_.empty() ? first : solve(target, correction);
-    double share = search(direction, target);
+    double share = search(direction, target, false);
     if (share == 0 && !barrier_.empty()) {
       direction = solve(target, 0);
-      share = search(direction, target);
+      share = search(direction, target, true);
     }
     if (share == 0) {
       return std::nullopt;

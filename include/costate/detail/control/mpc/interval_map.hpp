@@ -17,6 +17,8 @@ namespace costate::detail {
 struct Resolution {
   bool is_implicit = false;
   std::size_t steps = 1;
+
+  bool operator==(const Resolution&) const = default;
 };
 
 // The point at which the functions of the stages are evaluated.
@@ -27,19 +29,21 @@ struct StagePoint {
 
 class IntervalMap {
  public:
-  // The stages of this many steps are kept. It allows some twenty radians of an oscillation in one interval.
-  static constexpr std::size_t most_steps = 256;
-
   IntervalMap(StageModel& model, const StageFunction& dynamics, const Horizon& horizon)
       : model_(model),
         horizon_(horizon),
         n_(dynamics.count()),
-        stages_((most_steps + 1) * step_rows(), horizon),
-        weights_(most_steps * step_rows(), horizon),
-        zeros_(1, horizon),
+        size_(dynamics.size()),
+        most_steps_(std::clamp(stage_bytes / (2 * step_rows() * horizon.stride * sizeof(double)), fewest_kept_steps,
+                               most_kept_steps)),
+        slots_of_matrices_(dynamics.slots_of_matrices()),
+        stages_((most_steps_ + 1) * step_rows(), horizon),
+        weights_(most_steps_ * step_rows(), horizon),
+        zeros_(size_, horizon),
         spare_(n_ + 1, horizon),
         known_(n_, horizon),
-        pulled_(2 * n_, horizon) {
+        pulled_(2 * size_, horizon),
+        held_constants_(model.constants().values) {
     find_patterns(dynamics);
     explicit_ = compile(dynamics, classical_tableau);
     implicit_ = compile(dynamics, stiff_tableau);
@@ -49,10 +53,13 @@ class IntervalMap {
       writer.write(step.correction(y, writer.read(n_)));
     });
     rates_ = in_lanes([&](StageWriter& writer) {
-      const Reals z = writer.read(dynamics.size());
+      const Reals z = writer.read(size_);
       writer.write(dynamics.values(z, writer.read(1)[0]));
     });
   }
+
+  // In a run that keeps its stages.
+  [[nodiscard]] std::size_t most_steps() const { return most_steps_; }
 
   [[nodiscard]] const StageDerivatives& derivatives() const { return derivatives_; }
 
@@ -69,7 +76,7 @@ class IntervalMap {
     const double* cost = zeros_.data();
     for (std::size_t step = 0; step < resolution.steps; ++step) {
       const std::array<double, 2> numbers = numbers_of(resolution, step);
-      double* const stages = stages_.row((keeps_stages ? step : most_steps) * step_rows());
+      double* const stages = stages_.row((keeps_stages ? step : most_steps_) * step_rows());
       StageArray& next = (resolution.steps - step) % 2 == 1 ? ends : spare_;
       if (resolution.is_implicit) {
         solve_stages(at, numbers, x, sizes, stages);
@@ -87,14 +94,21 @@ class IntervalMap {
   // For the last run that kept its stages. `costates` are the multipliers of the ends.
   void differentiate(const StagePoint& at, const Resolution& resolution, const StageArray& costates) {
     Kernels& chosen = kernels(resolution);
-    const double* w = costates.data();
-    for (std::size_t step = resolution.steps; step-- > 0;) {
-      double* const before = pulled_.row(step % 2 * n_);
-      chosen.reverse({numbers_of(resolution, step).data(), constants()},
-                     {at.z.row(n_), at.times.data(), stages_.row(step * step_rows()), w,
-                      weights_.row(step * step_rows()), before});
-      w = before;
+    // The matrices of a linear model with a quadratic cost stay the same, and the gradient of the cost is far cheaper.
+    const bool reads_constants = (slots_of_matrices_ & set_of(Slot::constants)) != 0;
+    if (is_linear_quadratic() && resolution == held_ &&
+        (!reads_constants || held_constants_ == model_.constants().values)) {
+      const double* const gradient = reverse(at, resolution, zeros_.data());
+      for (std::size_t j = 0; j < size_; ++j) {
+        if (const std::uint32_t place = derivatives_.jacobian.place(n_, j); place != missing) {
+          std::copy_n(gradient + j * horizon_.stride, horizon_.lanes, derivatives_.numbers.row(place));
+        }
+      }
+      return;
     }
+    held_ = resolution;
+    held_constants_ = model_.constants().values;
+    reverse(at, resolution, is_linear_quadratic() ? zeros_.data() : costates.data());
     const double* so_far = identity_.data();
     for (std::size_t step = 0; step < resolution.steps; ++step) {
       double* const next = ((resolution.steps - step) % 2 == 1 ? derivatives_.numbers : spare_derivatives_).data();
@@ -106,6 +120,11 @@ class IntervalMap {
   }
 
  private:
+  // The most steps allow some twenty radians of an oscillation in one interval. A large problem gets as many as fit
+  // into this memory.
+  static constexpr std::size_t most_kept_steps = 256;
+  static constexpr std::size_t fewest_kept_steps = 16;
+  static constexpr std::size_t stage_bytes = std::size_t{32} << 20U;
   // Newton's method converges quadratically, so after a relative correction of this size only rounding is left.
   static constexpr double small_correction = 1e-7;
   // Far from a root of a quadratic rate, each iteration only halves the distance. This allows for six decades.
@@ -124,6 +143,21 @@ class IntervalMap {
   [[nodiscard]] std::array<double, 2> numbers_of(const Resolution& resolution, std::size_t step) const {
     const double h = horizon_.h / static_cast<double>(resolution.steps);
     return {h, h * static_cast<double>(step)};
+  }
+
+  [[nodiscard]] bool is_linear_quadratic() const { return (slots_of_matrices_ & set_of(Slot::state, Slot::time)) == 0; }
+
+  // Takes the multipliers of the ends back to the starts of the intervals, and leaves the weights of all stages.
+  const double* reverse(const StagePoint& at, const Resolution& resolution, const double* w) {
+    for (std::size_t step = resolution.steps; step-- > 0;) {
+      double* const before = pulled_.row(step % 2 * size_);
+      kernels(resolution)
+          .reverse({numbers_of(resolution, step).data(), constants()},
+                   {at.z.row(n_), at.times.data(), stages_.row(step * step_rows()), w, weights_.row(step * step_rows()),
+                    before});
+      w = before;
+    }
+    return w;
   }
 
   [[nodiscard]] StageKernel in_lanes(const std::function<void(StageWriter&)>& formula) const {
@@ -175,7 +209,7 @@ class IntervalMap {
     const auto reverse = [&](StageWriter& writer) {
       const StepFormulas step(dynamics, tableau, writer);
       const Reals stages = writer.read(tableau.stages * n_);
-      Reals w = writer.read(n_);
+      Reals w = writer.read(is_linear_quadratic() ? size_ : n_);
       writer.write(step.reverse(stages, w));
       writer.write(w);
     };
@@ -242,6 +276,9 @@ class IntervalMap {
   StageModel& model_;
   Horizon horizon_;
   std::size_t n_;
+  std::size_t size_;  // of z
+  std::size_t most_steps_;
+  SlotSet slots_of_matrices_;
   StageArray stages_;   // the Y_i of each step, and room for those of one that is not kept
   StageArray weights_;  // the k_i of each step
   StageArray zeros_;
@@ -249,6 +286,8 @@ class IntervalMap {
   StageArray known_;
   StageArray pulled_;
   StageDerivatives derivatives_;
+  Resolution held_{.steps = 0};  // with which they were computed, and at which constants
+  Buffer<double> held_constants_;
   StageArray identity_;
   StageArray spare_derivatives_;
   Kernels explicit_;

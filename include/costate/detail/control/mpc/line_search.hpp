@@ -43,9 +43,9 @@ class LineSearch {
   }
 
   // Returns the share of the step that will do, which is at most `longest`, or else zero. `length` is that of the
-  // whole step, in units of the sizes.
+  // whole step, in units of the sizes. With `favours_duals`, a short step is taken for the sake of its duals.
   double find(const Iterate& iterate, const ProgramValues& values, const NewtonStep& step, double length,
-              double longest, double mu) {
+              double longest, double mu, bool favours_duals) {
     Barrier::Terms terms = barrier_.terms(mu);
     terms.slope += step.slope;
     terms.residual += defect_sum(values);
@@ -57,7 +57,8 @@ class LineSearch {
         terms.residual > 0 ? (terms.slope + std::max(terms.slope, terms.weighted)) / terms.residual : 0;
     penalty_ = std::max({needed, penalty_ / 2, least_penalty * sizes_.cost()});
     const double slope = std::min(0.0, terms.slope - penalty_ * terms.residual);
-    const bool is_local = length < std::min(local_length, shortest_ / 2) || length < rounding_length;
+    const bool is_local =
+        length < std::min(local_length, shortest_ / 2) || length < (favours_duals ? dual_length : rounding_length);
     double share = longest;
     for (int halvings = 0; halvings <= most_halvings; ++halvings, share /= 2) {
       if (!try_share(iterate, step, share)) {
@@ -98,6 +99,8 @@ class LineSearch {
   static constexpr double local_length = 0.05;
   // What a shorter step than this gains can be lost in the rounding of the cost.
   static constexpr double rounding_length = 1e-5;
+  // A constraint that no control can mend moves only the duals, which the merit function does not see.
+  static constexpr double dual_length = 1e-2;
 
   [[nodiscard]] std::size_t intervals() const { return program_.horizon().intervals; }
 

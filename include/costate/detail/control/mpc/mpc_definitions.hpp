@@ -59,17 +59,21 @@ class Controller {
       search_ = model_.refresh() ? std::move(search) : nullptr;
     }
     const bool is_warm = move_on(t);
-    SearchEnd end = search(budget, is_warm);
-    if (is_warm && (end == SearchEnd::not_finite || end == SearchEnd::stalled) && budget.has_iterations()) {
+    if (is_warm) {
       last_z_ = iterate_.z;
+    } else {
+      first_plan_.write(state_, last_z_);
+    }
+    SearchEnd end = search(budget, is_warm);
+    if (is_warm && (is_lost(end) || end == SearchEnd::stalled) && budget.has_iterations()) {
       end = search(budget, false);
     }
     Move move;
     explanation_.write(end, *search_, iterate_, move);
-    if (is_warm && end == SearchEnd::not_finite) {
+    if (is_lost(end)) {
       iterate_.z = last_z_;
     }
-    has_plan_ = is_warm || end != SearchEnd::not_finite;
+    has_plan_ = is_warm || !is_lost(end);
     move.iterations = budget.iterations();
     move.plan = current_plan();
     move.control = move.plan->controls.row(0).transpose();

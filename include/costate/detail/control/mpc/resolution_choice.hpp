@@ -29,7 +29,7 @@ class ResolutionChoice {
         probe_(program.variables(), program.horizon()),
         coarse_(program.states() + 1, program.horizon()),
         fine_(coarse_) {
-    for (std::size_t steps = 1; steps <= IntervalMap::most_steps;
+    for (std::size_t steps = 1; steps <= program.map().most_steps();
          steps += std::max<std::size_t>(1, std::bit_floor(steps) / 2)) {
       ladder_.push_back({false, steps});
       if (steps <= most_implicit_steps) {
@@ -49,7 +49,7 @@ class ResolutionChoice {
   bool refine(const StagePoint& at, double accuracy) {
     const std::size_t before = rung_;
     const StagePoint probe = beside(at);
-    estimate_ = examine(probe, chosen());
+    estimate_ = compare(probe, chosen());
     for (std::size_t rung = rung_ + 1; rung < ladder_.size() && estimate_.error > accuracy; ++rung) {
       if (const Estimate estimate = examine(probe, ladder_[rung]);
           estimate.error < estimate_.error && is_finite(at, ladder_[rung])) {
@@ -80,6 +80,8 @@ class ResolutionChoice {
   static constexpr std::size_t most_implicit_steps = 64;
   // The probe moves each state by about this share of its size.
   static constexpr double probe_share = 1e-3;
+  // Steps that make the probe grow to this error are unstable.
+  static constexpr double unstable_error = 0.1;
   // The cost has a say only below this number of steps. Beyond it the cause is a jump in time, as of a reference, and
   // an error in the time of that jump is small already.
   static constexpr std::size_t most_steps_for_cost = 8;
@@ -100,7 +102,14 @@ class ResolutionChoice {
     return coarse_.is_finite(program_.horizon().intervals);
   }
 
+  // Implicit steps count only where explicit ones are unstable. They do not read the model at their start, and so the
+  // comparison can miss a jump.
   Estimate examine(const StagePoint& at, const Resolution& resolution) {
+    const bool is_needless = resolution.is_implicit && compare(at, {false, resolution.steps}).error < unstable_error;
+    return is_needless ? Estimate{infinity} : compare(at, resolution);
+  }
+
+  Estimate compare(const StagePoint& at, const Resolution& resolution) {
     const std::size_t intervals = program_.horizon().intervals;
     const std::size_t n = program_.states();
     const double* const sizes = sizes_.variables().data();

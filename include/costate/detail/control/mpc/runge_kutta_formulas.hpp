@@ -95,7 +95,7 @@ class StepFormulas {
     return known;
   }
 
-  // Returns all the k_i, and takes w back over the step.
+  // Returns all the k_i, and takes w back over the step. Any further entries of w gather the gradient in u.
   Reals reverse(const Reals& stages, Reals& w) const {
     const Reals after = w;
     Reals weights(stages.size());
@@ -115,7 +115,8 @@ class StepFormulas {
         add_product(k, h_ * tableau_.diagonal, pulls[i]);
       }
       std::copy(k.begin(), k.end(), &weights[i * n_]);
-      add_product(w, 1, pulls[i]);
+      const Reals of_z = transposed.times(join(k, Reals{h_ * tableau_.b[i]}));
+      add_product(w, 1, join(pulls[i], slice(of_z, n_, u_.size())));
     }
     return weights;
   }

@@ -67,7 +67,7 @@ class Sizes {
   // Far from its origin a variable is measured by this many times the distance that it moves, but at least by a share
   // of its magnitude that stays clear of rounding.
   static constexpr double distances = 10;
-  static constexpr double magnitude_share = 1e-3;
+  static constexpr double magnitude_share = 1e-5;
   // This share of the largest size in any earlier solution is kept, and its square of the cost.
   static constexpr double memory_share = 1e-2;
   // Within one search the size of the cost may fall this far, and no further, since the optimum may be zero.

@@ -66,6 +66,20 @@ class StageFunction {
 
   [[nodiscard]] const Graph& graph() const { return values_; }
 
+  // The slots that the Hessian reads, and the Jacobian without the row of the cost. A call counts as reading the time,
+  // since a Signal may change without its argument.
+  [[nodiscard]] SlotSet slots_of_matrices() const {
+    NodeIds entries;
+    for (std::size_t k = 0; k < jacobian_.outputs[0].size(); ++k) {
+      if (k % (count() + 1) < count()) {
+        entries.push_back(jacobian_.outputs[0][k]);
+      }
+    }
+    const Graph rows = extract(jacobian_, {entries});
+    const bool has_calls = !rows.calls.empty() || !hessian_.calls.empty();
+    return slots_read(rows) | slots_read(hessian_) | (has_calls ? set_of(Slot::time) : 0);
+  }
+
   [[nodiscard]] Reals values(const Reals& z, const Real& t) const {
     return gather(record_at(values_, z, t), values_.outputs[0]);
   }

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "costate/detail/control/control_model.hpp"
+#include "costate/detail/control/mpc/kinks.hpp"
 #include "costate/detail/control/mpc/traced_callable.hpp"
 
 namespace costate::detail {
@@ -125,14 +126,22 @@ class StageModel {
   // Each role must have been visited.
   [[nodiscard]] StageFunctions functions() const {
     StageFunctions result;
-    result.dynamics = {with_costs(Role::dynamics, 1), n_ + m_};
+    const Graph dynamics = with_costs(Role::dynamics, 1);
+    const auto smooth_part = [&](const Reals& z, const Real& t) {
+      const Reals values = record_at(dynamics, z, t);
+      Reals results = gather(values, dynamics.outputs[0]);
+      List<Hinge> hinges;
+      results.back() = without_hinges(dynamics, values, n_, hinges);
+      return results;
+    };
+    result.dynamics = {graph_of(n_ + m_, smooth_part), n_ + m_};
     StageFunctions::Group& terminal = result.groups[static_cast<std::size_t>(Site::final_node)];
     terminal.function = {with_costs(Role::terminal, problem_.terminal_constraints.size()), n_ + m_};
     for (const bool is_equality : problem_.is_equality) {
       terminal.rows.push_back({is_equality ? Kind::equality : Kind::inequality,
                                text("entry ", terminal.rows.size(), " of the terminal constraints")});
     }
-    divide_path_constraints(result);
+    divide_path_constraints(dynamics, result);
     return result;
   }
 
@@ -207,16 +216,20 @@ class StageModel {
     return values;
   }
 
-  void divide_path_constraints(StageFunctions& result) const {
+  void divide_path_constraints(const Graph& dynamics, StageFunctions& result) const {
     List<ConstraintRow> rows;
-    Graph graph = graph_of(n_ + m_, [&](const Reals& z, const Real& t) { return path_constraints(z, t, rows); });
-    List<bool> reads_control(graph.size(), false);
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      const Node& node = graph.nodes[id];
-      reads_control[id] = node.op == Op::input && node.slot() == Slot::state && node.index() >= n_;
-      graph.for_each_operand(id,
-                             [&](NodeId operand) { reads_control[id] = reads_control[id] || reads_control[operand]; });
-    }
+    Graph graph = graph_of(n_ + m_, [&](const Reals& z, const Real& t) {
+      Reals values = path_constraints(z, t, rows);
+      List<Hinge> hinges;
+      without_hinges(dynamics, record_at(dynamics, z, t), n_, hinges);
+      for (const Hinge& hinge : hinges) {
+        values.push_back(hinge.argument);
+        rows.push_back({Kind::soft, "the argument of abs or max in running_cost", hinge.weight});
+      }
+      return values;
+    });
+    const List<bool> reads_control =
+        reads_input(graph, [&](const Node& input) { return input.slot() == Slot::state && input.index() >= n_; });
     const NodeId no_cost = graph.append(Node::constant(0));
     for (const Site site : {Site::interval_starts, Site::interval_ends}) {
       StageFunctions::Group& group = result.groups[static_cast<std::size_t>(site)];
