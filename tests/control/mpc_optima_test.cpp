@@ -155,6 +155,17 @@ TEST_CASE("Mpc settles on the kink of abs or max of the control") {
   check_close(pulled([](Real u) { return (max(u, 0.25) * 4 - 1) / 2; }).plan->controls, {-1.5, -0.5, 0.25, 0.5}, 1e-5);
 }
 
+TEST_CASE("Mpc stays at rest between bounds that are not symmetric") {
+  Problem problem = mass([](In x, In u, Real t) { return x.squaredNorm() + square(u[0]); });
+  problem.state_bounds(-0.2, 1);
+  costate::Mpc mpc(problem);
+  for (int k = 0; k < 30; ++k) {
+    CHECK(std::abs(converged_step(mpc, {0, 0}, 0.1 * k).control[0]) < 1e-9);
+  }
+  const Optimum exact = held_optimum(Eigen::MatrixXd{{0, 1, 0}, {0, 0, 1}}, Eigen::Vector2d(0.1, 0), 0.1, 20);
+  check_close(converged_step(mpc, {0.1, 0}, 3).control[0], exact.control, default_error);
+}
+
 TEST_CASE("Mpc follows a circle of controls from its centre, where the constraint has no slope") {
   Problem problem = make(
       1, 2, 1, [](In x, In u, Real t, Out dxdt) { dxdt[0] = u[0]; },
@@ -165,8 +176,10 @@ TEST_CASE("Mpc follows a circle of controls from its centre, where the constrain
 
 TEST_CASE("Mpc starts inside the bounds if the model is not defined on them") {
   Problem problem = tank([](In x, In u, Real t) { return 4 * u[0] - log(u[0]); });
-  problem.control_bounds(0, 1e20);
-  check_close(first_move(problem, 0).control[0], 0.25);
+  for (const double upper : {1e20, 1e15}) {  // The first counts as absent, and the second gives a wild guess.
+    problem.control_bounds(0, upper);
+    check_close(first_move(problem, 0).control[0], 0.25);
+  }
 }
 
 TEST_CASE("Mpc steers round an obstacle, also if it is dead ahead") {
@@ -198,6 +211,12 @@ TEST_CASE("Mpc controls a reactor far from the origin of its units, and Robertso
   reactor.control_bounds(250, 350);
   const costate::Move move = first_move(reactor, {0.877, 324.5});
   check_close({move.value, move.plan->states(20, 0)}, {59.7061361, 0.572903059}, default_error);
+
+  // A runaway is too fast for long intervals. Its huge derivatives must not spoil the steps after it.
+  reactor.span(0, 5);
+  costate::Mpc mpc(reactor);
+  CHECK(!mpc.step({1, 350}, 0).converged);
+  check_close(converged_step(mpc, {0.877, 324.5}, 0.25).value, 67.6600218, default_error);
 
   Problem kinetics = make(
       3, 1, 20,

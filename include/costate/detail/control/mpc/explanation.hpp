@@ -20,10 +20,10 @@ class Explanation {
   void write(SearchEnd end, HorizonSearch& search, const Iterate& iterate, Move& move) {
     const Violation violation = search.violation();
     const StageProgram& program = search.program();
-    const bool is_finite = !is_lost(end);
+    const bool has_plan = !is_lost(end);
     move.converged = end == SearchEnd::converged;
-    move.value = is_finite ? search.cost() : not_a_number;
-    move.constraint_error = is_finite ? violation.largest : not_a_number;
+    move.value = has_plan ? search.cost() : not_a_number;
+    move.constraint_error = has_plan ? violation.largest : not_a_number;
     ShortText& reason = move.reason;
     switch (end) {
       case SearchEnd::converged:
@@ -64,7 +64,8 @@ class Explanation {
         add_kinks(program, reason);
         break;
       case SearchEnd::inaccurate:
-        move.stop = Stop::stalled;
+      case SearchEnd::unresolved:
+        move.stop = has_plan ? Stop::stalled : Stop::blocked;
         add_error(search.resolution(), iterate, reason);
         break;
     }

@@ -38,10 +38,22 @@ class Budget {
   int iterations_ = 0;
 };
 
-enum class SearchEnd { converged, iterations, time, infeasible, not_finite, unbounded, stalled, inaccurate };
+enum class SearchEnd {
+  converged,
+  iterations,
+  time,
+  infeasible,
+  not_finite,
+  unbounded,
+  stalled,
+  inaccurate,
+  unresolved
+};
 
 // Whether the search has left no plan that could be followed.
-constexpr bool is_lost(SearchEnd end) { return end == SearchEnd::not_finite || end == SearchEnd::unbounded; }
+constexpr bool is_lost(SearchEnd end) {
+  return end == SearchEnd::not_finite || end == SearchEnd::unbounded || end == SearchEnd::unresolved;
+}
 
 class HorizonSearch {
  public:
@@ -82,15 +94,17 @@ class HorizonSearch {
 
   SearchEnd run(Budget& budget) {
     const Start start = std::exchange(start_, Start::cold);
-    if (start != Start::cold && ++searches_ % review_period == 0) {
+    if (start != Start::cold && ++searches_ % coarsening_period == 0) {
       resolution_.coarsen(iterate_.point(), accuracy_);
     }
     const bool is_finite = start == Start::cold   ? start_cold()
                            : start == Start::warm ? method_.start(warm_mu, price_, true)
                                                   : method_.resume(resumed_mu_, price_);
-    const SearchEnd end = is_finite ? descend(budget) : SearchEnd::not_finite;
+    const SearchEnd end = is_finite ? descend(budget, start != Start::cold) : SearchEnd::not_finite;
+    if (end == SearchEnd::converged) {
+      sizes_.remember(values().cost);
+    }
     if (end == SearchEnd::converged || end == SearchEnd::inaccurate) {
-      sizes_.remember();
       start_ = Start::warm;
     } else if (end == SearchEnd::iterations || end == SearchEnd::time) {
       resolution_.refine(iterate_.point(), is_near_ ? accuracy_ : rough_accuracy);
@@ -119,6 +133,8 @@ class HorizonSearch {
   static constexpr double first_price = 1e2;
   static constexpr double price_growth = 1e2;
   static constexpr double last_price = 1e6;
+  // The prices are set anew if the cost has shrunk by this factor, because their rounding would then hide it.
+  static constexpr double most_overprice = 1e6;
   // Below the first length of a step the plan has taken its shape, and below the second it is near a solution.
   static constexpr double shaped_length = 0.1;
   static constexpr double near_length = 1e-3;
@@ -128,9 +144,13 @@ class HorizonSearch {
   static constexpr double most_credit = 100;
   // Far from the solution the integration need only be stable. That is checked after this many iterations.
   static constexpr double rough_accuracy = 1e-2;
-  static constexpr int check_period = 10;
+  static constexpr int review_period = 10;
+  // A violation has settled if it changes by less than this share from one such review to the next.
+  static constexpr double settled_share = 1e-2;
   // Every so many searches begin by asking whether a coarser integration would do.
-  static constexpr std::size_t review_period = 8;
+  static constexpr std::size_t coarsening_period = 8;
+  // A last plan that needs more iterations than this is a worse start than the guess.
+  static constexpr int most_warm_iterations = 100;
   // Symmetry can hold a plan on a saddle. The controls are then given a push, at most this often.
   static constexpr int most_kicks = 3;
   // A plan that has grown by this factor, in any units, has no bound.
@@ -158,16 +178,20 @@ class HorizonSearch {
     return method_.start(cold_mu, price_, true);
   }
 
-  SearchEnd descend(Budget& budget) {
+  SearchEnd descend(Budget& budget, bool is_warm) {
     double last_length = 0;
     first_size_ = std::max(plan_size(), 1.0);
+    last_violation_ = 0;
     kicks_ = 0;
     is_near_ = false;
     while (budget.has_iterations() && budget.has_time()) {
+      if (is_warm && budget.iterations() >= most_warm_iterations) {
+        return SearchEnd::stalled;
+      }
       budget.count();
       const Progress progress = method_.iterate();
       is_near_ = progress.length < near_length;
-      if (const std::optional<SearchEnd> end = judge(progress, last_length, budget.iterations() % check_period == 0)) {
+      if (const std::optional<SearchEnd> end = judge(progress, last_length, budget.iterations() % review_period == 0)) {
         return *end;
       }
       last_length = progress.is_full ? progress.length : 0;
@@ -176,7 +200,7 @@ class HorizonSearch {
   }
 
   // Returns nothing if the search is to go on.
-  std::optional<SearchEnd> judge(const Progress& progress, double last_length, bool checks_stability) {
+  std::optional<SearchEnd> judge(const Progress& progress, double last_length, bool is_review) {
     if (progress.kind != Progress::Kind::moved) {
       const SearchEnd end = progress.kind == Progress::Kind::stalled ? SearchEnd::stalled : SearchEnd::not_finite;
       return resolution_.refine(iterate_.point(), accuracy_) ? restart(cold_mu) : end;
@@ -184,8 +208,13 @@ class HorizonSearch {
     if (progress.length > shaped_length && plan_size() > unbounded_growth * first_size_) {
       return SearchEnd::unbounded;
     }
-    if (method_.barrier().price() < price_ / price_growth) {
+    const double price = method_.barrier().price();
+    if (price < price_ / price_growth) {
       return restart(std::clamp(method_.mu(), warm_mu, cold_mu));
+    }
+    if (price > most_overprice * price_ && price < infinity) {
+      method_.barrier().forget();
+      return restart(warm_mu);
     }
     if (is_near_ && !progress.is_convex && kicks_ < most_kicks) {
       return restart(kick_mu, ++kicks_);
@@ -203,10 +232,19 @@ class HorizonSearch {
         return conclude(SearchEnd::converged);
       }
     }
-    if (checks_stability && resolution_.refine(iterate_.point(), rough_accuracy)) {
+    return is_review ? review() : std::nullopt;
+  }
+
+  // For a search that takes long.
+  std::optional<SearchEnd> review() {
+    if (resolution_.refine(iterate_.point(), rough_accuracy)) {
       return restart(std::clamp(method_.mu(), warm_mu, cold_mu));
     }
-    return std::nullopt;
+    // At the highest price the cost has so little weight that it settles far later than the violation does.
+    const double violation = price_ == last_price ? this->violation().relative : 0;
+    const double change = std::abs(violation - std::exchange(last_violation_, violation));
+    return violation > tolerance_ && change < settled_share * violation ? conclude(SearchEnd::infeasible)
+                                                                        : std::nullopt;
   }
 
   // The plan would rather pay for breaking a constraint.
@@ -228,7 +266,8 @@ class HorizonSearch {
       }
       return restart(polish_mu);
     }
-    return resolution_.estimate().error <= accuracy_ ? end : SearchEnd::inaccurate;
+    const double error = resolution_.estimate().error;
+    return error <= accuracy_ ? end : error <= rough_accuracy ? SearchEnd::inaccurate : SearchEnd::unresolved;
   }
 
   std::optional<SearchEnd> restart(double mu, int kick = 0) {
@@ -248,6 +287,7 @@ class HorizonSearch {
   double price_ = first_price;
   std::size_t searches_ = 0;
   double first_size_ = 1;
+  double last_violation_ = 0;  // at the last review
   int kicks_ = 0;
 };
 

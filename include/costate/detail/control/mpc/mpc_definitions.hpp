@@ -64,9 +64,15 @@ class Controller {
     } else {
       first_plan_.write(state_, last_z_);
     }
-    SearchEnd end = search(budget, is_warm);
-    if (is_warm && (is_lost(end) || end == SearchEnd::stalled) && budget.has_iterations()) {
-      end = search(budget, false);
+    SearchEnd end = search(budget, is_warm ? Origin::last_plan : Origin::guess);
+    const auto has_failed = [&] {
+      return (is_lost(end) || end == SearchEnd::stalled) && budget.has_iterations() && budget.has_time();
+    };
+    if (is_warm && has_failed()) {
+      end = search(budget, Origin::guess);
+    }
+    if (!first_plan_.follows_controls() && has_failed()) {
+      end = search(budget, Origin::controls);
     }
     Move move;
     explanation_.write(end, *search_, iterate_, move);
@@ -81,6 +87,9 @@ class Controller {
   }
 
  private:
+  // Where a search starts. The last takes the guess for the control, and the states that it leads to.
+  enum class Origin { last_plan, guess, controls };
+
   // A user may hold all but one of this many plans before a step has to allocate another.
   static constexpr std::size_t pooled_plans = 4;
 
@@ -136,7 +145,8 @@ class Controller {
     }
   }
 
-  SearchEnd search(Budget& budget, bool is_warm) {
+  SearchEnd search(Budget& budget, Origin origin) {
+    const bool is_warm = origin == Origin::last_plan;
     for (bool needs_plan = !is_warm;;) {
       if (needs_plan) {
         first_plan_.write(state_, iterate_.z);
@@ -147,7 +157,7 @@ class Controller {
       try {
         if (needs_plan) {
           search_->forget();
-          if (first_plan_.follows_controls()) {
+          if (origin == Origin::controls || first_plan_.follows_controls()) {
             search_->follow_controls();
           }
           needs_plan = false;

@@ -56,11 +56,11 @@ class Sizes {
   }
 
   // The sizes of a solution stay in memory, so that later ones need not chase a state that has come to rest.
-  void remember() {
+  void remember(double cost) {
     for (std::size_t j = 0; j < peaks_.size(); ++j) {
       peaks_[j] = std::max(peaks_[j], extents_[j]);
     }
-    peak_cost_ = std::max(peak_cost_, measured_cost_);
+    peak_cost_ = std::max(peak_cost_, std::min(measured_cost_, cost == 0 ? infinity : most_memory * std::abs(cost)));
   }
 
  private:
@@ -70,8 +70,12 @@ class Sizes {
   static constexpr double magnitude_share = 1e-5;
   // This share of the largest size in any earlier solution is kept, and its square of the cost.
   static constexpr double memory_share = 1e-2;
-  // Within one search the size of the cost may fall this far, and no further, since the optimum may be zero.
-  static constexpr double search_share = 1e-12;
+  // The size of a cost is remembered as at most this many times its value. One plan with huge derivatives would
+  // otherwise loosen the tolerance for good.
+  static constexpr double most_memory = 1e3;
+  // Within one search the size of the cost may fall this far, and no further, since the optimum may be zero. That
+  // leaves room for a wild guess or iterate.
+  static constexpr double search_share = 1e-36;
   static constexpr double floor_share = 0.1;
   // A constraint that is flat is measured by this share of its distance from zero.
   static constexpr double distance_share = 1e-2;
@@ -205,7 +209,8 @@ class Sizes {
       change += variables_[j] *
                 std::abs(group.derivatives.slope(row - group.first_row, j, static_cast<std::size_t>(worst - values)));
     }
-    const double size = std::max({change, given.excess(*worst), distance_share * std::abs(*worst)});
+    const double distance = given.kind == ConstraintRow::Kind::control_bound ? 0 : std::abs(*worst);
+    const double size = std::max({change, given.excess(*worst), distance_share * distance});
     return size > 0 ? size : 1;
   }
 
