@@ -10,7 +10,7 @@
 #include "costate/move.hpp"
 #include "costate/mpc_options.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 class Controller;
 }
 
@@ -41,7 +41,7 @@ class Mpc {
  private:
   Mpc(const detail::ControlDefinition& problem, const MpcOptions& options);
 
-  std::unique_ptr<detail::Controller> controller_;
+  std::unique_ptr<detail::mpc::Controller> controller_;
 };
 
 }  // namespace costate

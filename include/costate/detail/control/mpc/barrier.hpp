@@ -16,7 +16,7 @@
 #include "costate/detail/control/mpc/sizes.hpp"
 #include "costate/detail/control/mpc/slacks.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 class Barrier {
  public:
@@ -287,4 +287,4 @@ class Barrier {
   StageArray pulls_;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

@@ -9,7 +9,7 @@
 #include "costate/detail/control/mpc/horizon_search.hpp"
 #include "costate/move.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 class Explanation {
  public:
@@ -121,4 +121,4 @@ class Explanation {
   StageArray rates_;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

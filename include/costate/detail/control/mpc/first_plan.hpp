@@ -9,7 +9,7 @@
 #include "costate/move.hpp"
 #include "costate/mpc_options.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 inline void require_suitable(const ControlModel& problem, const MpcOptions& options) {
   const auto refuse = [](bool present, const char* what, const char* remedy) {
@@ -118,4 +118,4 @@ class FirstPlan {
   StageArray guess_;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

@@ -9,7 +9,7 @@
 
 #include "costate/detail/control/mpc/interior_point.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // What one step of the controller may spend.
 class Budget {
@@ -291,4 +291,4 @@ class HorizonSearch {
   int kicks_ = 0;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

@@ -12,7 +12,7 @@
 
 #include "costate/detail/control/mpc/line_search.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 class InteriorPoint {
  public:
@@ -276,4 +276,4 @@ class InteriorPoint {
   double drift_ = 0;  // how far the plan has moved since the sizes were measured
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

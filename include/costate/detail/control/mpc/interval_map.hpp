@@ -11,7 +11,7 @@
 #include "costate/detail/control/mpc/runge_kutta_formulas.hpp"
 #include "costate/detail/control/mpc/stage_model.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // How each interval is integrated.
 struct Resolution {
@@ -296,4 +296,4 @@ class IntervalMap {
   StageKernel rates_;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

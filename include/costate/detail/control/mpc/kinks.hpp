@@ -11,7 +11,7 @@
 #include "costate/detail/control/mpc/stage_function.hpp"
 #include "costate/detail/derive/hoist.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // The term  weight max(argument, 0)  of a cost.
 struct Hinge {
@@ -68,4 +68,4 @@ inline Real without_hinges(const Graph& graph, const Reals& values, std::size_t 
   return hinges.size() > known ? rest : values[graph.outputs[0].back()];
 }
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

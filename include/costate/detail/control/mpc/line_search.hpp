@@ -15,7 +15,7 @@
 #include "costate/detail/control/mpc/resolution_choice.hpp"
 #include "costate/detail/control/mpc/riccati.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // A plan, and the multipliers of its dynamics.
 struct Iterate {
@@ -133,4 +133,4 @@ class LineSearch {
   double shortest_ = infinity;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

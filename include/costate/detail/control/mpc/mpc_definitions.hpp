@@ -14,7 +14,7 @@
 #include "costate/detail/control/mpc/explanation.hpp"
 #include "costate/detail/control/mpc/first_plan.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 class Controller {
  public:
@@ -212,13 +212,14 @@ class Controller {
   bool has_plan_ = false;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc
 
 namespace costate {
 
 COSTATE_INLINE Mpc::Mpc(const detail::ControlDefinition& problem, const MpcOptions& options) {
   const detail::MaskedTraps masked;
-  controller_ = problem.names.use_in_errors([&] { return std::make_unique<detail::Controller>(problem, options); });
+  controller_ =
+      problem.names.use_in_errors([&] { return std::make_unique<detail::mpc::Controller>(problem, options); });
 }
 
 COSTATE_INLINE Mpc::Mpc(Mpc&& other) noexcept = default;

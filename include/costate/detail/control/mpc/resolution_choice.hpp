@@ -12,7 +12,7 @@
 
 #include "costate/detail/control/mpc/sizes.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 class ResolutionChoice {
  public:
@@ -146,4 +146,4 @@ class ResolutionChoice {
   StageArray fine_;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

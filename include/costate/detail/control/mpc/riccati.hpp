@@ -18,7 +18,7 @@
 
 #include "costate/detail/control/mpc/stage_program.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 struct NewtonStep {
   StageArray z;
@@ -270,4 +270,4 @@ class Riccati {
   StageKernel forward_last_;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

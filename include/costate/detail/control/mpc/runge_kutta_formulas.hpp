@@ -22,7 +22,7 @@
 #include "costate/detail/control/mpc/stage_function.hpp"
 #include "costate/detail/model/functions/point_function.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 struct TriangularTableau {
   static constexpr std::size_t most_stages = 5;
@@ -191,4 +191,4 @@ class StepFormulas {
   Real h_;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

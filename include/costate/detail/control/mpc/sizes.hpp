@@ -10,7 +10,7 @@
 
 #include "costate/detail/control/mpc/stage_program.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 class Sizes {
  public:
@@ -229,4 +229,4 @@ class Sizes {
   double peak_cost_ = 0;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

@@ -14,7 +14,7 @@
 
 #include "costate/detail/control/mpc/stage_model.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 struct Slack {
   double sign;
@@ -82,4 +82,4 @@ struct ConstraintEntry {
   }
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

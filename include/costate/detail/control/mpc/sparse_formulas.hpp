@@ -8,7 +8,7 @@
 #include "costate/detail/base/list.hpp"
 #include "costate/real.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // sum += a b
 [[gnu::noinline]] inline void add_product(Real& sum, const Real& a, const Real& b) {
@@ -208,4 +208,4 @@ class FormulaLu {
   FormulaMatrix factors_;  // the negated multipliers, the reciprocals of the pivots, and the rest of U
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

@@ -11,7 +11,7 @@
 #include "costate/detail/derive/forward_mode.hpp"
 #include "costate/detail/derive/reverse_mode.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // Records a graph at these values of Slot::state, Slot::time and Slot::seed, and returns the values of all its nodes.
 [[gnu::noinline]] inline Reals record_at(const Graph& graph, const Reals& z, const Real& t, const Reals& seeds = {}) {
@@ -172,4 +172,4 @@ struct StageDerivatives {
   }
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

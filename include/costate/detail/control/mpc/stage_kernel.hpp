@@ -12,7 +12,7 @@
 
 #include "costate/detail/compile/kernel.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // Equal intervals of time, and how their numbers lie in memory.
 struct Horizon {
@@ -183,4 +183,4 @@ class StageKernel {
   std::array<double*, workspace_base + 1 + most_arguments> bases_{};
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

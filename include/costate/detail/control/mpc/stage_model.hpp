@@ -13,7 +13,7 @@
 #include "costate/detail/control/mpc/kinks.hpp"
 #include "costate/detail/control/mpc/traced_callable.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // One entry c of the constraints.
 struct ConstraintRow {
@@ -257,4 +257,4 @@ class StageModel {
   Recycler recycler_;  // With it, a callable that has been run once can be run again without allocation.
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

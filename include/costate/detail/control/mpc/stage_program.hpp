@@ -13,7 +13,7 @@
 
 #include "costate/detail/control/mpc/interval_map.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // The constraints of one site.
 struct ConstraintGroup {
@@ -219,4 +219,4 @@ class StageProgram {
   bool has_kinks_ = false;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc

@@ -14,7 +14,7 @@
 #include "costate/detail/sensitivity/lanes/lane_function.hpp"
 #include "costate/detail/trace/callable.hpp"
 
-namespace costate::detail {
+namespace costate::detail::mpc {
 
 // What the kernels read from Slot::constants: the blocks of the problem, and then the captured numbers that change.
 struct ModelConstants {
@@ -156,4 +156,4 @@ class TracedCallable {
   List<Path> paths_;
 };
 
-}  // namespace costate::detail
+}  // namespace costate::detail::mpc
