@@ -57,6 +57,24 @@ double product_at(double t, double forward, double back = 0.25, double a = 2, do
   return rest + (b - rest) * std::exp(-(forward + back) * t);
 }
 
+TEST_CASE("A total that falls by many decades is observed as the sum of its parts") {
+  // Each part leaves the total when it decays. The total may hold a rest besides.
+  const double rest = GENERATE(0.0, 0.5);
+  const auto decay = [](const std::string& part, const std::string& rate) {
+    return replaced(reaction(part, "waste", "cell * " + rate), "</listOfReactants>",
+                    "<speciesReference species='total' stoichiometry='1' constant='true'/></listOfReactants>");
+  };
+  Tables tables;
+  tables.model = document(
+      cell(3) + list("Species", species("total", 3 + rest) + species("A", 2) + species("B", 1) + species("waste", 0)) +
+      list("Parameters", parameter("forward", 0.75)) +
+      list("Reactions", decay("A", "forward * A") + decay("B", "0.8 * B")));
+  tables.observables = "observableId|observableFormula|noiseFormula\ny|log(total)|0.5\n";
+  tables.measurements = "observableId|simulationConditionId|time|measurement\ny|plain|80|-1\n";
+  const double total = rest + 2 * std::exp(-60) + std::exp(-64);
+  check_close(value_of(study_of(tables).likelihood, 0.75), normal_cost(std::log(total) + 1, 0.5));
+}
+
 TEST_CASE("The noise of a series gives its prediction band") {
   const costate::PetabProblem study =
       study_of({.observables = "observableId|observableFormula|noiseFormula\ny|B|noiseParameter1_y\n",

@@ -13,6 +13,7 @@
 #include "costate/detail/petab/event_times.hpp"
 #include "costate/detail/petab/study.hpp"
 #include "costate/detail/sbml/listing.hpp"
+#include "costate/detail/sbml/totals.hpp"
 #include "costate/problem.hpp"
 
 namespace costate::detail::petab {
@@ -55,13 +56,14 @@ inline auto typical_noise(const std::shared_ptr<const Channel>& channel) {
 
 inline Channel channel_for(const Observable& observable, const std::vector<Formula>& own,
                            const std::vector<Formula>& noise, std::size_t arguments, sbml::Equations& equations,
-                           sbml::ParameterPlaces& places) {
+                           const std::vector<Formula>& states, sbml::ParameterPlaces& places) {
   sbml::Formulas& formulas = equations.formulas();
   std::vector<Formula> values(2 * std::max(own.size(), noise.size()));
   for (std::size_t k = 0; k < own.size(); ++k) values[2 * k] = own[k];
   for (std::size_t k = 0; k < noise.size(); ++k) values[2 * k + 1] = noise[k];
   const auto listed = [&](Formula formula) {
-    return sbml::Listing(formulas, {equations.running(formulas.substitute(formula, Kind::argument, values))}, places);
+    const Formula in_states = equations.running(formulas.substitute(formula, Kind::argument, values));
+    return sbml::Listing(formulas, {formulas.substitute(in_states, Kind::state, states)}, places);
   };
   return {observable, listed(observable.prediction), listed(observable.sigma), arguments};
 }
@@ -70,6 +72,8 @@ inline std::vector<Channel> channels_of(const Study& study, const Protocol& prot
                                         sbml::ParameterPlaces& places) {
   sbml::Formulas& formulas = equations.formulas();
   const EventTimes events(equations);
+  const std::vector<Formula> states =
+      protocol.preequilibration.empty() ? sbml::states_with_totals(equations) : sbml::plain_states(equations);
   std::vector<Channel> channels;
   std::map<std::tuple<std::size_t, std::vector<Formula>, std::vector<Formula>>, std::size_t> channel_of;
   for (const Measurement& measurement : protocol.measurements) {
@@ -84,7 +88,7 @@ inline std::vector<Channel> channels_of(const Study& study, const Protocol& prot
         channel_of.try_emplace({measurement.observable, measurement.observable_parameters, noise}, channels.size());
     if (is_new) {
       channels.push_back(channel_for(study.observables[measurement.observable], measurement.observable_parameters,
-                                     noise, numbers.size(), equations, places));
+                                     noise, numbers.size(), equations, states, places));
     }
     Channel& channel = channels[known->second];
     channel.rows.push_back(measurement.row);
