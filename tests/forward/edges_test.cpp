@@ -2,6 +2,8 @@
 // point. Values that have no closed form were computed by another solver.
 #include "support/edges.hpp"
 
+#include "support/nearby.hpp"
+
 namespace edges {
 
 using costate::ErrorKind;
@@ -81,6 +83,27 @@ TEST_CASE("a root does not magnify atol in a long washout", "[slow]") {
   // Of the first dose, a share of exp(-40) is left at the second.
   const int form = GENERATE(0, 3);
   check_both_modes(final_value(drug(form, {1, 201}, 208), 2), {1, 2, 0.5}, response, {.atol = 1e-8});
+}
+
+// The response 7 after a dose into an empty body. It is an integral, here by Simpson's rule in the fourth root of
+// the time, which takes the singularity away.
+double response_to_dose(const Eigen::VectorXd& p) {
+  constexpr int parts = 1000;
+  double sum = std::exp(-3.5);
+  for (int k = 1; k <= parts; ++k) {
+    const double root = static_cast<double>(k) / parts;
+    const double weight = (k == parts ? 1.0 : 2 + 2 * (k % 2)) / (3 * parts);
+    const double t = 7 * std::pow(root, 4);
+    const double level = 10 * p[0] * std::exp(-p[0] * t) * std::expm1((p[0] - 0.2) * t) / (p[0] - 0.2);
+    sum += weight * 14 * std::pow(root, 3) * std::exp((t - 7) / 2) / (1 + std::pow(level / p[1], p[2]));
+  }
+  return sum;
+}
+
+TEST_CASE("a dose lifts a state from next to the edge", "[slow]") {
+  // At several of these values, the estimate of the error of a long first step is small by chance.
+  closed_forms::check_nearby(final_value(drug(0, {1, 201}, 208), 2), {1, 2, 0.5}, 12, response_to_dose, 0.05,
+                             {.atol = 1e-8});
 }
 
 TEST_CASE("a tank runs out under every method", "[slow]") { check_all_methods(area(tank(), 0), 0.5, -64.0 / 3); }

@@ -68,6 +68,12 @@ TEST_CASE("a relaxation oscillation whose jumps last a few roundings of the time
     CAPTURE(rtol);
     check_close(costate::solve(problem, mu, {.rtol = rtol}).value, 1.5);
   }
+  // In some of these, the only steps that pass are a third of the shortest that are usually tried.
+  for (int k = 1; k <= 20; ++k) {
+    const double other = mu * (1 + 0.05 * std::sin(k));
+    problem.span(0, other * (3 - 2 * std::log(2) + std::log(0.75) + 0.875));
+    check_close(costate::Solver(problem, {.rtol = 1e-8}).value(other), 1.5);
+  }
 }
 
 }  // namespace hard_equations

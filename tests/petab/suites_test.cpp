@@ -71,7 +71,8 @@ Eigen::VectorXd random_point(const costate::PetabProblem& study, unsigned seed) 
   return p;
 }
 
-// Laske's states span 200 decades there, under logarithms. Beer's growth takes a millionth of the span.
+// Laske's states span 200 decades there, under logarithms. Beer's growth takes a millionth of the span. Fujita
+// has a rate of 1e14, and Perelson's total falls by 17 decades or more.
 TEST_CASE("Published PEtab problems have gradients far from their nominal values", "[slow]") {
   const auto cases = cases_of("petab_benchmarks");
   if (cases.empty()) SKIP(missing);
@@ -79,6 +80,8 @@ TEST_CASE("Published PEtab problems have gradients far from their nominal values
       {{"Laske_PLOSComputBiol2019", 4, costate::GradientMethod::automatic},
        {"Laske_PLOSComputBiol2019", 3, costate::GradientMethod::forward_sensitivities},
        {"Laske_PLOSComputBiol2019", 37, costate::GradientMethod::forward_sensitivities},
+       {"Fujita_SciSignal2010", 24, costate::GradientMethod::automatic},
+       {"Perelson_Science1996", 10, costate::GradientMethod::automatic},
        {"Beer_MolBioSystems2014", 33, costate::GradientMethod::automatic}}));
   CAPTURE(name, seed);
   const costate::PetabProblem study = costate::read_petab(problem_file(cases.begin()->parent_path() / name));
@@ -92,6 +95,17 @@ TEST_CASE("Published PEtab problems have gradients far from their nominal values
   const auto slope = [&](double h) { return (tight.value(p + h * change) - tight.value(p - h * change)) / (2 * h); };
   const double expected = (4 * slope(1e-4) - slope(2e-4)) / 3;
   CHECK_THAT(gradient.dot(change), WithinAbs(expected, 1e-6 * gradient.cwiseProduct(p).norm()));
+}
+
+TEST_CASE("A verification whose solves fail says so", "[slow]") {
+  const auto cases = cases_of("petab_benchmarks");
+  if (cases.empty()) SKIP(missing);
+  const costate::PetabProblem study =
+      costate::read_petab(problem_file(cases.begin()->parent_path() / "Okuonghae_ChaosSolitonsFractals2020"));
+  Eigen::VectorXd gradient;
+  CHECK_THAT(failure_of(costate::ErrorKind::ill_conditioned,
+                        [&] { costate::ObjectiveSolver<>(study.likelihood)(random_point(study, 44), gradient); }),
+             contains("the solve at rtol = ") && contains("fails: "));
 }
 
 }  // namespace

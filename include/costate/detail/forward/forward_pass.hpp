@@ -78,7 +78,7 @@ class ForwardPass final : private Recomputation {
     return retreats_ == 0 && (solution_.summary().first_probed > 0 || solution_.summary().slack.is_given());
   }
 
-  // Whatever goes wrong in collocation, the other methods have the last word.
+  // Whatever goes wrong in collocation, short of a pole, the other methods have the last word.
   void attempt() {
     forget();
     solution_.summary().is_collocated = false;
@@ -89,6 +89,8 @@ class ForwardPass final : private Recomputation {
       const bool collocates = may_collocate_ && settings_.may_collocate(purpose.share_of_rtol);
       stepper_.plan({}, false, collocates ? std::optional(purpose) : std::nullopt);
       run();
+    } catch (const PoleError&) {
+      throw;
     } catch (const Error& error) {
       // Each arc ends with a point. If most steps have ended an arc, no other method takes fewer.
       const bool is_cut_up =

@@ -16,6 +16,7 @@
 #include "costate/detail/forward/step_failure.hpp"
 #include "costate/detail/forward/stops.hpp"
 #include "costate/detail/forward/watches/edge_watch.hpp"
+#include "costate/detail/forward/watches/pole_check.hpp"
 #include "costate/detail/forward/watches/pulse_watch.hpp"
 #include "costate/detail/forward/watches/signal_scan.hpp"
 #include "costate/detail/forward/watches/switch_watch.hpp"
@@ -38,6 +39,7 @@ class HybridStepper {
         time_watch_(settings_, model_.states(), Watched::time),
         state_watch_(settings_, model_.states(), Watched::state),
         pulses_(model_.lanes()),
+        poles_(solution),
         signals_(solution),
         edges_(solution),
         events_(model_.definition().events.empty()
@@ -222,7 +224,7 @@ class HybridStepper {
       step_across(*found.crossing);
       return;
     }
-    integrator_.commit(system_);
+    commit();
     // That crossing was the error of a longer step, and the next such step would show it again.
     if (was_crossing) {
       integrator_.propose(early_crossing * std::abs(time() - t));
@@ -234,6 +236,21 @@ class HybridStepper {
     if (found.may_land || time() == at_.dwell) {
       cross_from_here(time());
     }
+  }
+
+  // Steps that are repeated have been checked before, and fixed ones are the map that the user asked for.
+  [[nodiscard]] bool checks_poles() const { return settings_.adaptive && !repeats_; }
+
+  void check_poles(double until) {
+    if (checks_poles()) {
+      poles_.check_step(dynamics(), span_.clamp(until));
+    }
+  }
+
+  void commit() {
+    integrator_.commit(system_);
+    check_poles(time());
+    edges_.require_above_atol(dynamics(), integrator_);
   }
 
   // Looks for what happens in time alone during the next step towards `target`, and returns where that must stop.
@@ -309,7 +326,7 @@ class HybridStepper {
         integrator_.propose(way / 2);
         return;
       }
-      integrator_.commit(system_);
+      commit();
     }
     cross(crossing.after);
   }
@@ -321,6 +338,7 @@ class HybridStepper {
     state_watch_.drop_margins();
     dynamics().slope(t, integrator_.y(), integrator_.rate(), slope_.data());
     const double tick = std::copysign(epsilon<Scalar> * std::max(std::abs(t), span_.length()), span_.end - t);
+    check_poles(t + std::ldexp(tick, nudge_doublings));
     if (at_.time_flip && std::abs(at_.time_flip->after - t) <= std::ldexp(std::abs(tick), nudge_doublings)) {
       cross_from_here(at_.time_flip->after);
       return true;
@@ -375,7 +393,7 @@ class HybridStepper {
       integrator_.suspect_stiffness();
     }
     integrator_.jump_to(t);
-    if (flipped && edges_.opening_step(t) < integrator_.proposal()) {
+    if ((flipped || fires) && edges_.opening_step(t) < integrator_.proposal()) {
       integrator_.propose(edges_.opening_step(t));
     }
     if (collocates()) {
@@ -456,6 +474,9 @@ class HybridStepper {
     }
     ++at_.arcs;
     enter_arc();
+    if (checks_poles()) {
+      poles_.enter(dynamics(), t);
+    }
     if (collocates() && model_.is_implicit()) {
       guide_.make_probe_consistent(dynamics(), t, integrator_.y(), rate_.data());
     }
@@ -522,6 +543,7 @@ class HybridStepper {
   SwitchWatch<Scalar> time_watch_;
   SwitchWatch<Scalar> state_watch_;
   PulseWatch<Scalar> pulses_;
+  PoleCheck<Scalar> poles_;
   SignalScan<Scalar> signals_;
   EdgeWatch<Scalar> edges_;
   std::unique_ptr<EventSource<Scalar>> events_;  // null if the problem has none

@@ -44,6 +44,16 @@ struct Enclosure {
 
   static Enclosure fixed(double value) { return {value, 0, {value, value, value, value, value}, std::abs(value)}; }
 
+  // Encloses a number that moves evenly from `first` to `last`.
+  static Enclosure line(double first, double last) {
+    Enclosure result{.value = Range::between(first, last), .slope = last - first};
+    for (std::size_t k = 0; k < places.size(); ++k) {
+      result.samples[k] = places[k] == 1 ? last : first + (last - first) * places[k];
+    }
+    result.size = result.value.largest_magnitude();
+    return result;
+  }
+
   // Encloses a number that may lie anywhere in `range`, with any of these slopes.
   static Enclosure anywhere(const Range& range, const Range& slope) {
     Enclosure result = fixed(not_a_number);

@@ -8,7 +8,6 @@
 //   step control       step_controller.hpp
 //   choice of method   method_choice.hpp
 //   rounding           rounding_allowance.hpp, exemptions.hpp and standstill.hpp
-//   poles in t         pole_watch.hpp
 //   failure            diagnosis.hpp
 #pragma once
 
@@ -17,6 +16,7 @@
 #include <cstddef>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "costate/detail/integrate/current_step.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
@@ -25,7 +25,6 @@
 #include "costate/detail/integrate/policies/diagnosis.hpp"
 #include "costate/detail/integrate/policies/exemptions.hpp"
 #include "costate/detail/integrate/policies/method_choice.hpp"
-#include "costate/detail/integrate/policies/pole_watch.hpp"
 #include "costate/detail/integrate/policies/rounding_allowance.hpp"
 #include "costate/detail/integrate/policies/standstill.hpp"
 #include "costate/detail/integrate/policies/step_controller.hpp"
@@ -48,6 +47,7 @@ class Integrator {
     if (!adaptive_) {
       return force_step(system, stop, output);
     }
+    bool was_last_resort = false;
     for (std::size_t tries = 1;; ++tries) {
       aim(stop, longest);
       const bool solved = run_method(system);
@@ -57,12 +57,15 @@ class Integrator {
                            method().pace());
         return std::nullopt;
       }
-      if (step_.is_shortest() && !standstill_.may_shorten(system, step_, methods_, control_.linear)) {
+      // A step that counts as the shortest can be a few times the smallest, so a finite error earns that one a try.
+      const bool is_last_resort =
+          step_.is_shortest() && !standstill_.may_shorten(system, step_, methods_, control_.linear);
+      if (is_last_resort && (!std::isfinite(error) || std::exchange(was_last_resort, true))) {
         return diagnose(system, step_, methods_, solved);
       }
       controller_.reject(std::abs(step_.h), error > 1 ? error : not_a_number, method().error_exponent(),
                          method().pace());
-      controller_.amend(std::min(proposal(), method().longest_retry()));
+      controller_.amend(is_last_resort ? step_.smallest_step() : std::min(proposal(), method().longest_retry()));
       rounding_.count_rejection();
       ++work_.rejected_steps;
     }
@@ -119,7 +122,6 @@ class Integrator {
   void reset(bool implicit_only = false) {
     work_ = {};
     rounding_.begin_pass();
-    poles_.begin_pass();
     methods_.begin_pass(implicit_only);
   }
 
@@ -166,7 +168,6 @@ class Integrator {
     standstill_.save_or_restore(snapshot);
     rounding_.save_or_restore(snapshot);
     exemptions_.save_or_restore(snapshot);
-    poles_.save_or_restore(snapshot);
     snapshot(step_.y);
     if (snapshot.restoring()) {
       prepare_method();
@@ -209,6 +210,9 @@ class Integrator {
 
   // The largest relative error of a step that rounding has excused in this pass, where it was more than the tolerance.
   [[nodiscard]] double excused_error() const { return rounding_.excused_error(); }
+
+  // After a failure, this tells whether finite rates of the system explain the tiny steps.
+  [[nodiscard]] bool is_too_fast_for_time() const { return standstill_.is_too_fast(); }
 
   // Whether the caller may jump to `stop` after a failure, leaving y as it is.
   [[nodiscard]] bool can_skip_to(double stop) const { return is_harmless_sliver(step_, rate(), stop, control_.rtol); }
@@ -266,9 +270,7 @@ class Integrator {
   }
 
   void allow_for_rounding(System<Scalar>& system) {
-    const bool may_be_near_pole =
-        !control_.linear && (poles_.is_near(system, step_, control_.rtol) || exemptions_.may_be_near_pole(step_));
-    rounding_.measure(system, method(), y(), control_.rtol, may_be_near_pole);
+    rounding_.measure(system, method(), y(), control_.rtol, !control_.linear && exemptions_.may_be_near_pole(step_));
   }
 
   // Appends the step to `output`, if there is one. Returns false if its polynomial is not finite.
@@ -316,7 +318,6 @@ class Integrator {
   RoundingAllowance<Scalar> rounding_{norm_};
   Exemptions<Scalar> exemptions_;
   Standstill<Scalar> standstill_;
-  PoleWatch<Scalar> poles_;
 };
 
 }  // namespace costate::detail

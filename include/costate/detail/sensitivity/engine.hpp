@@ -260,6 +260,8 @@ class Engine {
       try {
         forward_->solve(p, purpose);
         return;
+      } catch (const PoleError&) {
+        throw;
       } catch (const Error& error) {
         std::unique_ptr<IndexReduction<Scalar>> reduction = may_reduce ? reduction_for(error) : nullptr;
         if (!reduction) {

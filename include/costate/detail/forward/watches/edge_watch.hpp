@@ -74,10 +74,17 @@ class EdgeWatch {
         looked_at_ = t;
         EdgeProbe(solution_, dynamics, t, integrator.y(), integrator.rate()).require_inside();
       }
-    } else if (lacks_care() && (falls_to_atol(dynamics, integrator) ||
-                                (has_toiled && integrator.proposal() < short_step * span_.length() &&
-                                 EdgeProbe(solution_, dynamics, t, integrator.y(), integrator.rate()).is_beside()))) {
-      fail(ErrorKind::not_finite, model_.dynamics_name(), " reaches the edge of a root at t = ", t);
+    } else if (lacks_care() && has_toiled && integrator.proposal() < short_step * span_.length() &&
+               EdgeProbe(solution_, dynamics, t, integrator.y(), integrator.rate()).is_beside()) {
+      abandon_at(t);
+    }
+  }
+
+  // Abandons a solve without care whose step has taken a state under a root down to its absolute tolerance. This is
+  // called at the end of each step, because an event there may lift the state again.
+  void require_above_atol(const Dynamics<Scalar>& dynamics, const Integrator<Scalar>& integrator) {
+    if (solution_.settings().has_atol() && lacks_care() && falls_to_atol(dynamics, integrator)) {
+      abandon_at(integrator.time());
     }
   }
 
@@ -105,8 +112,8 @@ class EdgeWatch {
     }
   }
 
-  // The longest step with which an arc should begin after a switch. Beside a singularity the error of a long step
-  // cannot be estimated.
+  // The longest step with which an arc should begin after a switch or an event. Beside a singularity the error of a
+  // long step cannot be estimated.
   [[nodiscard]] double opening_step(double t) const { return is_active() ? instant(t) : infinity; }
 
   // The time until which an arc that begins at (t, x) keeps its mode.
@@ -134,11 +141,15 @@ class EdgeWatch {
   // A root magnifies the absolute tolerance of a state that is below this many times that tolerance.
   static constexpr double near_atol = 1e3;
 
+  [[noreturn]] void abandon_at(double t) const {
+    fail(ErrorKind::not_finite, model_.dynamics_name(), " reaches the edge of a root at t = ", t);
+  }
+
   bool falls_to_atol(const Dynamics<Scalar>& dynamics, const Integrator<Scalar>& integrator) {
     const auto& atol = solution_.settings().atol;
     const Scalar* const x = integrator.y();
     const auto is_small = [&](std::uint32_t i) { return x[i] != 0 && std::abs(x[i]) < near_atol * atol[i]; };
-    if (!solution_.settings().has_atol() || std::ranges::none_of(dynamics.path().rooted_states(), is_small)) {
+    if (std::ranges::none_of(dynamics.path().rooted_states(), is_small)) {
       return false;
     }
     slope_.resize(model_.shape().width());

@@ -40,20 +40,10 @@ class Stretch final : public Motion {
     if (slot == Slot::state) {
       return of_state(entry, static_cast<std::size_t>(sampling));
     }
-    if (slot != Slot::time) {
-      return Enclosure::fixed(fixed_.value(slot, entry));
-    }
-    Enclosure t{.value = Range::between(times_.start, times_.end), .slope = times_.end - times_.start};
-    for (std::size_t k = 0; k < t.samples.size(); ++k) {
-      t.samples[k] = time_of(k);
-    }
-    t.size = t.value.largest_magnitude();
-    return t;
+    return slot == Slot::time ? Enclosure::line(times_.start, times_.end) : Enclosure::fixed(fixed_.value(slot, entry));
   }
 
  private:
-  [[nodiscard]] double time_of(std::size_t sample) const { return times_.node(Enclosure::places[sample], 1); }
-
   // The slope differs from that of the chord by at most half the largest second derivative.
   [[nodiscard]] Enclosure of_state(std::size_t entry, std::size_t samples) const {
     const auto& piece = solution_.pieces().back();

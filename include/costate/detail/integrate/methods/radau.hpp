@@ -185,6 +185,10 @@ class Radau final : public Method<Scalar> {
         keep_largest(point_.data());
       }
     }
+    // The integrands read the states, and inherit the rounding that the solve has spread among those.
+    if (shape_.integrals > 0 && std::abs(h_) < shortest_cure * epsilon<double> * std::abs(t_)) {
+      sample_rounding(system, s_ / 2, rounding, mixed_.data());
+    }
     for (std::size_t i = 0; i < shape_.width(); ++i) {
       rounding[i] = rounding_margin * (i < width_ ? mixed_[i] : static_cast<Scalar>(std::abs(h_)) * rounding[i]);
     }
@@ -281,6 +285,9 @@ class Radau final : public Method<Scalar> {
   static constexpr double weight_of_start = 0.1;
   // Rounding is sampled at one stage and with two patterns of signs only, so the allowance has this margin.
   static constexpr Scalar rounding_margin = 16;
+  // Shorter steps cure what the integrals inherit from the rounding of the states. So it is excused only in a step
+  // below this many roundings of t, which cannot get much shorter.
+  static constexpr double shortest_cure = 1e4;
 
   [[nodiscard]] const Reuse& reuse_limits() const { return costly_ ? costly_factors : cheap_factors; }
 
@@ -506,13 +513,14 @@ class Radau final : public Method<Scalar> {
     add_scaled(error + width_, -factor, defect_.data() + width_, count);
   }
 
-  // Writes the rounding of the residual at one stage.
-  void sample_rounding(System<Scalar>& system, std::size_t stage, Scalar* rounding) {
+  // Writes the rounding of the residual at one stage. The unknowns may have further `errors`.
+  void sample_rounding(System<Scalar>& system, std::size_t stage, Scalar* rounding, const Scalar* errors = nullptr) {
     const auto unit = static_cast<Scalar>(epsilon<Scalar>);
     const Scalar* const point = stage_point(stage);
     for (std::size_t i = 0; i < width_; ++i) {
       // A state that falls far within the step is not excused by the rounding of its start; a shorter step cures that.
       slope_[i] = unit * std::max(std::abs(point[i]), i < padded(shape_.states) ? 0 : std::abs(start_[i]));
+      slope_[i] = std::max(slope_[i], errors == nullptr ? 0 : errors[i]);
     }
     system.rounding_error(time(stage), point, rates_.data() + stage * width_, slope_.data(), unit, rounding);
     std::replace_if(

@@ -98,6 +98,11 @@ class MethodChoice {
     if (!explicit_ || !implicit_ || stays_) {
       return *current_;
     }
+    if (is_implicit() && step.t == step.t_next) {
+      // Explicit steps could never grow enough to move the time again, so this trial cannot be lost; see
+      // standstill.hpp.
+      return *current_;
+    }
     if (is_implicit()) {
       return after(monitor_.judge_implicit(std::abs(step.h), system.fastest_rate(), implicit_step_cost(system)));
     }

@@ -33,12 +33,14 @@ class Standstill {
       methods.implicit_method()->forget_factors();
       too_fast_ = std::isfinite(system.fastest_rate()) && system.fastest_rate() * step.tick() > fast_change_per_tick;
     }
-    return too_fast_ == true;
+    return is_too_fast();
   }
+
+  [[nodiscard]] bool is_too_fast() const { return too_fast_ == true; }
 
   // Whether time may stand still in this step. See StepControl for `linear`.
   [[nodiscard]] bool is_allowed(const CurrentStep<Scalar>& step, bool linear) const {
-    return linear && too_fast_ == true && step.is_within_moment_of(step.jumped_at) && steps_ < most_steps;
+    return linear && is_too_fast() && step.is_within_moment_of(step.jumped_at) && steps_ < most_steps;
   }
 
   // Whether a rejected step that time can barely resolve may be tried again, shorter still.

@@ -16,6 +16,7 @@
 #include "costate/detail/derive/edges/care.hpp"
 #include "costate/detail/derive/forward_mode.hpp"
 #include "costate/detail/derive/grid.hpp"
+#include "costate/detail/derive/poles.hpp"
 #include "costate/detail/derive/sliding/ties.hpp"
 #include "costate/detail/derive/switches.hpp"
 #include "costate/detail/graph/describe.hpp"
@@ -156,9 +157,8 @@ class Path {
     return rooted_states_ ? *rooted_states_ : rooted_states_.emplace(states_under_roots(graphs_.smooth));
   }
 
-  Pulses& pulses() {
-    return pulses_ ? *pulses_ : pulses_.emplace(graphs_.unscaled.outputs.empty() ? graphs_.smooth : graphs_.unscaled);
-  }
+  Pulses& pulses() { return pulses_ ? *pulses_ : pulses_.emplace(unscaled()); }
+  Poles& poles() { return poles_ ? *poles_ : poles_.emplace(unscaled(), form_ == Form::implicit_dynamics); }
 
   // Of the first output. Null if it is too dense to form.
   SparseJacobian<Scalar>* jacobian() {
@@ -227,6 +227,8 @@ class Path {
     kernel = std::make_unique<Kernel<Scalar>>(derive(which));
     return *kernel;
   }
+
+  [[nodiscard]] const Graph& unscaled() const { return graphs_.unscaled.outputs.empty() ? graph() : graphs_.unscaled; }
 
   // The graph with its loops, if it has any. A transformation that keeps the lengths of the outputs should take this.
   [[nodiscard]] const Graph& rolled() const { return arrays_ ? arrays_->graph : graph(); }
@@ -305,6 +307,7 @@ class Path {
   std::optional<GraphBounds> switch_bounds_;
   std::optional<GraphBounds> value_bounds_;
   std::optional<Pulses> pulses_;
+  std::optional<Poles> poles_;
   std::optional<Indices> rooted_states_;
   std::unique_ptr<SparseJacobian<Scalar>> jacobian_;
   bool has_tried_jacobian_ = false;

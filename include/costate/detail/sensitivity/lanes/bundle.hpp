@@ -52,6 +52,9 @@ class Bundle {
   // Ready for a new pass, or null if no pulse can hide in a step.
   virtual PulseWatch<Scalar>* watch_pulses() { return nullptr; }
 
+  // Returns a lane whose dynamics may have a pole in time, if the pass starts from x0.
+  virtual std::optional<std::size_t> lane_with_pole(const Scalar* /*x0*/) { return std::nullopt; }
+
   // After each step of the forward pass.
   virtual void arrive(double /*t*/, const Scalar* /*x*/) {}
 

@@ -45,6 +45,9 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     if (const std::size_t entry = first_not_finite(x0, shape.states); entry < shape.states) {
       return Trouble{ErrorKind::not_finite, course_.span.start, entry % shape.lanes};
     }
+    if (const std::optional<std::size_t> lane = settings_.adaptive ? bundle_.lane_with_pole(x0) : std::nullopt) {
+      return Trouble{ErrorKind::blow_up, course_.span.start, *lane};
+    }
     bundle_.enter(0, 0);
     stepper_.start(*this, course_.span.start, control(course_.span, settings_.options.first_step));
     return settings_.adaptive ? run_adaptive() : run_fixed();

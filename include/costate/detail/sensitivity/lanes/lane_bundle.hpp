@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "costate/detail/forward/watches/pole_search.hpp"
 #include "costate/detail/model/fused_stages.hpp"
 #include "costate/detail/sensitivity/lanes/bundle_pass.hpp"
 #include "costate/detail/sensitivity/lanes/lane_cancellation.hpp"
@@ -136,10 +137,31 @@ class LaneBundle : public Interface {
     return pulses_.is_active() ? &pulses_ : nullptr;
   }
 
+  // Whether a suspect is a pole is left to a solve without lanes.
+  std::optional<std::size_t> lane_with_pole(const Scalar* x0) final {
+    Poles& poles = model_.dynamics().poles();
+    if (poles.empty()) {
+      return std::nullopt;
+    }
+    const Span& span = course_.span;
+    first_slope_.resize(course_.shape.width());
+    slope(span.start, x0, first_slope_.data(), nullptr);
+    const Inputs<Scalar> anchor = model_.at(span.start, x0).at(span.start, x0, first_slope_.data());
+    for (std::size_t lane = 0; lane < lanes(); ++lane) {
+      PoleSearch<Scalar> search;
+      search.start(poles, span, span.start);
+      if (search.next(anchor, span.end, {lane, lanes()})) {
+        return lane;
+      }
+    }
+    return std::nullopt;
+  }
+
   LaneModel<Scalar> model_;
   Buffer<Scalar> values_;
   Buffer<Scalar> x0_;
   Buffer<Scalar> costs_;
+  Buffer<Scalar> first_slope_;
   LaneCancellation<Scalar> cancellation_;
   bool inspects_ = false;
   std::size_t steps_ = 0;

@@ -90,6 +90,7 @@ class LaneFunction {
           !graph_.outputs.empty() && graph_.size() <= largest_lane_graph && !needs_watching(exposed, signature_.form);
       if (suits_ && signature_.form != Form::point) {
         pulses_.emplace(graph_);
+        poles_.emplace(graph_, false);
       }
       may_cancel_ = !variable_divisors(graph_).empty();
       is_grid_ = suits_ && signature_.form != Form::point && detail::is_grid(graph_);
@@ -102,6 +103,7 @@ class LaneFunction {
 
   // Of dynamics that suit lanes.
   Pulses& pulses() { return *pulses_; }
+  Poles& poles() { return *poles_; }
 
   [[nodiscard]] bool is_grid() const { return is_grid_; }
   [[nodiscard]] bool may_cancel() const { return may_cancel_; }
@@ -127,6 +129,7 @@ class LaneFunction {
   Graph recorded_;
   Graph graph_;
   std::optional<Pulses> pulses_;
+  std::optional<Poles> poles_;
   bool suits_ = false;
   bool may_cancel_ = false;
   bool is_grid_ = false;

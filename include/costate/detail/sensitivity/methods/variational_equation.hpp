@@ -159,8 +159,15 @@ class VariationalEquation : public ModelSystem<Scalar> {
       fail(failure.kind, "the derivative of ", name, " with respect to ", input_of(failure.entry),
            " is NaN or infinite at t = ", t, "; ", unknown_culprit(dynamics_.path().graph()).remedy);
     }
-    fail(failure.kind, "no step of the ", backwards_ ? "adjoint" : "sensitivities", " succeeds at t = ", t,
-         "; the derivative of ", name, " may be singular there. Start away from the singularity, or ",
+    const char* const pass = backwards_ ? "adjoint" : "sensitivities";
+    if (adaptive_ && integrator_.is_too_fast_for_time()) {
+      fail(failure.kind, "no step of the ", pass, " succeeds at t = ", t, ", where ", name, " has rates of up to ",
+           this->fastest_rate(),
+           ". Their transient is too fast for the rounding of t, and does not settle within the tolerance; loosen rtol",
+           backwards_ ? ", or use GradientMethod::forward_sensitivities" : "");
+    }
+    fail(failure.kind, "no step of the ", pass, " succeeds at t = ", t, "; the derivative of ", name,
+         " may be singular there. Start away from the singularity, or ",
          adaptive_ ? "loosen the tolerances" : "raise Options::steps");
   }
 

@@ -120,9 +120,9 @@ class Verification {
     limit_steps();
     if (!settles_when_tightened(given)) {
       const double difference = verdict_.difference;
-      const double tightest = settings_.rtol;
+      const std::string finding = describe_tightening();
       if (!holds_when_loosened(given)) {
-        refuse(difference, tightest);
+        refuse(difference, finding);
       }
     }
     refuse_repeated_rounding();
@@ -170,7 +170,29 @@ class Verification {
 
   bool solves_at(double rtol) {
     settings_.refine(rtol);
-    return succeeds([&] { solve_again(); });
+    std::string message;
+    const bool solved = succeeds([&] { solve_again(); }, &message);
+    if (solved) {
+      tightest_solved_ = std::min(tightest_solved_, rtol);
+    } else {
+      failure_ = text("the solve at rtol = ", rough(rtol), " fails: ", cause_in(message));
+    }
+    return solved;
+  }
+
+  // The remedy of a message is left out, because the user has not asked for that solve.
+  static std::string cause_in(const std::string& message) {
+    const std::size_t start = message.starts_with(message_prefix) ? message_prefix.size() : 0;
+    return message.substr(start, message.find(';') - start);
+  }
+
+  // Says why tighter solves have not settled the result.
+  [[nodiscard]] std::string describe_tightening() const {
+    if (!(verdict_.difference > required_accuracy(rtol_)) && !failure_.empty()) {
+      return text("they are in doubt and cannot be verified, because ", failure_);
+    }
+    return text("down to rtol = ", rough(std::min(tightest_solved_, rtol_)), " repeated solves do not agree to ",
+                rough(required_accuracy(rtol_)), failure_.empty() ? "" : ", and ", failure_);
   }
 
   bool settles_when_tightened(Outcome earlier) {
@@ -319,13 +341,12 @@ class Verification {
     solve_again();
   }
 
-  [[noreturn]] void refuse(double difference, double tightest) const {
+  [[noreturn]] void refuse(double difference, const std::string& finding) const {
     // The accuracy that is required follows rtol, so a looser one helps where some digits are right.
     constexpr double margin = 10;
     const double enough = margin * difference / ordinary_amplification;
     const bool helps = enough > rtol_ && wanted_accuracy(enough) < wanted_accuracy(1);
-    fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: down to rtol = ", rough(tightest),
-         " repeated solves do not agree to ", rough(required_accuracy(rtol_)), ". ", cause(),
+    fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: ", finding, ". ", cause(),
          settings_.options.method == GradientMethod::automatic ? "" : ", or leave out Options::method",
          std::same_as<Scalar, float> ? ", or use double" : "",
          helps ? text(". If fewer digits will do, set rtol = ", rough(enough)) : "");
@@ -377,6 +398,8 @@ class Verification {
   Values p_;
   double rtol_;  // as asked for
   double tightest_rtol_;
+  double tightest_solved_ = infinity;
+  std::string failure_;  // of the latest repeated solve that has failed
   bool has_step_limit_ = false;
   bool has_met_limit_ = false;
   std::optional<double> curvature_;
