@@ -46,8 +46,8 @@ enum class SearchEnd {
   not_finite,
   unbounded,
   stalled,
-  inaccurate,
-  unresolved
+  inaccurate,  // The integration misses the accuracy.
+  unresolved,  // It misses it by so much that the plan means nothing.
 };
 
 // Whether the search has left no plan that could be followed.

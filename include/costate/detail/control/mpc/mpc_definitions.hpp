@@ -82,7 +82,9 @@ class Controller {
     has_plan_ = is_warm || !is_lost(end);
     move.iterations = budget.iterations();
     move.plan = current_plan();
-    move.control = move.plan->controls.row(0).transpose();
+    // A plan that was only moved on may pass a bound by a rounding.
+    const Bounds<double>& bounds = model_.control_bounds();
+    move.control = move.plan->controls.row(0).transpose().cwiseMax(bounds.lower).cwiseMin(bounds.upper);
     return move;
   }
 

@@ -20,9 +20,11 @@ class Sizes {
         extents_(program.variables()),
         peaks_(program.variables()),
         first_curvatures_(program.variables(), infinity),
+        slopes_(program.variables()),
         reaches_(program.variables()),
         repairs_(program.variables()),
         gradient_(program.variables()),
+        later_gradient_(program.states()),
         rows_(program.rows().size(), 1.0) {}
 
   [[nodiscard]] const Buffer<double>& variables() const { return variables_; }
@@ -76,6 +78,7 @@ class Sizes {
   // Within one search the size of the cost may fall this far, and no further, since the optimum may be zero. That
   // leaves room for a wild guess or iterate.
   static constexpr double search_share = 1e-36;
+  // The floor is this share of the reach, since a plan that moves a variable at all mostly moves it that far.
   static constexpr double floor_share = 0.1;
   // A constraint that is flat is measured by this share of its distance from zero.
   static constexpr double distance_share = 1e-2;
@@ -103,26 +106,25 @@ class Sizes {
     const auto curvature = [&](std::size_t j) {
       return count * program_.dynamics().largest_curvature(j, intervals()) + last.derivatives.largest_curvature(j, 1);
     };
-    Buffer<double>& slopes = reaches_;
     double change = 0;
     measure_extents(z, true);
-    for (std::size_t j = 0; j < slopes.size(); ++j) {
-      slopes[j] = count * program_.dynamics().largest_slope(program_.states(), j, intervals()) +
-                  last.derivatives.largest_slope(last.rows, j, 1);
-      change += slopes[j] * extents_[j];
+    for (std::size_t j = 0; j < slopes_.size(); ++j) {
+      slopes_[j] = count * program_.dynamics().largest_slope(program_.states(), j, intervals()) +
+                   last.derivatives.largest_slope(last.rows, j, 1);
+      change += slopes_[j] * extents_[j];
     }
     measure_extents(z, false);
-    for (std::size_t j = 0; j < slopes.size(); ++j) {
+    for (std::size_t j = 0; j < slopes_.size(); ++j) {
       // Later curvatures grow with the multipliers, whose limits in turn grow with this size.
       first_curvatures_[j] = first_curvatures_[j] < infinity ? first_curvatures_[j] : curvature(j);
       change += std::min(first_curvatures_[j], curvature(j)) * extents_[j] * extents_[j] / 2;
     }
     double repair = infinity;
     const Buffer<double>& changes = repairs(values.constraints);
-    for (std::size_t j = program_.states(); j < slopes.size(); ++j) {
+    for (std::size_t j = program_.states(); j < slopes_.size(); ++j) {
       if (changes[j] < infinity) {
         repair =
-            std::min(repair, changes[j] * (slopes[j] + std::min(first_curvatures_[j], curvature(j)) * changes[j] / 2));
+            std::min(repair, changes[j] * (slopes_[j] + std::min(first_curvatures_[j], curvature(j)) * changes[j] / 2));
       }
     }
     change += repair < infinity ? repair : 0;
@@ -130,8 +132,8 @@ class Sizes {
     search_cost_ = is_first ? 0 : std::max(search_cost_, cost_);
     cost_ = std::max({change, search_share * search_cost_, memory_share * memory_share * peak_cost_});
     cost_ = cost_ > 0 ? cost_ : values.cost != 0 ? std::abs(values.cost) : 1;
-    for (std::size_t j = 0; j < slopes.size(); ++j) {
-      reaches_[j] = 2 * cost_ / (slopes[j] + std::sqrt(slopes[j] * slopes[j] + 2 * curvature(j) * cost_));
+    for (std::size_t j = 0; j < slopes_.size(); ++j) {
+      reaches_[j] = 2 * cost_ / (slopes_[j] + std::sqrt(slopes_[j] * slopes_[j] + 2 * curvature(j) * cost_));
     }
   }
 
@@ -150,11 +152,11 @@ class Sizes {
       repairs_[j] = std::abs(gradient_[j]);
     }
     for (std::size_t k = group.first_node + worst.column; k-- > 0;) {
-      std::copy_n(gradient_.data(), n, repairs_.data());
+      std::copy_n(gradient_.data(), n, later_gradient_.data());
       for (std::size_t j = 0; j < repairs_.size(); ++j) {
         gradient_[j] = 0;
         for (std::size_t i = 0; i < n; ++i) {
-          gradient_[j] += repairs_[i] * program_.dynamics().slope(i, j, k);
+          gradient_[j] += later_gradient_[i] * program_.dynamics().slope(i, j, k);
         }
         repairs_[j] += j < n ? 0 : std::abs(gradient_[j]);
       }
@@ -174,7 +176,7 @@ class Sizes {
     return room > 0 ? room / 2 : infinity;
   }
 
-  // Lowers the reaches by the bounds and by the dynamics. A state that drives nothing gets what its causes give it.
+  // Lowers the reaches by the bounds and by the dynamics. No state gets more than its causes can give it.
   void measure_reaches(const StageArray& z) {
     const std::size_t n = program_.states();
     for (std::size_t j = n; j < reaches_.size(); ++j) {
@@ -219,9 +221,11 @@ class Sizes {
   Buffer<double> extents_;
   Buffer<double> peaks_;
   Buffer<double> first_curvatures_;
-  Buffer<double> reaches_;
+  Buffer<double> slopes_;   // of the cost, over the whole horizon
+  Buffer<double> reaches_;  // the least change of each variable that matters
   Buffer<double> repairs_;
-  Buffer<double> gradient_;
+  Buffer<double> gradient_;        // of one constraint, with respect to z at a node
+  Buffer<double> later_gradient_;  // and to x at the next
   Buffer<double> rows_;
   double cost_ = infinity;
   double measured_cost_ = 0;  // before any floor
