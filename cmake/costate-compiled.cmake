@@ -35,6 +35,7 @@ endfunction()
 costate_add_compiled_library(costate_compiled STATIC)
 costate_add_unit(costate_compiled engine integrate/instances.hpp sensitivity/instances.hpp batch/instances.hpp)
 costate_add_unit(costate_compiled control control/instances.hpp)
+costate_add_unit(costate_compiled direct control/direct/instances.hpp)
 costate_add_unit(costate_compiled optimize optimize/instances.hpp)
 costate_add_unit(costate_compiled neural neural/instances.hpp)
 costate_add_unit(costate_compiled io io/instances.hpp)
@@ -48,3 +49,7 @@ target_link_libraries(costate::compiled INTERFACE costate_compiled costate::cost
 # Sets the property COSTATE_COMPILED on each target that links this one. costate-ipopt.cmake reads it.
 set_target_properties(costate::compiled PROPERTIES
   COMPATIBLE_INTERFACE_BOOL COSTATE_COMPILED INTERFACE_COSTATE_COMPILED ON)
+
+# Optimal control needs nothing beside the library, so this is another name for it.
+add_library(costate::control INTERFACE IMPORTED GLOBAL)
+target_link_libraries(costate::control INTERFACE costate::costate)

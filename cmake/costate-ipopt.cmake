@@ -1,4 +1,4 @@
-# Defines the targets costate::ipopt and costate::control if pkg-config finds Ipopt.
+# Defines the target costate::ipopt if pkg-config finds Ipopt.
 # The installed package runs this file too, after costate-compiled.cmake.
 if(TARGET costate::ipopt)
   return()
@@ -18,15 +18,12 @@ if(TARGET PkgConfig::COSTATE_IPOPT)
 
   costate_add_compiled_library(costate_compiled_ipopt OBJECT)
   costate_add_unit(costate_compiled_ipopt constrained optimize/constrained/ipopt_instances.hpp)
-  costate_add_unit(costate_compiled_ipopt direct control/direct/ipopt_instances.hpp)
   target_link_libraries(costate_compiled_ipopt PRIVATE PkgConfig::COSTATE_IPOPT)
 
-  foreach(costate_target costate::ipopt costate::control)
-    add_library(${costate_target} INTERFACE IMPORTED GLOBAL)
-    target_link_libraries(${costate_target} INTERFACE costate::costate PkgConfig::COSTATE_IPOPT ${CMAKE_DL_LIBS})
-    # Only a target that also links costate::compiled gets these objects, and has them built. They come as sources,
-    # because CMake does not let a target's libraries depend on a property that another of its libraries sets.
-    target_sources(${costate_target} INTERFACE
-      "$<$<BOOL:$<TARGET_PROPERTY:COSTATE_COMPILED>>:$<TARGET_OBJECTS:costate_compiled_ipopt>>")
-  endforeach()
+  add_library(costate::ipopt INTERFACE IMPORTED GLOBAL)
+  target_link_libraries(costate::ipopt INTERFACE costate::costate PkgConfig::COSTATE_IPOPT ${CMAKE_DL_LIBS})
+  # Only a target that also links costate::compiled gets these objects, and has them built. They come as sources,
+  # because CMake does not let a target's libraries depend on a property that another of its libraries sets.
+  target_sources(costate::ipopt INTERFACE
+    "$<$<BOOL:$<TARGET_PROPERTY:COSTATE_COMPILED>>:$<TARGET_OBJECTS:costate_compiled_ipopt>>")
 endif()

@@ -28,7 +28,7 @@ target_link_libraries(program_header PUBLIC ${costate_form})
 
 # Adds a program, and a test that runs it. A program that needs Ipopt or libSBML is left out if that was not found.
 function(add_program name source label)
-  file(STRINGS "${source}" uses_ipopt REGEX "^#include <costate/(ipopt|control).hpp>")
+  file(STRINGS "${source}" uses_ipopt REGEX "^#include <costate/ipopt.hpp>")
   if(uses_ipopt AND NOT TARGET costate::ipopt)
     message(WARNING "The program ${label}/${name} is left out, because Ipopt was not found.")
     return()

@@ -99,16 +99,15 @@ if(COSTATE_TEST_ADAPTERS)
                     OMPI_MCA_btl=self,vader)
     set_tests_properties(mpi/two_ranks PROPERTIES LABELS adapters TIMEOUT 120 ENVIRONMENT "${environment}")
   else()
-    message(WARNING "The tests of the adapters and of optimal control are left out, because Ipopt, Ceres, NLopt or MPI was not found.")
+    message(WARNING "The tests of the adapters are left out, because Ipopt, Ceres, NLopt or MPI was not found.")
     add_test(NAME adapters COMMAND "${CMAKE_COMMAND}" -E echo "${skip_mark} Ipopt, Ceres, NLopt or MPI was not found")
     set_tests_properties(adapters PROPERTIES LABELS adapters SKIP_REGULAR_EXPRESSION ${skip_mark})
   endif()
 endif()
 
-set(control "${PROJECT_SOURCE_DIR}/include/costate/control")
 add_test(NAME control/headers_without_ipopt
-  COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -M -MG "-I${PROJECT_SOURCE_DIR}/include" -x c++ "${control}/shooting.hpp"
-          "${control}/successive_approximations.hpp" "${control}/hjb.hpp" "${control}/grid_solver.hpp" "${control}/mpc.hpp")
+  COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -M -MG "-I${PROJECT_SOURCE_DIR}/include" -x c++
+          "${PROJECT_SOURCE_DIR}/include/costate/control.hpp")
 set_tests_properties(control/headers_without_ipopt PROPERTIES FAIL_REGULAR_EXPRESSION "Ip[A-Z][A-Za-z]*\\.hpp")
 
 add_subdirectory(compile_errors)

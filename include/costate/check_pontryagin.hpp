@@ -1,4 +1,4 @@
-// Checks any control, with its state and costate, against Pontryagin's principle. It needs no Ipopt.
+// Checks any control, with its state and costate, against Pontryagin's principle.
 #pragma once
 
 #include "costate/control_problem.hpp"
@@ -23,5 +23,5 @@ PontryaginReport check_pontryagin(const ControlProblem<N, U, M>& problem, const 
 }  // namespace costate
 
 #ifndef COSTATE_COMPILED
-#include "costate/detail/control/pontryagin_definitions.hpp"
+#include "costate/detail/control/principle/pontryagin_definitions.hpp"
 #endif

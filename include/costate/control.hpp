@@ -1,5 +1,4 @@
-// Optimal control. Link Ipopt, through the target costate::control or pkg-config. The headers of shooting, successive
-// approximations and the HJB equation need no Ipopt by themselves.
+// Optimal control and model-predictive control, by all methods.
 #pragma once
 
 #include "costate/control/hjb.hpp"

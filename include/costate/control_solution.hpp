@@ -22,6 +22,7 @@ struct Candidate {
   double final_time = detail::not_a_number;
   std::vector<double> switch_times{};  // at which a control jumps, in order
   Eigen::VectorXd parameters{};
+  std::vector<double> phase_times{};  // at which a phase ends or an interior point lies, in order
 };
 
 // How far a candidate is from Pontryagin's principle. Each measure is relative.

@@ -1,5 +1,4 @@
-// The calculus of variations: the path between two points with the least integral of a Lagrangian. The program must
-// link Ipopt.
+// The calculus of variations: the path between two points with the least integral of a Lagrangian.
 #pragma once
 
 #include <Eigen/Core>

@@ -1,6 +1,6 @@
 // The code of the compiled form. Define COSTATE_COMPILED in every translation unit of a program, and include this
-// header in exactly one of them. The CMake target costate::compiled does both. A program that uses ipopt.hpp or
-// control.hpp includes implementation_with_ipopt.hpp instead.
+// header in exactly one of them. The CMake target costate::compiled does both. A program that uses ipopt.hpp
+// includes implementation_with_ipopt.hpp instead.
 #pragma once
 
 #ifdef COSTATE_HEADER_ONLY
@@ -13,6 +13,7 @@
 
 #include "costate/detail/base/instances.hpp"
 #include "costate/detail/batch/instances.hpp"
+#include "costate/detail/control/direct/instances.hpp"
 #include "costate/detail/control/instances.hpp"
 #include "costate/detail/integrate/instances.hpp"
 #include "costate/detail/io/instances.hpp"

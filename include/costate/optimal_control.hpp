@@ -1,5 +1,4 @@
-// The general solver for optimal control. It collocates, refines its mesh, and finishes by shooting where that applies.
-// The program must link Ipopt.
+// The general solver for optimal control. It collocates, and refines its mesh in length and in order.
 #pragma once
 
 #include <memory>
@@ -15,7 +14,7 @@ namespace detail {
 class DirectMethod;
 }
 
-// Solves one problem many times, each from the last solution, as model-predictive control does. It copies the problem.
+// Solves one problem many times, each from the last solution. It copies the problem. For a closed loop, see Mpc.
 class ControlSolver {
  public:
   template <int N, int U, int M>
@@ -30,6 +29,9 @@ class ControlSolver {
 
   // Solves from another initial state, over the same span.
   ControlSolution solve(const Values& x0);
+
+  // Changes constants for the solves that follow, and compiles nothing again.
+  void set(const Constants& constants, const Values& values);
 
  private:
   friend struct detail::Access;

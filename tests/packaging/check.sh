@@ -29,7 +29,7 @@ build_consumer() {
     [[ -z $(find build -path '*costate_compiled*' -name '*.o') ]]
   elif ((HAS_IPOPT)); then
     build/ipopt_last
-    build/control_first
+    build/ipopt_first
   fi
 }
 

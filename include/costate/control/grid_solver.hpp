@@ -1,4 +1,4 @@
-// The cost of a control on a grid and its gradient, for an optimiser of the user's choice. It needs no Ipopt.
+// The cost of a control on a grid and its gradient, for an optimiser of the user's choice.
 #pragma once
 
 #include <Eigen/Core>

@@ -1,5 +1,5 @@
 // The global optimum of a small control problem and its feedback law, from the Hamilton-Jacobi-Bellman equation on a
-// grid. It needs no Ipopt.
+// grid.
 #pragma once
 
 #include <Eigen/Core>

@@ -1,5 +1,5 @@
 // Model-predictive control. Each step solves the control problem over a horizon that starts at the present time and
-// state, and returns the control to hold until the next step. It needs no Ipopt.
+// state, and returns the control to hold until the next step.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-// Optimal control by indirect multiple shooting, which reaches full precision from a close guess. It needs no Ipopt.
+// Optimal control by indirect multiple shooting, which reaches full precision from a close guess.
 #pragma once
 
 #include "costate/check_pontryagin.hpp"

@@ -1,5 +1,4 @@
-// Optimal control by successive approximations, for many states or for one control that serves many trajectories. It
-// needs no Ipopt.
+// Optimal control by successive approximations, for many states or for one control that serves many trajectories.
 #pragma once
 
 #include <Eigen/Core>

@@ -30,6 +30,18 @@ inline Arguments arguments_of(Reals x, Reals u, Reals p, const Real& t) {
 struct ControlModel : ControlDefinition {
   explicit ControlModel(ControlDefinition definition) : ControlDefinition(std::move(definition)) {}
 
+  // These are set only in a phase that phases/lowering.hpp has made.
+  std::vector<bool> is_free_at_start{};  // for each state, in the first phase
+  bool reads_first_control = false;      // whether a constraint reads the control at the start
+  bool reads_last_control = false;       // likewise at the end
+  Index repeated_bounds = 0;             // the last path constraints, which repeat the bounds of the state
+  Callable tight_control{};              // gives the control with its hidden entries as low as they may be
+
+  [[nodiscard]] bool has_cost() const {
+    return !running_costs.empty() || !terminal_costs.empty() || !soft_constraints.empty();
+  }
+  [[nodiscard]] bool starts_freely(Index i) const { return !is_free_at_start.empty() && is_free_at_start[i]; }
+
   [[nodiscard]] Bounds<double> control_bounds() const {
     return read_bounds<double>(lower, upper, static_cast<std::size_t>(controls), control_names);
   }
@@ -81,9 +93,13 @@ struct ControlModel : ControlDefinition {
       misuse("the control problem is not complete; call ",
              !dynamics ? "dynamics()" : (std::isnan(start) ? "span()" : "initial_state()"));
     }
-    if (running_costs.empty() && terminal_costs.empty()) {
+    if (!has_cost()) {
       misuse("the control problem has no cost; call running_cost() or terminal_cost()");
     }
+    require_valid_guess();
+  }
+
+  void require_valid_guess() const {
     std::ignore = first_control(start);
     std::ignore = parameter_bounds();
   }

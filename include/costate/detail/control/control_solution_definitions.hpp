@@ -35,6 +35,9 @@ COSTATE_INLINE std::ostream& operator<<(std::ostream& out, const ControlSolution
        << solution.iterations << " iterations: " << solution.reason << std::setprecision(10) << "\n  cost "
        << solution.value << ", final time " << solution.final_time << std::setprecision(2) << ", constraint error "
        << solution.constraint_error << std::setprecision(10) << '\n';
+  for (const double t : solution.phase_times) {
+    text << "  a phase ends at t = " << t << '\n';
+  }
   for (const double t : solution.switch_times) {
     text << "  switch at t = " << t << '\n';
   }

@@ -3,10 +3,12 @@
 
 #include <Eigen/Core>
 #include <cstddef>
+#include <span>
 #include <utility>
 
 #include "costate/detail/control/control_model.hpp"
 #include "costate/detail/control/extent.hpp"
+#include "costate/detail/control/phase_times.hpp"
 
 namespace costate::detail {
 
@@ -32,10 +34,15 @@ class Hamiltonian {
     MatrixXd c_x;
     MatrixXd c_u;
     MatrixXd rate_u;
+    VectorXd own_rates;  // the diagonal of f_x
 
-    // Each path constraint, relative to how much it changes over these sizes of x and u.
+    // How much each path constraint changes over these sizes of x and u.
+    [[nodiscard]] VectorXd c_sizes(const VectorXd& x_size, const VectorXd& u_size) const {
+      return (c_x.cwiseAbs().lazyProduct(x_size) + c_u.cwiseAbs().lazyProduct(u_size)).cwiseMax(least_divisor);
+    }
+
     [[nodiscard]] VectorXd relative_c(const VectorXd& x_size, const VectorXd& u_size) const {
-      return c.cwiseQuotient((c_x.cwiseAbs() * x_size + c_u.cwiseAbs() * u_size).cwiseMax(least_divisor));
+      return c.cwiseQuotient(c_sizes(x_size, u_size));
     }
   };
 
@@ -46,11 +53,17 @@ class Hamiltonian {
         plain_(formula(problem), problem.n + problem.controls + 1, problem.n + problem.parameters, problem.constants),
         curvature_(curvature_of(problem), problem.n + problem.controls + 1, problem.n + problem.parameters,
                    problem.constants),
-        at_end_(with_jacobian(end_of(problem)), problem.n + 1, problem.parameters, problem.constants) {}
+        at_end_(with_jacobian(end_of(problem)), 2 * (problem.n + problem.controls) + 1, problem.parameters,
+                problem.constants),
+        tight_(tight_of(problem), problem.n + problem.controls + 1, problem.parameters, problem.constants,
+               Backend::interpreter) {}
+
+  [[nodiscard]] const ControlModel& problem() const { return problem_; }
+  [[nodiscard]] const Bounds<double>& bounds() const { return bounds_; }
 
   // Has the callables traced again, in case they have captured something that has changed since the last solve.
   void expire() {
-    for (PointFunction* function : {&along_, &plain_, &curvature_, &at_end_}) {
+    for (PointFunction* function : {&along_, &plain_, &curvature_, &at_end_, &tight_}) {
       function->expire();
     }
   }
@@ -69,15 +82,26 @@ class Hamiltonian {
             all(0, 1 + n + m),
             c.middleCols(1, n),
             c.middleCols(1 + n, m),
-            all.block(2, 1 + n, n, m)};
+            all.block(2, 1 + n, n, m),
+            all.block(2, 1, n, n).diagonal()};
   }
 
   // Returns H, L, f and c in one vector, with u in place of the control of the point. The result lasts until the next
   // call.
   const VectorXd& without_derivatives(const Point& at, const VectorXd& u) {
-    variables_ << at.x, u, at.t;
-    data_ << at.w, at.p;
+    place(at, u);
     return plain_(variables_, data_);
+  }
+
+  // Returns a number that differs between points at which the model takes other branches, and 0 if it has none.
+  std::size_t branch_at(const Point& at) {
+    place(at, at.u);
+    return plain_.branch_at(variables_, data_);
+  }
+
+  // The control of the point, with each hidden entry as low as its constraints allow.
+  VectorXd tight_control(const Point& at) {
+    return problem_.tight_control ? tight_(stack(at.x, at.u, at.t), at.p) : at.u;
   }
 
   // The diagonal of H_uu.
@@ -94,10 +118,33 @@ class Hamiltonian {
   }
 
   // Returns a row for the terminal cost and one for each terminal constraint. A row holds the value, and then the
-  // derivatives in x and t.
-  MatrixXd at_end(const VectorXd& x, const VectorXd& p, double t) { return at_end_.linearize(stack(x, t), p); }
+  // derivatives in x, t and u at the end, and in x and u at the start of the next phase.
+  MatrixXd at_junction(const Point& end, const Point& next) {
+    return at_end_.linearize(stack(end.x, end.t, end.u, next.x, next.u), end.p);
+  }
+
+  // The same up to the derivative in t, for a caller that needs neither the control nor the next phase.
+  MatrixXd at_end(const VectorXd& x, const VectorXd& p, double t) {
+    const Point end{x, VectorXd::Zero(problem_.controls), {}, p, t};
+    return at_junction(end, end).leftCols(problem_.n + 2);
+  }
+
+  // The terminal cost and constraints as a function of those variables.
+  static Reals junction(const ControlModel& problem, Unstack& variables, const Reals& p) {
+    Reals x = variables.take(problem.n);
+    const Real t = variables.one();
+    Arguments at = arguments_of(std::move(x), variables.take(problem.controls), p, t);
+    at[next_state] = variables.take(problem.n);
+    at[next_control] = variables.take(problem.controls);
+    return join({problem.terminal_cost(at)}, problem.terminal_residuals(at));
+  }
 
  private:
+  void place(const Point& at, const VectorXd& u) {
+    variables_ << at.x, u, at.t;
+    data_ << at.w, at.p;
+  }
+
   // H, L, f and c as a function of (x, u, t), with (w, p) as data.
   static PointFormula formula(const ControlModel& problem) {
     return [&problem](const Reals& z, const Reals& data) {
@@ -122,8 +169,16 @@ class Hamiltonian {
 
   static PointFormula end_of(const ControlModel& problem) {
     return [&problem](const Reals& z, const Reals& p) {
-      const Arguments at = arguments_of(Unstack(z).take(problem.n), {}, p, z.back());
-      return join({problem.terminal_cost(at)}, problem.terminal_residuals(at));
+      Unstack variables(z);
+      return junction(problem, variables, p);
+    };
+  }
+
+  static PointFormula tight_of(const ControlModel& problem) {
+    return [&problem](const Reals& z, const Reals& p) {
+      Unstack point(z);
+      Reals x = point.take(problem.n);
+      return problem.tight_control.run(arguments_of(std::move(x), point.take(problem.controls), p, z.back()));
     };
   }
 
@@ -132,8 +187,13 @@ class Hamiltonian {
   PointFunction plain_;
   PointFunction curvature_;
   PointFunction at_end_;
+  PointFunction tight_;
+  Bounds<double> bounds_ = problem_.control_bounds();
   VectorXd variables_ = VectorXd(problem_.n + problem_.controls + 1);  // reused, because plain_ runs very often
   VectorXd data_ = VectorXd(problem_.n + problem_.parameters);
 };
+
+// The phases of a problem, in order. Most problems have one.
+using Phases = std::span<Hamiltonian* const>;
 
 }  // namespace costate::detail

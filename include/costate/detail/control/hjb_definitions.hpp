@@ -21,7 +21,7 @@
 #include "costate/control/hjb.hpp"
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/control/control_model.hpp"
-#include "costate/detail/control/control_search.hpp"
+#include "costate/detail/control/principle/control_search.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
 
 namespace costate {

@@ -16,8 +16,8 @@
 #include "costate/control/successive_approximations.hpp"
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/control/ending.hpp"
-#include "costate/detail/control/pontryagin.hpp"
-#include "costate/detail/control/pontryagin_check.hpp"
+#include "costate/detail/control/principle/pontryagin.hpp"
+#include "costate/detail/control/principle/pontryagin_check.hpp"
 #include "costate/detail/model/settings.hpp"
 #include "costate/detail/optimize/sweeps.hpp"
 
@@ -52,8 +52,9 @@ class SuccessiveApproximations {
     bool leapt = true;
     while (leapt) {
       settle(now, result);
-      PontryaginCheck check(first, hamiltonian, result);
-      const Leaps leaps(hamiltonian, bounds_, cells_of(now), check.sizes());
+      const std::array phases{&hamiltonian};
+      PontryaginCheck check(phases, result);
+      const Leaps leaps(hamiltonian, cells_of(now), check.sizes());
       result.pontryagin = std::move(check).run(pontryagin_tolerance);
       leapt = result.stop != Stop::max_iterations && leaps.size() > pontryagin_tolerance && leap(leaps, now);
       // A jump of the control can be off by half an interval, which leaves a fall of that order.

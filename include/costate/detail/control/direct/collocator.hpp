@@ -1,69 +1,133 @@
-// Solves one problem on any mesh. It owns what the stages of the direct method share: the problem, the options, and the
+// Solves one problem on any mesh. It owns what the stages of the direct method share: the phases, the options, and the
 // traced functions, which are compiled once for all meshes.
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <cstddef>
+#include <deque>
+#include <limits>
 #include <utility>
 
-#include "costate/control/grid_solver.hpp"
 #include "costate/control_options.hpp"
 #include "costate/detail/control/cost_floor.hpp"
+#include "costate/detail/control/direct/reading.hpp"
+#include "costate/detail/control/direct/supervisor.hpp"
 #include "costate/detail/control/direct/transcription.hpp"
+#include "costate/detail/control/phases/lowering.hpp"
 
 namespace costate::detail {
 
 class Collocator {
  public:
-  Collocator(const ControlDefinition& problem, ControlOptions options)
-      : problem_(problem), options_(std::move(options)) {}
+  // The options must outlive this object.
+  Collocator(const ControlModel& problem, Kinks kinks, const ControlOptions& options)
+      : lowering_(problem, kinks), options_(options) {
+    for (const Hamiltonian* phase : phases()) {
+      functions_.emplace_back(phase->problem());
+    }
+  }
 
-  // The traced functions refer to the problem.
-  Collocator(const Collocator&) = delete;
-  Collocator& operator=(const Collocator&) = delete;
-
-  [[nodiscard]] const ControlModel& problem() const { return problem_; }
+  [[nodiscard]] const Lowering& lowering() const { return lowering_; }
+  [[nodiscard]] Phases phases() const { return lowering_.phases(); }
   [[nodiscard]] const ControlOptions& options() const { return options_; }
-  Hamiltonian& hamiltonian() { return hamiltonian_; }
-  GridSolver& grid_solver() { return grid_solver_; }
+  [[nodiscard]] const Supervisor& supervisor() const { return *supervisor_; }
 
-  // The least size of a state, as a share of its magnitude; see Extent::sizes. The tolerance times that size must stay
-  // above the errors of the integrator.
-  [[nodiscard]] double finest() const {
-    return std::min(std::max(options_.solver.rtol / options_.tolerance, least_size_share), 1.0);
+  // The work of all steps since the last restart; see work_of.
+  [[nodiscard]] double work() const { return work_; }
+
+  // Begins a new solve, with the present initial state and constants of the problem.
+  void restart(const ControlModel& problem, Supervisor& supervisor) {
+    supervisor_ = &supervisor;
+    work_ = 0;
+    lowering_.refresh(problem);
+    for (CollocationFunctions& functions : functions_) {
+      functions.expire();
+    }
   }
 
-  // Counts those of Ipopt on all meshes since the last restart.
-  [[nodiscard]] int iterations() const { return iterations_; }
-
-  void set_initial_state(const Values& x0) { problem_.set_initial_state(x0); }
-
-  // Begins a new solve, in which the callables are traced again.
-  void restart() {
-    iterations_ = 0;
-    hamiltonian_.expire();
-    functions_.expire();
+  [[nodiscard]] VariableSizes sizes_of(const Collocated& solution) const {
+    return sizes_on(solution.mesh, phases(), solution.candidate(), least_size_share);
   }
 
-  Collocated solve(Mesh mesh, const Candidate& guess, Start start) {
+  // `most_iterations` limits the steps further than the options do. The tolerance of a solve is relative to the sizes
+  // of its guess. If the solution turns out far smaller, it is solved for again with its own.
+  Collocated solve(Mesh mesh, const Candidate& guess, Start start, int most_iterations = most_steps) {
     // A first guess does not show how far the state will move.
-    const double share = start == Start::smoothed ? 1 : finest();
-    Transcription transcription(problem_, functions_, std::move(mesh), guess, options_.tolerance, share);
-    Collocated solution =
-        std::move(transcription).solve(start, options_.max_iterations, cost_floor(problem_, hamiltonian_, guess));
-    iterations_ += solution.iterations;
+    const double finest = is_smoothed(start) ? 1 : least_size_share;
+    VariableSizes sizes = sizes_on(mesh, phases(), guess, finest);
+    Collocated solution = solve_once(std::move(mesh), guess, sizes, start, most_iterations);
+    for (int round = 0; round < most_rescalings && solution.solved(); ++round) {
+      const Candidate again = solution.candidate();
+      const VectorXd used = std::exchange(sizes, sizes_on(solution.mesh, phases(), again, finest)).x;
+      if (!(used.array() > largest_shrinkage * sizes.x.array()).any() &&
+          (solution.size_of_objective <= largest_shrinkage * std::abs(solution.value) ||
+           solution.size_of_objective <= largest_shrinkage * cost_floor(phases(), again))) {
+        break;
+      }
+      Collocated rescaled = solve_once(solution.mesh, again, sizes, start, most_iterations);
+      if (!rescaled.solved()) {
+        break;
+      }
+      solution = std::move(rescaled);
+    }
     return solution;
   }
 
  private:
-  // Ipopt's tolerance times a smaller size would be below the rounding of a state that is far from its origin.
-  static constexpr double least_size_share = 1e-3;
+  Collocated solve_once(Mesh mesh, const Candidate& guess, VariableSizes sizes, Start start, int most_iterations) {
+    const Recipe& recipe = recipes[static_cast<std::size_t>(start)];
+    Transcript transcript =
+        Transcription(phases(), functions_, mesh, guess, std::move(sizes), options_.tolerance / leeways_per_tolerance)
+            .run(start);
+    const auto interrupts = [&](double value, double violation) {
+      return supervisor_->interrupts(mesh.size(), value, violation);
+    };
+    InteriorPoint solver(transcript.program, {recipe.barrier, recipe.push,
+                                              std::clamp(recipe.share_of_tolerance * options_.tolerance,
+                                                         least_tolerance, recipe.most_tolerance),
+                                              std::min(options_.max_iterations, most_iterations), interrupts});
+    const ProgramStatus status = solver.run(cost_floor(phases(), guess));
+    work_ += (solver.iterations() + 1) * work_of(mesh, phases()[0]->problem());
+    Collocated solution = Reading(transcript, solver).run(std::move(mesh));
+    solution.status = status;
+    solution.start = start;
+    solution.is_strict_minimum = solution.solved() && is_smoothed(start) && solver.is_strict_minimum();
+    return solution;
+  }
 
-  ControlModel problem_;
-  ControlOptions options_;
-  GridSolver grid_solver_ = Access::make<GridSolver>(problem_, options_.solver);
-  Hamiltonian hamiltonian_{problem_};
-  CollocationFunctions functions_{problem_};
-  int iterations_ = 0;
+  static constexpr int most_steps = std::numeric_limits<int>::max();
+  // A solution is solved for again if a size has shrunk by this factor. One that is zero shrinks each time, so the
+  // number of rounds is limited.
+  static constexpr double largest_shrinkage = 1e3;
+  static constexpr int most_rescalings = 3;
+
+  struct Recipe {
+    double barrier;
+    double push;
+    double share_of_tolerance;  // the tolerance of the solver, as a share of the user's
+    double most_tolerance;
+  };
+  // There is one for each Start. The nearer the guess, the weaker is the barrier and the smaller the push, so that the
+  // solver stays near it. Even under a loose tolerance a solution must show which limits are active.
+  static constexpr std::array<Recipe, 5> recipes{{{1e-2, 1e-2, 10, 1e-6},
+                                                  {1e-2, 1e-2, 10, 1e-6},
+                                                  {1e-3, 1e-2, 1e-3, 1e-8},
+                                                  {1e-6, 1e-5, 1e-3, 1e-8},
+                                                  {1e-12, 1e-10, 1e-6, 1e-12}}};
+  // Rounding keeps the errors of the solver about here.
+  static constexpr double least_tolerance = 1e-13;
+  // Inequalities are relaxed by the tolerance divided by this, which leaves most of the tolerance to the mesh.
+  static constexpr double leeways_per_tolerance = 100;
+  // The least size of a state, as a share of its magnitude. The solver's tolerance times a smaller size would be below
+  // the rounding of a state that is far from its origin.
+  static constexpr double least_size_share = 1e-5;
+
+  Lowering lowering_;
+  const ControlOptions& options_;
+  std::deque<CollocationFunctions> functions_;
+  Supervisor* supervisor_ = nullptr;
+  double work_ = 0;
 };
 
 }  // namespace costate::detail

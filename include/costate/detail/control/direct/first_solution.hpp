@@ -3,69 +3,108 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <optional>
 #include <utility>
 
 #include "costate/detail/control/direct/collocator.hpp"
-#include "costate/detail/control/direct/guesses.hpp"
+#include "costate/detail/control/direct/start/guesses.hpp"
+#include "costate/detail/control/violations.hpp"
 
 namespace costate::detail {
 
 class FirstSolution {
  public:
-  FirstSolution(Collocator& collocator, Index intervals)
-      : collocator_(collocator), problem_(collocator.problem()), intervals_(intervals) {}
+  FirstSolution(Collocator& collocator, Index intervals) : collocator_(collocator), intervals_(intervals) {}
 
   // If no guess leads to a solution, this returns the failure that says most about the problem.
   Collocated find(const std::optional<Candidate>& last) {
     if (last) {
-      if (Collocated solution = collocator_.solve(even_mesh(last->final_time), *last, Start::warm); solution.solved()) {
+      if (Collocated solution = collocate_from(*last, Start::warm); solution.solved()) {
         return solution;
       }
     }
-    Guesses guesses(problem_, collocator_.grid_solver(), collocator_.hamiltonian());
+    Guesses guesses(collocator_.phases(), collocator_.options().solver);
     std::optional<Collocated> failed;
     while (const std::optional<Candidate> guess = guesses.next()) {
+      if (std::optional<Collocated> refused = refusal_of_start(*guess)) {
+        return std::move(*refused);
+      }
       Collocated solution = collocate_from(*guess);
       if (solution.solved()) {
-        return is_stationary(*guess, solution) ? leave_stationary(std::move(solution), guesses) : solution;
+        return !solution.is_strict_minimum && is_stationary(*guess, solution)
+                   ? leave_stationary(std::move(solution), guesses)
+                   : solution;
       }
-      if (!failed ||
-          (failed->status != Ipopt::Infeasible_Problem_Detected && solution.status != Ipopt::Invalid_Number_Detected)) {
+      if (solution.status == ProgramStatus::interrupted) {
+        return solution;
+      }
+      if (!failed || (failed->status != ProgramStatus::infeasible && solution.status != ProgramStatus::not_finite)) {
         failed = std::move(solution);
       }
     }
-    if (failed->status == Ipopt::Invalid_Number_Detected) {
+    if (!failed || failed->status == ProgramStatus::not_finite) {
       guesses.explain_failure();
     }
-    return std::move(*failed);
+    return std::move(failed).value();
   }
 
  private:
+  // A solve that takes more steps has often left the sizes of its guess behind. It starts again from where it is, with
+  // new sizes and multipliers, and twice as many steps.
+  static constexpr int steps_before_restart = 50;
   // A control has not moved from its guess if its relative change is below this.
   static constexpr double least_move = 1e-9;
   // The solution from a second guess replaces the first only if it gains this share of the cost. A smaller gain may be
   // the same solution again.
   static constexpr double least_gain = 1e-4;
 
-  [[nodiscard]] Mesh even_mesh(double end) const {
-    return {{problem_.start, end}, {Phase::uniform(intervals_, VectorXd::Constant(problem_.controls, not_a_number))}};
+  // The mesh has no constraint on a given initial state, and would be refined there without end.
+  std::optional<Collocated> refusal_of_start(const Candidate& guess) {
+    const Phases phases = collocator_.phases();
+    Mesh mesh = even_mesh(phases, guess, {}, intervals_);
+    const std::optional<Index> broken =
+        broken_at_start(*phases[0], guess, sizes_on(mesh, phases, guess, 1).x, collocator_.options().tolerance);
+    if (!broken) {
+      return std::nullopt;
+    }
+    Collocated refused = collocator_.solve(std::move(mesh), guess, Start::smoothed, 0);
+    refused.status = ProgramStatus::infeasible;
+    refused.broken_at_start = broken;
+    return refused;
   }
 
-  // Solves first with a penalty on a rough control, and then without it.
-  Collocated collocate_from(const Candidate& guess) {
-    Collocated solution = collocator_.solve(even_mesh(guess.final_time), guess, Start::smoothed);
-    if (solution.solved()) {
-      solution = collocator_.solve(solution.mesh, solution.candidate(), Start::warm);
+  Collocated collocate_from(const Candidate& guess, Start start) {
+    const auto solve = [&](const Candidate& from, int steps) {
+      return collocator_.solve(even_mesh(collocator_.phases(), from, {}, intervals_), from, start, steps);
+    };
+    int allowed = steps_before_restart;
+    Collocated solution = solve(guess, allowed);
+    for (int left = collocator_.options().max_iterations - allowed;
+         left > 0 && solution.status == ProgramStatus::max_iterations; left -= allowed) {
+      allowed = std::min(2 * allowed, left);
+      solution = solve(solution.candidate(), allowed);
     }
     return solution;
   }
 
-  // Whether some control has not moved from its guess, which may then be a maximum or a saddle.
+  // A guess that is longer than the user's stays so until the constraints are met.
+  Collocated collocate_from(const Candidate& guess) {
+    if (guess.final_time <= collocator_.phases().back()->problem().end) {
+      return collocate_from(guess, Start::smoothed);
+    }
+    Collocated longer = collocate_from(guess, Start::stretched);
+    return longer.solved() ? collocate_from(longer.candidate(), Start::smoothed) : longer;
+  }
+
+  // Whether some free control has not moved from its guess, which may then be a maximum or a saddle.
   static bool is_stationary(const Candidate& guess, const Collocated& solution) {
-    const Eigen::RowVectorXd first = guess.control(solution.control.times[0]);
-    const VectorXd moved = (solution.control.values.rowwise() - first).cwiseAbs().colwise().maxCoeff();
-    return (moved.array() <= least_move * (1 + first.transpose().array().abs())).any();
+    const Eigen::ArrayXd first = guess.control(solution.mesh[0].from);
+    Eigen::ArrayX<bool> stays = solution.phases[0].bounds.lower.array() < solution.phases[0].bounds.upper.array();
+    for (const Collocated::Piece& piece : solution.pieces) {
+      stays = stays && (piece.u.array().colwise() - first).abs().rowwise().maxCoeff() <= least_move * (1 + first.abs());
+    }
+    return stays.any();
   }
 
   // Solves again from a wavering control, and returns the better of the two solutions.
@@ -73,8 +112,7 @@ class FirstSolution {
     guesses.skip_to_wavering();
     if (const std::optional<Candidate> guess = guesses.next()) {
       Collocated other = collocate_from(*guess);
-      const bool unbounded =
-          other.status == Ipopt::Diverging_Iterates || other.status == Ipopt::Maximum_Iterations_Exceeded;
+      const bool unbounded = other.status == ProgramStatus::diverged || other.status == ProgramStatus::max_iterations;
       if ((other.solved() || unbounded) && other.value < solution.value - least_gain * other.size_of_value) {
         return other;
       }
@@ -83,7 +121,6 @@ class FirstSolution {
   }
 
   Collocator& collocator_;
-  const ControlModel& problem_;
   Index intervals_;
 };
 

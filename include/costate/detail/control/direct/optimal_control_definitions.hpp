@@ -28,4 +28,8 @@ COSTATE_INLINE ControlSolution ControlSolver::solve(const Values& x0) {
   return solve();
 }
 
+COSTATE_INLINE void ControlSolver::set(const Constants& constants, const Values& values) {
+  method_->set(constants, values);
+}
+
 }  // namespace costate

@@ -1,138 +1,88 @@
-// Direct collocation. On each interval of length h the control is linear, and the state is the cubic X through its
-// start and the three Radau points c_j, where
+// Direct collocation. On an interval of length h with s Radau points c_j, the state is the polynomial X through its
+// start and these points, and the control the one through the points alone, where
 //
 //   h f(X_j, u_j, p, t_j) - X'(c_j) = 0,    c(X_j, u_j, p, t_j) <= 0,    and the cost is  sum h b_j L_j + Phi.
 //
 // With nu_j the multipliers of the first, the costate is nu_j / b_j at c_j and -sum_j D_j0 nu_j at the start, D being
 // the derivatives of the Lagrange polynomials (Garg, Patterson, Francolin, Darby, Huntington, Hager and Rao,
 // Computational Optimization and Applications 49, 2011).
+//
+// The stages of the factorisation run backwards in time, as in a Riccati recursion.
 #pragma once
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
+#include <deque>
 #include <initializer_list>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "costate/detail/control/direct/collocated.hpp"
 #include "costate/detail/control/direct/collocation_functions.hpp"
-#include "costate/detail/control/extent.hpp"
-#include "costate/detail/model/settings.hpp"
-#include "costate/detail/optimize/constrained/ipopt_application.hpp"
+#include "costate/detail/control/direct/smoothing.hpp"
 
 namespace costate::detail {
 
-// How near the guess is to the solution.
-enum class Start {
-  smoothed,  // far from the solution, with a penalty that keeps the control from oscillating between the Radau points
-  cold,      // far from the solution, without that penalty
-  warm,      // the guess is nearly the solution
-};
-
 class Transcription {
-  using Int = Ipopt::Index;
-  using Ints = std::vector<Int>;
+  using Ints = BlockProgram::Ints;
+  using Kind = BlockProgram::Kind;
+  using Slot = BlockProgram::Slot;
 
  public:
-  // `finest` is as for Extent::sizes.
-  Transcription(const ControlModel& problem, CollocationFunctions& functions, Mesh mesh, const Candidate& guess,
-                double tolerance, double finest)
-      : problem_(problem),
+  // Inequalities and the bounds of the state are relaxed by the relative `leeway`.
+  Transcription(Phases phases, std::deque<CollocationFunctions>& functions, const Mesh& mesh, const Candidate& guess,
+                VariableSizes sizes, double leeway)
+      : phases_(phases),
         functions_(functions),
+        mesh_(mesh),
         guess_(guess),
-        mesh_(std::move(mesh)),
-        program_(new BlockProgram(tolerance / leeways_per_tolerance)) {
-    measure_guess(finest);
-    add_times();
-    const Bounds<double> bounds = problem.parameter_bounds();
-    for (Index i = 0; i < problem.parameters; ++i) {
-      p_.push_back(program_->add_variable(guess.parameters[i],
-                                          guess.parameters[i] == 0 ? 1 : std::abs(guess.parameters[i]), bounds.lower[i],
-                                          bounds.upper[i]));
-    }
-    Ints x = add_state(mesh_.times[0]);
-    add_start(x);
-    for (std::size_t phase = 0; phase < mesh_.phases.size(); ++phase) {
-      Ints u = add_control(phase, 0);
-      for (std::size_t k = 0; k + 1 < mesh_.phases[phase].nodes.size(); ++k) {
-        Places& places = places_.emplace_back(Places{phase, k, {x}, {u, add_control(phase, k + 1)}, {}, {}});
-        add_stages(places);
-        x = places.x[3];
-        u = places.u[1];
-      }
-    }
-    for (const bool equality : problem.is_equality) {
-      ends_.push_back(program_->add_row(equality ? 0 : -infinity, 0));
-    }
-    program_->add_block(functions.end, joined({x, p_, {times_.back()}}), {},
-                        joined({{BlockProgram::objective}, ends_}));
-  }
+        sizes_(std::move(sizes)),
+        leeway_(leeway),
+        result_{BlockProgram(leeway)} {}
 
-  Collocated solve(Start start, int max_iterations, double cost_floor) && {
-    const StartSettings& settings = start == Start::warm ? warm_start : cold_start;
-    Collocated result;
-    if (program_->scale(cost_floor)) {
-      if (start == Start::smoothed) {
-        penalize_roughness();
-        // A time that shrinks before the constraints are met may never meet them.
-        if (mesh_.times.back() > problem_.end) {
-          program_->keep_above_guess(times_.back());
-        }
-      }
-      const auto set_start = [&settings](Ipopt::OptionsList& options) {
-        options.SetNumericValue("mu_init", settings.barrier);
-        for (const char* const option : {"bound_push", "bound_frac", "slack_bound_push", "slack_bound_frac"}) {
-          options.SetNumericValue(option, settings.push);
-        }
-        options.SetStringValue("bound_mult_init_method", settings.multipliers);
-        options.SetNumericValue("bound_mult_init_val", first_multiplier);
-      };
-      result.status = program_->solve_with({settings.tolerance, acceptable_tolerance, max_iterations, set_start});
+  Transcript run(Start start) && {
+    for (std::size_t k = 0; k < phases_.size(); ++k) {
+      const double t = span_of(guess_, mesh_[0].from, k).at(0.5);
+      result_.phases.push_back(
+          {functions_[k].uses_at(model(k), {guess_.state(t), guess_.control(t), {}, guess_.parameters, t}),
+           phases_[k]->bounds()});
     }
-    read(result);
-    return result;
+    const Bounds<double> bounds = model(0).parameter_bounds();
+    for (Index i = 0; i < bounds.lower.size(); ++i) {
+      const double p = guess_.parameters[i];
+      result_.p.push_back(
+          program_.add_variable({{stage(0)}, p, p == 0 ? 1 : std::abs(p), bounds.lower[i], bounds.upper[i]}));
+    }
+    result_.times.push_back(program_.add_variable({{stage(0)}, mesh_[0].from, 1, mesh_[0].from, mesh_[0].from}));
+    for (std::size_t first = 0; first < mesh_.size(); first = end_of_arc(mesh_, first)) {
+      add_arc(first, end_of_arc(mesh_, first), start);
+    }
+    add_junction(mesh_.size() - 1, 0);
+    return std::move(result_);
   }
 
  private:
-  struct StartSettings {
-    double barrier;           // the first weight of the barrier
-    double push;              // how far Ipopt moves the guess away from its bounds
-    const char* multipliers;  // how it chooses the first multipliers of the bounds
-    double tolerance;
-  };
-  // A warm start keeps the barrier weak and the push small, so that Ipopt stays near the guess. Its solution may be the
-  // final one, so it also has the tighter tolerance.
-  static constexpr StartSettings warm_start{1e-7, 1e-5, "mu-based", 1e-12};
-  static constexpr StartSettings cold_start{1e-3, 1e-2, "constant", 1e-10};
-  // A cold start gives this value to the multipliers of the bounds.
-  static constexpr double first_multiplier = 1e-2;
-  // Ipopt may stop here if rounding keeps it from its tolerance. This is still below the default of ControlOptions.
-  static constexpr double acceptable_tolerance = 1e-8;
-  // Inequalities are relaxed by the tolerance divided by this, which leaves most of the tolerance to the mesh.
-  static constexpr double leeways_per_tolerance = 20;
-  // The sizes of the variables are measured at this many times of the guess.
-  static constexpr Index guess_samples = 41;
-  // A guess below this share of the largest state, or of the range of its control, counts as zero and gives no size.
-  static constexpr double negligible = 1e-7;
-  // The guess for the control is read this share inside its phase, so that it comes from the right side of a jump.
-  static constexpr double inset = 1e-6;
-  // The penalty on roughness adds this share of the objective for a control that crosses its size evenly over the span.
-  static constexpr double roughness_share = 1e-4;
-  // The size of the cost is at least this share of the objective's size in the program, since the cost may be zero.
-  static constexpr double least_value_share = 1e-3;
-
-  // Where the variables, the rows and the blocks of one interval are in the program.
-  struct Places {
-    std::size_t phase;
-    std::size_t node;
-    std::array<Ints, 4> x;
-    std::array<Ints, 2> u;
-    std::array<Ints, 4> rows;  // of the defects, at the Radau points
-    std::array<std::size_t, 4> blocks;
-  };
+  // The model is read this share inside an arc, so that a branch on t at a seam takes the arc's side.
+  static constexpr double inset = 1e-13;
+  // A control at one instant, which a constraint reads, stays near its polynomial under a penalty of this weight. That
+  // is too small to move the polynomial.
+  static constexpr double instant_weight = 1e-8;
+  // The weight of the rows that keep the times in order, and of the variables at the start of an arc. Their barriers
+  // should disturb the solution no more than those of one node.
+  static constexpr double side_weight = 1e-3;
+  // In one solve a junction moves by no more than an interval beside it, or this share of the span. Otherwise the
+  // solver could stretch an interval until its errors lower the cost.
+  static constexpr double least_reach = 0.02;
+  // A cold start allows this many times as much, and so does a junction that was held back in the last solve.
+  static constexpr double longer_reaches = 4;
+  // The cost may be flat in the time of a junction, as beside a singular arc. A penalty of this weight keeps it near
+  // its guess then, and otherwise shortens its move by about this share.
+  static constexpr double junction_weight = 1e-6;
+  // A step changes an angle by at most this many sizes. A longer one could carry its nodes into different turns.
+  static constexpr double angle_stride = 0.2;
 
   static Ints joined(std::initializer_list<Ints> parts) {
     Ints all;
@@ -142,177 +92,242 @@ class Transcription {
     return all;
   }
 
-  [[nodiscard]] double time_at(std::size_t phase, double fraction) const {
-    return std::lerp(mesh_.times[phase], mesh_.times[phase + 1], fraction);
-  }
+  [[nodiscard]] const ControlModel& model(std::size_t phase) const { return phases_[phase]->problem(); }
+  [[nodiscard]] int stage(std::size_t k) const { return static_cast<int>(mesh_.size() - 1 - k); }
+  [[nodiscard]] double length() const { return mesh_.back().to - mesh_[0].from; }
 
-  void measure_guess(double finest) {
-    Extent states(problem_.n);
-    u_size_.setZero(problem_.controls);
-    for (const double t : VectorXd(VectorXd::LinSpaced(guess_samples, mesh_.times[0], mesh_.times.back()))) {
-      const VectorXd x = guess_.state(t);
-      require_size(x, static_cast<std::size_t>(problem_.n), "the guess for the state");
-      states.add(x);
-      u_size_ = u_size_.cwiseMax(guess_.control(t).cwiseAbs());
-    }
-    const VectorXd range = bounds_.upper - bounds_.lower;
-    x_size_ = states.sizes(finest, negligible);
-    u_size_ = (u_size_.array() > negligible * range.cwiseMin(1).array())
-                  .select(u_size_, (range.array().isFinite() && range.array() > 0).select(range, 1));
-  }
-
-  // Adds the ends of the phases as variables, with rows that keep them in order.
-  void add_times() {
-    const double length = mesh_.times.back() - mesh_.times[0];
-    times_.push_back(program_->add_variable(problem_.start, 1, problem_.start, problem_.start));
-    for (std::size_t k = 1; k < mesh_.times.size(); ++k) {
-      const bool last = k + 1 == mesh_.times.size();
-      times_.push_back(last ? program_->add_variable(mesh_.times[k], length, problem_.earliest_end, problem_.latest_end)
-                            : program_->add_variable(mesh_.times[k], length));
-      if (mesh_.phases.size() > 1) {
-        const Int row = program_->add_row(0, infinity);
-        program_->add_linear(row, times_[k], 1);
-        program_->add_linear(row, times_[k - 1], -1);
+  void add_arc(std::size_t first, std::size_t end, Start start) {
+    arc_ = {mesh_[first].from, mesh_[end - 1].to};
+    add_end_time(first, end, start);
+    state_bounds_ = model(mesh_[first].phase).state_bounds();
+    for (std::size_t k = first; k < end; ++k) {
+      add_interval(k);
+      penalize_ringing(result_, mesh_, k);
+      if (is_smoothed(start)) {
+        penalize_roughness(result_, mesh_, k);
+      }
+      // At a corner a bound would bend the polynomial from which the corner is located, and clipping keeps it anyway.
+      const Index bounds = 2 * model(0).controls;
+      if (k == first &&
+          (mesh_[k].seam != Seam::corner || mesh_[k - 1].held.tail(mesh_[k].held.size() - bounds).any())) {
+        add_start_of_arc(k);
       }
     }
+    const std::size_t phase = mesh_[first].phase;
+    if (end == mesh_.size() || mesh_[end].phase != phase) {
+      result_.last_controls.push_back(
+          model(phase).reads_last_control ? add_instant(end - 1, 1, result_.intervals.back().u.back()) : Ints());
+    }
+    if (first > 0 && mesh_[first].seam == Seam::phase) {
+      add_junction(first - 1, first);
+    }
   }
 
-  Ints add_state(double t) {
+  void add_end_time(std::size_t first, std::size_t end, Start start) {
+    BlockProgram::Variable time{{stage(first)}, arc_.to, length(), arc_.to, arc_.to};
+    if (end == mesh_.size() || mesh_[end].seam == Seam::phase) {
+      time.lower = model(mesh_[first].phase).earliest_end;
+      time.upper = model(mesh_[first].phase).latest_end;
+      time.lower = start == Start::stretched ? arc_.to : time.lower;
+    } else if (mesh_[end].seam == Seam::movable) {
+      const double reach = std::max({mesh_[end - 1].length(), mesh_[end].length(), least_reach * length()}) *
+                           (start == Start::cold || mesh_[end].lags ? longer_reaches : 1);
+      time.lower -= reach;
+      time.upper += reach;
+      time.slot.weight = side_weight;
+    }
+    const int before = result_.times.back();
+    result_.times.push_back(program_.add_variable(time));
+    if (end < mesh_.size() && mesh_[end].seam == Seam::movable) {
+      const int anchor = program_.add_variable({time.slot, time.guess, time.size, time.guess, time.guess});
+      program_.add_penalty(junction_weight, {{result_.times.back(), 1}, {anchor, -1}});
+    }
+    if (program_.is_free(before) || program_.is_free(result_.times.back())) {
+      const int row = program_.add_row({stage(first), side_weight}, Kind::inequality);
+      program_.add_linear(row, {before, 1});
+      program_.add_linear(row, {result_.times.back(), -1});
+    }
+  }
+
+  Ints add_state(Slot slot, double t) {
     const VectorXd x = guess_.state(t);
     Ints places;
     for (Index i = 0; i < x.size(); ++i) {
-      places.push_back(program_->add_variable(x[i], x_size_[i]));
+      const double room = leeway_ * sizes_.x[i];
+      places.push_back(program_.add_variable({slot, x[i], sizes_.x[i], state_bounds_.lower[i] - room,
+                                              state_bounds_.upper[i] + room, infinity, origin_[i]}));
     }
     return places;
   }
 
-  Ints add_control(std::size_t phase, std::size_t node) {
-    const VectorXd u = guess_.control(time_at(phase, std::clamp(mesh_.phases[phase].nodes[node], inset, 1 - inset)));
-    const VectorXd& held = mesh_.phases[phase].held;
+  // A given initial state is a pair of bounds and not traced, so that it can change from one solve to the next.
+  Ints add_first_state(std::size_t k) {
+    const Ints x = add_state({stage(k), side_weight}, mesh_[k].from);
+    for (Index i = 0; i < std::ssize(x) && k == 0; ++i) {
+      if (!model(0).initial && !model(0).starts_freely(i)) {
+        BlockProgram::Variable& variable = program_.variables()[x[i]];
+        variable.lower = variable.upper = model(0).x0[i];
+      }
+    }
+    return x;
+  }
+
+  Ints add_control(Slot slot, double t, std::size_t phase, const Limits& held) {
+    const VectorXd u = guess_.control(t);
+    const Bounds<double>& bounds = phases_[phase]->bounds();
     Ints places;
     for (Index j = 0; j < u.size(); ++j) {
-      places.push_back(std::isnan(held[j])
-                           ? program_->add_variable(u[j], u_size_[j], bounds_.lower[j], bounds_.upper[j])
-                           : program_->add_variable(held[j], 1, held[j], held[j]));
+      const double lower = held[u.size() + j] ? bounds.upper[j] : bounds.lower[j];
+      places.push_back(program_.add_variable({slot, u[j], sizes_.u[j], lower, held[j] ? lower : bounds.upper[j],
+                                              result_.phases[phase].is_angle[j] ? angle_stride : infinity}));
     }
     return places;
   }
 
-  void add_start(const Ints& x) {
+  // `kind_of` takes the index of a limit, and gives the kind of its row or nothing.
+  template <std::invocable<Index> KindOf>
+  Ints add_path_rows(Slot slot, std::size_t phase, KindOf kind_of) {
+    const ControlModel& problem = model(phase);
     Ints rows;
-    for (const Int i : x) {
-      // A given state is a bound and not traced, so that it can change from one solve to the next.
-      const double given = problem_.initial ? 0 : -problem_.x0[std::ssize(rows)];
-      rows.push_back(program_->add_row(given, given));
-      program_->add_linear(rows.back(), i, -1);
+    for (Index k = 0; k < problem.path_count; ++k) {
+      const std::optional<Kind> kind =
+          k < problem.path_count - problem.repeated_bounds ? kind_of(2 * problem.controls + k) : std::optional<Kind>();
+      rows.push_back(kind ? program_.add_row(slot, *kind) : BlockProgram::unused);
     }
-    if (problem_.initial) {
-      program_->add_block(functions_.start, p_, {}, rows);
-    }
+    return rows;
   }
 
-  void add_stages(Places& places) {
-    const std::vector<double>& nodes = mesh_.phases[places.phase].nodes;
-    const double begin = nodes[places.node];
-    const double length = nodes[places.node + 1] - begin;
-    for (std::size_t j = 1; j < 4; ++j) {
-      places.x[j] = add_state(time_at(places.phase, begin + cubic_nodes[j] * length));
+  [[nodiscard]] bool is_equality(std::size_t phase, Index limit) const {
+    return model(phase).is_path_equality[limit - 2 * model(phase).controls];
+  }
+
+  // Evaluates the model at a share of interval k, which must be in the latest arc.
+  void add_node(std::size_t k, double at, double weight, const Ints& x, const Ints& u, const Ints& rows) {
+    const bool has_length = arc_.length() > 0;
+    const double begin = has_length ? (mesh_[k].from - arc_.from) / arc_.length() : 0;
+    const double part = has_length ? mesh_[k].length() / arc_.length() : 1;
+    program_.add_block(functions_[mesh_[k].phase].node,
+                       joined({x, u, result_.p, {result_.times.end() - 2, result_.times.end()}}),
+                       {std::clamp(begin + at * part, inset, 1 - inset), part, weight}, rows);
+  }
+
+  void add_interval(std::size_t k) {
+    const MeshInterval& interval = mesh_[k];
+    const RadauRule& rule = RadauRule::of(interval.order);
+    const auto slot = [&](Index j) { return Slot{stage(k), weight_of(mesh_, k) * rule.weight(j)}; };
+    Transcript::Interval places{{}, {{}}, {{}}};
+    for (Index j = 1; j <= interval.order; ++j) {
+      places.u.push_back(add_control(slot(j), interval.at(rule.node(j) - inset), interval.phase, interval.held));
     }
-    for (std::size_t j = 1; j < 4; ++j) {
-      const Eigen::Vector4d slopes = cubic_basis(cubic_nodes[j]).col(1);
+    places.x.push_back(interval.seam == Seam::phase ? add_first_state(k) : result_.intervals.back().x.back());
+    for (Index j = 1; j <= interval.order; ++j) {
+      places.x.push_back(add_state(slot(j), interval.at(rule.node(j))));
+    }
+    for (Index j = 1; j <= interval.order; ++j) {
+      const RadauRule::Basis slopes = rule.state_at(rule.node(j)).second;
+      Ints rows;
       for (std::size_t i = 0; i < places.x[0].size(); ++i) {
-        places.rows[j].push_back(program_->add_row(0, 0));
-        for (std::size_t k = 0; k < 4; ++k) {
-          program_->add_linear(places.rows[j][i], places.x[k][i], -slopes.data()[k]);
+        rows.push_back(program_.add_row(slot(j), Kind::equality));
+        for (Index l = 0; l <= interval.order; ++l) {
+          program_.add_linear(rows.back(), {places.x[l][i], -slopes[l]});
         }
       }
-      Ints rows = joined({places.rows[j], {BlockProgram::objective}});
-      for (Index k = 0; k < problem_.path_count; ++k) {
-        rows.push_back(program_->add_row(-infinity, 0));
-      }
-      places.blocks[j] = program_->add_block(
-          functions_.stage,
-          joined({places.x[j], places.u[0], places.u[1], p_, {times_[places.phase], times_[places.phase + 1]}}),
-          Eigen::Vector4d(cubic_nodes[j], radau_weights[j], begin, length), std::move(rows));
+      places.rows.push_back(joined(
+          {rows, {BlockProgram::objective}, add_path_rows(slot(j), interval.phase, [&](Index limit) {
+             return std::optional(interval.held[limit] || is_equality(interval.phase, limit) ? Kind::pointwise_equality
+                                                                                             : Kind::inequality);
+           })}));
+      add_node(k, rule.node(j), rule.weight(j), places.x[j], places.u[j], places.rows[j]);
     }
+    result_.intervals.push_back(std::move(places));
   }
 
-  void penalize_roughness() {
-    const double weight = roughness_share * program_->size_of_objective() * static_cast<double>(places_.size());
-    for (const Places& places : places_) {
-      for (Index j = 0; j < problem_.controls; ++j) {
-        program_->add_block(functions_.roughness, {places.u[0][j], places.u[1][j]},
-                            stack(weight / (u_size_[j] * u_size_[j])), {BlockProgram::objective});
-      }
-    }
-  }
-
-  [[nodiscard]] VectorXd values_at(const Ints& places, double (BlockProgram::*get)(Int) const) const {
-    VectorXd values(places.size());
-    std::ranges::transform(places, values.data(), [&](Int i) { return ((*program_).*get)(i); });
-    return values;
-  }
-
-  [[nodiscard]] Collocated::Interval read(const Places& places) const {
-    const Index m = problem_.controls;
-    const std::vector<double>& nodes = mesh_.phases[places.phase].nodes;
-    const double begin = time_at(places.phase, nodes[places.node]);
-    Collocated::Interval at{begin,
-                            time_at(places.phase, nodes[places.node + 1]) - begin,
-                            places.phase,
-                            MatrixXd(problem_.n, 4),
-                            MatrixXd::Zero(problem_.n, 4),
-                            MatrixXd(m, 2),
-                            MatrixXd(m, 3)};
-    at.u << values_at(places.u[0], &BlockProgram::variable), values_at(places.u[1], &BlockProgram::variable);
-    for (Index j = 0; j < 4; ++j) {
-      at.x.col(j) = values_at(places.x[j], &BlockProgram::variable);
-      if (j > 0) {
-        const VectorXd nu = values_at(places.rows[j], &BlockProgram::multiplier);
-        at.w.col(j) = nu / radau_weights.data()[j];
-        at.w.col(0) -= cubic_basis(cubic_nodes.data()[j])(0, 1) * nu;
-        const VectorXd gradient = program_->gradient_of(places.blocks[j]);
-        at.slope.col(j - 1) = gradient.segment(problem_.n, m) + gradient.segment(problem_.n + m, m);
+  // No Radau point lies at the start of an interval. At the start of an arc the limits are imposed there as well, which
+  // keeps a junction from moving to where the polynomial would break them.
+  void add_start_of_arc(std::size_t k) {
+    const MeshInterval& interval = mesh_[k];
+    const Slot slot{stage(k), weight_of(mesh_, k) * RadauRule::of(interval.order).weight(interval.order)};
+    const Ints u = result_.intervals[k].u[0] = add_control(slot, interval.at(inset), interval.phase, interval.held);
+    for (std::size_t i = 0; i < u.size(); ++i) {
+      if (program_.is_free(result_.intervals[k].u[1][i])) {
+        const int row = program_.add_row(slot, Kind::pointwise_equality);
+        program_.add_linear(row, {u[i], -1});
+        for (const BlockProgram::Term& term :
+             result_.control_terms(k, i, RadauRule::of(interval.order).control_at(0))) {
+          program_.add_linear(row, term);
+        }
       }
     }
-    return at;
+    const bool is_given = k == 0 && !model(0).initial && std::ranges::count(model(0).is_free_at_start, true) == 0;
+    const bool is_new_state = interval.seam == Seam::phase && !is_given;
+    add_limits(k, 0, u, add_path_rows(slot, interval.phase, [&](Index limit) {
+                 const bool applies = !interval.held[limit] && !is_equality(interval.phase, limit) &&
+                                      (is_new_state || result_.phases[interval.phase].reads.row(limit).any());
+                 return applies ? std::optional(Kind::inequality) : std::nullopt;
+               }));
+    if (k == 0 && model(0).reads_first_control) {
+      result_.first_control = add_instant(0, 0, u);
+    }
   }
 
-  void read(Collocated& result) {
-    for (std::size_t k = 1; k < times_.size(); ++k) {
-      mesh_.times[k] = std::max(program_->variable(times_[k]), mesh_.times[k - 1]);
+  // Evaluates only the path constraints at the start of an interval, if `at` is 0, or else at its end.
+  void add_limits(std::size_t k, double at, const Ints& u, const Ints& rows) {
+    const Ints& x = at == 0 ? result_.intervals[k].x.front() : result_.intervals[k].x.back();
+    if (std::ranges::any_of(rows, [](int row) { return row != BlockProgram::unused; })) {
+      add_node(k, at, 0, x, u, joined({Ints(x.size() + 1, BlockProgram::unused), rows}));
     }
-    mesh_.times.back() = std::clamp(mesh_.times.back(), problem_.earliest_end, problem_.latest_end);
-    const auto rows = static_cast<Index>(places_.size() + mesh_.phases.size());
-    result.control = {VectorXd(rows), MatrixXd(rows, problem_.controls)};
-    Index row = 0;
-    for (const Places& places : places_) {
-      const Collocated::Interval& at = result.intervals.emplace_back(read(places));
-      for (std::size_t side = places.node == 0 ? 0 : 1; side < 2; ++side) {
-        result.control.times[row] = time_at(places.phase, mesh_.phases[places.phase].nodes[places.node + side]);
-        result.control.values.row(row++) = at.u.col(static_cast<Index>(side));
-      }
-    }
-    result.iterations = program_->iterations();
-    result.value = program_->value();
-    result.size_of_value = std::max(std::abs(result.value), least_value_share * program_->size_of_objective());
-    result.parameters = values_at(p_, &BlockProgram::variable);
-    result.multipliers = values_at(ends_, &BlockProgram::multiplier);
-    result.mesh = mesh_;
   }
 
-  const ControlModel& problem_;
-  CollocationFunctions& functions_;
+  // A control at one instant does not move the state, so a condition on it concerns that instant alone. It gets
+  // variables of its own, which must keep within the limits. `near` is the value of the polynomial there.
+  Ints add_instant(std::size_t k, double at, const Ints& near) {
+    const std::size_t phase = mesh_[k].phase;
+    const Slot slot{stage(k), side_weight};
+    const Ints u = add_control(slot, mesh_[k].at(at), phase, Limits::Constant(mesh_[k].held.size(), false));
+    for (std::size_t i = 0; i < u.size(); ++i) {
+      program_.add_penalty(instant_weight, {{u[i], 1}, {near[i], -1}});
+    }
+    add_limits(k, at, u, add_path_rows(slot, phase, [&](Index limit) {
+                 const Kind kind = is_equality(phase, limit) ? Kind::pointwise_equality : Kind::inequality;
+                 return result_.phases[phase].reads.row(limit).any() ? std::optional(kind) : std::nullopt;
+               }));
+    return u;
+  }
+
+  // Joins the phase that ends with interval `last` to the one that starts with interval `next`.
+  void add_junction(std::size_t last, std::size_t next) {
+    const ControlModel& problem = model(mesh_[last].phase);
+    Ints rows{BlockProgram::objective};
+    for (const bool equality : problem.is_equality) {
+      rows.push_back(program_.add_row({stage(next == 0 ? last : next)}, equality ? Kind::equality : Kind::inequality));
+    }
+    const Transcript::Interval& end = result_.intervals[last];
+    const Ints& last_control = result_.last_controls[mesh_[last].phase];
+    const Ints& first_control = result_.first_control;
+    program_.add_block(functions_[mesh_[last].phase].junction,
+                       joined({result_.p,
+                               end.x.back(),
+                               {result_.times.end()[next == 0 ? -1 : -2]},
+                               last_control.empty() ? end.u.back() : last_control,
+                               result_.intervals[next].x[0],
+                               next == 0 && !first_control.empty() ? first_control : result_.intervals[next].u[0]}),
+                       {}, rows);
+    result_.last_rows = std::move(rows);
+  }
+
+  Phases phases_;
+  std::deque<CollocationFunctions>& functions_;
+  const Mesh& mesh_;
   const Candidate& guess_;
-  Mesh mesh_;
-  Bounds<double> bounds_ = problem_.control_bounds();
-  Ipopt::SmartPtr<BlockProgram> program_;
-  VectorXd x_size_;
-  VectorXd u_size_;
-  Ints times_;
-  Ints p_;
-  Ints ends_;
-  std::vector<Places> places_;
+  VariableSizes sizes_;
+  double leeway_;
+  // A state that moves little beside its magnitude is measured from its start, which keeps rounding out of its defects.
+  VectorXd origin_ =
+      (guess_.state(mesh_[0].from).array().abs() > sizes_.x.array()).select(guess_.state(mesh_[0].from), 0);
+  Transcript result_;
+  BlockProgram& program_ = result_.program;
+  TimeSpan arc_{};               // the one that is being added
+  Bounds<double> state_bounds_;  // of its phase
 };
 
 }  // namespace costate::detail

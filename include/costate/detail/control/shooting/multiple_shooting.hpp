@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -13,7 +14,7 @@
 
 #include "costate/detail/control/ending.hpp"
 #include "costate/detail/control/nearest_solution.hpp"
-#include "costate/detail/control/pontryagin.hpp"
+#include "costate/detail/control/principle/pontryagin.hpp"
 #include "costate/detail/control/shooting/equations.hpp"
 #include "costate/detail/control/shooting/guess_reader.hpp"
 #include "costate/detail/control/violations.hpp"
@@ -121,7 +122,7 @@ class MultipleShooting {
   void judge(double error, double goal) {
     // An inequality that the guess left inactive has no equation, and Pontryagin's check forgives more than the
     // integrator does. So the constraints are measured again here.
-    const Violation violation = largest_violation(problem_, hamiltonian_, result_, unknowns_.scale.head(n_));
+    const Violation violation = largest_violation(std::array{&hamiltonian_}, result_, unknowns_.scale.head(n_));
     result_.constraint_error = violation.absolute;
     if (error > goal) {
       end_with(result_, Stop::stalled,
@@ -178,7 +179,7 @@ class MultipleShooting {
     result_.switch_times.assign(unknowns_.z.data() + unknowns_.time(1), unknowns_.z.data() + unknowns_.last_time());
     result_.multipliers = unknowns_.z.tail(problem_.terminal_count());
     result_.value += hamiltonian_.at_end(result_.state(result_.final_time), {}, result_.final_time)(0, 0);
-    result_.pontryagin = check_principle(problem_, hamiltonian_, result_);
+    result_.pontryagin = check_principle(std::array{&hamiltonian_}, result_);
   }
 
   const ControlModel& problem_;

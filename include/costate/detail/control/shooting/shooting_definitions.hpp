@@ -1,4 +1,4 @@
-// The functions through which users and the direct method reach indirect shooting.
+// The function through which users reach indirect shooting.
 #pragma once
 
 #include <cmath>
@@ -6,7 +6,6 @@
 #include "costate/control/shooting.hpp"
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/control/shooting/multiple_shooting.hpp"
-#include "costate/detail/control/shooting/shoot.hpp"
 
 namespace costate::detail {
 
@@ -32,18 +31,14 @@ inline Candidate completed_guess(const ControlModel& problem, const Options& opt
   return guess;
 }
 
-COSTATE_INLINE ControlSolution shoot(const ControlModel& problem, Hamiltonian& hamiltonian, const Candidate& guess,
-                                     const Options& options) {
-  return MultipleShooting(problem, hamiltonian, guess, options).run();
-}
-
 COSTATE_INLINE ControlSolution run_indirect_shooting(const ControlDefinition& definition, const Candidate& guess,
                                                      const Options& options) {
   const MaskedTraps traps;
   const ControlModel problem(definition);
   problem.require_plain_paths("indirect_shooting");
   Hamiltonian hamiltonian(problem);
-  return shoot(problem, hamiltonian, completed_guess(problem, options, guess), options);
+  const Candidate completed = completed_guess(problem, options, guess);
+  return MultipleShooting(problem, hamiltonian, completed, options).run();
 }
 
 }  // namespace costate::detail

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstddef>
 #include <functional>
+#include <string_view>
 #include <utility>
 
 #include "costate/detail/base/list.hpp"
@@ -103,9 +104,15 @@ class PointFunction {
     return {mode.path, inputs.with_regions(mode.regions)};
   }
 
-  // Whether the formula has a branch or a switch at the last point.
-  [[nodiscard]] bool is_piecewise(const Path<double>& path) const {
-    return function_.has_branches() || !path.switches().empty();
+  // Returns a number that differs between points with other branches or switches, and 0 if the formula has none.
+  std::size_t branch_at(const Eigen::VectorXd& z, const Eigen::VectorXd& data) {
+    const auto [path, inputs] = select(z.data(), data.data());
+    if (!function_.has_branches() && path->switches().empty()) {
+      return 0;
+    }
+    const std::string_view regions(reinterpret_cast<const char*>(inputs.regions),
+                                   path->switches().size() * sizeof(double));
+    return std::hash<std::string_view>()(regions) ^ std::hash<const void*>()(path);
   }
 
   // The result lasts until the next call.

@@ -17,8 +17,8 @@
 #include <utility>
 #include <vector>
 
-#include "costate/detail/control/control_search.hpp"
 #include "costate/detail/control/hamiltonian.hpp"
+#include "costate/detail/control/principle/control_search.hpp"
 
 namespace costate::detail {
 
@@ -52,9 +52,8 @@ class Leaps {
 
   Leaps() = default;
 
-  Leaps(Hamiltonian& hamiltonian, const Bounds<double>& bounds, const std::vector<ControlCell>& cells,
-        const HamiltonianSizes& sizes) {
-    ControlSearch search(bounds, sizes.u);
+  Leaps(Hamiltonian& hamiltonian, const std::vector<ControlCell>& cells, const HamiltonianSizes& sizes) {
+    ControlSearch search(hamiltonian.bounds(), sizes.u);
     std::vector<MeanH> means;
     std::vector<ControlSearch::Choice> choices;
     for (const ControlCell& cell : cells) {
@@ -76,6 +75,9 @@ class Leaps {
       pass_on(k, k - 1);
     }
   }
+
+  // Adds the cells of the next phase.
+  void append(const Leaps& later) { found_.insert(found_.end(), later.found_.begin(), later.found_.end()); }
 
   [[nodiscard]] const std::vector<Found>& cells() const { return found_; }
 
@@ -133,9 +135,12 @@ class Leaps {
       double sum = 0;
       for (std::size_t k = 0; k < present_.size(); ++k) {
         const VectorXd& values = hamiltonian_->without_derivatives(cell_->points[k], u);
-        const Index paths = values.size() - 2 - n;
-        bool admissible =
-            values.allFinite() && (values.tail(paths).array() <= present_[k].tail(paths).array().max(0)).all();
+        bool admissible = values.allFinite();
+        for (Index i = 2 + n; i < values.size(); ++i) {
+          admissible = admissible && (hamiltonian_->problem().is_path_equality[i - 2 - n]
+                                          ? std::abs(values[i]) <= std::abs(present_[k][i])
+                                          : values[i] <= std::max(present_[k][i], 0.0));
+        }
         for (Index i = 0; i < cell_->walls.rows(); ++i) {
           admissible = admissible && cell_->walls.row(i).dot((values - present_[k]).segment(2, n)) <= 0;
         }

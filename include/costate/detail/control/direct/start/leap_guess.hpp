@@ -1,17 +1,18 @@
 // A guess and a mesh from which collocation goes on, once Pontryagin's check has found better controls far away. No
 // local method carries a control from one valley of H to another, or moves a jump between them across the nodes of a
-// mesh. So the guess makes the leaps, and each of its jumps divides two phases, which makes its time an unknown.
+// mesh. So the guess makes the leaps, and each of its jumps gets a movable seam, which makes its time an unknown.
 #pragma once
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <cstddef>
+#include <numeric>
 #include <span>
 #include <vector>
 
 #include "costate/control_solution.hpp"
-#include "costate/detail/control/direct/mesh.hpp"
-#include "costate/detail/control/leaps.hpp"
+#include "costate/detail/control/direct/mesh/mesh.hpp"
+#include "costate/detail/control/principle/leaps.hpp"
 
 namespace costate::detail {
 
@@ -36,21 +37,17 @@ class LeapGuess {
     };
   }
 
-  [[nodiscard]] Mesh mesh(Index intervals) const {
-    Mesh mesh{{cells_[0].from}, {}};
+  [[nodiscard]] Mesh mesh(Phases phases, Index intervals) const {
+    std::vector<double> junctions;
     for (std::size_t k = 1; k < cells_.size(); ++k) {
-      if (jumps_between(cells_[k - 1], cells_[k])) {
-        mesh.times.push_back(cells_[k].from);
+      const bool same_phase = phase_at(present_, std::midpoint(cells_[k - 1].from, cells_[k - 1].to)) ==
+                              phase_at(present_, std::midpoint(cells_[k].from, cells_[k].to));
+      if (same_phase && jumps_between(cells_[k - 1], cells_[k])) {
+        junctions.push_back(cells_[k].from);
       }
     }
-    if (mesh.times.size() > Mesh::most_phases) {
-      mesh.times.resize(1);
-    }
-    mesh.times.push_back(present_.final_time);
-    for (std::size_t k = 1; k < mesh.times.size(); ++k) {
-      mesh.add_phase(intervals, VectorXd::Constant(cells_[0].best.size(), not_a_number));
-    }
-    return mesh;
+    return even_mesh(phases, present_, junctions.size() > most_junctions ? std::vector<double>() : junctions,
+                     intervals);
   }
 
  private:
