@@ -11,14 +11,21 @@ namespace costate::detail {
 // These slots stay the same throughout a solve.
 inline constexpr SlotSet fixed_slots = set_of(Slot::parameters, Slot::constants);
 
+// Also marks the nodes that are computed from marked ones.
+inline List<bool> with_descendants(const Graph& graph, List<bool> marked) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    graph.for_each_operand(id, [&](NodeId operand) { marked[id] = marked[id] || marked[operand]; });
+  }
+  return marked;
+}
+
 // Marks the nodes that are computed from any of these slots.
 inline List<bool> reads_any(const Graph& graph, SlotSet slots) {
   List<bool> marked(graph.size(), false);
   for (NodeId id = 0; id < graph.size(); ++id) {
     marked[id] = graph.nodes[id].op == Op::input && (set_of(graph.nodes[id].slot()) & slots) != 0;
-    graph.for_each_operand(id, [&](NodeId operand) { marked[id] = marked[id] || marked[operand]; });
   }
-  return marked;
+  return with_descendants(graph, std::move(marked));
 }
 
 // Returns the part of `graph` that reads none of the `changing` slots. Its one output is what the rest needs of it, and

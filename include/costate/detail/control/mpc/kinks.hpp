@@ -25,9 +25,8 @@ List<bool> reads_input(const Graph& graph, Test test) {
   List<bool> marked(graph.size(), false);
   for (NodeId id = 0; id < graph.size(); ++id) {
     marked[id] = graph.nodes[id].op == Op::input && test(graph.nodes[id]);
-    graph.for_each_operand(id, [&](NodeId operand) { marked[id] = marked[id] || marked[operand]; });
   }
-  return marked;
+  return with_descendants(graph, std::move(marked));
 }
 
 // Records the last output of a graph, given the `values` of its nodes, without the terms that it appends to `hinges`.

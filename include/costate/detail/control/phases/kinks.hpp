@@ -7,27 +7,13 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <vector>
+#include <utility>
 
 #include "costate/detail/control/control_model.hpp"
+#include "costate/detail/derive/hoist.hpp"
 #include "costate/detail/derive/replay.hpp"
 
 namespace costate::detail {
-
-// Marks the nodes that are computed from marked ones.
-inline void mark_descendants(const Graph& graph, List<bool>& marked) {
-  const auto is_marked = [&](NodeId id) { return marked[id]; };
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph.nodes[id];
-    if (node.op == Op::call || node.op == Op::result) {
-      marked[id] = std::ranges::any_of(graph.call_of(id).arguments, [&](const NodeIds& argument) {
-        return std::ranges::any_of(argument, is_marked);
-      });
-    } else {
-      marked[id] = marked[id] || std::any_of(node.in.begin(), node.in.begin() + operand_count(node.op), is_marked);
-    }
-  }
-}
 
 // Returns the g of each kink of `cost`, which was computed from these arguments.
 inline Reals kinks_of(const Real& cost, const Arguments& at) {
@@ -36,7 +22,7 @@ inline Reals kinks_of(const Real& cost, const Arguments& at) {
   for (const Real& variable : join(at[Slot::state], at[Slot::control])) {
     moves[Recorder::node(variable)] = true;
   }
-  mark_descendants(graph, moves);
+  moves = with_descendants(graph, std::move(moves));
   const List<bool> live = feeds_output(graph);
   NodeIds operands;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -61,8 +47,7 @@ inline Reals without_kinks(const Reals& values, const Reals& kinks, const Reals&
       }
     }
   }
-  List<bool> changed = replaced;
-  mark_descendants(graph, changed);
+  const List<bool> changed = with_descendants(graph, replaced);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (live[id] && changed[id] && !replaced[id]) {
       compute(graph, id, reals);
