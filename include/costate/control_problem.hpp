@@ -173,7 +173,7 @@ class ControlProblem : public ControlCalls<N, U, M, detail::ControlDefinition> {
   friend struct detail::Access;
 
   // A free span keeps at least this share of its guessed length, so that it cannot vanish or be reversed.
-  static constexpr double shortest_span = 1e-6;
+  static constexpr double shortest_span = 1e-10;
 
   [[nodiscard]] const detail::ControlDefinition& inside() const { return Calls::inside(); }
 

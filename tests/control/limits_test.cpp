@@ -164,3 +164,32 @@ TEST_CASE("a branch on t gets a seam, wherever it lies") {
   check_close(best.value, 0.5 / (0.37 + 4 * 0.63), 1e-10);
   check_close(best.switch_times, 0.37, 1e-12);
 }
+
+TEST_CASE("a heavy penalty does not hide the other costs from the search", "[slow]") {
+  // The optimum under the hard limit x <= l is 4 / (9 l).
+  controls::Problem problem(2, 1);
+  problem.dynamics(controls::push);
+  problem.initial_state({0, 1});
+  problem.running_cost([](In x, In u, Real t) { return u[0] * u[0] / 2; });
+  problem.span(0, 1);
+  auto soft = problem;
+  soft.terminal_constraint(2, [](In x, Real t, Out c) { c << x[0], x[1] + 1; });
+  soft.soft_constraint(1, [](In x, In u, Real t, Out c) { c << x[0] - 0.1; }, {.linear = 1e10});
+  check_close(solved(soft).value, 40.0 / 9);
+
+  problem.state_bounds(-INFINITY, {0.1, INFINITY});
+  problem.terminal_cost([](In x, Real t) { return 1e12 * (x[0] * x[0] + pow(x[1] + 1, 2)); });
+  check_close(solved(problem).value, 40.0 / 9);
+}
+
+TEST_CASE("doing nothing is found to be best") {
+  auto rest = transfer(0);
+  rest.control_bounds(-1, 2);
+  rest.span(0, 2);
+  auto fuel = rest;
+  rest.running_cost([](In x, In u, Real t) { return x.squaredNorm() + u[0] * u[0]; });
+  fuel.running_cost([](In x, In u, Real t) { return abs(u[0]); });
+  for (const auto& problem : {rest, fuel}) {
+    CHECK_THAT(solved(problem).control(0.7)[0], WithinAbs(0, 1e-10));
+  }
+}

@@ -76,6 +76,27 @@ TEST_CASE("a phase has its own bounds and costs, and a linkage replaces continui
   check_close(best.value, 0.01 + 0.36 + 0.5);
 }
 
+TEST_CASE("a phase that does not pay shrinks to nothing") {
+  // The control is twice as strong in one of three phases.
+  const int strong = GENERATE(0, 1, 2);
+  auto problem = effort(0);
+  for (int k = 0; k < 3; ++k) {
+    auto phase = k < 2 ? problem.add_phase(costate::free_time((k + 1) / 3.0)) : problem.add_phase();
+    phase.dynamics([=](In x, In u, Real t, Out dxdt) { dxdt << (k == strong ? 2 : 1) * u[0]; });
+  }
+  problem.terminal_constraint(1, ends_at_one);
+  check_close(solved(problem).value, 0.125);
+}
+
+TEST_CASE("a phase that keeps its state constant starts at that state") {
+  // The speed rises to 1 in the first second, and then stays.
+  auto problem = effort(0);
+  problem.span(0, 2);
+  problem.add_phase(1);
+  problem.add_phase().path_equality(1, [](In x, In u, Real t, Out c) { c << x[0] - 1; });
+  check_close(solved(problem).value, 0.5);
+}
+
 TEST_CASE("interior points have fixed or free times") {
   auto problem = effort(0);
   problem.span(0, 4);

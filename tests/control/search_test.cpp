@@ -82,6 +82,12 @@ TEST_CASE("the remedies of a search for a control work", "[slow]") {
   check_close(solved(branching).value, 0.75 * 0.75 / 2);
 }
 
+TEST_CASE("a guess for the final time may be far too long") {
+  auto problem = controls::double_integrator();
+  problem.span(0, costate::free_time(2e7));
+  check_close(solved(problem).value, 1 + 2 * std::sqrt(1.5));
+}
+
 TEST_CASE("an angle stays in one turn") {
   const auto slide = solved(controls::brachistochrone());
   // The slope of a cycloid turns at a constant rate.

@@ -40,6 +40,11 @@ struct ControlModel : ControlDefinition {
   [[nodiscard]] bool has_cost() const {
     return !running_costs.empty() || !terminal_costs.empty() || !soft_constraints.empty();
   }
+  // Whether a phase of this length has shrunk to nothing. Its control is then arbitrary, and is not judged.
+  [[nodiscard]] bool has_vanished(double length) const {
+    constexpr double least_share = 1e-6;  // of its guess
+    return length < least_share * (end - start);
+  }
   [[nodiscard]] bool starts_freely(Index i) const { return !is_free_at_start.empty() && is_free_at_start[i]; }
 
   [[nodiscard]] Bounds<double> control_bounds() const {

@@ -4,7 +4,7 @@
 //   min_z |cost(z + e size(z)) - cost(z)| / e,    e = 1e-3,
 //
 // over each state, control and parameter z and a free final time, in the running and in the terminal cost. It takes the
-// least, so that a heavy penalty does not hide the other terms, but no less than 1e-6 of the largest, whose rounding
+// least, so that a heavy penalty does not hide the other terms, but no less than 1e-14 of the largest, whose rounding
 // the solver would feel.
 #pragma once
 
@@ -20,7 +20,8 @@
 namespace costate::detail {
 
 // The floor of one phase. It reads the state and the control of the candidate, which needs no costate.
-inline double cost_floor(Hamiltonian& hamiltonian, const Candidate& candidate, const TimeSpan& span) {
+inline double cost_floor(Hamiltonian& hamiltonian, const Candidate& candidate, const TimeSpan& span,
+                         const VariableSizes& least_sizes) {
   const ControlModel& problem = hamiltonian.problem();
   // Each variable moves by this share of its size.
   constexpr double e = 1e-3;
@@ -29,7 +30,7 @@ inline double cost_floor(Hamiltonian& hamiltonian, const Candidate& candidate, c
   // A variable that stays where it is takes this share of its magnitude as its size.
   constexpr double size_at_rest = 1e-4;
   // The floor is at least this share of the largest change, whose rounding the solver would otherwise feel.
-  constexpr double share_of_largest = 1e-6;
+  constexpr double share_of_largest = 1e-14;
   const Index n = problem.n;
   const Index m = problem.controls;
   const Index size = n + m + problem.parameters + 1;
@@ -43,6 +44,7 @@ inline double cost_floor(Hamiltonian& hamiltonian, const Candidate& candidate, c
   }
   VectorXd sizes = extent.motions().cwiseMax(size_at_rest * extent.magnitudes());
   sizes.segment(n, m) = extent.magnitudes().segment(n, m);
+  sizes.head(n + m) = sizes.head(n + m).cwiseMax(stack(least_sizes.x, least_sizes.u));
   sizes[size - 1] = span.length();
   const Bounds<double> of_u = problem.control_bounds();
   const Bounds<double> of_p = problem.parameter_bounds();
@@ -75,7 +77,8 @@ inline double cost_floor(Hamiltonian& hamiltonian, const Candidate& candidate, c
 inline double cost_floor(Phases phases, const Candidate& candidate) {
   double sum = 0;
   for (std::size_t k = 0; k < phases.size(); ++k) {
-    sum += cost_floor(*phases[k], candidate, span_of(candidate, phases[0]->problem().start, k));
+    sum += cost_floor(*phases[k], candidate, span_of(candidate, phases[0]->problem().start, k),
+                      phases[0]->resting_sizes());
   }
   return sum;
 }

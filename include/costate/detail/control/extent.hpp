@@ -12,6 +12,12 @@ namespace costate::detail {
 // A size that will be divided by is raised to this, so that zero over zero gives zero.
 inline constexpr double least_divisor = 1e-300;
 
+// Such sizes for the state and the control.
+struct VariableSizes {
+  Eigen::VectorXd x;
+  Eigen::VectorXd u;
+};
+
 // The least and the greatest value of each entry over the points that have been added.
 class Extent {
  public:

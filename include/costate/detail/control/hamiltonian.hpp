@@ -61,8 +61,14 @@ class Hamiltonian {
   [[nodiscard]] const ControlModel& problem() const { return problem_; }
   [[nodiscard]] const Bounds<double>& bounds() const { return bounds_; }
 
+  // A variable that is zero but for its errors has no size of its own. A solver that finds one gives it a size here,
+  // which all measures then respect. The other entries are 0.
+  VariableSizes& resting_sizes() { return resting_sizes_; }
+
   // Has the callables traced again, in case they have captured something that has changed since the last solve.
   void expire() {
+    resting_sizes_.x.setZero();
+    resting_sizes_.u.setZero();
     for (PointFunction* function : {&along_, &plain_, &curvature_, &at_end_, &tight_}) {
       function->expire();
     }
@@ -189,6 +195,7 @@ class Hamiltonian {
   PointFunction at_end_;
   PointFunction tight_;
   Bounds<double> bounds_ = problem_.control_bounds();
+  VariableSizes resting_sizes_{VectorXd::Zero(problem_.n), VectorXd::Zero(problem_.controls)};
   VectorXd variables_ = VectorXd(problem_.n + problem_.controls + 1);  // reused, because plain_ runs very often
   VectorXd data_ = VectorXd(problem_.n + problem_.parameters);
 };

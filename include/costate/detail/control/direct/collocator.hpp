@@ -55,18 +55,28 @@ class Collocator {
   Collocated solve(Mesh mesh, const Candidate& guess, Start start, int most_iterations = most_steps) {
     // A first guess does not show how far the state will move.
     const double finest = is_smoothed(start) ? 1 : least_size_share;
-    VariableSizes sizes = sizes_on(mesh, phases(), guess, finest);
-    Collocated solution = solve_once(std::move(mesh), guess, sizes, start, most_iterations);
+    const VariableSizes first = sizes_on(mesh, phases(), guess, finest);
+    Collocated solution = solve_once(std::move(mesh), guess, first, {start, most_iterations, is_smoothed(start)});
+    VariableSizes used = first;
     for (int round = 0; round < most_rescalings && solution.solved(); ++round) {
       const Candidate again = solution.candidate();
-      const VectorXd used = std::exchange(sizes, sizes_on(solution.mesh, phases(), again, finest)).x;
-      if (!(used.array() > largest_shrinkage * sizes.x.array()).any() &&
+      VariableSizes sizes = sizes_on(solution.mesh, phases(), again, finest);
+      if (!(stack(used.x, used.u).array() > largest_shrinkage * stack(sizes.x, sizes.u).array()).any() &&
           (solution.size_of_objective <= largest_shrinkage * std::abs(solution.value) ||
            solution.size_of_objective <= largest_shrinkage * cost_floor(phases(), again))) {
         break;
       }
-      Collocated rescaled = solve_once(solution.mesh, again, sizes, start, most_iterations);
-      if (!rescaled.solved()) {
+      for (VectorXd VariableSizes::*const part : {&VariableSizes::x, &VariableSizes::u}) {
+        // What has shrunk twice is zero but for its errors, and goes back to its first size, or to 1.
+        const auto is_zero = (first.*part).array() > largest_shrinkage * (used.*part).array() &&
+                             (used.*part).array() > largest_shrinkage * (sizes.*part).array();
+        VectorXd& resting = phases()[0]->resting_sizes().*part;
+        resting = is_zero.select((first.*part).cwiseMin(1), resting);
+        sizes.*part = (sizes.*part).cwiseMax(resting);
+      }
+      used = std::move(sizes);
+      Collocated rescaled = solve_once(solution.mesh, again, used, {start, most_iterations, false});
+      if (!rescaled.solved() && is_smoothed(start)) {
         break;
       }
       solution = std::move(rescaled);
@@ -75,7 +85,14 @@ class Collocator {
   }
 
  private:
-  Collocated solve_once(Mesh mesh, const Candidate& guess, VariableSizes sizes, Start start, int most_iterations) {
+  struct Attempt {
+    Start start;
+    int most_iterations;
+    bool is_first;  // whether the guess is not yet a solution of any kind
+  };
+
+  Collocated solve_once(Mesh mesh, const Candidate& guess, VariableSizes sizes, const Attempt& attempt) {
+    const auto [start, most_iterations, is_first] = attempt;
     const Recipe& recipe = recipes[static_cast<std::size_t>(start)];
     Transcript transcript =
         Transcription(phases(), functions_, mesh, guess, std::move(sizes), options_.tolerance / leeways_per_tolerance)
@@ -87,7 +104,7 @@ class Collocator {
                                               std::clamp(recipe.share_of_tolerance * options_.tolerance,
                                                          least_tolerance, recipe.most_tolerance),
                                               std::min(options_.max_iterations, most_iterations), interrupts});
-    const ProgramStatus status = solver.run(cost_floor(phases(), guess));
+    const ProgramStatus status = solver.run(cost_floor(phases(), guess), is_first);
     work_ += (solver.iterations() + 1) * work_of(mesh, phases()[0]->problem());
     Collocated solution = Reading(transcript, solver).run(std::move(mesh));
     solution.status = status;
@@ -97,10 +114,9 @@ class Collocator {
   }
 
   static constexpr int most_steps = std::numeric_limits<int>::max();
-  // A solution is solved for again if a size has shrunk by this factor. One that is zero shrinks each time, so the
-  // number of rounds is limited.
-  static constexpr double largest_shrinkage = 1e3;
-  static constexpr int most_rescalings = 3;
+  // A solution is solved for again if a size has shrunk by this factor, up to this many times.
+  static constexpr double largest_shrinkage = 3e3;
+  static constexpr int most_rescalings = 4;
 
   struct Recipe {
     double barrier;

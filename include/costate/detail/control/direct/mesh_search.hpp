@@ -76,28 +76,38 @@ class MeshSearch {
       return std::nullopt;
     }
     const std::vector<Junction> junctions = all_junctions(finder, errors, branchings);
-    if (!is_smoothed(now_.start) && errors.largest() <= options_.tolerance &&
-        std::ranges::none_of(junctions, &Junction::has_changed)) {
+    const bool is_accurate = !is_smoothed(now_.start) && errors.largest() <= options_.tolerance;
+    if (is_accurate && std::ranges::none_of(junctions, &Junction::has_changed)) {
       return finish(errors, junctions, candidate);
     }
     const Mesh mesh = Refinement(now_, errors, options_.tolerance).run(junctions);
     const std::string shortfall =
         text("the relative error is ", errors.largest(), " on ", now_.mesh.size(), " intervals");
-    if (mesh.size() > std::max(options_.max_intervals, now_.mesh.size())) {
+    const bool has_room = mesh.size() <= std::max(options_.max_intervals, now_.mesh.size());
+    if (has_room && round_ < last_round && refine(mesh, candidate)) {
+      return std::nullopt;
+    }
+    if (is_accurate && !collocator_.supervisor().has_interrupted()) {
+      // Only the junctions could not be improved, and Pontryagin's check will tell whether that matters.
+      return verdict.success(errors);
+    }
+    if (!has_room) {
       return verdict.failure(Stop::max_iterations,
                              shortfall + "; raise max_intervals, or the tolerance to above that error");
     }
-    if (round_ < last_round && refine(mesh, candidate)) {
-      return std::nullopt;
+    if (errors.largest() <= options_.tolerance) {
+      return verdict.failure(Stop::stalled,
+                             "only a problem with a smoothed control was solved; smooth any kink or jump in the model");
     }
     if (round_ < last_round && last_status_ == ProgramStatus::infeasible) {
       return verdict.failure(
           Stop::infeasible,
           "no feasible control was found: the constraints were met only within the errors of a coarse mesh");
     }
-    return verdict.failure(Stop::stalled, text(shortfall, ", and finer meshes ",
-                                               round_ < last_round ? "were not solved" : "do not lower it",
-                                               "; raise the tolerance to above that error"));
+    return verdict.failure(
+        Stop::stalled,
+        text(shortfall, ", and finer meshes ", round_ < last_round ? "were not solved" : "do not lower it",
+             "; smooth any kink in the model, or raise the tolerance to above that error"));
   }
 
   [[nodiscard]] std::vector<Junction> all_junctions(const JunctionFinder& finder, const MeshErrors& errors,
@@ -114,19 +124,19 @@ class MeshSearch {
 
   // Solves on the new mesh, and returns whether that succeeded. If it must, it gives up the held limits.
   bool refine(const Mesh& mesh, const Candidate& guess) {
-    if (take(collocator_.solve(mesh, guess, Start::warm, warm_steps))) {
+    if (solve(mesh, guess, Start::warm, warm_steps)) {
       return true;
     }
     const Mesh loose = loosened(mesh);
     const bool is_looser = !std::ranges::equal(mesh, loose, [](const MeshInterval& a, const MeshInterval& b) {
       return a.seam == b.seam && (a.held == b.held).all();
     });
-    if (is_looser && take(collocator_.solve(mesh, guess, Start::cold, warm_steps))) {
+    if (is_looser && solve(mesh, guess, Start::cold, warm_steps)) {
       return true;
     }
     failures_ += is_looser ? 1 : 0;
-    return (is_looser && take(collocator_.solve(loose, guess, Start::warm, warm_steps))) ||
-           take(collocator_.solve(loose, guess, Start::cold)) || refine_from_afar(loose);
+    return (is_looser && solve(loose, guess, Start::warm, warm_steps)) ||
+           solve(loose, guess, Start::cold, options_.max_iterations) || refine_from_afar(loose);
   }
 
   // A solution at rest gives the variables no sizes, so the last try starts from a wavering control.
@@ -135,12 +145,16 @@ class MeshSearch {
     guesses.skip_to_wavering();
     const std::optional<Candidate> guess = guesses.next();
     const Candidate present = now_.candidate();
-    if (!guess || guess->final_time != present.final_time || guess->phase_times != present.phase_times ||
-        std::exchange(has_started_afar_, true)) {
+    if (collocator_.supervisor().has_interrupted() || !guess || guess->final_time != present.final_time ||
+        guess->phase_times != present.phase_times || std::exchange(has_started_afar_, true)) {
       return false;
     }
     Collocated solution = collocator_.solve(mesh, *guess, Start::cold);
     return solution.solved() && take(std::move(solution));
+  }
+
+  bool solve(const Mesh& mesh, const Candidate& guess, Start start, int steps) {
+    return !collocator_.supervisor().has_interrupted() && take(collocator_.solve(mesh, guess, start, steps));
   }
 
   bool take(Collocated solution) {

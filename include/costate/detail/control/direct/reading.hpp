@@ -87,7 +87,7 @@ class Reading {
     return piece;
   }
 
-  // Moves the intervals of each arc with its ends. These may be out of order by the leeway of their rows.
+  // Moves the intervals of each arc with its ends. These may be out of order by rounding.
   void stretch(Mesh& mesh) const {
     VectorXd times = values(transcript_.times);
     for (Index arc = times.size() - 2; arc > 0; --arc) {
@@ -96,16 +96,14 @@ class Reading {
     }
     Index arc = 0;
     for (std::size_t first = 0; first < mesh.size(); ++arc) {
-      const std::size_t end = end_of_arc(mesh, first);
-      const TimeSpan old{mesh[first].from, mesh[end - 1].to};
+      const VectorXd shares = shares_of_arc(mesh, first);
       const BlockProgram::Variable& time = program_.variables()[transcript_.times[arc]];
       mesh[first].lags = mesh[first].seam == Seam::movable &&
                          std::abs(times[arc] - time.guess) > used_reach * (time.upper - time.guess);
       times[arc + 1] = std::max(times[arc + 1], times[arc]);
-      for (double from = times[arc]; first < end; ++first) {
-        const double share = first + 1 == end ? 1 : (mesh[first].to - old.from) / old.length();
-        mesh[first].to = std::lerp(times[arc], times[arc + 1], share);
-        mesh[first].from = std::exchange(from, mesh[first].to);
+      for (Index k = 0; k + 1 < shares.size(); ++k, ++first) {
+        mesh[first].from = std::lerp(times[arc], times[arc + 1], shares[k]);
+        mesh[first].to = std::lerp(times[arc], times[arc + 1], shares[k + 1]);
       }
     }
   }

@@ -56,7 +56,8 @@ class Transcription {
       result_.p.push_back(
           program_.add_variable({{stage(0)}, p, p == 0 ? 1 : std::abs(p), bounds.lower[i], bounds.upper[i]}));
     }
-    result_.times.push_back(program_.add_variable({{stage(0)}, mesh_[0].from, 1, mesh_[0].from, mesh_[0].from}));
+    result_.times.push_back(program_.add_variable(
+        {{stage(0)}, mesh_[0].from, length(), mesh_[0].from, mesh_[0].from, infinity, mesh_[0].from}));
     for (std::size_t first = 0; first < mesh_.size(); first = end_of_arc(mesh_, first)) {
       add_arc(first, end_of_arc(mesh_, first), start);
     }
@@ -97,7 +98,8 @@ class Transcription {
   [[nodiscard]] double length() const { return mesh_.back().to - mesh_[0].from; }
 
   void add_arc(std::size_t first, std::size_t end, Start start) {
-    arc_ = {mesh_[first].from, mesh_[end - 1].to};
+    first_of_arc_ = first;
+    shares_ = shares_of_arc(mesh_, first);
     add_end_time(first, end, start);
     state_bounds_ = model(mesh_[first].phase).state_bounds();
     for (std::size_t k = first; k < end; ++k) {
@@ -124,11 +126,13 @@ class Transcription {
   }
 
   void add_end_time(std::size_t first, std::size_t end, Start start) {
-    BlockProgram::Variable time{{stage(first)}, arc_.to, length(), arc_.to, arc_.to};
+    const double t = mesh_[end - 1].to;
+    BlockProgram::Variable time{{stage(first)}, t, length(), t, t};
+    time.origin = mesh_[0].from;
     if (end == mesh_.size() || mesh_[end].seam == Seam::phase) {
       time.lower = model(mesh_[first].phase).earliest_end;
       time.upper = model(mesh_[first].phase).latest_end;
-      time.lower = start == Start::stretched ? arc_.to : time.lower;
+      time.lower = start == Start::stretched ? t : time.lower;
     } else if (mesh_[end].seam == Seam::movable) {
       const double reach = std::max({mesh_[end - 1].length(), mesh_[end].length(), least_reach * length()}) *
                            (start == Start::cold || mesh_[end].lags ? longer_reaches : 1);
@@ -139,11 +143,11 @@ class Transcription {
     const int before = result_.times.back();
     result_.times.push_back(program_.add_variable(time));
     if (end < mesh_.size() && mesh_[end].seam == Seam::movable) {
-      const int anchor = program_.add_variable({time.slot, time.guess, time.size, time.guess, time.guess});
+      const int anchor = program_.add_variable({time.slot, t, time.size, t, t, infinity, time.origin});
       program_.add_penalty(junction_weight, {{result_.times.back(), 1}, {anchor, -1}});
     }
     if (program_.is_free(before) || program_.is_free(result_.times.back())) {
-      const int row = program_.add_row({stage(first), side_weight}, Kind::inequality);
+      const int row = program_.add_row({stage(first), side_weight}, Kind::strict_inequality);
       program_.add_linear(row, {before, 1});
       program_.add_linear(row, {result_.times.back(), -1});
     }
@@ -203,9 +207,8 @@ class Transcription {
 
   // Evaluates the model at a share of interval k, which must be in the latest arc.
   void add_node(std::size_t k, double at, double weight, const Ints& x, const Ints& u, const Ints& rows) {
-    const bool has_length = arc_.length() > 0;
-    const double begin = has_length ? (mesh_[k].from - arc_.from) / arc_.length() : 0;
-    const double part = has_length ? mesh_[k].length() / arc_.length() : 1;
+    const double begin = shares_[static_cast<Index>(k - first_of_arc_)];
+    const double part = shares_[static_cast<Index>(k - first_of_arc_) + 1] - begin;
     program_.add_block(functions_[mesh_[k].phase].node,
                        joined({x, u, result_.p, {result_.times.end() - 2, result_.times.end()}}),
                        {std::clamp(begin + at * part, inset, 1 - inset), part, weight}, rows);
@@ -261,8 +264,11 @@ class Transcription {
     const bool is_given = k == 0 && !model(0).initial && std::ranges::count(model(0).is_free_at_start, true) == 0;
     const bool is_new_state = interval.seam == Seam::phase && !is_given;
     add_limits(k, 0, u, add_path_rows(slot, interval.phase, [&](Index limit) {
-                 const bool applies = !interval.held[limit] && !is_equality(interval.phase, limit) &&
-                                      (is_new_state || result_.phases[interval.phase].reads.row(limit).any());
+                 const bool reads_control = result_.phases[interval.phase].reads.row(limit).any();
+                 if (is_equality(interval.phase, limit)) {
+                   return is_new_state && !reads_control ? std::optional(Kind::pointwise_equality) : std::nullopt;
+                 }
+                 const bool applies = !interval.held[limit] && (is_new_state || reads_control);
                  return applies ? std::optional(Kind::inequality) : std::nullopt;
                }));
     if (k == 0 && model(0).reads_first_control) {
@@ -326,8 +332,9 @@ class Transcription {
       (guess_.state(mesh_[0].from).array().abs() > sizes_.x.array()).select(guess_.state(mesh_[0].from), 0);
   Transcript result_;
   BlockProgram& program_ = result_.program;
-  TimeSpan arc_{};               // the one that is being added
-  Bounds<double> state_bounds_;  // of its phase
+  std::size_t first_of_arc_ = 0;  // of the arc that is being added
+  VectorXd shares_;               // of its intervals
+  Bounds<double> state_bounds_;   // of its phase
 };
 
 }  // namespace costate::detail

@@ -68,7 +68,7 @@ class Verdict {
         return failure(Stop::infeasible, "no feasible control was found: none near the guesses meets the constraints");
       case ProgramStatus::max_iterations:
         return failure(Stop::max_iterations,
-                       "max_iterations was reached from every guess; raise it or give a closer guess, "
+                       "max_iterations was reached from every guess; raise it, smooth any kink or give a closer guess, "
                        "unless the problem has no feasible control or no minimum");
       case ProgramStatus::diverged:
         return failure(Stop::blocked, "the control or the state grows without bound; the problem may have no minimum");

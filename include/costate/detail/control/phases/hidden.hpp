@@ -203,8 +203,13 @@ class HiddenPhase {
     }
     // The hidden controls that only other phases need stay at zero.
     const Index used = kinks + count_soft(phase);
-    result_.lower =
-        stack(controls.lower, VectorXd::Constant(kinks, -infinity), VectorXd::Zero(layout.hidden_controls - kinks));
+    VectorXd least = stack(VectorXd::Constant(kinks, -infinity), VectorXd::Zero(layout.hidden_controls - kinks));
+    Index next = kinks;
+    for (const SoftConstraint& soft : phase.soft_constraints) {
+      // A square alone keeps its excess at zero, where a bound would be active without a force.
+      least.segment(std::exchange(next, next + soft.count), soft.count).setConstant(soft.linear > 0 ? 0 : -infinity);
+    }
+    result_.lower = stack(controls.lower, least);
     result_.upper =
         stack(controls.upper, VectorXd::Constant(used, infinity), VectorXd::Zero(layout.hidden_controls - used));
     result_.n = layout.all_states();

@@ -46,8 +46,13 @@ class PontryaginCheck {
     }
     costate_drift_.setZero(state_drift_.size());
     for (std::size_t k = 0; k < phases_.size(); ++k) {
-      check_phase(samples_.cells_of(phases_[k]));
-      check_constancy(samples_.cells_of(phases_[k]));
+      const std::span<const Cell> cells = samples_.cells_of(phases_[k]);
+      if (phases_.size() > 1 && phases_[k]->problem().has_vanished(cells.back().back().at.t - cells[0][0].at.t)) {
+        next_other_ += std::ssize(cells);
+      } else {
+        check_phase(cells);
+        check_constancy(cells);
+      }
       const JunctionErrors errors = Transversality(phases_, samples_, candidate_, k).errors();
       raise(report_.feasibility, errors.feasibility);
       raise(report_.transversality, errors.transversality);

@@ -244,8 +244,8 @@ class SampledCandidate {
       }
     }
     scales_.h = std::max(scales_.h, cost_floor(phases_, candidate_) / length());
-    scales_.x = states.sizes(1, negligible);
-    scales_.u = controls.sizes(1, negligible);
+    scales_.x = states.sizes(1, negligible).cwiseMax(phases_[0]->resting_sizes().x);
+    scales_.u = controls.sizes(1, negligible).cwiseMax(phases_[0]->resting_sizes().u);
     scales_.cost = std::max({costates.magnitudes().cwiseProduct(scales_.x).maxCoeff(),
                              (scales_.h + std::abs(first_cost)) * length(), least_divisor});
     scales_.h = std::max(scales_.h, share_of_cost * scales_.cost / length());

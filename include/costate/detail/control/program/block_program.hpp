@@ -48,7 +48,8 @@ class BlockProgram {
   };
 
   // A `pointwise` row is scaled by its weight. Any other row has the length of its interval as a factor already.
-  enum class Kind { equality, pointwise_equality, inequality };
+  // A strict inequality is linear and holds at the guess. It gets no leeway, and so holds at every step.
+  enum class Kind { equality, pointwise_equality, inequality, strict_inequality };
 
   struct Row {
     Slot slot;
@@ -110,9 +111,10 @@ class BlockProgram {
 
   void enlarge_objective(double factor) { objective_size_ *= factor; }
 
-  // Measures each function by its change at the scaled point z, and the objective by no less than `floor`. This traces
-  // the model, so its errors are thrown here. Returns whether all values and derivatives are finite.
-  bool scale(const VectorXd& z, double floor) {
+  // Measures each row by its change at the scaled point z. The size of the objective is given. If that is in doubt, it
+  // is at least the value at z, and a share of the change. This traces the model, so its errors are thrown here.
+  // Returns whether all values and derivatives are finite.
+  bool scale(const VectorXd& z, double size_of_objective, bool is_in_doubt) {
     Linearization plain;
     VectorXd c;
     std::vector<Square> penalties = std::exchange(penalties_, {});
@@ -131,13 +133,17 @@ class BlockProgram {
       const double size = std::max(changes[i], std::abs(c[i]) / values_per_change);
       rows_[i].size = (size > 0 ? size : 1) / (rows_[i].kind == Kind::equality ? 1 : rows_[i].slot.weight);
     }
-    objective_size_ = std::max({std::abs(value), plain.gradient.lpNorm<1>() / changes_per_size, floor});
+    objective_size_ = std::max(
+        size_of_objective, is_in_doubt ? std::max(std::abs(value), plain.gradient.lpNorm<1>() / changes_per_size) : 0);
     objective_size_ = objective_size_ > 0 ? objective_size_ : 1;
     return true;
   }
 
   // Returns the objective, which is NaN if it or a row is not finite.
-  double evaluate(const VectorXd& z, VectorXd& c) {
+  double evaluate(const VectorXd& z, VectorXd& c) { return cost(z, c) + penalty(z); }
+
+  // The same without the penalties.
+  double cost(const VectorXd& z, VectorXd& c) {
     c.setZero(std::ssize(rows_));
     for (const auto& [row, i, factor] : linear_) {
       c[row] += factor * z[i] * variables_[i].size;
@@ -154,7 +160,7 @@ class BlockProgram {
     for (Index i = 0; i < c.size(); ++i) {
       c[i] = c[i] / rows_[i].size - (rows_[i].kind == Kind::inequality ? leeway_ * rows_[i].slot.weight : 0);
     }
-    return c.allFinite() && std::isfinite(value) ? value / objective_size_ + penalty(z) : not_a_number;
+    return c.allFinite() && std::isfinite(value) ? value / objective_size_ : not_a_number;
   }
 
   // The part of the objective that add_penalty has added.

@@ -40,10 +40,13 @@ class InteriorPoint {
   InteriorPoint(BlockProgram& program, InteriorSettings settings)
       : program_(program), settings_(std::move(settings)), system_(program), mu_(settings_.barrier) {}
 
-  // `floor` is the least size of the objective.
-  ProgramStatus run(double floor) {
-    place_inside();
-    if (!program_.scale(now_.z, floor) || !start()) {
+  // The size of the objective is its value at the guess, or `floor` if that is more. See also BlockProgram::scale.
+  ProgramStatus run(double floor, bool is_in_doubt) {
+    // Under a heavy penalty, the push from a wall would add far more to the objective than it has at the solution.
+    place_inside(0);
+    const double value = program_.cost(now_.z, residuals_);
+    place_inside(settings_.push);
+    if (!program_.scale(now_.z, std::max(floor, std::abs(value)), is_in_doubt || std::isnan(value)) || !start()) {
       return ProgramStatus::not_finite;
     }
     while (true) {
@@ -101,7 +104,7 @@ class InteriorPoint {
   static constexpr double acceptable_multiple = 100;
   // Multipliers that are estimated to be larger than this come from a poor guess, and start at zero instead.
   static constexpr double largest_first_multiplier = 1e3;
-  // The objective is scaled anew if it has grown to this.
+  // The objective is scaled anew if restoration has raised it to this. Its guess then gave it far too small a size.
   static constexpr double largest_value = 1e4;
   // A smaller curvature may come from the barrier alone.
   static constexpr double least_curvature = 1e-4;
@@ -118,10 +121,10 @@ class InteriorPoint {
   [[nodiscard]] const Eigen::ArrayXd& weights() const { return system_.wall_weights(); }
   [[nodiscard]] bool is_restoring() const { return restore_to_ > 0; }
 
-  void place_inside() {
+  void place_inside(double share) {
     now_.z.resize(std::ssize(program_.variables()));
     std::ranges::transform(program_.variables(), now_.z.data(), [&](const BlockProgram::Variable& variable) {
-      const double push = settings_.push * std::min(variable.size, variable.upper - variable.lower);
+      const double push = share * std::min(variable.size, variable.upper - variable.lower);
       return variable.scaled(std::clamp(variable.guess, variable.lower + push, variable.upper - push));
     });
     now_.multipliers.setZero(std::ssize(program_.rows()));
@@ -134,8 +137,10 @@ class InteriorPoint {
     now_.slacks.resize(weights().size());
     for (Index k = 0; k < weights().size(); ++k) {
       const auto [owner, sign, bound] = system_.walls()[k];
-      now_.slacks[k] =
-          sign == 0 ? std::max(std::abs(c[owner]), settings_.push * weights()[k]) : sign * (bound - now_.z[owner]);
+      const bool is_strict = sign == 0 && program_.rows()[owner].kind == BlockProgram::Kind::strict_inequality;
+      now_.slacks[k] = sign == 0
+                           ? std::max(std::abs(c[owner]), (is_strict ? epsilon<double> : settings_.push) * weights()[k])
+                           : sign * (bound - now_.z[owner]);
     }
     residuals_ = system_.residuals(c, now_.slacks);
     filter_ = StepFilter(residuals_.lpNorm<1>());
@@ -178,13 +183,10 @@ class InteriorPoint {
     if (is_restoring() && violation_ <= restore_to_) {
       restore_to_ = 0;
       mu_ = mu_before_restoring_;
-      filter_.clear();
-      estimate_multipliers();
-    }
-    if (!is_restoring() && value_ > largest_value) {
-      // The guess has given the objective far too small a size.
-      program_.enlarge_objective(value_);
-      value_ = trial_at(now_, 0).value;
+      if (value_ > largest_value) {
+        program_.enlarge_objective(value_);
+        value_ = trial_at(now_, 0).value;
+      }
       filter_.clear();
       estimate_multipliers();
     }
@@ -228,7 +230,7 @@ class InteriorPoint {
   }
 
   std::optional<ProgramStatus> judge() {
-    const double imbalance = system_.imbalance(now_.forces).lpNorm<1>();
+    const double imbalance = system_.size_of_imbalance(now_.forces);
     error_ = std::max({imbalance / imbalance_per_error, violation_, (now_.slacks * now_.forces).sum()});
     idle_ = 2 * error_ < least_error_ ? 0 : idle_ + 1;
     least_error_ = idle_ == 0 ? error_ : least_error_;
@@ -246,7 +248,7 @@ class InteriorPoint {
   }
 
   std::optional<ProgramStatus> judge_restoration() {
-    const double error = std::max(system_.imbalance(now_.forces).lpNorm<1>(), stretched(residuals_).lpNorm<1>());
+    const double error = std::max(system_.size_of_imbalance(now_.forces), stretched(residuals_).lpNorm<1>());
     const double flat = flat_share * violation_;
     if (error <= flat && gap_at(mu_) <= flat * violation_) {
       return ProgramStatus::infeasible;

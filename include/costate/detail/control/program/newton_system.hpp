@@ -53,7 +53,8 @@ class NewtonSystem {
     }
     for (int i = 0; i < m_; ++i) {
       weights_[n_ + i] = program.rows()[i].slot.weight;
-      if (program.rows()[i].kind == BlockProgram::Kind::inequality) {
+      if (const BlockProgram::Kind kind = program.rows()[i].kind;
+          kind == BlockProgram::Kind::inequality || kind == BlockProgram::Kind::strict_inequality) {
         walls_.push_back({i, 0, 0});
       }
     }
@@ -80,11 +81,14 @@ class NewtonSystem {
   void assemble(const BlockProgram::Linearization& derivatives, const VectorXd& multipliers) {
     matrix_.clear();
     slope_ = derivatives.gradient;
+    terms_ = slope_.cwiseAbs();
     for (const auto& [row, column, value] : derivatives.hessian) {
       matrix_.add(row, column, value);
+      terms_[row] += std::abs(value);
     }
     for (const auto& [row, column, value] : derivatives.jacobian) {
       slope_[column] += value * multipliers[row];
+      terms_[column] += std::abs(value * multipliers[row]);
       matrix_.add(static_cast<int>(n_) + row, column, value);
     }
   }
@@ -99,6 +103,11 @@ class NewtonSystem {
       sum[walls_[k].owner] += walls_[k].sign * forces[k];
     }
     return sum;
+  }
+
+  // The sum of its magnitudes, without what rounding explains. That matters under a heavy penalty.
+  [[nodiscard]] double size_of_imbalance(const Eigen::ArrayXd& forces) const {
+    return (imbalance(forces).cwiseAbs() - rounding * terms_).cwiseMax(0).sum();
   }
 
   // `elasticity` is e for all rows, and `regularity` a further e for the equalities. Like the damping they are
@@ -149,6 +158,9 @@ class NewtonSystem {
   // The pivot of a dependent equality must exceed the rounding errors of the factorisation, or its sign is chance.
   static constexpr double least_regularity = 1e-11;
 
+  // An entry of the gradient is uncertain by this share of its terms.
+  static constexpr double rounding = 10 * epsilon<double>;
+
   static std::vector<int> stages_of(BlockProgram& program) {
     std::vector<int> stages;
     for (const BlockProgram::Variable& variable : program.variables()) {
@@ -167,6 +179,7 @@ class NewtonSystem {
   std::vector<Wall> walls_;  // the bounds come first
   Eigen::ArrayXd wall_weights_;
   VectorXd slope_;
+  VectorXd terms_;  // the magnitudes of what each entry of that is made of
   FrontalLdl matrix_;
 };
 

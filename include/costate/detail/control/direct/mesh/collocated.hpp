@@ -18,12 +18,6 @@
 
 namespace costate::detail {
 
-// The sizes against which the errors of a solution are measured.
-struct VariableSizes {
-  VectorXd x;
-  VectorXd u;
-};
-
 // How near a guess is to the solution.
 enum class Start {
   stretched,  // as the next, and no free phase may get shorter, since it may then never meet its constraints
@@ -125,12 +119,13 @@ struct Collocated {
 // Measures a candidate at the nodes of a mesh. A variable that is zero but for its errors has no size of its own. A
 // control then takes its range, if it has one. See Extent::sizes for `finest`.
 inline VariableSizes sizes_on(const Mesh& mesh, Phases phases, const Candidate& candidate, double finest) {
-  // This share of the largest state, or of the range of a control, counts as zero.
+  // This share of the largest state, or of the range of a control that lies on a bound of zero, counts as zero.
   constexpr double negligible = 1e-7;
   const ControlModel& first = phases[0]->problem();
   Extent states(first.n);
   Extent controls(first.controls);
   Extent ranges(first.controls);
+  Eigen::ArrayX<bool> is_zero_a_bound = Eigen::ArrayX<bool>::Constant(first.controls, false);
   for (const MeshInterval& interval : mesh) {
     for (const double share : {0.0, 0.5, 1.0}) {
       states.add(candidate.state(interval.at(share)));
@@ -139,11 +134,16 @@ inline VariableSizes sizes_on(const Mesh& mesh, Phases phases, const Candidate& 
   }
   for (const Hamiltonian* phase : phases) {
     ranges.add(phase->bounds().upper - phase->bounds().lower);
+    is_zero_a_bound = is_zero_a_bound || phase->bounds().lower.array() == 0 || phase->bounds().upper.array() == 0;
   }
   const Eigen::ArrayXd range = ranges.magnitudes();
   const Eigen::ArrayXd size = controls.magnitudes();
-  return {states.sizes(finest, negligible),
-          (size > negligible * range.min(1)).select(size, (range.isFinite() && range > 0).select(range, 1))};
+  const Eigen::ArrayXd otherwise = (range.isFinite() && range > 0).select(range, 1);
+  const VariableSizes& resting = phases[0]->resting_sizes();
+  return {states.sizes(finest, negligible).cwiseMax(resting.x),
+          (size > (range.isFinite() && is_zero_a_bound).select(negligible * range, 0))
+              .select(size, otherwise)
+              .max(resting.u.array())};
 }
 
 }  // namespace costate::detail

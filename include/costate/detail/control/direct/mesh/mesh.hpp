@@ -93,14 +93,33 @@ inline std::size_t end_of_arc(const Mesh& mesh, std::size_t first) {
   return first;
 }
 
-// Says for each interval whether its arc is too short to count. The only arc of a phase always counts.
-inline std::vector<bool> vanished_intervals(const Mesh& mesh) {
-  // An arc that is shorter than this share of its phase has collapsed.
-  constexpr double shortest_arc = 1e-6;
+// The shares of an arc at which its intervals begin, followed by 1. They are even if the arc is too short for its times
+// to tell.
+inline VectorXd shares_of_arc(const Mesh& mesh, std::size_t first) {
+  // The times of an interval must differ in this share of their magnitude.
+  constexpr double resolution = 1e3 * epsilon<double>;
+  const auto count = static_cast<Index>(end_of_arc(mesh, first) - first);
+  const TimeSpan arc{mesh[first].from, mesh[first + count - 1].to};
+  VectorXd shares = VectorXd::LinSpaced(count + 1, 0, 1);
+  for (Index k = 1; k < count && arc.length() > resolution * static_cast<double>(count) * std::abs(arc.to); ++k) {
+    shares[k] = (mesh[first + k].from - arc.from) / arc.length();
+  }
+  return shares;
+}
+
+inline std::vector<double> lengths_of_phases(const Mesh& mesh) {
   std::vector<double> lengths(mesh.back().phase + 1);
   for (const MeshInterval& interval : mesh) {
     lengths[interval.phase] += interval.length();
   }
+  return lengths;
+}
+
+// Says for each interval whether its arc is too short to count. The only arc of a phase always counts.
+inline std::vector<bool> vanished_intervals(const Mesh& mesh) {
+  // An arc that is shorter than this share of its phase has collapsed.
+  constexpr double shortest_arc = 1e-6;
+  const std::vector<double> lengths = lengths_of_phases(mesh);
   std::vector<bool> vanished;
   while (vanished.size() < mesh.size()) {
     const MeshInterval& first = mesh[vanished.size()];

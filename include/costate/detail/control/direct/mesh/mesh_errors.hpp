@@ -34,8 +34,10 @@ class MeshErrors {
  public:
   MeshErrors(Phases phases, const Collocated& solution, VariableSizes sizes, double tolerance)
       : phases_(phases), solution_(solution), sizes_(std::move(sizes)), tolerance_(tolerance) {
+    const std::vector<double> lengths = lengths_of_phases(solution.mesh);
     for (std::size_t k = 0; k < solution.mesh.size(); ++k) {
-      intervals_.push_back(measure(k));
+      const std::size_t phase = solution.mesh[k].phase;
+      intervals_.push_back(measure(k, phases.size() > 1 && phases[phase]->problem().has_vanished(lengths[phase])));
     }
     for (double IntervalError::*const part : {&IntervalError::drift, &IntervalError::cost}) {
       double sum = 0;
@@ -82,11 +84,16 @@ class MeshErrors {
     VectorXd x_sizes;  // enlarged for a stiff state, which forgets its defect within the interval
   };
 
-  IntervalError measure(std::size_t k) {
+  IntervalError measure(std::size_t k, bool has_vanished) {
     IntervalError error;
     const AtNodes nodes = measure_nodes(k, error);
-    sample(k, nodes, error);
     const MeshInterval& interval = solution_.mesh[k];
+    if (has_vanished || interval.length() == 0) {
+      error.slacks.setOnes();
+      error.active.setConstant(false);
+      return error;
+    }
+    sample(k, nodes, error);
     const RadauRule& rule = RadauRule::of(interval.order);
     const MatrixXd& u = solution_.pieces[k].u;
     Eigen::ArrayXd unresolved = u.lazyProduct(rule.last_mode()).cwiseAbs();
