@@ -64,7 +64,7 @@ TEST_CASE("path constraints on the state and on the control") {
   check_close(solved(limited).value, 0.25 * 0.25 / 2 + 0.75 * 0.75 / 2);
 }
 
-TEST_CASE("singular arcs are found and marked") {
+TEST_CASE("singular arcs are found and marked", "[slow]") {
   const auto rocket = solved(controls::goddard());
   check_close(rocket.value, -1.0128369183174968);
   check_close(rocket.final_time, 0.19885626210516316, 1e-5);
@@ -119,7 +119,7 @@ TEST_CASE("a ControlSolver starts from its last solution") {
   CHECK(second.iterations < first.iterations);
 }
 
-TEST_CASE("a problem without a feasible control never converges") {
+TEST_CASE("a problem without a feasible control never converges", "[slow]") {
   auto too_fast = controls::lunar_lander(-30);
   too_fast.path_constraint(1, [](In x, In u, Real t, Out c) { c << -x[0]; });
   const auto crash = optimal_control(too_fast);
@@ -138,7 +138,7 @@ TEST_CASE("a problem without a feasible control never converges") {
   CHECK_THAT(misuse_of([] { optimal_control(controls::Problem(1, 1)); }), contains("dynamics()"));
 }
 
-TEST_CASE("a far origin hides no error") {
+TEST_CASE("a far origin hides no error", "[slow]") {
   const auto rising_by = [](double height) {
     auto problem = effort(6.4e6);
     problem.control_bounds(-1, 1);
@@ -176,7 +176,7 @@ TEST_CASE("a guess at a maximum is left") {
   check_close(solved(problem).value, -1);
 }
 
-TEST_CASE("a wrong optimum on the mesh is not called converged") {
+TEST_CASE("a wrong optimum on the mesh is not called converged", "[slow]") {
   for (const double drift : {0.0, 0.1}) {
     auto branching = effort(0);
     branching.dynamics([drift](In x, In u, Real t, Out dxdt) { dxdt << u[0] * (x[0] < 0.5 ? 1.0 : 2.0) + drift * t; });

@@ -64,7 +64,7 @@ TEST_CASE("a stationary control is left for a distant one that makes H lower") {
   }
 }
 
-TEST_CASE("a valley of H is found wherever it lies, with bounds or without") {
+TEST_CASE("a valley of H is found wherever it lies, with bounds or without", "[slow]") {
   const double place = GENERATE(0.3, -7.0, 250.0);
   const double bound = GENERATE(1e3, INFINITY);
   CAPTURE(place, bound);
@@ -73,7 +73,7 @@ TEST_CASE("a valley of H is found wherever it lies, with bounds or without") {
   check_least(costate::optimal_control(problem), 0.5);
 }
 
-TEST_CASE("a narrow valley of H is found by every method") {
+TEST_CASE("a narrow valley of H is found by every method", "[slow]") {
   const double place = GENERATE(0.43, -0.69);
   CAPTURE(place);
   // The parabola is flat around the valley.
@@ -94,7 +94,7 @@ TEST_CASE("several controls leap together") {
   check_least(costate::optimal_control(problem), 1 - count);
 }
 
-TEST_CASE("the control leaps only while that pays") {
+TEST_CASE("the control leaps only while that pays", "[slow]") {
   // H = u^2 + 2 t u^3 is least at 0 until t = 1/2, and then at -1.
   auto late = on_landscape(1, [](In u, Real t) { return u[0] * u[0] + 2 * t * pow(u[0], 3); });
   late.control_bounds(-1, 1);
@@ -134,7 +134,7 @@ TEST_CASE("only admissible controls count") {
   check_least(costate::optimal_control(walled), 1.8);
 }
 
-TEST_CASE("a control is not converged where H has no minimum") {
+TEST_CASE("a control is not converged where H has no minimum", "[slow]") {
   auto problem = cubic_drive(2);
   problem.control_bounds(-INFINITY, INFINITY);
   CHECK_FALSE(costate::optimal_control(problem).converged);

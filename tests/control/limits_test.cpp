@@ -156,6 +156,19 @@ TEST_CASE("conditions on the control hold at either end") {
   check_close({best.control(0)[0], best.control(0.01)[0], best.control(1)[0]}, {0, -0.5, 0});
 }
 
+TEST_CASE("a move with limits on speed and jerk cruises between two S-curves") {
+  constexpr double top_speed = 0.2;
+  auto move = transfer(1);
+  move.initial_constraint(1, [](In x, In u, Real t, Out c) { c << u[0]; });
+  move.terminal_constraint(1, [](In x, In u, Real t, Out c) { c << u[0]; });
+  move.running_cost(controls::one);
+  move.control_bounds(-0.5, 0.5);
+  move.control_rate_bounds(-1, 1);
+  move.path_constraint(1, [](In x, In u, Real t, Out c) { c << x[1] - top_speed; });
+  move.span(0, costate::free_time(3));
+  check_close(solved(move).value, 1 / top_speed + 2 * std::sqrt(top_speed));
+}
+
 TEST_CASE("a branch on t gets a seam, wherever it lies") {
   auto problem = effort(0);
   problem.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << (t < 0.37 ? 1.0 : 2.0) * u[0]; });

@@ -82,9 +82,11 @@ TEST_CASE("the remedies of a search for a control work", "[slow]") {
   check_close(solved(branching).value, 0.75 * 0.75 / 2);
 }
 
-TEST_CASE("a guess for the final time may be far too long") {
+TEST_CASE("a guess for the final time may be far too short or too long", "[slow]") {
+  const double guess = GENERATE(0.02, 200.0, 2e5, 2e7);
+  CAPTURE(guess);
   auto problem = controls::double_integrator();
-  problem.span(0, costate::free_time(2e7));
+  problem.span(0, costate::free_time(guess));
   check_close(solved(problem).value, 1 + 2 * std::sqrt(1.5));
 }
 

@@ -98,7 +98,7 @@ TEST_CASE("the HJB value function converges to Riccati's at first order") {
   }
 }
 
-TEST_CASE("the HJB equation with two states, and a grid that is too large") {
+TEST_CASE("the HJB equation with two states, and a grid that is too large", "[slow]") {
   auto problem = controls::lqr_two_state();
   problem.control_bounds(-3, 3);
   const auto error = [&](Eigen::Index steps) {

@@ -37,6 +37,7 @@ struct SoftConstraint {
   double quadratic;
 };
 
+// NOLINTNEXTLINE(misc-no-recursion): a copy copies the phases, which have none of their own.
 struct ControlDefinition {
   Eigen::Index n = 0;  // the number of states
   Eigen::Index controls = 0;

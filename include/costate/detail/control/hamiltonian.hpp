@@ -65,10 +65,14 @@ class Hamiltonian {
   // which all measures then respect. The other entries are 0.
   VariableSizes& resting_sizes() { return resting_sizes_; }
 
-  // Has the callables traced again, in case they have captured something that has changed since the last solve.
-  void expire() {
+  void forget_resting_sizes() {
     resting_sizes_.x.setZero();
     resting_sizes_.u.setZero();
+  }
+
+  // Has the callables traced again, in case they have captured something that has changed since the last solve.
+  void expire() {
+    forget_resting_sizes();
     for (PointFunction* function : {&along_, &plain_, &curvature_, &at_end_, &tight_}) {
       function->expire();
     }

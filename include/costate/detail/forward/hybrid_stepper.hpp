@@ -393,8 +393,8 @@ class HybridStepper {
       integrator_.suspect_stiffness();
     }
     integrator_.jump_to(t);
-    if ((flipped || fires) && edges_.opening_step(t) < integrator_.proposal()) {
-      integrator_.propose(edges_.opening_step(t));
+    if (flipped || fires) {
+      limit_opening_step(t);
     }
     if (collocates()) {
       guide_.after_jump();
@@ -407,6 +407,12 @@ class HybridStepper {
     }
     const bool has_fired = events_ && fire_events(trigger, has_rate);
     return flipped || has_fired;
+  }
+
+  void limit_opening_step(double t) {
+    if (edges_.opening_step(t) < integrator_.proposal()) {
+      integrator_.propose(edges_.opening_step(t));
+    }
   }
 
   // Fires the listed events, and those that their jumps set off, each in an arc of its own. `trigger` is the arc that

@@ -106,7 +106,7 @@ class Collocator {
                                               std::min(options_.max_iterations, most_iterations), interrupts});
     const ProgramStatus status = solver.run(cost_floor(phases(), guess), is_first);
     work_ += (solver.iterations() + 1) * work_of(mesh, phases()[0]->problem());
-    Collocated solution = Reading(transcript, solver).run(std::move(mesh));
+    Collocated solution = TranscriptReader(transcript, solver).run(std::move(mesh));
     solution.status = status;
     solution.start = start;
     solution.is_strict_minimum = solution.solved() && is_smoothed(start) && solver.is_strict_minimum();
@@ -126,7 +126,8 @@ class Collocator {
   };
   // There is one for each Start. The nearer the guess, the weaker is the barrier and the smaller the push, so that the
   // solver stays near it. Even under a loose tolerance a solution must show which limits are active.
-  static constexpr std::array<Recipe, 5> recipes{{{1e-2, 1e-2, 10, 1e-6},
+  static constexpr std::array<Recipe, 6> recipes{{{1e-2, 1e-2, 10, 1e-6},
+                                                  {1e-2, 1e-2, 10, 1e-6},
                                                   {1e-2, 1e-2, 10, 1e-6},
                                                   {1e-3, 1e-2, 1e-3, 1e-8},
                                                   {1e-6, 1e-5, 1e-3, 1e-8},

@@ -72,7 +72,7 @@ class DirectMethod {
     double change = 0;
     double size = 0;
     for (int k = 0; k < samples; ++k) {
-      Hamiltonian::Point at = point_of(result, sample_time(result, k));
+      const Hamiltonian::Point at = point_of(result, sample_time(result, k));
       Hamiltonian& phase = *smooth_->phases()[phase_at(result, at.t)];
       const VectorXd weights = stack(0, 1, result.costate(at.t).cwiseAbs());
       const VectorXd loose = phase.without_derivatives(at, at.u).head(weights.size());

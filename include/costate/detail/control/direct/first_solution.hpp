@@ -30,7 +30,13 @@ class FirstSolution {
       if (std::optional<Collocated> refused = refusal_of_start(*guess)) {
         return std::move(*refused);
       }
-      Collocated solution = collocate_from(*guess);
+      Collocated solution = collocate_from(*guess, guesses);
+      if (solution.solved() && !guesses.is_stretched() &&
+          solution.length() < least_share_of_guess * (guess->final_time - solution.mesh[0].from)) {
+        collocator_.phases()[0]->forget_resting_sizes();
+        failed = std::move(solution);
+        continue;
+      }
       if (solution.solved()) {
         return !solution.is_strict_minimum && is_stationary(*guess, solution)
                    ? leave_stationary(std::move(solution), guesses)
@@ -39,7 +45,8 @@ class FirstSolution {
       if (solution.status == ProgramStatus::interrupted) {
         return solution;
       }
-      if (!failed || (failed->status != ProgramStatus::infeasible && solution.status != ProgramStatus::not_finite)) {
+      if (!failed || (!failed->solved() && failed->status != ProgramStatus::infeasible &&
+                      solution.status != ProgramStatus::not_finite)) {
         failed = std::move(solution);
       }
     }
@@ -53,6 +60,9 @@ class FirstSolution {
   // A solve that takes more steps has often left the sizes of its guess behind. It starts again from where it is, with
   // new sizes and multipliers, and twice as many steps.
   static constexpr int steps_before_restart = 50;
+  // A span that has shrunk to this share of its guess was solved at the wrong scale, at which it may only seem
+  // feasible. It serves only if no later guess does.
+  static constexpr double least_share_of_guess = 1e-3;
   // A control has not moved from its guess if its relative change is below this.
   static constexpr double least_move = 1e-9;
   // The solution from a second guess replaces the first only if it gains this share of the cost. A smaller gain may be
@@ -88,12 +98,17 @@ class FirstSolution {
     return solution;
   }
 
-  // A guess that is longer than the user's stays so until the constraints are met.
-  Collocated collocate_from(const Candidate& guess) {
-    if (guess.final_time <= collocator_.phases().back()->problem().end) {
+  // A guess that is longer than the user's stays so until the constraints are met. It then shrinks in stages, each
+  // with its own sizes, since one leap may end at a span that is too short for them.
+  Collocated collocate_from(const Candidate& guess, const Guesses& guesses) {
+    if (!guesses.is_stretched()) {
       return collocate_from(guess, Start::smoothed);
     }
     Collocated longer = collocate_from(guess, Start::stretched);
+    for (double before = infinity; longer.solved() && longer.length() < 2 * least_share_of_span * before;) {
+      before = longer.length();
+      longer = collocate_from(longer.candidate(), Start::shrinking);
+    }
     return longer.solved() ? collocate_from(longer.candidate(), Start::smoothed) : longer;
   }
 
@@ -111,7 +126,7 @@ class FirstSolution {
   Collocated leave_stationary(Collocated solution, Guesses& guesses) {
     guesses.skip_to_wavering();
     if (const std::optional<Candidate> guess = guesses.next()) {
-      Collocated other = collocate_from(*guess);
+      Collocated other = collocate_from(*guess, guesses);
       const bool unbounded = other.status == ProgramStatus::diverged || other.status == ProgramStatus::max_iterations;
       if ((other.solved() || unbounded) && other.value < solution.value - least_gain * other.size_of_value) {
         return other;

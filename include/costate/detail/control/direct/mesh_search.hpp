@@ -71,7 +71,7 @@ class MeshSearch {
                              "the model jumps at a branch on the state, which collocation cannot follow; "
                              "end a phase there with a free time and a terminal constraint, or smooth that branch");
     }
-    JunctionFinder finder(phases_, now_, errors, options_.tolerance, seeks_junctions());
+    const JunctionFinder finder(phases_, now_, errors, options_.tolerance, seeks_junctions());
     if (round_ < last_round && release_wrong_limits(finder.gains(), errors, candidate)) {
       return std::nullopt;
     }

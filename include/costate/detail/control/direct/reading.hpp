@@ -11,11 +11,11 @@
 
 namespace costate::detail {
 
-class Reading {
+class TranscriptReader {
   using Ints = BlockProgram::Ints;
 
  public:
-  Reading(Transcript& transcript, const InteriorPoint& solver) : transcript_(transcript), solver_(solver) {}
+  TranscriptReader(Transcript& transcript, const InteriorPoint& solver) : transcript_(transcript), solver_(solver) {}
 
   Collocated run(Mesh mesh) && {
     result_.iterations = solver_.iterations();

@@ -132,7 +132,10 @@ class Transcription {
     if (end == mesh_.size() || mesh_[end].seam == Seam::phase) {
       time.lower = model(mesh_[first].phase).earliest_end;
       time.upper = model(mesh_[first].phase).latest_end;
-      time.lower = start == Start::stretched ? t : time.lower;
+      if (start < Start::smoothed) {
+        const double share = start == Start::stretched ? 1 : least_share_of_span;
+        time.lower = std::max(time.lower, std::lerp(time.origin, t, share));
+      }
     } else if (mesh_[end].seam == Seam::movable) {
       const double reach = std::max({mesh_[end - 1].length(), mesh_[end].length(), least_reach * length()}) *
                            (start == Start::cold || mesh_[end].lags ? longer_reaches : 1);
@@ -153,11 +156,11 @@ class Transcription {
     }
   }
 
-  Ints add_state(Slot slot, double t) {
+  Ints add_state(Slot slot, double t, bool is_bounded = true) {
     const VectorXd x = guess_.state(t);
     Ints places;
     for (Index i = 0; i < x.size(); ++i) {
-      const double room = leeway_ * sizes_.x[i];
+      const double room = is_bounded ? leeway_ * sizes_.x[i] : infinity;
       places.push_back(program_.add_variable({slot, x[i], sizes_.x[i], state_bounds_.lower[i] - room,
                                               state_bounds_.upper[i] + room, infinity, origin_[i]}));
     }
@@ -188,14 +191,16 @@ class Transcription {
     return places;
   }
 
-  // `kind_of` takes the index of a limit, and gives the kind of its row or nothing.
+  // `kind_of` takes the index of a limit, and gives the kind of its row or nothing. The bounds of the state
+  // get rows only `with_bounds`.
   template <std::invocable<Index> KindOf>
-  Ints add_path_rows(Slot slot, std::size_t phase, KindOf kind_of) {
+  Ints add_path_rows(Slot slot, std::size_t phase, KindOf kind_of, bool with_bounds = false) {
     const ControlModel& problem = model(phase);
     Ints rows;
     for (Index k = 0; k < problem.path_count; ++k) {
-      const std::optional<Kind> kind =
-          k < problem.path_count - problem.repeated_bounds ? kind_of(2 * problem.controls + k) : std::optional<Kind>();
+      const std::optional<Kind> kind = with_bounds || k < problem.path_count - problem.repeated_bounds
+                                           ? kind_of(2 * problem.controls + k)
+                                           : std::optional<Kind>();
       rows.push_back(kind ? program_.add_row(slot, *kind) : BlockProgram::unused);
     }
     return rows;
@@ -218,13 +223,19 @@ class Transcription {
     const MeshInterval& interval = mesh_[k];
     const RadauRule& rule = RadauRule::of(interval.order);
     const auto slot = [&](Index j) { return Slot{stage(k), weight_of(mesh_, k) * rule.weight(j)}; };
+    // An arc that holds a limit on the state starts on it. A bound that is held becomes a row, as do those beside it.
+    const Limits of_state = !result_.phases[interval.phase].reads.rowwise().any();
+    const bool has_next = k + 1 < mesh_.size() && mesh_[k + 1].phase == interval.phase;
+    const Limits held_at_end = has_next ? Limits(interval.held || (mesh_[k + 1].held && of_state)) : interval.held;
+    const auto held = [&](Index j) -> const Limits& { return j == interval.order ? held_at_end : interval.held; };
+    const auto holds_bound = [&](Index j) { return held(j).tail(model(interval.phase).repeated_bounds).any(); };
     Transcript::Interval places{{}, {{}}, {{}}};
     for (Index j = 1; j <= interval.order; ++j) {
       places.u.push_back(add_control(slot(j), interval.at(rule.node(j) - inset), interval.phase, interval.held));
     }
     places.x.push_back(interval.seam == Seam::phase ? add_first_state(k) : result_.intervals.back().x.back());
     for (Index j = 1; j <= interval.order; ++j) {
-      places.x.push_back(add_state(slot(j), interval.at(rule.node(j))));
+      places.x.push_back(add_state(slot(j), interval.at(rule.node(j)), !holds_bound(j)));
     }
     for (Index j = 1; j <= interval.order; ++j) {
       const RadauRule::Basis slopes = rule.state_at(rule.node(j)).second;
@@ -235,11 +246,12 @@ class Transcription {
           program_.add_linear(rows.back(), {places.x[l][i], -slopes[l]});
         }
       }
-      places.rows.push_back(joined(
-          {rows, {BlockProgram::objective}, add_path_rows(slot(j), interval.phase, [&](Index limit) {
-             return std::optional(interval.held[limit] || is_equality(interval.phase, limit) ? Kind::pointwise_equality
-                                                                                             : Kind::inequality);
-           })}));
+      const auto kind_of = [&](Index limit) {
+        return std::optional(held(j)[limit] || is_equality(interval.phase, limit) ? Kind::pointwise_equality
+                                                                                  : Kind::inequality);
+      };
+      places.rows.push_back(
+          joined({rows, {BlockProgram::objective}, add_path_rows(slot(j), interval.phase, kind_of, holds_bound(j))}));
       add_node(k, rule.node(j), rule.weight(j), places.x[j], places.u[j], places.rows[j]);
     }
     result_.intervals.push_back(std::move(places));
@@ -265,10 +277,10 @@ class Transcription {
     const bool is_new_state = interval.seam == Seam::phase && !is_given;
     add_limits(k, 0, u, add_path_rows(slot, interval.phase, [&](Index limit) {
                  const bool reads_control = result_.phases[interval.phase].reads.row(limit).any();
-                 if (is_equality(interval.phase, limit)) {
+                 if (is_equality(interval.phase, limit) || interval.held[limit]) {
                    return is_new_state && !reads_control ? std::optional(Kind::pointwise_equality) : std::nullopt;
                  }
-                 const bool applies = !interval.held[limit] && (is_new_state || reads_control);
+                 const bool applies = is_new_state || reads_control;
                  return applies ? std::optional(Kind::inequality) : std::nullopt;
                }));
     if (k == 0 && model(0).reads_first_control) {

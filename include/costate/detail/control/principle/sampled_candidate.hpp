@@ -18,6 +18,7 @@
 #include "costate/detail/control/hamiltonian.hpp"
 #include "costate/detail/control/principle/forces.hpp"
 #include "costate/detail/control/principle/leaps.hpp"
+#include "costate/detail/control/violations.hpp"
 
 namespace costate::detail {
 
@@ -123,7 +124,7 @@ class SampledCandidate {
   }
 
   // The path constraints that are active at any of these samples of one phase.
-  [[nodiscard]] std::vector<Index> active_in(std::span<const Sample> samples) const {
+  [[nodiscard]] static std::vector<Index> active_in(std::span<const Sample> samples) {
     std::vector<Index> active;
     for (Index k = 0; k < samples[0].relative_c.size(); ++k) {
       if (samples[0].phase->problem().is_path_equality[k] ||
@@ -181,6 +182,9 @@ class SampledCandidate {
   // H and the costate may be zero but for their errors, as on a path at rest. So their sizes are at least this share of
   // what the size of the cost implies.
   static constexpr double share_of_cost = 1e-3;
+
+  // An H that adds up to less than this share of a terminal cost is no more than its errors.
+  static constexpr double unseen_share = 1e-6;
 
   // Halves the cells on which the quadrature is inaccurate, so that its error is not taken for a fault of the
   // candidate.
@@ -244,6 +248,9 @@ class SampledCandidate {
       }
     }
     scales_.h = std::max(scales_.h, cost_floor(phases_, candidate_) / length());
+    for (std::size_t k = 0; k < phases_.size(); ++k) {
+      scales_.h = std::max(scales_.h, unseen_share * std::abs(junction_of(phases_, candidate_, k)(0, 0)) / length());
+    }
     scales_.x = states.sizes(1, negligible).cwiseMax(phases_[0]->resting_sizes().x);
     scales_.u = controls.sizes(1, negligible).cwiseMax(phases_[0]->resting_sizes().u);
     scales_.cost = std::max({costates.magnitudes().cwiseProduct(scales_.x).maxCoeff(),

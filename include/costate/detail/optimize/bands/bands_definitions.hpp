@@ -209,9 +209,9 @@ class BandBuilder {
            "; the last two must be positive, and on a log scale or for counts the first cannot be negative");
     }
     const OutputIntervals intervals(law, scale, standard_error(gradients_.data() + place * gradients_.rows()));
-    const Limits confidence = intervals.confidence(quantile);
-    const Limits prediction = std::isnan(law.scale.value) ? Limits{not_a_number, not_a_number}
-                                                          : intervals.prediction(quantile, options_.level);
+    const BandLimits confidence = intervals.confidence(quantile);
+    const BandLimits prediction = std::isnan(law.scale.value) ? BandLimits{not_a_number, not_a_number}
+                                                              : intervals.prediction(quantile, options_.level);
     result.value(row, column) = numbers[0];
     result.lower(row, column) = confidence.lower;
     result.upper(row, column) = confidence.upper;

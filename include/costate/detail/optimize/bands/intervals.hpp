@@ -16,7 +16,7 @@
 
 namespace costate::detail {
 
-struct Limits {
+struct BandLimits {
   double lower;
   double upper;
 };
@@ -34,9 +34,9 @@ class OutputIntervals {
     }
   }
 
-  [[nodiscard]] Limits confidence(double quantile) const { return around(quantile * error_); }
+  [[nodiscard]] BandLimits confidence(double quantile) const { return around(quantile * error_); }
 
-  [[nodiscard]] Limits prediction(double quantile, double level) const {
+  [[nodiscard]] BandLimits prediction(double quantile, double level) const {
     const double tail = (1 - level) / 2;
     if (law_.family == Family::normal || !std::isfinite(error_)) {
       return around(quantile * std::hypot(error_, law_.scale.value));
@@ -52,13 +52,13 @@ class OutputIntervals {
   }
 
  private:
-  [[nodiscard]] Limits around(double half_width) const {
+  [[nodiscard]] BandLimits around(double half_width) const {
     const double location = law_.location.value;
     if (!is_logarithmic_) {
       return {location - half_width, location + half_width};
     }
-    return std::isinf(half_width) ? Limits{0, infinity}
-                                  : Limits{location * std::exp(-half_width), location * std::exp(half_width)};
+    return std::isinf(half_width) ? BandLimits{0, infinity}
+                                  : BandLimits{location * std::exp(-half_width), location * std::exp(half_width)};
   }
 
   // Bisection from 1 meets only whole numbers, as long as its bracket is wider than 1.

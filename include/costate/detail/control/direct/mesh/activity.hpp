@@ -1,8 +1,8 @@
 // Reads from a solution which limits on the control are active at each node of one phase, and cleans that pattern of
 // what the mesh has added to it.
 //
-// A constraint on the state alone never counts here. If it were held, the control would have to leap to meet it at the
-// first node. refinement.hpp closes in on its junctions.
+// A constraint on the state alone counts only where H is linear in the control, and one control is clear of its limits.
+// The control then jumps at the junction. Elsewhere the junction has no sharp time, and refinement.hpp closes in on it.
 #pragma once
 
 #include <Eigen/Core>
@@ -35,7 +35,7 @@ class Activity {
   Activity(const Collocated& solution, const MeshErrors& errors, const ControlModel& problem, std::size_t phase,
            double tolerance, bool reads_limits)
       : solution_(solution), errors_(errors), reads_(solution.phases[phase].reads) {
-    Limits can_hold = reads_limits ? Limits(reads_.rowwise().any()) : Limits::Constant(reads_.rows(), false);
+    Limits can_hold = Limits::Constant(reads_.rows(), reads_limits);
     for (Index k = 0; k < problem.path_count; ++k) {
       can_hold[2 * problem.controls + k] &= !problem.is_path_equality[k];
     }
@@ -46,6 +46,9 @@ class Activity {
       }
     }
     for (Index limit = 0; limit < reads_.rows(); ++limit) {
+      if (of_state_[limit]) {
+        keep_where_steered(limit);
+      }
       fill_holes(limit);
       free_beside_corners(limit, tolerance);
     }
@@ -59,7 +62,8 @@ class Activity {
 
   // The least curvature of H in the controls that a limit reads.
   [[nodiscard]] double curvature(Index limit, std::size_t interval) const {
-    return reads_.row(limit).transpose().select(errors_[interval].curvature, infinity).minCoeff();
+    return of_state_[limit] ? 0
+                            : reads_.row(limit).transpose().select(errors_[interval].curvature, infinity).minCoeff();
   }
 
   // Adds to each interval what the cost would gain by releasing each limit that is held there and stays so.
@@ -114,6 +118,24 @@ class Activity {
     }
   }
 
+  // A limit on the state stays active where a free control steers along it, if that is so on most of its arc. The
+  // state may also lie on the limit only because the controls lie on theirs.
+  void keep_where_steered(Index limit) {
+    const auto is_steered = [&](const Node& node) {
+      const bool is_at_limits = (reads_ && node.active.replicate(1, reads_.cols())).colwise().any().all();
+      return !is_at_limits && errors_[node.interval].curvature.maxCoeff() <= flat_curvature;
+    };
+    const auto is_active = [&](const Node& node) { return node.active[limit]; };
+    for (auto first = nodes_.begin(); first != nodes_.end();) {
+      const auto end = std::find_if_not(first, nodes_.end(), is_active);
+      const bool is_mostly_steered = 2 * std::count_if(first, end, is_steered) > end - first;
+      for (; first != end; ++first) {
+        first->active[limit] = solution_.mesh[first->interval].held[limit] || (is_mostly_steered && is_steered(*first));
+      }
+      first = std::find_if(end, nodes_.end(), is_active);
+    }
+  }
+
   void fill_holes(Index limit) {
     for (Index first = 1; first < count(); ++first) {
       Index end = first;
@@ -144,7 +166,8 @@ class Activity {
     }
   }
 
-  // The limits that read this control, or share another with one that does, and so on.
+  // The limits that read this control, or share another with one that does, and so on. Those on the state alone are
+  // added.
   [[nodiscard]] Limits group_of(Index control) const {
     Limits group = reads_.col(control);
     for (Index before = 0; before < group.count();) {
@@ -155,7 +178,7 @@ class Activity {
         }
       }
     }
-    return group;
+    return group || of_state_;
   }
 
   // A few nodes between the end of one limit and the start of another are a jump, and not an arc of their own.
@@ -205,6 +228,7 @@ class Activity {
   const Collocated& solution_;
   const MeshErrors& errors_;
   const Eigen::ArrayXX<bool>& reads_;
+  Limits of_state_ = !reads_.rowwise().any();  // the limits on the state alone
   std::vector<Node> nodes_;
   VectorXd last_control_;  // of the latest node, in sizes
 };

@@ -20,14 +20,18 @@ namespace costate::detail {
 
 // How near a guess is to the solution.
 enum class Start {
-  stretched,  // as the next, and no free phase may get shorter, since it may then never meet its constraints
+  stretched,  // as `smoothed`, and no free phase may get shorter, since it may then never meet its constraints
+  shrinking,  // likewise, but the span may shrink to least_share_of_span
   smoothed,   // far from it; a penalty keeps the control smooth, so the result is only a guess for the next solve
   cold,       // far from it, without that penalty
   warm,       // near it, though other limits may be active there
   polish,     // within the tolerance of it
 };
 
-inline bool is_smoothed(Start start) { return start == Start::stretched || start == Start::smoothed; }
+// The sizes of the variables change little enough over such a stage for a solve to cope.
+inline constexpr double least_share_of_span = 0.25;
+
+inline bool is_smoothed(Start start) { return start <= Start::smoothed; }
 
 struct Collocated {
   // Each matrix has a column for each node of RadauRule at which it is known.
@@ -116,16 +120,15 @@ struct Collocated {
   }
 };
 
-// Measures a candidate at the nodes of a mesh. A variable that is zero but for its errors has no size of its own. A
-// control then takes its range, if it has one. See Extent::sizes for `finest`.
+// Measures a candidate on a mesh. A control that is zero takes its range, if it has one. See Extent::sizes for
+// `finest`.
 inline VariableSizes sizes_on(const Mesh& mesh, Phases phases, const Candidate& candidate, double finest) {
-  // This share of the largest state, or of the range of a control that lies on a bound of zero, counts as zero.
+  // This share of the largest state counts as zero.
   constexpr double negligible = 1e-7;
   const ControlModel& first = phases[0]->problem();
   Extent states(first.n);
   Extent controls(first.controls);
   Extent ranges(first.controls);
-  Eigen::ArrayX<bool> is_zero_a_bound = Eigen::ArrayX<bool>::Constant(first.controls, false);
   for (const MeshInterval& interval : mesh) {
     for (const double share : {0.0, 0.5, 1.0}) {
       states.add(candidate.state(interval.at(share)));
@@ -134,16 +137,13 @@ inline VariableSizes sizes_on(const Mesh& mesh, Phases phases, const Candidate& 
   }
   for (const Hamiltonian* phase : phases) {
     ranges.add(phase->bounds().upper - phase->bounds().lower);
-    is_zero_a_bound = is_zero_a_bound || phase->bounds().lower.array() == 0 || phase->bounds().upper.array() == 0;
   }
   const Eigen::ArrayXd range = ranges.magnitudes();
   const Eigen::ArrayXd size = controls.magnitudes();
   const Eigen::ArrayXd otherwise = (range.isFinite() && range > 0).select(range, 1);
   const VariableSizes& resting = phases[0]->resting_sizes();
   return {states.sizes(finest, negligible).cwiseMax(resting.x),
-          (size > (range.isFinite() && is_zero_a_bound).select(negligible * range, 0))
-              .select(size, otherwise)
-              .max(resting.u.array())};
+          (size > 0).select(size, otherwise).max(resting.u.array())};
 }
 
 }  // namespace costate::detail

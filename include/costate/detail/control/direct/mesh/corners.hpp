@@ -38,7 +38,8 @@ class Corner {
     for (int k = 0; k < scan_steps && slack_at(free + step) > aim_; ++k) {
       free += step;
     }
-    if (slack_at(held = free + step) > aim_) {
+    held = free + step;
+    if (slack_at(held) > aim_) {
       return otherwise;
     }
     for (int k = 0; k < bisections; ++k) {

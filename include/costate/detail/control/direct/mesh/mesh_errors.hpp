@@ -176,7 +176,8 @@ class MeshErrors {
     for (Index i = 0; i <= static_cast<Index>(parts) * points; ++i) {
       // Sample 0 is the start, which has no weight.
       const Index j = i == 0 ? 0 : (i - 1) % points + 1;
-      const double share = (static_cast<double>((i - j) / points) + finer.node(j)) / parts;
+      const Index part = (i - j) / points;
+      const double share = (static_cast<double>(part) + finer.node(j)) / parts;
       const auto [of_value, of_slope] = rule.state_at(share);
       at.x.noalias() = piece.x.col(0) + moves.lazyProduct(of_value);
       at.u.noalias() = piece.u.lazyProduct(rule.control_at(share));

@@ -32,6 +32,9 @@ class Guesses {
     return std::nullopt;
   }
 
+  // Whether the latest guess is longer than the first.
+  [[nodiscard]] bool is_stretched() const { return recipes[next_ - 1].stretch > 1; }
+
   // Skips to the guess with a wavering control and the span that the user gave.
   void skip_to_wavering() { next_ = std::max<std::size_t>(next_, wavering_recipe); }
 
@@ -54,14 +57,16 @@ class Guesses {
     bool wavers;  // a sine is added to the control, which moves it off a point of symmetry
   };
   // The user's guess for the state takes the place of the first path.
-  static constexpr std::array<Recipe, 8> recipes{{{1, Path::simulated, false},
-                                                  {1, Path::straight, false},
-                                                  {3, Path::straight, false},
-                                                  {3, Path::simulated, true},
-                                                  {1, Path::simulated, true},
-                                                  {10, Path::straight, true},
-                                                  {0.3, Path::straight, true},
-                                                  {1, Path::resting, false}}};
+  static constexpr std::array<Recipe, 10> recipes{{{1, Path::simulated, false},
+                                                   {1, Path::straight, false},
+                                                   {3, Path::straight, false},
+                                                   {3, Path::simulated, true},
+                                                   {1, Path::simulated, true},
+                                                   {10, Path::straight, true},
+                                                   {0.3, Path::straight, true},
+                                                   {1, Path::resting, false},
+                                                   {100, Path::straight, false},
+                                                   {1e4, Path::straight, false}}};
   static constexpr std::size_t wavering_recipe = 4;
   // A guess for the control is integrated on this many intervals in each phase.
   static constexpr Index simulation_intervals = 40;
@@ -106,7 +111,7 @@ class Guesses {
       parts.emplace_back([&phase, &bounds = phases_[k]->bounds(), shift = start_.shifts[k], wavers = recipe.wavers,
                           span](double t) {
         const double share = (t - span.from) / span.length();
-        const VectorXd u = bounds.project(phase.first_control(std::lerp(phase.start, phase.end, share)) + shift);
+        VectorXd u = bounds.project(phase.first_control(std::lerp(phase.start, phase.end, share)) + shift);
         if (!wavers) {
           return u;
         }
