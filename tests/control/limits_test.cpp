@@ -1,8 +1,10 @@
 // Limits along the path of an optimal control: their junctions, equalities, soft ones, and absolute values. Expected
 // values are closed forms.
+#include <algorithm>
 #include <cmath>
 #include <costate/control.hpp>
 #include <numbers>
+#include <vector>
 
 #include "support/checks.hpp"
 #include "support/regulators.hpp"
@@ -167,6 +169,30 @@ TEST_CASE("a move with limits on speed and jerk cruises between two S-curves") {
   move.path_constraint(1, [](In x, In u, Real t, Out c) { c << x[1] - top_speed; });
   move.span(0, costate::free_time(3));
   check_close(solved(move).value, 1 / top_speed + 2 * std::sqrt(top_speed));
+}
+
+TEST_CASE("a battery is filled before each rise of the price, and emptied before each fall", "[slow]") {
+  constexpr int hours = 24;
+  std::vector<double> times;
+  std::vector<double> prices;
+  for (int k = 0; k < hours; ++k) {
+    times.push_back(k);
+    prices.push_back(2 + std::sin(k * k));
+  }
+  double gain = 0;
+  for (int k = 0; k < hours; ++k) {
+    gain += std::max(0.0, prices[(k + 1) % hours] - prices[k]);
+  }
+  const costate::Table price(times, prices, costate::Interpolation::hold);
+  controls::Problem battery(1, 1);
+  battery.dynamics([](In x, In u, Real t, Out dxdt) { dxdt << u[0]; });
+  battery.running_cost([&](In x, In u, Real t) { return price(t) * u[0]; });
+  battery.state_bounds(0, 1);
+  battery.control_bounds(-2, 2);
+  battery.free_initial_state();
+  battery.periodic();
+  battery.span(0, hours);
+  check_close(solved(battery).value, -gain);
 }
 
 TEST_CASE("a branch on t gets a seam, wherever it lies") {

@@ -49,6 +49,8 @@ class MeshSearch {
   static constexpr int warm_steps = 60;
   // A limit is released only if the cost then falls by this many tolerances, which no error explains.
   static constexpr double gain_of_release = 3;
+  // A limit on the state was held wrongly if the cost then rises by this many times the error.
+  static constexpr double largest_rise = 10;
   // The polish raises each order by this much, and is not worth starting with fewer steps than this.
   static constexpr Index polish_orders = 2;
   static constexpr int least_polish_steps = 2;
@@ -84,6 +86,7 @@ class MeshSearch {
     const std::string shortfall =
         text("the relative error is ", errors.largest(), " on ", now_.mesh.size(), " intervals");
     const bool has_room = mesh.size() <= std::max(options_.max_intervals, now_.mesh.size());
+    highest_value_ = now_.value + largest_rise * std::max(errors.largest(), options_.tolerance) * now_.size_of_value;
     if (has_room && round_ < last_round && refine(mesh, candidate)) {
       return std::nullopt;
     }
@@ -158,7 +161,10 @@ class MeshSearch {
   }
 
   bool take(Collocated solution) {
-    const bool solved = solution.solved();
+    const bool holds_state = std::ranges::any_of(solution.mesh, [&](const MeshInterval& interval) {
+      return (interval.held && solution.phases[interval.phase].of_state()).any();
+    });
+    const bool solved = solution.solved() && !(holds_state && solution.value > highest_value_);
     last_status_ = solution.status;
     if (solved) {
       now_ = std::move(solution);
@@ -218,6 +224,7 @@ class MeshSearch {
   Phases phases_;
   const ControlOptions& options_;
   Collocated now_;
+  double highest_value_ = infinity;  // of a solution that holds a limit on the state
   int round_ = 0;
   int failures_ = 0;
   ProgramStatus last_status_ = ProgramStatus::solved;

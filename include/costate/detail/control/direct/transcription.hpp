@@ -224,7 +224,7 @@ class Transcription {
     const RadauRule& rule = RadauRule::of(interval.order);
     const auto slot = [&](Index j) { return Slot{stage(k), weight_of(mesh_, k) * rule.weight(j)}; };
     // An arc that holds a limit on the state starts on it. A bound that is held becomes a row, as do those beside it.
-    const Limits of_state = !result_.phases[interval.phase].reads.rowwise().any();
+    const Limits of_state = result_.phases[interval.phase].of_state();
     const bool has_next = k + 1 < mesh_.size() && mesh_[k + 1].phase == interval.phase;
     const Limits held_at_end = has_next ? Limits(interval.held || (mesh_[k + 1].held && of_state)) : interval.held;
     const auto held = [&](Index j) -> const Limits& { return j == interval.order ? held_at_end : interval.held; };

@@ -34,7 +34,10 @@ class Activity {
   // Without `reads_limits`, no limit counts as active.
   Activity(const Collocated& solution, const MeshErrors& errors, const ControlModel& problem, std::size_t phase,
            double tolerance, bool reads_limits)
-      : solution_(solution), errors_(errors), reads_(solution.phases[phase].reads) {
+      : solution_(solution),
+        errors_(errors),
+        reads_(solution.phases[phase].reads),
+        of_state_(solution.phases[phase].of_state()) {
     Limits can_hold = Limits::Constant(reads_.rows(), reads_limits);
     for (Index k = 0; k < problem.path_count; ++k) {
       can_hold[2 * problem.controls + k] &= !problem.is_path_equality[k];
@@ -228,7 +231,7 @@ class Activity {
   const Collocated& solution_;
   const MeshErrors& errors_;
   const Eigen::ArrayXX<bool>& reads_;
-  Limits of_state_ = !reads_.rowwise().any();  // the limits on the state alone
+  Limits of_state_;
   std::vector<Node> nodes_;
   VectorXd last_control_;  // of the latest node, in sizes
 };

@@ -46,6 +46,9 @@ struct Collocated {
   struct PhaseFacts : ControlUses {
     Bounds<double> bounds;
     VectorXd last_control{};  // empty unless a constraint reads it
+
+    // The limits on the state alone.
+    [[nodiscard]] Limits of_state() const { return !reads.rowwise().any(); }
   };
 
   ProgramStatus status = ProgramStatus::not_finite;
