@@ -80,7 +80,7 @@ class MeshSearch {
     const std::vector<Junction> junctions = all_junctions(finder, errors, branchings);
     const bool is_accurate = !is_smoothed(now_.start) && errors.largest() <= options_.tolerance;
     if (is_accurate && std::ranges::none_of(junctions, &Junction::has_changed)) {
-      return finish(errors, junctions, candidate);
+      return release_state(candidate) ? std::nullopt : std::optional(finish(errors, junctions, candidate));
     }
     const Mesh mesh = Refinement(now_, errors, options_.tolerance).run(junctions);
     const std::string shortfall =
@@ -92,7 +92,7 @@ class MeshSearch {
     }
     if (is_accurate && !collocator_.supervisor().has_interrupted()) {
       // Only the junctions could not be improved, and Pontryagin's check will tell whether that matters.
-      return verdict.success(errors);
+      return release_state(candidate) ? std::nullopt : std::optional(verdict.success(errors));
     }
     if (!has_room) {
       return verdict.failure(Stop::max_iterations,
@@ -160,11 +160,14 @@ class MeshSearch {
     return !collocator_.supervisor().has_interrupted() && take(collocator_.solve(mesh, guess, start, steps));
   }
 
-  bool take(Collocated solution) {
-    const bool holds_state = std::ranges::any_of(solution.mesh, [&](const MeshInterval& interval) {
+  static bool holds_state(const Collocated& solution) {
+    return std::ranges::any_of(solution.mesh, [&](const MeshInterval& interval) {
       return (interval.held && solution.phases[interval.phase].of_state()).any();
     });
-    const bool solved = solution.solved() && !(holds_state && solution.value > highest_value_);
+  }
+
+  bool take(Collocated solution) {
+    const bool solved = solution.solved() && !(holds_state(solution) && solution.value > highest_value_);
     last_status_ = solution.status;
     if (solved) {
       now_ = std::move(solution);
@@ -188,9 +191,27 @@ class MeshSearch {
       return false;
     }
     Collocated freed = collocator_.solve(std::move(mesh), guess, Start::warm, warm_steps);
-    has_pulled_in_vain_ = !(freed.value < now_.value - gain_of_release * options_.tolerance * now_.size_of_value &&
-                            take(std::move(freed)));
+    has_pulled_in_vain_ = !take_if_lower(std::move(freed));
     return !has_pulled_in_vain_;
+  }
+
+  // The pulls of limits on the state ring, and may hide that one is held wrongly. Only a solve without them can tell.
+  bool release_state(const Candidate& guess) {
+    if (!holds_state(now_)) {
+      return false;
+    }
+    Collocated freed = collocator_.solve(loosened(now_.mesh), guess, Start::warm, warm_steps);
+    if (!freed.solved()) {
+      freed = collocator_.solve(loosened(now_.mesh), guess, Start::cold);
+    }
+    const bool is_lower = take_if_lower(std::move(freed));
+    failures_ += is_lower ? 1 : 0;
+    return is_lower;
+  }
+
+  bool take_if_lower(Collocated freed) {
+    return freed.value < now_.value - gain_of_release * options_.tolerance * now_.size_of_value &&
+           take(std::move(freed));
   }
 
   // The polish solves once more with higher orders. It gains digits only where no path constraint is active, and it may

@@ -31,9 +31,6 @@ class TranscriptReader {
     }
     for (std::size_t k = 0; k < mesh.size(); ++k) {
       result_.pieces.push_back(read(mesh[k], transcript_.intervals[k]));
-      if (k > 0 && mesh[k].seam != Seam::phase) {
-        add_entry_pulls(mesh[k].held && !mesh[k - 1].held && result_.phases[mesh[k].phase].of_state(), k);
-      }
     }
     stretch(mesh);
     result_.mesh = std::move(mesh);
@@ -81,30 +78,13 @@ class TranscriptReader {
         if (interval.held[limit] && limit < 2 * m) {
           piece.pulls(limit, j - 1) = (limit < m ? -1 : 1) * solver_.slope(places.u[j][limit % m]);
         } else if (interval.held[limit]) {
-          piece.pulls(limit, j - 1) = pull(places, j, limit);
+          const int row = places.rows[j][n + 1 + limit - 2 * m];
+          piece.pulls(limit, j - 1) = -solver_.point().multipliers[row] * program_.rows()[row].slot.weight;
         }
       }
     }
     piece.pulls *= program_.size_of_objective() / result_.size_of_value;
     return piece;
-  }
-
-  // The pull of a path constraint that is held at node j, in sizes of the objective.
-  [[nodiscard]] double pull(const Transcript::Interval& places, Index j, Index limit) const {
-    const int row = places.rows[j][std::ssize(places.x[j]) + 1 + limit - 2 * std::ssize(places.u[j])];
-    return -solver_.point().multipliers[row] * program_.rows()[row].slot.weight;
-  }
-
-  // A limit on the state that interval k starts to hold is also held at the node before it, and may pull there.
-  void add_entry_pulls(const Limits& entered, std::size_t k) {
-    const Transcript::Interval& before = transcript_.intervals[k - 1];
-    for (Index limit = 0; limit < entered.size(); ++limit) {
-      if (entered[limit]) {
-        const double at_entry = pull(before, std::ssize(before.x) - 1, limit);
-        double& first = result_.pieces[k].pulls(limit, 0);
-        first = std::max(first, at_entry * program_.size_of_objective() / result_.size_of_value);
-      }
-    }
   }
 
   // Moves the intervals of each arc with its ends. These may be out of order by rounding.

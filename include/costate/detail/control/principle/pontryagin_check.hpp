@@ -91,6 +91,7 @@ class PontryaginCheck {
 
   void check_phase(std::span<const Cell> cells) {
     VectorXd pushes = VectorXd::Zero(cells[0][0].values.c.size());  // the integrals of mu
+    VectorXd reached = pushes;
     History recent{{cells[0][0].at.t, pushes}};
     const Sample* last = cells[0].data();
     for (const Cell& cell : cells) {
@@ -112,7 +113,7 @@ class PontryaginCheck {
       costate_drift_ += less_pushes(costate_change.cwiseProduct(scales_.x), cell[middle], active, pushes);
       if (!active.empty()) {
         recent.emplace_back(cell[middle].at.t, pushes);
-        check_pushes(recent);
+        check_pushes(recent, reached);
       }
       raise(report_.feasibility, state_drift_.cwiseQuotient(scales_.x).cwiseAbs().maxCoeff());
       raise(report_.costate_equation, costate_drift_.cwiseAbs().maxCoeff() / scales_.cost);
@@ -123,17 +124,20 @@ class PontryaginCheck {
     raise(report_.costate_equation, stack(0, -pushes).maxCoeff() / scales_.cost);
   }
 
-  // The total push of an inequality must not be negative. Beside a jump of w the polynomials of a mesh ring, and make
-  // it so for a moment, which does not count.
-  void check_pushes(History& recent) {
+  // The total push of an inequality must not fall below what it has reached. Beside a jump of w the polynomials of a
+  // mesh ring, so a rise or a fall counts only if it lasts.
+  void check_pushes(History& recent, VectorXd& reached) {
     while (recent.size() > 1 && recent[1].first < recent.back().first - ringing_share * length()) {
       recent.pop_front();
     }
     VectorXd most = recent.front().second;
+    VectorXd least = most;
     for (const auto& [t, pushes] : recent) {
       most = most.cwiseMax(pushes);
+      least = least.cwiseMin(pushes);
     }
-    raise(report_.costate_equation, -most.minCoeff() / scales_.cost);
+    reached = reached.cwiseMax(least);
+    raise(report_.costate_equation, (reached - most).maxCoeff() / scales_.cost);
   }
 
   // The active path constraints explain what they can of a change of w.
