@@ -4,6 +4,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -115,11 +116,16 @@ class FirstSolution {
   // Whether some free control has not moved from its guess, which may then be a maximum or a saddle.
   static bool is_stationary(const Candidate& guess, const Collocated& solution) {
     const Eigen::ArrayXd first = guess.control(solution.mesh[0].from);
-    Eigen::ArrayX<bool> stays = solution.phases[0].bounds.lower.array() < solution.phases[0].bounds.upper.array();
-    for (const Collocated::Piece& piece : solution.pieces) {
-      stays = stays && (piece.u.array().colwise() - first).abs().rowwise().maxCoeff() <= least_move * (1 + first.abs());
+    const Bounds<double>& bounds = solution.phases[0].bounds;
+    for (Index i = 0; i < first.size(); ++i) {
+      const auto stays = [&](const Collocated::Piece& piece) {
+        return (piece.u.row(i).array() - first[i]).abs().maxCoeff() <= least_move * (1 + std::abs(first[i]));
+      };
+      if (bounds.lower[i] < bounds.upper[i] && std::ranges::all_of(solution.pieces, stays)) {
+        return true;
+      }
     }
-    return stays.any();
+    return false;
   }
 
   // Solves again from a wavering control, and returns the better of the two solutions.
