@@ -69,7 +69,7 @@ TEST_CASE("bounds on the state are touched or followed") {
   bounce.span(0, 1);
   check_close(solved(bounce).value, 2.24);
 
-  bounce.state_bounds({0.1, -INFINITY}, INFINITY);
+  bounce.state_bounds({0.1, -HUGE_VAL}, INFINITY);
   CHECK_THAT(optimal_control(bounce).reason, contains("initial state breaks state_bounds"));
   CHECK_THAT(misuse_of([&] { costate::indirect_shooting(bounce); }), contains("state bounds; use optimal_control"));
 }

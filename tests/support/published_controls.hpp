@@ -44,7 +44,7 @@ inline Problem shuttle(bool limits_heat) {
   problem.terminal_cost([](In x, Real t) { return -x[2]; });
   problem.terminal_constraint(3, [](In x, Real t, Out c) { c << x[0] - 80000, x[3] - 2500, x[4] + 5 * degree; });
   problem.control_bounds({-90 * degree, -89 * degree}, {90 * degree, degree});
-  problem.state_bounds({0, -INFINITY, -89 * degree, 1, -89 * degree, -INFINITY},
+  problem.state_bounds({0, -HUGE_VAL, -89 * degree, 1, -89 * degree, -HUGE_VAL},
                        {INFINITY, INFINITY, 89 * degree, INFINITY, 89 * degree, INFINITY});
   if (limits_heat) {
     problem.path_constraint(1, [](In x, In u, Real t, Out c) {

@@ -31,6 +31,7 @@ struct Transcript {
   [[nodiscard]] std::vector<BlockProgram::Term> control_terms(std::size_t k, std::size_t i,
                                                               const RadauRule::Basis& basis) const {
     std::vector<BlockProgram::Term> terms;
+    terms.reserve(basis.size());
     for (Index j = 0; j < basis.size(); ++j) {
       terms.push_back({intervals[k].u[j + 1][i], basis[j]});
     }

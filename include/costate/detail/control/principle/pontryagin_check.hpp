@@ -98,7 +98,7 @@ class PontryaginCheck {
       state_drift_ += cell.back().at.x - last->at.x;
       VectorXd costate_change = cell.back().at.w - last->at.w;
       last = &cell.back();
-      const std::vector<Index> active = samples_.active_in(cell);
+      const std::vector<Index> active = SampledCandidate::active_in(cell);
       // Beside an active constraint the costate is not unique, and check_control allows for that.
       const double other_controls = active.empty() || next_other_->is_leap ? next_other_->fall : 0;
       ++next_other_;

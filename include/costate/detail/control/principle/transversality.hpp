@@ -94,7 +94,7 @@ class Transversality {
 
   // The state and the control of this side have their columns from these places on.
   void add_paths(const Sample& side, Index first_state, Index first_control) {
-    for (const Index k : samples_.active_in(std::span(&side, 1))) {
+    for (const Index k : SampledCandidate::active_in(std::span(&side, 1))) {
       VectorXd normal = VectorXd::Zero(columns());
       normal.segment(first_state, n_) = side.values.c_x.row(k).transpose().cwiseProduct(scales_.x);
       normal.segment(first_control, m_) = side.values.c_u.row(k).transpose().cwiseProduct(scales_.u);
