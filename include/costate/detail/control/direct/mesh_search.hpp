@@ -45,8 +45,8 @@ class MeshSearch {
   static constexpr int most_failures = 3;
   // A solution that crosses a jump of the model may only be too coarse, until this round.
   static constexpr int rounds_for_branches = 3;
-  // A warm start that needs more steps than this is not near the solution.
-  static constexpr int warm_steps = 60;
+  // A warm start that needs more steps than this is not near the solution. One with a singular arc often needs over 60.
+  static constexpr int warm_steps = 120;
   // A limit is released only if the cost then falls by this many tolerances, which no error explains.
   static constexpr double gain_of_release = 3;
   // A limit on the state was held wrongly if the cost then rises by this many times the error.
