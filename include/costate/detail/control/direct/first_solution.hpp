@@ -62,7 +62,7 @@ class FirstSolution {
   // new sizes and multipliers, and twice as many steps.
   static constexpr int steps_before_restart = 50;
   // A span that has shrunk to this share of its guess was solved at the wrong scale, at which it may only seem
-  // feasible. It serves only if no later guess does.
+  // feasible. That solution is kept only if no later guess is solved.
   static constexpr double least_share_of_guess = 1e-3;
   // A control has not moved from its guess if its relative change is below this.
   static constexpr double least_move = 1e-9;
@@ -99,8 +99,8 @@ class FirstSolution {
     return solution;
   }
 
-  // A guess that is longer than the user's stays so until the constraints are met. It then shrinks in stages, each
-  // with its own sizes, since one leap may end at a span that is too short for them.
+  // A guess that is longer than the user's keeps its span until the constraints are met. The span then shrinks in
+  // stages, each with its own sizes, since one leap may end at a span that is too short to meet the constraints.
   Collocated collocate_from(const Candidate& guess, const Guesses& guesses) {
     if (!guesses.is_stretched()) {
       return collocate_from(guess, Start::smoothed);

@@ -45,7 +45,7 @@ class MeshSearch {
   static constexpr int most_failures = 3;
   // A solution that crosses a jump of the model may only be too coarse, until this round.
   static constexpr int rounds_for_branches = 3;
-  // A warm start that needs more steps than this is not near the solution. One with a singular arc often needs over 60.
+  // A warm start that needs more steps than this is not near the solution. Singular arcs often need over 60.
   static constexpr int warm_steps = 120;
   // A limit is released only if the cost then falls by this many tolerances, which no error explains.
   static constexpr double gain_of_release = 3;
@@ -55,8 +55,8 @@ class MeshSearch {
   static constexpr Index polish_orders = 2;
   static constexpr int least_polish_steps = 2;
   static constexpr int most_polish_steps = 10;
-  // It may take this share of the work before it. That includes at least this much for tracing the model, for measuring
-  // the errors and for Pontryagin's check, in the units of work_of.
+  // The polish may take this share of the work before it. That work includes at least this much for tracing the model,
+  // for measuring the errors and for Pontryagin's check, in the units of work_of.
   static constexpr double polish_share = 0.4;
   static constexpr double work_of_checks = 2.5e6;
 
@@ -195,7 +195,8 @@ class MeshSearch {
     return !has_pulled_in_vain_;
   }
 
-  // The pulls of limits on the state ring, and may hide that one is held wrongly. Only a solve without them can tell.
+  // The multipliers of limits on the state oscillate from node to node, and may hide that a limit is held wrongly.
+  // Only a solve with no limit held can tell.
   bool release_state(const Candidate& guess) {
     if (!holds_state(now_)) {
       return false;
