@@ -2,6 +2,7 @@
 #pragma once
 
 #include "costate/control/hjb.hpp"
+#include "costate/control/mean_field.hpp"
 #include "costate/control/mpc.hpp"
 #include "costate/control/shooting.hpp"
 #include "costate/control/successive_approximations.hpp"

@@ -5,6 +5,7 @@
 #include "costate/detail/control/control_solution_definitions.hpp"
 #include "costate/detail/control/grid_solver_definitions.hpp"
 #include "costate/detail/control/hjb_definitions.hpp"
+#include "costate/detail/control/mean_field/mean_field_definitions.hpp"
 #include "costate/detail/control/mpc/mpc_definitions.hpp"
 #include "costate/detail/control/nearest_solution_definitions.hpp"
 #include "costate/detail/control/principle/pontryagin_definitions.hpp"
