@@ -243,6 +243,22 @@ void add_scaled(Scalar* sum, std::type_identity_t<Scalar> factor, const Scalar* 
 // Zero times an entry is NaN unless the entry is finite, so one sum tests them all.
 template <Precision Scalar>
 bool all_finite(const Scalar* values, std::size_t size) {
+  // A long vector is summed in wide registers, and in two chains, since one would wait for each addition.
+  constexpr std::size_t long_vector = 64;
+  if (size >= long_vector) {
+    Scalar sum = 0;
+    at_processor_width([=, &sum]<std::size_t Bytes>(Width<Bytes>) {
+      using Wide = WidePack<Scalar, Bytes>;
+      Wide front;
+      Wide back;
+      for (std::size_t i = 0; 2 * i < size; i += Wide::size) {
+        front += Scalar{0} * Wide::load(values + i);
+        back += Scalar{0} * Wide::load(values + size - Wide::size - i);
+      }
+      sum = (front + back).sum();
+    });
+    return sum == 0;
+  }
   WidePack<Scalar> wide_zeros;
   Pack<Scalar> zeros;
   for_each_pack<Scalar>(size, [&]<class P>(P, std::size_t i) {

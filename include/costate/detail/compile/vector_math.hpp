@@ -71,7 +71,7 @@ class VectorMath {
       }
       case Op::sin:
       case Op::cos:
-        return sine(x, op == Op::cos ? 1 : 0);
+        return sine_or_cosine(x, op);
       default:
         return otherwise;
     }
@@ -143,17 +143,20 @@ class VectorMath {
     return where(x > 0 && x < infinity, value, where(x == 0, -infinity, where(x < 0, not_a_number, x)));
   }
 
-  // Returns sin(x + quarters pi/2).
-  [[nodiscard]] Real sine(const Real& x, int quarters) const {
+  // With x = k pi/2 + r, both follow from the formulas for a sum of angles, and share all but their last two
+  // operations.
+  [[nodiscard]] Real sine_or_cosine(const Real& x, Op op) const {
     const Real k = nearest(x * (2 / std::numbers::pi));
     const Real r = reduce(x, k, {std::numbers::pi / 2, 6.123233995736766e-17, -1.4973849048591698e-33});
     const int terms = single_ ? 5 : 8;
     const auto of_cosine = [](int i) { return (i % 2 == 0 ? -1 : 1) / std::tgamma(2 * i + 3); };
     const auto of_sine = [](int i) { return (i % 2 == 0 ? -1 : 1) / std::tgamma(2 * i + 4); };
-    const Real halves = nearest((k + quarters) * 0.5 - 0.25);
-    const Real value = where(Condition(k + quarters - 2 * halves), 1 + (r * r) * series(r * r, terms, of_cosine),
-                             r + (r * r * r) * series(r * r, terms, of_sine));
-    return value * (1 - 2 * (halves - 2 * nearest(halves * 0.5 - 0.25)));
+    const Real cos_r = 1 + (r * r) * series(r * r, terms, of_cosine);
+    const Real sin_r = r + (r * r * r) * series(r * r, terms, of_sine);
+    const Real quarters = k - 4 * nearest(k * 0.25);  // from -2 to 2
+    const Real cos_k = 1 - abs(quarters);
+    const Real sin_k = quarters + quarters * cos_k;
+    return op == Op::sin ? sin_r * cos_k + cos_r * sin_k : cos_r * cos_k - sin_r * sin_k;
   }
 
   bool single_;

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -159,7 +160,7 @@ class DenseOutput {
     if (piece.degree == common_degree) {
       evaluate_piece(r, std::integral_constant<std::size_t, common_degree>(), padded(size_), s, y);
     } else {
-      evaluate_piece(r, piece.degree, padded(size_), s, y);
+      evaluate_piece(r, s == 0 ? 0 : piece.degree, padded(size_), s, y);
     }
   }
 
@@ -169,11 +170,13 @@ class DenseOutput {
                                          std::size_t last, Scalar* y) const {
     const std::size_t width = padded(size_);
     std::array<Scalar, longest_run> s{};
+    std::array<Scalar, longest_run> rest{};
     for (std::size_t done = 0, run = 0; done < count; done += run, y += run * width) {
       near = walk(times[done], near, first, last);
       const Piece& piece = pieces_[near];
       for (run = 0; done + run < count && run < s.size(); ++run) {
         s[run] = static_cast<Scalar>(times[done + run].since(piece.begin) * piece.inverse_length);
+        rest[run] = 1 - s[run];
         if (run > 0 && !(s[run] > Scalar{0} && s[run] < Scalar{1} && piece.degree == common_degree)) {
           break;
         }
@@ -182,22 +185,21 @@ class DenseOutput {
         evaluate(near, times[done], y);
         continue;
       }
-      for_each_processor_pack<Scalar>(width, [=, &s, r = start_of(near)]<class P>(P value, std::size_t i) {
-        std::array<P, common_degree + 1> coefficients;
-#pragma GCC unroll 8
-        for (std::size_t k = 0; k <= common_degree; ++k) {
-          coefficients[k] = P::load(r + k * width + i);
-        }
-        for (std::size_t j = 0; j < run; ++j) {
-          const P share = s[j];
-          value = coefficients[common_degree];
-#pragma GCC unroll 7
-          for (std::size_t k = common_degree; k > 0; --k) {
-            value = coefficients[k - 1] + (k % 2 == 1 ? share : Scalar{1} - share) * value;
-          }
-          value.store(y + j * width + i);
-        }
-      });
+      at_processor_width(
+          [=, &s, &rest, r = start_of(near)]<std::size_t Bytes>(Width<Bytes>) {
+            // Each value is one chain of operations, so a pack takes two registers if it can.
+            using Long = Pack<Scalar, 2 * WidePack<Scalar, Bytes>::size, Bytes>;
+            std::size_t i = 0;
+            if constexpr (Bytes > narrowest_bytes) {
+              for (; i + Long::size <= width; i += Long::size) {
+                evaluate_run<Long>(r + i, width, {s.data(), run}, rest.data(), y + i);
+              }
+            }
+            for (; i < width; i += pack_size) {
+              evaluate_run<PackIn<Scalar, Bytes>>(r + i, width, {s.data(), run}, rest.data(), y + i);
+            }
+          },
+          bytes_for(2 * width));
     }
     return near;
   }
@@ -225,6 +227,26 @@ class DenseOutput {
   static constexpr std::size_t longest_run = 16;
   // This is the degree of the default stepper, for which the loops are unrolled.
   static constexpr std::size_t common_degree = 7;
+
+  // Evaluates one pack of a piece at the fractions s of its step, of which `rest` holds 1 - s.
+  template <class P>
+  [[gnu::always_inline]] static void evaluate_run(const Scalar* r, std::size_t width, std::span<const Scalar> s,
+                                                  const Scalar* rest, Scalar* y) {
+    std::array<P, common_degree + 1> coefficients;
+#pragma GCC unroll 8
+    for (std::size_t k = 0; k <= common_degree; ++k) {
+      coefficients[k] = P::load(r + k * width);
+    }
+    for (std::size_t j = 0; j < s.size(); ++j) {
+      const std::array<P, 2> factors{rest[j], s[j]};
+      P value = coefficients[common_degree];
+#pragma GCC unroll 7
+      for (std::size_t k = common_degree; k > 0; --k) {
+        value = coefficients[k - 1] + factors[k % 2] * value;
+      }
+      value.store(y + j * width);
+    }
+  }
 
   [[nodiscard, gnu::noinline]] std::size_t walk_far(double t, std::size_t near, std::size_t first,
                                                     std::size_t last) const {

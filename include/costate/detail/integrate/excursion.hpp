@@ -38,7 +38,7 @@ class Excursion {
   }
 
   void add(const Scalar* x) {
-    extend([&]<class P>(P, std::size_t i) { return P::load(x + i); });
+    extend([=]<class P>(P, std::size_t i) { return P::load(x + i); });
   }
 
   // Adds the state at the end of a step.
@@ -68,7 +68,7 @@ class Excursion {
   [[gnu::always_inline]] void extend(State state) {
     Scalar* const low = low_.data();
     Scalar* const high = high_.data();
-    for_each_pack<Scalar>(low_.size(), [&]<class P>(P zero, std::size_t i) {
+    for_each_processor_pack<Scalar>(low_.size(), [=]<class P>(P zero, std::size_t i) {
       const P x = state(zero, i);
       smaller(P::load(low + i), x).store(low + i);
       larger(P::load(high + i), x).store(high + i);

@@ -33,7 +33,7 @@ class RoundingLedger {
 
   // Updates the peak of each entry.
   void add_step(const Scalar* y, const Scalar* y_next) {
-    for_each_pack<Scalar>(peaks_.size(), [=, peaks = peaks_.data()]<class P>(P, std::size_t i) {
+    for_each_processor_pack<Scalar>(peaks_.size(), [=, peaks = peaks_.data()]<class P>(P, std::size_t i) {
       larger(larger(magnitude(P::load(y + i)), magnitude(P::load(y_next + i))), P::load(peaks + i)).store(peaks + i);
     });
   }

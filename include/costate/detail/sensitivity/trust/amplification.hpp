@@ -89,7 +89,7 @@ class CostSize {
       larger(P::load(&largest_term_[k]), duration * size).store(&largest_term_[k]);
       (P::load(&with_rates_[k]) + speed * change).store(&with_rates_[k]);
     });
-    for_each_pack<Scalar>(sums_.width, [&, totals = total_slopes_.data()]<class P>(P, std::size_t i) {
+    for_each_processor_pack<Scalar>(sums_.width, [=, totals = total_slopes_.data()]<class P>(P, std::size_t i) {
       (P::load(totals + i) + duration * magnitude(P::load(slopes + i))).store(totals + i);
     });
   }

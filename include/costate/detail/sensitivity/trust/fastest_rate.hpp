@@ -7,6 +7,7 @@
 #include <concepts>
 #include <cstddef>
 
+#include "costate/detail/base/pack.hpp"
 #include "costate/detail/base/vectors.hpp"
 
 namespace costate::detail {
@@ -22,6 +23,10 @@ class FastestRate {
     for (Buffer<Scalar>* buffer : {&vector_, &once_}) {
       buffer->assign(width, 0);
     }
+    while (generic_.size() < size) {
+      generic_.resize(generic_.size() + lanes,
+                      static_cast<Scalar>(refreshment * generic_weight(generic_.size() / lanes)));
+    }
   }
 
   // `multiply(v, out)` writes the product of v with the matrix, with its transpose, or with the negative of either.
@@ -30,9 +35,7 @@ class FastestRate {
     double rate = 0;
     for (int round = is_warm_ ? cold_rounds - 1 : 0; round < cold_rounds; ++round) {
       // The generic part keeps modes alive that were slow at the earlier points.
-      for (std::size_t i = 0; i < size_; ++i) {
-        vector_[i] += static_cast<Scalar>(refreshment * generic_weight(i / lanes_));
-      }
+      add_scaled(vector_.data(), 1, generic_.data(), size_);
       normalize();
       multiply(vector_.data(), once_.data());
       multiply(once_.data(), vector_.data());
@@ -68,6 +71,7 @@ class FastestRate {
   bool is_warm_ = false;
   Buffer<Scalar> vector_;
   Buffer<Scalar> once_;
+  Buffer<Scalar> generic_;
 };
 
 }  // namespace costate::detail
