@@ -176,7 +176,7 @@ TEST_CASE("members that branch apart, meet events or turn stiff get the right an
         target.set(seen, {0.3, 0.6}, VectorXd::Zero(2));
       }
     });
-    CHECK(stats.together == 6);
+    CHECK(stats.together == 7);
     CHECK(stats.forward.steps < 3000);
   }
 }
@@ -265,7 +265,7 @@ TEST_CASE("a member's initial state does not depend on the member solved before 
 TEST_CASE("members with the same times of observation share lanes, whoever comes first") {
   const Pendulums pendulums;
   Batch batch(pendulums.problem);
-  batch.add().set(pendulums.angles, {1}, VectorXd::Ones(1));
+  batch.add().set(pendulums.angles, VectorXd::LinSpaced(50, 0, 1), VectorXd::Ones(50));
   for (int k = 0; k < 3; ++k) {
     batch.add();
   }

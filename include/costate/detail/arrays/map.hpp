@@ -30,7 +30,8 @@ class MemberMap {
     replay_.run([&](NodeId id, const Real& copy) { return is_own_[id] ? for_members(id, copy) : copy; });
     Indices lengths;
     for (std::size_t k = 0; k < graph_.outputs.size(); ++k) {
-      replay_.output({of_each(graph_.outputs[k][0], arrays_.lengths[k])});
+      const NodeIds& output = graph_.outputs[k];
+      replay_.output(output.empty() ? Reals() : Reals{of_each(output[0], arrays_.lengths[k])});
       lengths.push_back(static_cast<std::uint32_t>(arrays_.lengths[k] * members_));
     }
     return {simplify(replay_.graph()), std::move(lengths)};

@@ -139,6 +139,17 @@ inline Real gather(const Real& array, std::size_t length, Indices index) {
   return IndexRule::record(std::make_shared<IndexMap>(std::move(index), length), false, array);
 }
 
+// Has a graph take the first entry of a slot wherever it read that slot as an array of this length.
+inline Graph spread_slot(const Graph& graph, Slot slot, std::size_t length) {
+  Replay replay(graph);
+  replay.run([&](NodeId id, const Real& copy) {
+    const Node& node = graph.nodes[id];
+    return node.op == Op::input && node.slot() == slot ? gather(copy, 1, Indices(length, 0)) : copy;
+  });
+  replay.copy_outputs();
+  return simplify(replay.graph());
+}
+
 // The result has `length` entries.
 inline Real scatter_add(const Real& array, Indices index, std::size_t length) {
   return IndexRule::record(std::make_shared<IndexMap>(std::move(index), length), true, array);

@@ -36,6 +36,23 @@ inline Indices consecutive(std::size_t first, std::size_t count) {
 template <Precision Scalar>
 using Buffer = List<Scalar>;
 
+// `count` entries of a list of indices, from `place` on, that hold the numbers from `first` on.
+struct IndexRun {
+  std::size_t place;
+  std::size_t first;
+  std::size_t count;
+};
+
+inline void find_runs(const Indices& indices, List<IndexRun>& runs) {
+  runs.clear();
+  for (std::size_t k = 0; k < indices.size(); ++k) {
+    if (k == 0 || indices[k] != indices[k - 1] + 1) {
+      runs.push_back({k, indices[k], 0});
+    }
+    ++runs.back().count;
+  }
+}
+
 template <Precision Scalar>
 Eigen::VectorX<Scalar> to_eigen(const Scalar* first, std::size_t size) {
   Eigen::VectorX<Scalar> vector(static_cast<Eigen::Index>(size));

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <functional>
-#include <list>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -16,7 +15,7 @@
 #include "costate/detail/base/list.hpp"
 #include "costate/detail/base/masked_traps.hpp"
 #include "costate/detail/base/threads.hpp"
-#include "costate/detail/batch/lane_solver.hpp"
+#include "costate/detail/batch/group_planner.hpp"
 #include "costate/detail/batch/member_solver.hpp"
 #include "costate/detail/batch/ranks.hpp"
 #include "costate/detail/model/settings.hpp"
@@ -80,7 +79,9 @@ class Dispatcher {
         }
         solve_round(task, first, count);
         const std::string_view p(reinterpret_cast<const char*>(task.p.data()), task.p.size_bytes());
-        return ranks == nullptr ? 0 : std::hash<std::string>()(text(task.count, " ", task.width, " ", lanes_, " ", p));
+        return ranks == nullptr
+                   ? 0
+                   : std::hash<std::string>()(text(task.count, " ", task.width, " ", plan_.shape.lanes, " ", p));
       });
       if (ranks != nullptr) {
         ranks->sum(results_);
@@ -98,14 +99,7 @@ class Dispatcher {
   }
 
  private:
-  // A wide group spreads the cost of step control over more members. One variable of a group fills between one and
-  // eight cache lines, each of which is also one register of AVX-512.
-  static constexpr std::size_t fewest_lanes = cache_line_bytes / sizeof(Scalar);
-  static constexpr std::size_t most_lanes = 8 * fewest_lanes;
-  // A small batch gets narrower groups, so that there are at least this many to share among threads and ranks.
-  static constexpr std::size_t fewest_groups = 8;
-  // A large model gets narrower groups too, so that the states and parameters of a group stay in the cache.
-  static constexpr std::size_t most_numbers_in_group = 8 * most_lanes;
+  static constexpr std::size_t most_lanes = GroupPlanner<Scalar>::most_lanes;
   // The jobs are done in rounds whose rows take about this many numbers (32 MB), so that many members with long rows,
   // such as Hessians, need little memory.
   static constexpr std::size_t most_numbers_in_round = std::size_t{1} << 22U;
@@ -113,8 +107,7 @@ class Dispatcher {
   // What one thread keeps between calls.
   struct Worker {
     std::unique_ptr<MemberSolver<Scalar>> alone;
-    std::list<LaneSolver<Scalar>> lane_solvers;  // one for each number of lanes that has been used
-    LaneSolver<Scalar>* in_lanes = nullptr;      // one of those, once this call has checked that its traces are current
+    std::unique_ptr<GroupPlanner<Scalar>> together;
     BatchStats stats;
   };
 
@@ -122,34 +115,19 @@ class Dispatcher {
   void begin(const Task<Scalar>& task) {
     workers_.resize(std::max(workers_.size(), std::clamp<std::size_t>(task.count, 1, threads_)));
     for (Worker& worker : workers_) {
-      worker.in_lanes = nullptr;
       worker.stats = {};
+      if (!worker.together) {
+        worker.together = std::make_unique<GroupPlanner<Scalar>>(problem_, settings_);
+      }
+      worker.together->expire();
     }
-    const std::size_t numbers = problem_.states + problem_.parameters;
-    lanes_ = most_lanes;
-    while (lanes_ > fewest_lanes && (fewest_groups * lanes_ > task.count || lanes_ * numbers > most_numbers_in_group)) {
-      lanes_ /= 2;
+    plan_ = {};
+    if (task.in_lanes != InLanes::nothing && task.count > 0) {
+      const auto member = [&](std::size_t job) -> const Variation& {
+        return Access::inside(batch_).variation(task.member(job));
+      };
+      plan_ = workers_[0].together->plan(member, task.p.data(), task.count, !task.p_for_each);
     }
-    const GradientMethod method = settings_.options.method;
-    const bool is_default_method =
-        method == GradientMethod::automatic ||
-        method == (settings_.adaptive ? GradientMethod::continuous_adjoint : GradientMethod::discrete_adjoint);
-    if (task.in_lanes == InLanes::nothing || task.count < 2 || !is_default_method ||
-        !may_use_lanes(problem_, settings_) || lanes_of(workers_[0]) == nullptr) {
-      lanes_ = 1;
-    }
-  }
-
-  // Returns the worker's solver for the present number of lanes, or null if the model cannot run in lanes.
-  LaneSolver<Scalar>* lanes_of(Worker& worker) {
-    if (worker.in_lanes == nullptr) {
-      auto& known = worker.lane_solvers;
-      const auto found =
-          std::find_if(known.begin(), known.end(), [&](const auto& one) { return one.lanes() == lanes_; });
-      LaneSolver<Scalar>& solver = found != known.end() ? *found : known.emplace_back(problem_, settings_, lanes_);
-      worker.in_lanes = solver.refresh() ? &solver : nullptr;
-    }
-    return worker.in_lanes;
   }
 
   // Does this rank's share of the jobs. The rows of the other ranks stay zero, so that a sum over the ranks fills them.
@@ -158,14 +136,14 @@ class Dispatcher {
     results_.assign(count * task.width, 0);
     jobs_.clear();
     for (std::size_t k = 0; k < count; ++k) {
-      if (ranks == nullptr || k / lanes_ % ranks->size() == ranks->rank()) {
+      if (ranks == nullptr || k / plan_.shape.lanes % ranks->size() == ranks->rank()) {
         jobs_.push_back({&Access::inside(batch_).variation(task.member(first + k)),
                          task.p.data() + (task.p_for_each ? (first + k) * problem_.parameters : 0),
                          results_.data() + k * task.width});
       }
     }
-    if (lanes_ > 1) {
-      solve_in_lanes(task.in_lanes == InLanes::gradient);
+    if (plan_.shape.lanes > 1) {
+      solve_in_lanes(task);
     }
     pool_.run(jobs_.size(), threads_, [&](std::size_t thread, std::size_t k) {
       const auto job = first + static_cast<std::size_t>(jobs_[k].result - results_.data()) / task.width;
@@ -174,13 +152,13 @@ class Dispatcher {
   }
 
   // Removes the jobs that the lanes have finished. The others are left to be solved alone.
-  void solve_in_lanes(bool with_gradient) {
-    pool_.run((jobs_.size() + lanes_ - 1) / lanes_, threads_, [&](std::size_t thread, std::size_t group) {
-      if (LaneSolver<Scalar>* const solver = lanes_of(workers_[thread])) {
-        solver->run({&jobs_[group * lanes_], std::min(lanes_, jobs_.size() - group * lanes_)}, with_gradient,
-                    workers_[thread].stats);
-      }
-    });
+  void solve_in_lanes(const Task<Scalar>& task) {
+    pool_.run(
+        (jobs_.size() + plan_.shape.lanes - 1) / plan_.shape.lanes, threads_, [&](std::size_t thread, std::size_t k) {
+          const std::span<Job> block(&jobs_[k * plan_.shape.lanes],
+                                     std::min(plan_.shape.lanes, jobs_.size() - k * plan_.shape.lanes));
+          workers_[thread].together->run(block, plan_, task.in_lanes == InLanes::gradient, workers_[thread].stats);
+        });
     const auto is_done = [](const Job& job) { return job.done; };
     jobs_.resize(static_cast<std::size_t>(std::remove_if(jobs_.begin(), jobs_.end(), is_done) - jobs_.begin()));
   }
@@ -229,7 +207,7 @@ class Dispatcher {
   Definition problem_;
   Settings<Scalar> settings_;
   std::size_t threads_;
-  std::size_t lanes_ = 1;
+  GroupPlan plan_;
   List<Worker> workers_;
   List<Job> jobs_;
   Buffer<double> results_;

@@ -48,15 +48,17 @@ class Kernel : public TakesArguments<Scalar, Kernel<Scalar>> {
       : slots_read_(slots_read(arrays.graph)), loops_(loop_compiler->compile(arrays, backend)) {}
 
   // There is one lane, or they fill a multiple of `narrowest_lane_bytes` and the graph has no calls.
-  Kernel(const Graph& graph, Backend backend, const Lanes& lanes, const Placement& placement = {})
+  Kernel(const Graph& graph, Backend backend, const Lanes& lanes, const Placement& placement = {},
+         Arithmetics of_one_lane = Arithmetics::fastest)
       : slots_read_(slots_read(graph)), lanes_(lanes) {
     context_.lanes = lanes.count;
-    prepare(graph, backend, Arithmetics::fastest, placement);
+    prepare(graph, backend, of_one_lane, placement);
   }
 
   // Returns the choice that took effect, which is the interpreter if no machine code could be made.
   [[nodiscard]] Backend backend() const { return loops_ ? loops_->backend() : backend_; }
   [[nodiscard]] bool is_native() const { return backend() != Backend::interpreter; }
+  [[nodiscard]] bool reads(Slot slot) const { return (slots_read_ & set_of(slot)) != 0; }
 
   // Allocates now what the interpreter would on its first run. Machine code falls back on it for huge angles.
   void reserve_memory() { workspace_.reserve(program_.workspace.size() * lanes_.count); }

@@ -78,6 +78,9 @@ struct Lanes {
   std::size_t stride = count;
   std::uint32_t first_shared_base = nowhere.base;  // The bases of a Placement are shared from this one on.
 
+  // How many lanes have entries of their own in this slot, or 1 if they share it.
+  [[nodiscard]] std::size_t count_in(Slot slot) const { return (shared & set_of(slot)) != 0 ? 1 : count; }
+
   [[nodiscard]] bool shares(Place place) const {
     return place.base < slot_count ? (shared >> place.base & 1U) != 0 : place.base >= first_shared_base;
   }

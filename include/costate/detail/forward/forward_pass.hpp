@@ -36,12 +36,15 @@ class ForwardPass final : private Recomputation {
   [[nodiscard]] const Purpose& purpose() const { return purpose_; }
   [[nodiscard]] bool solves_backwards() const { return backward_ && purpose_.storage == Storage::for_gradient; }
 
+  // For a group: F of each member.
+  [[nodiscard]] const Buffer<Scalar>& values_of_lanes() const { return observer_.sums_of_lanes(); }
+
   // How often the methods have been changed since solve().
   [[nodiscard]] int retreats() const { return retreats_; }
 
   void solve(const Values& p, const Purpose& purpose) {
     purpose_ = purpose;
-    may_collocate_ = true;
+    may_collocate_ = !solution_.model().lanes().is_group();
     retreats_ = 0;
     solve_again(p);
   }
@@ -117,6 +120,7 @@ class ForwardPass final : private Recomputation {
     checkpoints_.back_to(0);
     block_ = 0;
     observer_.start();
+    stepper_.skip_unobserved(purpose_.storage == Storage::nothing);
     stepper_.start(false);
     while (fill_block()) {
       digest_window();
@@ -142,6 +146,10 @@ class ForwardPass final : private Recomputation {
     summary.steps = solution_.end_piece();
     summary.excused_error = stepper_.excused_error();
     summary.value = observer_.sum();
+    if (model.lanes().is_group()) {
+      observer_.finish_lanes(y);
+      return;
+    }
     if (model.terminal_cost() != nullptr) {
       summary.value += evaluate_finite(*model.terminal_cost(), solution_.fixed_inputs().at(solution_.end_time(), y));
     }
@@ -163,6 +171,10 @@ class ForwardPass final : private Recomputation {
     }
     block_size_ = settings_.options.checkpoints > 0 && purpose_.storage != Storage::everything ? 1 : fit - spare;
     block_size_ = solves_backwards() ? std::min(block_size_, AnchoredRecomputation::block_size) : block_size_;
+    if (purpose_.storage == Storage::nothing) {
+      constexpr std::size_t pieces_in_cache = 4;
+      block_size_ = std::min(block_size_, pieces_in_cache);
+    }
   }
 
   // Fills the window with one block, and returns whether another follows.
@@ -175,7 +187,7 @@ class ForwardPass final : private Recomputation {
 
   void leave_block() {
     ++block_;
-    if (!solves_backwards()) {
+    if (!solves_backwards() && purpose_.storage != Storage::nothing) {
       save(block_);
     }
     solution_.move_window(solution_.end_piece());
@@ -206,7 +218,8 @@ class ForwardPass final : private Recomputation {
     if (solution_.first_piece() == 0) {
       excursion.start(solution_.state(0), x_.size());
     }
-    for (std::size_t piece = solution_.first_piece(); piece < solution_.end_piece(); ++piece) {
+    const std::size_t end = purpose_.storage == Storage::nothing ? 0 : solution_.end_piece();
+    for (std::size_t piece = solution_.first_piece(); piece < end; ++piece) {
       excursion.add(solution_.state(piece));
     }
     observer_.read_window(stepper_.has_finished(), stepper_.time());

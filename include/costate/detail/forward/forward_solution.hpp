@@ -84,13 +84,16 @@ class ForwardSolution {
     require_finite<Scalar>(p, "p");
     std::transform(p.begin(), p.end(), p_.begin(), [](double value) { return static_cast<Scalar>(value); });
     ++revision_;
-    model_.expire();
+    // One call solves many groups, and has their traces checked only once.
+    if (!model_.lanes().is_group()) {
+      model_.expire();
+    }
     span_ = evaluate_span(model_, fixed_);
     costs_.fit_to(span_);
     event_times_.evaluate(model_, fixed_, span_);
     Scalar* const given = given_.empty() ? x0_.data() : given_.data();
     evaluate_initial_state(model_, initial_root_.get(), fixed_.at(span_.start, nullptr),
-                           std::span(given, model_.definition().states));
+                           std::span(given, model_.written_states()));
     if (model_.reduction() != nullptr) {
       model_.reduction()->project(given_start(), x0_.data());
     }

@@ -71,6 +71,9 @@ class HybridStepper {
     stops_.plan(stops);
   }
 
+  // Has steps without an observation leave no piece. Only a model without switches in its state or guards allows that.
+  void skip_unobserved(bool skips) { skips_unobserved_ = skips; }
+
   // With `repeats`, the solution has the arcs already and gets only the pieces.
   void start(bool repeats) {
     repeats_ = repeats;
@@ -177,6 +180,7 @@ class HybridStepper {
     double dwell = 0;  // until this time the switches are not watched; see EdgeWatch
     std::size_t quick_flips = 0;
     std::size_t rattles = 0;  // in a row; see EdgeWatch
+    std::size_t samples = 0;  // those that output_until() has passed
     bool finished = false;
   };
 
@@ -185,6 +189,20 @@ class HybridStepper {
   DenseOutput<Scalar>& window() { return solution_.window(); }
   [[nodiscard]] double max_step() const { return settings_.max_step(span_); }
   [[nodiscard]] std::optional<double> next_event_time() const { return events_ ? events_->next_time() : std::nullopt; }
+
+  // Where the next step towards `stop` leaves its piece, if anything will read it.
+  DenseOutput<Scalar>* output_until(double stop) {
+    if (!skips_unobserved_ || pulses_.is_active()) {
+      return &window();
+    }
+    const std::span<const Sample> samples = solution_.costs().samples();
+    while (at_.samples < samples.size() && span_.before(samples[at_.samples].time, time())) {
+      ++at_.samples;
+    }
+    const bool is_observed =
+        at_.samples < samples.size() && !span_.before(integrator_.reach(stop, max_step()), samples[at_.samples].time);
+    return is_observed ? &window() : nullptr;
+  }
 
   // One step towards `target`, or up to a crossing and across it.
   void advance(double target) {
@@ -207,7 +225,7 @@ class HybridStepper {
     bool is_too_long = true;
     bool was_crossing = false;
     while (is_too_long) {
-      if (const auto failure = integrator_.try_step(system_, stop, max_step(), &window())) {
+      if (const auto failure = integrator_.try_step(system_, stop, max_step(), output_until(stop))) {
         if (!nudge_across()) {
           report_failure(*failure, integrator_, system_, solution_);
         }
@@ -481,7 +499,7 @@ class HybridStepper {
     ++at_.arcs;
     enter_arc();
     if (checks_poles()) {
-      poles_.enter(dynamics(), t);
+      poles_.enter(dynamics(), t, integrator_.y());
     }
     if (collocates() && model_.is_implicit()) {
       guide_.make_probe_consistent(dynamics(), t, integrator_.y(), rate_.data());
@@ -556,6 +574,7 @@ class HybridStepper {
   Work earlier_work_;                            // of passes that this one repeats
   bool repeats_ = false;
   bool implicit_only_ = false;
+  bool skips_unobserved_ = false;
   std::optional<Purpose> purpose_;
   Position at_;
   Indices flipped_;         // the switches that flip at this instant

@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -51,9 +52,12 @@ class ObservationCosts {
 
   // For the callable of this sample. Its row of data lasts until the next call.
   Inputs<Scalar> inputs_of(const Sample& sample, const Inputs<Scalar>& fixed, const Scalar* x) {
-    const ObservationCost& cost = cost_of(sample);
-    return fixed.at(sample.stated_time(), x)
-        .with_data(cost.inputs().cols() == 0 ? nullptr : read_row(cost.inputs(), sample.row, row_));
+    const DataTable& table = cost_of(sample).inputs();
+    const Inputs<Scalar> point = fixed.at(sample.stated_time(), x);
+    if constexpr (std::same_as<Scalar, double>) {
+      return point.with_data(table.data() + sample.row * table.cols());
+    }
+    return point.with_data(table.cols() == 0 ? nullptr : read_row(table, sample.row, row_));
   }
 
   double value(const Sample& sample, const Inputs<Scalar>& fixed, const Scalar* x) {

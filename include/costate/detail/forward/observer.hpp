@@ -20,6 +20,8 @@ class Observer {
     pending_ = solution_.costs().samples();
     arc_ = 0;
     sum_ = 0;
+    sums_.assign(solution_.model().lanes().count, 0);
+    terms_.resize(sums_.size());
     lanes_.start(true);
   }
 
@@ -45,7 +47,12 @@ class Observer {
         continue;
       }
       solution_.window().evaluate(place, t, x_.data());
-      sum_ += solution_.costs().value(sample, solution_.fixed_inputs(), x_.data());
+      if (const CompiledModel<Scalar>& model = solution_.model(); model.lanes().is_group()) {
+        add_to_lanes(model.observation_cost(sample.source),
+                     solution_.costs().inputs_of(sample, solution_.fixed_inputs(), x_.data()));
+      } else {
+        sum_ += solution_.costs().value(sample, solution_.fixed_inputs(), x_.data());
+      }
       pending_ = pending_.subspan(1);
     }
   }
@@ -58,7 +65,23 @@ class Observer {
     return sum_;
   }
 
+  // A group has a sum for each member, which may not be finite. This adds its other costs, from the last y.
+  void finish_lanes(const Scalar* y) {
+    const CompiledModel<Scalar>& model = solution_.model();
+    if (model.terminal_cost() != nullptr) {
+      add_to_lanes(*model.terminal_cost(), solution_.fixed_inputs().at(solution_.end_time(), y));
+    }
+    add_scaled(sums_.data(), 1, y + model.shape().state_width(), model.shape().integrals);
+  }
+
+  [[nodiscard]] const Buffer<Scalar>& sums_of_lanes() const { return sums_; }
+
  private:
+  void add_to_lanes(TracedFunction<Scalar>& cost, const Inputs<Scalar>& inputs) {
+    evaluate(cost, inputs, terms_.data());
+    add_scaled(sums_.data(), 1, terms_.data(), sums_.size());
+  }
+
   // How many of the next observations lie strictly inside this piece, if it is a step of collocation.
   [[nodiscard]] std::size_t count_inside(std::size_t place) const {
     const auto& piece = solution_.window().pieces()[place];
@@ -94,6 +117,8 @@ class Observer {
   std::span<const Sample> pending_;
   std::size_t arc_ = 0;
   double sum_ = 0;
+  Buffer<Scalar> sums_;  // of the members of a group
+  Buffer<Scalar> terms_;
   Buffer<Scalar> x_;
 };
 

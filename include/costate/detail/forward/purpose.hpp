@@ -4,7 +4,7 @@
 namespace costate::detail {
 
 // How much of the solution is kept.
-enum class Storage { for_gradient, what_fits, everything };
+enum class Storage { nothing, for_gradient, what_fits, everything };
 
 // How it will be differentiated.
 enum class Changes {

@@ -18,6 +18,7 @@ namespace costate::detail {
 template <Precision Scalar>
 [[noreturn]] void report_failure(const StepFailure& failure, Integrator<Scalar>& integrator,
                                  DynamicsSystem<Scalar>& system, ForwardSolution<Scalar>& solution) {
+  integrator.blame_lane(failure);
   const double t = integrator.time();
   const char* const or_more_steps = solution.settings().or_more_steps();
   if (failure.kind == ErrorKind::blow_up) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <span>
 
@@ -46,10 +47,15 @@ class Stops {
     if (settings.adaptive) {
       return stop;
     }
-    while (!span.before(t, settings.fixed_step_time(span, next_node_))) {
+    // A group saves the step between a node and a stop that differ only by rounding. Its nodes never move with p.
+    const double rounding = 4 * epsilon<double> * (std::abs(span.start) + std::abs(span.end));
+    const double slack = solution_.model().lanes().is_group() ? std::copysign(rounding, span.end - span.start) : 0;
+    while (next_node_ < static_cast<double>(settings.steps) &&
+           !span.before(t + slack, settings.fixed_step_time(span, next_node_))) {
       ++next_node_;
     }
-    return span.earlier(stop, settings.fixed_step_time(span, next_node_));
+    const double node = settings.fixed_step_time(span, next_node_);
+    return span.before(node + slack, stop) ? node : stop;
   }
 
  private:

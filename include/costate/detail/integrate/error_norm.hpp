@@ -10,7 +10,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <limits>
@@ -64,10 +63,11 @@ class ErrorNorm {
 
   // Returns the size of the error, or NaN if the step is not finite.
   double operator()(const TrialStep<Scalar>& trial) {
-    if (shape_.lanes > 1) {
-      return std::sqrt(worst_of_lanes(trial));
+    const double states =
+        shape_.lanes > 1 ? worst_of_lanes(trial) : squared_size<true>(trial, 0, padded(shape_.states), shape_.states);
+    if (has_integrals_in_lanes()) {
+      return std::sqrt(states);
     }
-    const double states = squared_size<true>(trial, 0, padded(shape_.states), shape_.states);
     const double integrals = squared_size<false>(trial, shape_.state_width(), shape_.width(), shape_.integrals);
     return std::sqrt(integrals > states || std::isnan(integrals) ? integrals : states);
   }
@@ -86,7 +86,7 @@ class ErrorNorm {
     for (const auto& [first, last] : {std::pair{std::size_t{0}, middle}, std::pair{middle, shape_.state_width()}}) {
       const Scalar top = std::max(largest(y_next, first, last), first == 0 ? peak_ : 0);
       for (std::size_t i = first; i < last; i += pack_size) {
-        (Scalar{1} / scale<true>(y, y_next, i, Pack<Scalar>(top))).store(weights + i);
+        (Scalar{1} / tolerances().template scale<true>(y, y_next, i, Pack<Scalar>(top))).store(weights + i);
       }
     }
   }
@@ -95,7 +95,7 @@ class ErrorNorm {
   void write_scales(const Scalar* y, const Scalar* y_next, Scalar* scales) const {
     const Pack<Scalar> top = std::max(largest(y_next, 0, padded(shape_.states)), peak_);
     for (std::size_t i = 0; i < shape_.states; i += pack_size) {
-      scale<true>(y, y_next, i, top).store(scales + i);
+      tolerances().template scale<true>(y, y_next, i, top).store(scales + i);
     }
   }
 
@@ -143,24 +143,47 @@ class ErrorNorm {
   // The weight of the estimate of low order in the formula above.
   static constexpr double coarse_weight = 0.01;
 
+  // Integrals that are sums over the lanes need not fill them, and are then measured as one vector.
+  [[nodiscard]] bool has_integrals_in_lanes() const {
+    return shape_.lanes > 1 && shape_.integrals > 0 && shape_.integrals % shape_.lanes == 0;
+  }
+
   template <std::size_t Bytes = register_bytes>
   [[gnu::always_inline]] static Scalar largest(const Scalar* y, std::size_t first, std::size_t last) {
     using P = PackIn<Scalar, Bytes>;
-    P top;
-    for (std::size_t i = first; i < last; i += pack_size) {
-      top = larger(top, magnitude(P::load(y + i)));
+    // There are two chains, since one would wait for each comparison.
+    P front;
+    P back;
+    for (; first < last; first += pack_size, last -= pack_size) {
+      front = larger(front, magnitude(P::load(y + first)));
+      back = larger(back, magnitude(P::load(y + last - pack_size)));
     }
-    return top.largest();
+    return larger(front, back).largest();
   }
 
-  template <bool OfStates, class P>
-  [[gnu::always_inline]] P scale(const Scalar* y, const Scalar* y_next, std::size_t i, const P& top) const {
-    const P now = larger(magnitude(P::load(y + i)), magnitude(P::load(y_next + i)));
-    const P highest = P::load(highest_.data() + i);
-    const P least = OfStates ? larger(negligible_ * top, floor_from_zero_ * top - highest)
-                             : larger(highest, floor_from_zero_ * top);
-    const P plain = P::load(atol_.data() + i) + rtol_ * larger(now, least);
-    return has_allowance_ ? plain + P::load(allowance_.data() + i) : plain;
+  // A loop holds a copy of these, so that the compiler need not read them again after each store.
+  struct Tolerances {
+    Scalar rtol;
+    Scalar negligible;
+    Scalar floor_from_zero;
+    const Scalar* atol;
+    const Scalar* highest;
+    const Scalar* allowance;  // null if there is none
+
+    template <bool OfStates, class P>
+    [[gnu::always_inline]] P scale(const Scalar* y, const Scalar* y_next, std::size_t i, const P& top) const {
+      const P now = larger(magnitude(P::load(y + i)), magnitude(P::load(y_next + i)));
+      const P so_far = P::load(highest + i);
+      const P least =
+          OfStates ? larger(negligible * top, floor_from_zero * top - so_far) : larger(so_far, floor_from_zero * top);
+      const P plain = P::load(atol + i) + rtol * larger(now, least);
+      return allowance != nullptr ? plain + P::load(allowance + i) : plain;
+    }
+  };
+
+  [[nodiscard, gnu::always_inline]] Tolerances tolerances() const {
+    return {rtol_,        negligible_,     floor_from_zero_,
+            atol_.data(), highest_.data(), has_allowance_ ? allowance_.data() : nullptr};
   }
 
   // The sums of the squares of both estimates over the packs from `first` on, `stride` apart.
@@ -169,13 +192,15 @@ class ErrorNorm {
                                                      std::size_t stride, const P& top) {
     P fine;
     P coarse;
+    const Tolerances tolerances = this->tolerances();
+    Scalar* const highest = highest_.data();
     for (std::size_t i = first; i < last; i += stride) {
-      const P inverse = Scalar{1} / scale<OfStates>(trial.y, trial.y_next, i, top);
+      const P inverse = Scalar{1} / tolerances.template scale<OfStates>(trial.y, trial.y_next, i, top);
       const P ratio = P::load(trial.error + i) * inverse;
       const P coarse_ratio = P::load(trial.coarse_error + i) * inverse;
       fine += ratio * ratio + Scalar{0} * P::load(trial.y_next + i);
       coarse += coarse_ratio * coarse_ratio;
-      larger(P::load(highest_.data() + i), magnitude(P::load(trial.y + i))).store(highest_.data() + i);
+      larger(P::load(highest + i), magnitude(P::load(trial.y + i))).store(highest + i);
     }
     return {fine, coarse};
   }
@@ -215,10 +240,17 @@ class ErrorNorm {
 
   [[gnu::noinline]] Scalar worst_of_lanes(const TrialStep<Scalar>& trial) {
     Scalar worst = 0;
-    // The lanes must fill whole registers.
-    const std::size_t bytes = std::size_t{1} << std::countr_zero(shape_.lanes * sizeof(Scalar));
-    at_processor_width([&]<std::size_t Bytes>(Width<Bytes>) { worst = worst_of<WidePack<Scalar, Bytes>>(trial); },
-                       std::min(processor_bytes(), bytes));
+    // The lanes fill whole cache lines. Each pack is one long chain of operations, so it takes two registers if it can.
+    at_processor_width([&]<std::size_t Bytes>(Width<Bytes>) {
+      using Long = Pack<Scalar, 2 * Bytes / sizeof(Scalar), Bytes>;
+      if constexpr (Bytes == avx512_bytes) {
+        if (shape_.lanes % Long::size != 0) {
+          worst = worst_of<WidePack<Scalar, Bytes>>(trial);
+          return;
+        }
+      }
+      worst = worst_of<Long>(trial);
+    });
     return worst;
   }
 
@@ -226,10 +258,11 @@ class ErrorNorm {
   [[gnu::always_inline]] Scalar worst_of(const TrialStep<Scalar>& trial) {
     P worst;
     P nan_if_not_finite;
+    const bool with_integrals = has_integrals_in_lanes();
     for (std::size_t first = 0; first < shape_.lanes; first += P::size) {
       const P states = squared_sizes<true, P>(trial, first, shape_.states);
       const P integrals =
-          shape_.integrals == 0 ? P() : squared_sizes<false, P>(trial, shape_.state_width() + first, shape_.integrals);
+          with_integrals ? squared_sizes<false, P>(trial, shape_.state_width() + first, shape_.integrals) : P();
       (states + integrals).store(sizes_.data() + first);
       worst = larger(worst, larger(states, integrals));
       nan_if_not_finite += Scalar{0} * (states + integrals);

@@ -205,9 +205,6 @@ class Integrator {
   // The step that has not been committed changes the integrals by its length times the sum of these.
   [[nodiscard]] std::span<const WeightedSlope<Scalar>> quadrature() const { return method().quadrature(); }
 
-  // Estimates h times the fastest rate in an explicit step that has not been committed.
-  double stiffness(System<Scalar>& system) { return methods_.stiffness(system, step_); }
-
   // The largest relative error of a step that rounding has excused in this pass, where it was more than the tolerance.
   [[nodiscard]] double excused_error() const { return rounding_.excused_error(); }
 
@@ -216,6 +213,13 @@ class Integrator {
 
   // Whether the caller may jump to `stop` after a failure, leaving y as it is.
   [[nodiscard]] bool can_skip_to(double stop) const { return is_harmless_sliver(step_, rate(), stop, control_.rtol); }
+
+  // In a group, throws for the member that caused the failure. Solved alone, it can mend that or name the cause.
+  void blame_lane(const StepFailure& failure) const {
+    if (shape_.lanes > 1) {
+      throw TroubledLanes(failure.kind == ErrorKind::step_too_small ? worst_lane() : failure.entry % shape_.lanes);
+    }
+  }
 
  private:
   [[nodiscard]] Method<Scalar>& method() const { return methods_.current(); }

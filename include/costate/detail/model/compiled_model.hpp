@@ -41,18 +41,21 @@ class CompiledModel {
     Function* jump;
   };
 
-  // With `all_kinks`, every kink of the dynamics becomes a switch, at which steps are cut.
-  CompiledModel(Definition definition, Backend backend, bool all_kinks)
+  // With `all_kinks`, every kink of the dynamics becomes a switch, at which steps are cut. For a group, the
+  // definition is that of one member, except that its tables of data have a column for each lane.
+  CompiledModel(Definition definition, Backend backend, bool all_kinks, const MemberLanes& lanes = {})
       : definition_(std::move(definition)),
+        lanes_(lanes),
         backend_(backend),
         all_kinks_(all_kinks),
         is_implicit_(definition_.implicit),
-        shape_{definition_.states, definition_.running_costs.empty() ? 0U : 1U},
+        shape_{written_states(), definition_.running_costs.empty() ? 0U : lanes.count, 0, lanes.count},
         dynamics_name_(definition_.dynamics.name + (shape_.integrals == 0 ? "" : " or running_cost")),
         shared_(definition_.events.empty() ? 0 : parameters()) {
     for (const Constants& block : definition_.constants) {
       append(constants_, block.initial_values());
     }
+    constants_.resize(constants_.size() * lanes.count);
     add_functions();
   }
 
@@ -86,9 +89,11 @@ class CompiledModel {
   // Null unless the index has been reduced. The model may then have more states than its definition.
   [[nodiscard]] IndexReduction<Scalar>* reduction() const { return reduction_.get(); }
 
-  [[nodiscard]] Lanes lanes() const { return {shape_.lanes}; }
+  // The sizes are those of all lanes together.
+  [[nodiscard]] const MemberLanes& lanes() const { return lanes_; }
   [[nodiscard]] std::size_t states() const { return shape_.states; }
-  [[nodiscard]] std::size_t parameters() const { return definition_.parameters; }
+  [[nodiscard]] std::size_t written_states() const { return definition_.states * lanes_.count; }
+  [[nodiscard]] std::size_t parameters() const { return definition_.parameters * lanes_.count_in(Slot::parameters); }
   [[nodiscard]] bool is_implicit() const { return is_implicit_; }
   [[nodiscard]] bool may_stop() const { return may_stop_; }  // by stop_when
 
@@ -141,9 +146,8 @@ class CompiledModel {
 
  private:
   void add_functions() {
-    const std::size_t initial_unknowns = definition_.initial.is_condition() ? definition_.states : 0;
-    List<Callable> outputs{equations(), reading(sum_of(definition_.running_costs, "running_cost")),
-                           reading(all_guards())};
+    const std::size_t initial_unknowns = definition_.initial.is_condition() ? written_states() : 0;
+    List<Callable> outputs{equations(), reading(running_cost()), reading(all_guards())};
     if (reduction_) {
       outputs.push_back(reduction_->constraints());
     }
@@ -187,6 +191,14 @@ class CompiledModel {
     return reduction_ ? reduction_->reading(written) : written;
   }
 
+  // A group without a running cost has no output for it, since no caller has room for a zero from each lane.
+  [[nodiscard]] Callable running_cost() const {
+    if (lanes_.is_group() && shape_.integrals == 0) {
+      return {"running_cost", [](const Arguments& /*arguments*/) { return Reals(); }};
+    }
+    return sum_of(definition_.running_costs, "running_cost");
+  }
+
   // They are traced with the dynamics too, so that steps end at the switches inside them.
   [[nodiscard]] Callable all_guards() const {
     return {"a guard", [this](const Arguments& arguments) {
@@ -205,12 +217,16 @@ class CompiledModel {
   enum class Loops { rolled, as_written };
 
   // There may be thousands of events, which each run a few times. So their callables share the parameters, and are
-  // interpreted, which gives the same bits and takes no pages of machine code.
+  // interpreted, which gives the same bits and takes no pages of machine code. In a group each run serves many members.
   Function* add(Signature signature, bool of_event = false, Loops loops = Loops::rolled) {
-    signature.parameters = parameters();
+    of_event = of_event && !lanes_.is_group();
+    signature.states /= lanes_.count;
+    signature.data /= lanes_.count;
+    signature.parameters = definition_.parameters;
+    signature.lanes = lanes_;
     signature.all_kinks = all_kinks_;
     signature.constants = definition_.constants;
-    signature.merges_paths = !of_event;
+    signature.merges_paths = !of_event && !lanes_.is_group();
     SharedParameters* const shared = of_event && signature.outputs[0].is_adapted ? &shared_ : nullptr;
     return &functions_.emplace_back(std::move(signature), of_event ? Backend::interpreter : backend_,
                                     loops == Loops::rolled ? definition_.parts<Scalar>().loop_compiler : nullptr,
@@ -226,6 +242,7 @@ class CompiledModel {
   }
 
   Definition definition_;
+  MemberLanes lanes_;
   Backend backend_;
   bool all_kinks_;
   bool is_implicit_;

@@ -166,8 +166,12 @@ struct Definition {
     return std::get<OptionalParts<Scalar>>(optional_parts);
   }
 
+  [[nodiscard]] bool has_cost() const {
+    return !running_costs.empty() || !terminal_costs.empty() || !observation_costs.empty();
+  }
+
   void require_cost() const {
-    if (running_costs.empty() && terminal_costs.empty() && observation_costs.empty()) {
+    if (!has_cost()) {
       misuse(
           "the problem has no cost to differentiate; call running_cost(), terminal_cost(), observation_cost() or "
           "least_squares()");

@@ -23,7 +23,7 @@ class DynamicsSystem final : public ModelSystem<Scalar> {
   // The steps that follow are of these dynamics.
   void enter(const Dynamics<Scalar>& dynamics) {
     dynamics_ = dynamics;
-    fused_.enter(shape_.states, dynamics.path().graph().size(), dynamics.path().may_fuse());
+    fused_.enter(dynamics.path());
   }
 
   // While strict, an evaluation that is not finite throws and names its cause, instead of rejecting the step.

@@ -59,12 +59,28 @@ class StageFuser {
       std::fill(kept.begin() + stage * width_ + state_width_, kept.begin() + (stage + 1) * width_, untouched);
     }
     replay_.output(kept);
-    replay_.output(advance(tableau_.b(), width_));
-    Reals errors;
-    for (std::size_t i = 0; i < 2 * width_; ++i) {
-      errors.push_back(h_ * sum(i < width_ ? tableau_.error : tableau_.coarse_error, i % width_));
+    // The coarse estimate has most of its weights in common with the step, so it starts from the sum of those.
+    Weights from_step(tableau_.coarse_error.empty() ? 0 : tableau_.error.size());
+    for (std::size_t j = 0; j < from_step.size(); ++j) {
+      from_step[j] = weight(tableau_.coarse_error, j) - weight(tableau_.b(), j);
     }
+    Reals end(width_);
+    Reals errors(2 * width_);
+    for (std::size_t i = 0; i < width_; ++i) {
+      const Real mean = sum(tableau_.b(), i);
+      end[i] = replay_.input(Slot::step_start, i) + h_ * mean;
+      errors[i] = h_ * sum(tableau_.error, i);
+      errors[width_ + i] = from_step.empty() ? Real() : h_ * sum(from_step, i, mean);
+    }
+    replay_.output(end);
     replay_.output(errors);
+  }
+
+  // The outputs are the states at the end of the step, and the integrals there.
+  void add_end() {
+    const Reals end = advance(tableau_.b(), width_);
+    replay_.output(Reals(end.begin(), end.begin() + states_));
+    replay_.output(Reals(end.begin() + state_width_, end.end()));
   }
 
   void add_slopes_and_dense_output() {
@@ -91,8 +107,7 @@ class StageFuser {
     return stage < first_ ? replay_.input(Slot::earlier_slopes, stage * width_ + i) : slopes_[stage * width_ + i];
   }
 
-  Real sum(std::span<const double> weights, std::size_t i) {
-    Real total;
+  Real sum(std::span<const double> weights, std::size_t i, Real total = {}) {
     for (std::size_t j = 0; j < weights.size(); ++j) {
       total += weights[j] == 0 ? Real() : weights[j] * slope(j, i);
     }
@@ -132,41 +147,75 @@ std::size_t read_stages(const StageRun<Scalar>& run, const DenseOutput<Scalar>& 
                            states + run.first * padded(solution.size()));
 }
 
-// Runs the kernels that a Path or a LaneFunction keeps for its fused stages.
+// Runs the kernels that a Path keeps for its fused stages.
 template <Precision Scalar>
 class FusedStages {
  public:
   // To be called when the model may have changed.
-  void enter(std::size_t states, std::size_t operations, bool native) {
-    small_ = states <= most_states && operations <= most_operations && native;
+  void enter(const Path<Scalar>& path) {
+    small_ = path.states_of_member() <= most_states && path.graph().size() <= most_operations && path.may_fuse();
   }
 
   [[nodiscard]] bool applies(const StageRun<Scalar>& run) const { return small_ && run.last <= most_fused_stages; }
 
+  // A reversed step needs its stages anyway, and one kernel computes only once what they share with their derivatives.
+  // That pays for larger models too.
+  static bool can_reverse(const Path<Scalar>& path, const Tableau& tableau) {
+    constexpr std::size_t most_operations_in_step = 2000;
+    return path.may_fuse() && tableau.stages <= most_fused_stages &&
+           path.graph().size() * tableau.stages <= most_operations_in_step;
+  }
+
   // `slope` gives the graph of one stage. It may read one `further` slot. If that is the weight of the running cost,
   // the graph is the adjoint equation: its unknown is the seed, and `inputs` has the state of each stage in turn.
-  template <class Owner, std::invocable Slope>
-  void operator()(Owner& owner, const StageRun<Scalar>& run, const Inputs<Scalar>& inputs, SlotValues<Scalar> further,
-                  Slope slope) {
-    for (std::size_t stage = run.first; stage < run.last; ++stage) {
-      times_[stage] = static_cast<Scalar>(run.time(stage).rounded);
-    }
+  template <std::invocable Slope>
+  void operator()(Path<Scalar>& path, const StageRun<Scalar>& run, const Inputs<Scalar>& inputs,
+                  SlotValues<Scalar> further, Slope slope) {
     const KernelKey key{kind_of(run), further.slot == Slot::second_seed ? Slot::seed : Slot::state, run.first,
                         run.last};
-    owner.kernel(key, [&] { return fuse(slope(), key, run); })(
-        inputs,
-        {{Slot::step_start, run.y},
-         {Slot::step_length, &run.h},
-         {Slot::stage_times, times_.data()},
-         {Slot::earlier_slopes, run.slopes},
-         further},
-        {run.slopes, run.y_next != nullptr ? run.y_next : run.dense, run.errors});
+    Kernel<Scalar>& kernel = path.kernel(key, [&] { return fuse(slope(), key, run); });
+    if (kernel.reads(Slot::stage_times)) {
+      take_times(run);
+    }
+    kernel(inputs,
+           {{Slot::step_start, run.y},
+            {Slot::step_length, &run.h},
+            {Slot::stage_times, times_.data()},
+            {Slot::earlier_slopes, run.slopes},
+            further},
+           {run.slopes, run.y_next != nullptr ? run.y_next : run.dense, run.errors});
+  }
+
+  // For lanes: pulls the costate w back through a whole step, as the reverse mode of its graph. The outputs are the
+  // costate at its start and the cotangent of Path::parameters(). `weight` multiplies the running cost.
+  void reverse(Path<Scalar>& path, const StageRun<Scalar>& run, const Inputs<Scalar>& inputs, const Scalar* w,
+               Scalar weight, const Outputs<Scalar>& outputs) {
+    take_times(run);
+    const auto derive = [&] {
+      StageFuser fuser(path.graph(), Slot::state, run.tableau, run.shape, 0, run.last);
+      fuser.add_end();
+      return pull_back(fuser.graph(), {{Slot::step_start, consecutive(0, path.states_of_member())},
+                                       {Slot::parameters, used_inputs(path.graph(), Slot::parameters)}});
+    };
+    path.kernel({KernelKind::reversed_step}, derive)(inputs,
+                                                     {{Slot::step_start, run.y},
+                                                      {Slot::step_length, &run.h},
+                                                      {Slot::stage_times, times_.data()},
+                                                      {Slot::seed, w},
+                                                      {Slot::second_seed, &weight}},
+                                                     outputs);
   }
 
  private:
   // In a larger model the call is a small part of the work, and a copy for each stage would crowd the caches.
   static constexpr std::size_t most_states = 8;
   static constexpr std::size_t most_operations = 150;
+
+  void take_times(const StageRun<Scalar>& run) {
+    for (std::size_t stage = run.first; stage < run.last; ++stage) {
+      times_[stage] = static_cast<Scalar>(run.time(stage).rounded);
+    }
+  }
 
   static KernelKind kind_of(const StageRun<Scalar>& run) {
     if (run.y_next != nullptr) {

@@ -11,8 +11,8 @@
 #include <span>
 
 #include "costate/batch_results.hpp"
-#include "costate/detail/batch/bundle_adjoint.hpp"
 #include "costate/detail/model/timetable.hpp"
+#include "costate/detail/neural/bundle_adjoint.hpp"
 #include "costate/detail/neural/implicit_euler_step.hpp"
 #include "costate/detail/neural/loss.hpp"
 
@@ -211,7 +211,7 @@ class Tile final : private DifferentiableBundle<Scalar> {
       const Scalar* const y = outputs_of(all, k);
       const auto row = static_cast<Eigen::Index>(rows_[k]);
       if (!all_finite(y, static_cast<std::size_t>(outputs))) {
-        check(Trouble{ErrorKind::not_finite, course_.observations[observation], 0});
+        check(Trouble{ErrorKind::not_finite, course_.observations[observation]});
       }
       if (losses_ != nullptr) {
         losses_[k] += loss_(y, *request_->data, row, time, static_cast<Scalar*>(nullptr));
@@ -226,8 +226,7 @@ class Tile final : private DifferentiableBundle<Scalar> {
 
   [[nodiscard]] std::size_t gradient_size() const override { return step_->gradient_size(); }
 
-  void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar /*weight*/, Scalar* state_bar,
-                 Scalar* gradient) override {
+  void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar* state_bar, Scalar* gradient) override {
     step_->pull_back(t, tape, seed, state_bar, gradient);
   }
 

@@ -20,14 +20,16 @@ namespace costate::detail {
 // multiplied by Slot::second_seed, which is 1, or 0 for a loss that is computed elsewhere.
 inline Graph adjoint_equation(const Graph& dynamics, const List<Target>& targets, Products products) {
   const NodeIds& rhs = dynamics.outputs[0];
-  const NodeId running_cost = dynamics.outputs[1][0];
+  const NodeIds& running_cost = dynamics.outputs[1];  // one node, or none
 
   ReverseMode derivative(dynamics, targets, products);
   for (std::size_t i = 0; i < rhs.size(); ++i) {
     const Real w = derivative.input(Slot::seed, i);
     derivative.seed(rhs[i], -1.0 * w);
   }
-  derivative.seed(running_cost, -1.0 * derivative.input(Slot::second_seed, 0));
+  for (const NodeId f : running_cost) {
+    derivative.seed(f, -1.0 * derivative.input(Slot::second_seed, 0));
+  }
   return std::move(derivative).run();
 }
 

@@ -25,7 +25,7 @@ class BoundaryDerivatives {
         model_(solution.model()),
         functions_(functions),
         ends_(solution),
-        seed_(model_.definition().states),
+        seed_(model_.written_states()),
         ones_(model_.shape().lanes, 1) {}
 
   // Adds the terminal cost, and the motion of the end.

@@ -15,7 +15,11 @@ class CostDerivatives {
       : solution_(solution), functions_(functions) {}
 
   void add_observation(const Sample& sample, const Scalar* x, Adjoint<Scalar>& adjoint) {
-    solution_.costs().write_seeds(sample, seed_);
+    if (const MemberLanes& lanes = solution_.model().lanes(); lanes.is_group()) {
+      seed_.resize(lanes.count, 1);  // Each cost of a group is one number in each lane, so the seeds never change.
+    } else {
+      solution_.costs().write_seeds(sample, seed_);
+    }
     add(sample, x, adjoint);
   }
 

@@ -12,6 +12,7 @@
 #include "costate/detail/sensitivity/adjoint.hpp"
 #include "costate/detail/sensitivity/trust/cancellation_check.hpp"
 #include "costate/detail/sensitivity/trust/conditioning.hpp"
+#include "costate/detail/sensitivity/trust/lane_cancellation.hpp"
 
 namespace costate::detail {
 
@@ -46,16 +47,21 @@ class FunctionDerivatives {
       : solution_(solution),
         by_state_(solution.model().states()),
         by_parameters_(solution.model().parameters()),
-        cancellation_(by_state_.size(), by_parameters_.size()) {}
+        cancellation_(by_state_.size(), by_parameters_.size()),
+        in_lanes_(solution.model().lanes().count) {}
 
   // Starts a pass.
   void start() {
     doubtful_digits_ = 0;
     cancellation_.forget_parameters();
+    in_lanes_.start();
   }
 
   // The largest relative error that check_digits() has let through in this pass.
   [[nodiscard]] double doubtful_digits() const { return doubtful_digits_; }
+
+  // For a group: whether a formula may have cancelled in this member.
+  [[nodiscard]] bool is_suspect(std::size_t lane) const { return in_lanes_.is_suspect(lane); }
 
   // Adds seed' d(function)/d(x, p) to `costate` and `gradient`, of which the first may be null. Returns the same for t
   // if `with_time`.
@@ -67,19 +73,12 @@ class FunctionDerivatives {
     Scalar by_time = 0;
     mode.path->pullback(with_time ? Derivative::state_parameters_time : Derivative::state_parameters)(
         inputs, {{Slot::seed, seed}}, {by_state_.data(), by_parameters_.data(), &by_time});
-    // Zero times each entry stays zero unless one is not finite.
-    Scalar poison = 0 * by_time;
-    if (costate != nullptr) {
-      for (std::size_t i = 0; i < by_state_.size(); ++i) {
-        costate[i] += by_state_[i];
-        poison += 0 * by_state_[i];
-      }
-    }
-    for (std::size_t i = 0; i < mode.path->parameters().size(); ++i) {
-      gradient[mode.path->parameters()[i]] += by_parameters_[i];
-      poison += 0 * by_parameters_[i];
-    }
-    if (poison != 0) {
+    const std::size_t states = costate == nullptr ? 0 : by_state_.size();
+    add_scaled(costate, 1, by_state_.data(), states);
+    mode.path->add_to_gradient(by_parameters_.data(), gradient);
+    // The results of a group are checked at the end, member by member.
+    if (!solution_.model().lanes().is_group() && (!std::isfinite(by_time) || !all_finite(by_state_.data(), states) ||
+                                                  !all_finite(by_parameters_.data(), mode.path->parameters().size()))) {
       fail_derivative(function, point,
                       set_of(Slot::parameters) | (costate == nullptr ? 0 : set_of(Slot::state)) |
                           (with_time ? set_of(Slot::time) : 0));
@@ -101,7 +100,12 @@ class FunctionDerivatives {
     if (path.divisors().empty() || solution_.summary().excursion.peaks().empty()) {
       return {};
     }
-    return cancellation_.measure(path, inputs, solution_.summary().excursion.peaks().data());
+    const Scalar* const peaks = solution_.summary().excursion.peaks().data();
+    if (solution_.model().lanes().is_group()) {
+      in_lanes_.inspect(path, inputs, peaks);
+      return {};
+    }
+    return cancellation_.measure(path, inputs, peaks);
   }
 
   // Refuses such a loss if it is certain and too large.
@@ -127,6 +131,7 @@ class FunctionDerivatives {
   Buffer<Scalar> by_state_;
   Buffer<Scalar> by_parameters_;
   CancellationCheck<Scalar> cancellation_;
+  LaneCancellation<Scalar> in_lanes_;
   double doubtful_digits_ = 0;
 };
 

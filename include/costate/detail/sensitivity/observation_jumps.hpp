@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <utility>
@@ -71,7 +72,7 @@ class ObservationJumps {
   // Adds to the gradient, and returns the jump of the costate, which lasts until the next call. `t` is the time of the
   // sample, moved into its arc.
   const Scalar* differentiate(const Sample& sample, std::size_t arc, double t, const Scalar* x,
-                              Adjoint<Scalar>& adjoint) {
+                              Adjoint<Scalar>& adjoint, Scalar stands_for = 1) {
     jump_.assign(adjoint.costate.size(), 0);
     if (loss_ == nullptr) {
       jump_.swap(adjoint.costate);
@@ -82,8 +83,22 @@ class ObservationJumps {
         jump_.data()[i] = static_cast<Scalar>(loss_->cotangents(sample.row, i));
       }
     }
-    watch_.add_cost(arc, t, jump_.data());
+    watch_.add_cost(arc, t, jump_.data(), stands_for);
     return jump_.data();
+  }
+
+  void expect_alike(bool are_alike) { stride_ = are_alike ? sampling_in_lanes : 1; }
+
+  // Adds to the gradient and to the costate, and drops the sample. Of like observations only every few are measured.
+  void add_next_of_group(const Sample& sample, std::size_t arc, double t, const Scalar* x, Adjoint<Scalar>& adjoint) {
+    if (stride_ == 1 || (samples().size() - pending_.size()) % sampling_in_lanes == 0) {
+      const auto stands_for = static_cast<Scalar>(std::min(pending_.size(), stride_));
+      const Scalar* const jump = differentiate(sample, arc, t, x, adjoint, stands_for);
+      add_scaled(adjoint.costate.data(), 1, jump, adjoint.costate.size());
+    } else {
+      costs_.add_observation(sample, x, adjoint);
+    }
+    drop_next();
   }
 
  private:
@@ -92,6 +107,7 @@ class ObservationJumps {
   CostateWatch<Scalar>& watch_;
   const ExternalLoss* loss_ = nullptr;
   std::span<const Sample> pending_;
+  std::size_t stride_ = 1;  // between the observations that are measured
   Buffer<Scalar> jump_;
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <cmath>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -106,6 +107,21 @@ class ReversePass {
     return found;
   }
 
+  // The same for the members of a group. Where they share p, the derivatives of one alone are not known and count as
+  // zero, which can only raise the doubt.
+  [[nodiscard]] List<bool> doubtful_lanes() const {
+    const double excused = continuous_.excused_error();
+    List<bool> doubtful(solution_.model().lanes().count);
+    for (std::size_t lane = 0; lane < doubtful.size(); ++lane) {
+      doubtful[lane] =
+          watch_.conclude(size_of_lane(lane), excused, lane).is_doubtful(settings_.rtol) || functions_.is_suspect(lane);
+    }
+    return doubtful;
+  }
+
+  // For a group: whether all observations are of one cost, and each is of every member.
+  void expect_like_observations(bool are_alike) { observations_.expect_alike(are_alike); }
+
   // Whether gradient() needs the part of the costate that Decay::neglected gives up.
   [[nodiscard]] bool needs_decay() const { return !is_collocated() && continuous_.owes_to_decayed_costate(gradient_); }
 
@@ -127,6 +143,17 @@ class ReversePass {
   [[nodiscard]] bool is_collocated() const { return solution_.summary().is_collocated; }
   static bool is_stiff(const Work& work) { return work.implicit_steps + work.stabilized_steps > 0; }
 
+  [[nodiscard]] ResultSize size_of_lane(std::size_t lane) const {
+    const std::size_t lanes = solution_.model().lanes().count_in(Slot::parameters);
+    const bool is_known = lanes > 1 && !gradient_.empty();
+    return {.value = std::abs(forward_.values_of_lanes()[lane]),
+            .derivatives = is_known ? largest_response(&solution_.parameters()[lane], &gradient_[lane],
+                                                       gradient_.size() / lanes, lanes)
+                                    : 0,
+            .moving_end = 0,
+            .steps = solution_.summary().steps};
+  }
+
   void add_samples_to_mesh() {
     for (const Sample& sample : observations_.samples()) {
       mesh_.push_back(sample.time);
@@ -139,7 +166,10 @@ class ReversePass {
       events_->pull_back_times(adjoint_.gradient.data());
     }
     boundary_.add_span(adjoint_);
-    boundary_.require_finite(adjoint_.gradient);
+    // The gradients of a group are checked at the end, member by member.
+    if (!solution_.model().lanes().is_group()) {
+      boundary_.require_finite(adjoint_.gradient);
+    }
   }
 
   void run_collocation() {
@@ -229,10 +259,13 @@ class ReversePass {
                            ? ends_.hamiltonian(ends_.last_slope(arc), adjoint_.costate.data(), weight)
                            : HamiltonianSum();
     double t = extent.end;
+    const bool is_group = solution_.model().lanes().is_group();
     for (const Sample* sample = observations_.next_in(arc); sample != nullptr || t != extent.start;
          sample = observations_.next_in(arc)) {
       if (const double stop = sample == nullptr ? extent.start : extent.clamp(sample->time); stop != t) {
         t = method.run(arc, t, stop, adjoint_);
+      } else if (is_group) {
+        observe_group(*sample, arc, t, t != extent.end && &method == &continuous_ ? continuous_.state_at(t) : nullptr);
       } else {
         observe(*sample, arc, t);
       }
@@ -270,6 +303,16 @@ class ReversePass {
     if (adjoint_.carried.is_known()) {
       adjoint_.carried.add(ends_.hamiltonian(reader_.rate_before(t), jump, 0));
     }
+  }
+
+  // A group has no algebraic part, and no time that moves. `x` is the state, or null if it has yet to be read.
+  void observe_group(const Sample& sample, std::size_t arc, double t, const Scalar* x) {
+    if (x == nullptr) {
+      reader_.enter(arc, t);
+      const auto [state, rate] = reader_.read(t);
+      x = state;
+    }
+    observations_.add_next_of_group(sample, arc, t, x, adjoint_);
   }
 
   void drop_algebraic_part(std::size_t arc, double t, const Scalar* x, const Scalar* rate) {

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "costate/detail/control/mpc/stage_function.hpp"
-#include "costate/detail/sensitivity/lanes/lane_function.hpp"
+#include "costate/detail/derive/unrolled_products.hpp"
 #include "costate/detail/trace/callable.hpp"
 
 namespace costate::detail::mpc {

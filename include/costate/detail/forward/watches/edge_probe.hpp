@@ -7,19 +7,22 @@
 #include <cstddef>
 
 #include "costate/detail/forward/forward_solution.hpp"
+#include "costate/detail/forward/watches/stretch.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
 class EdgeProbe {
  public:
+  // In a group it looks at one `lane`.
   EdgeProbe(ForwardSolution<Scalar>& solution, const Dynamics<Scalar>& dynamics, double t, const Scalar* x,
-            const Scalar* rate)
+            const Scalar* rate, std::size_t lane = 0)
       : solution_(solution),
         graph_(dynamics.path().graph()),
         inputs_(dynamics.at(t, x, rate)),
         x_(x),
-        n_(solution.model().states()) {}
+        n_(dynamics.path().states_of_member()),
+        lane_{lane, solution.model().lanes()} {}
 
   // For a solve without care: whether a small relative change of the states could bring an argument to zero.
   [[nodiscard]] bool is_beside() const {
@@ -32,7 +35,7 @@ class EdgeProbe {
     const bool has_cube_root = has_operation(graph_, [](Op op) { return op == Op::cbrt; });
     List<double> change(n_);
     for (std::size_t i = 0; i < n_; ++i) {
-      change[i] = x_[i] * generic_weight(i);
+      change[i] = x_[lane_.place(Slot::state, i)] * generic_weight(i);
     }
     const List<double> here = evaluate(arguments);
     const List<double> moved =
@@ -100,7 +103,8 @@ class EdgeProbe {
       }
       if (const Node& node = graph_.nodes[id]; node.op == Op::input) {
         const bool moves = node.slot() == Slot::state && move.distance != 0;
-        values[id] = inputs_.value(node.slot(), node.index()) + (node.slot() == Slot::time ? move.time : 0) +
+        values[id] = inputs_.value(node.slot(), lane_.place(node.slot(), node.index())) +
+                     (node.slot() == Slot::time ? move.time : 0) +
                      (moves ? move.distance * move.direction[node.index()] : 0);
       } else {
         compute(graph_, id, values);
@@ -137,6 +141,7 @@ class EdgeProbe {
   Inputs<Scalar> inputs_;
   const Scalar* x_;
   std::size_t n_;
+  Lane lane_;
 };
 
 }  // namespace costate::detail

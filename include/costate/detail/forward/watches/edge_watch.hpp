@@ -74,17 +74,21 @@ class EdgeWatch {
         looked_at_ = t;
         EdgeProbe(solution_, dynamics, t, integrator.y(), integrator.rate()).require_inside();
       }
-    } else if (lacks_care() && has_toiled && integrator.proposal() < short_step * span_.length() &&
-               EdgeProbe(solution_, dynamics, t, integrator.y(), integrator.rate()).is_beside()) {
-      abandon_at(t);
+    } else if (lacks_care() && has_toiled && integrator.proposal() < short_step * span_.length()) {
+      const std::size_t lane = integrator.worst_lane();
+      if (EdgeProbe(solution_, dynamics, t, integrator.y(), integrator.rate(), lane).is_beside()) {
+        abandon(integrator, lane);
+      }
     }
   }
 
   // Abandons a solve without care whose step has taken a state under a root down to its absolute tolerance. This is
   // called at the end of each step, because an event there may lift the state again.
   void require_above_atol(const Dynamics<Scalar>& dynamics, const Integrator<Scalar>& integrator) {
-    if (solution_.settings().has_atol() && lacks_care() && falls_to_atol(dynamics, integrator)) {
-      abandon_at(integrator.time());
+    if (solution_.settings().has_atol() && lacks_care()) {
+      if (const std::uint32_t* const state = fallen_to_atol(dynamics, integrator)) {
+        abandon(integrator, *state);
+      }
     }
   }
 
@@ -141,21 +145,26 @@ class EdgeWatch {
   // A root magnifies the absolute tolerance of a state that is below this many times that tolerance.
   static constexpr double near_atol = 1e3;
 
-  [[noreturn]] void abandon_at(double t) const {
-    fail(ErrorKind::not_finite, model_.dynamics_name(), " reaches the edge of a root at t = ", t);
+  // `entry` is any state of the member that is at the edge.
+  [[noreturn]] void abandon(const Integrator<Scalar>& integrator, std::size_t entry) const {
+    integrator.blame_lane({ErrorKind::not_finite, entry});
+    fail(ErrorKind::not_finite, model_.dynamics_name(), " reaches the edge of a root at t = ", integrator.time());
   }
 
-  bool falls_to_atol(const Dynamics<Scalar>& dynamics, const Integrator<Scalar>& integrator) {
+  // Returns a state under a root that is falling to its absolute tolerance, or null.
+  const std::uint32_t* fallen_to_atol(const Dynamics<Scalar>& dynamics, const Integrator<Scalar>& integrator) {
     const auto& atol = solution_.settings().atol;
     const Scalar* const x = integrator.y();
     const auto is_small = [&](std::uint32_t i) { return x[i] != 0 && std::abs(x[i]) < near_atol * atol[i]; };
     if (std::ranges::none_of(dynamics.path().rooted_states(), is_small)) {
-      return false;
+      return nullptr;
     }
     slope_.resize(model_.shape().width());
     dynamics.slope(integrator.time(), x, integrator.rate(), slope_.data());
-    return std::ranges::any_of(dynamics.path().rooted_states(),
-                               [&](std::uint32_t i) { return is_small(i) && outward(x[i], slope_[i]) < 0; });
+    const Indices& states = dynamics.path().rooted_states();
+    const std::uint32_t* const found =
+        std::ranges::find_if(states, [&](std::uint32_t i) { return is_small(i) && outward(x[i], slope_[i]) < 0; });
+    return found == states.end() ? nullptr : found;
   }
 
   [[nodiscard]] bool lacks_care() const { return solution_.settings().adaptive && !is_active(); }

@@ -8,9 +8,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "costate/detail/forward/forward_solution.hpp"
 #include "costate/detail/forward/watches/pole_probe.hpp"
+#include "costate/detail/integrate/troubled_lanes.hpp"
 
 namespace costate::detail {
 
@@ -25,12 +27,16 @@ class PoleCheck {
  public:
   explicit PoleCheck(ForwardSolution<Scalar>& solution) : solution_(solution) {}
 
-  // To be called at the start of each arc, at the time t.
-  void enter(const Dynamics<Scalar>& dynamics, double t) {
+  // To be called at the start of each arc, at (t, x).
+  void enter(const Dynamics<Scalar>& dynamics, double t, const Scalar* x) {
     Poles& poles = dynamics.path().poles();
     is_active_ = !poles.empty();
     suspect_.reset();
     search_.start(poles, solution_.span(), t);
+    if (is_active_ && solution_.model().lanes().is_group()) {
+      is_active_ = false;
+      give_up_suspect_lanes(dynamics, t, x);
+    }
   }
 
   // Checks the last piece of the solution, and the way from its end to the time t if the solution is to leap there.
@@ -47,6 +53,29 @@ class PoleCheck {
 
   [[nodiscard]] std::size_t last_piece() const { return solution_.window().pieces().size() - 1; }
 
+  void read_clock_rates(const Dynamics<Scalar>& dynamics, double t, const Scalar* x) {
+    clock_rates_.assign(solution_.model().shape().width(), 0);
+    if (!dynamics.path().poles().clocks().empty()) {
+      dynamics.evaluate(t, x, nullptr, clock_rates_.data());
+    }
+  }
+
+  // A group searches the rest of the span at once. Whether a suspect is a pole is left to a solve of that member alone.
+  [[gnu::noinline]] void give_up_suspect_lanes(const Dynamics<Scalar>& dynamics, double t, const Scalar* x) {
+    const Lanes& lanes = solution_.model().lanes();
+    read_clock_rates(dynamics, t, x);
+    List<std::size_t> suspects;
+    for (std::size_t lane = 0; lane < lanes.count; ++lane) {
+      search_.start(dynamics.path().poles(), solution_.span(), t);
+      if (search_.next(dynamics.at(t, x, clock_rates_.data()), solution_.span().end, {lane, lanes})) {
+        suspects.push_back(lane);
+      }
+    }
+    if (!suspects.empty()) {
+      throw TroubledLanes(std::move(suspects));
+    }
+  }
+
   // A side of a suspect time is probed by the step that covers it. On the other side another mode may hold.
   [[gnu::noinline]] void search_step(const Dynamics<Scalar>& dynamics, double until) {
     const Span& span = solution_.span();
@@ -59,10 +88,7 @@ class PoleCheck {
       return side * (t - *suspect_) > nearness_at<Scalar>(span, *suspect_);
     };
     const Scalar* const start = solution_.window().start_of(last_piece());
-    clock_rates_.assign(solution_.model().shape().width(), 0);
-    if (!dynamics.path().poles().clocks().empty()) {
-      dynamics.evaluate(step.start, start, nullptr, clock_rates_.data());
-    }
+    read_clock_rates(dynamics, step.start, start);
     while (!suspect_ || covers(onwards, step.end)) {
       if (suspect_) {
         probe(dynamics, step, onwards);

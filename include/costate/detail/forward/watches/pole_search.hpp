@@ -79,7 +79,7 @@ class PoleSearch final : private Motion {
   [[nodiscard]] double just_after(double t) const { return ahead(t, nearness_at<Scalar>(span_, t)); }
 
   [[nodiscard]] Enclosure of(Slot slot, std::size_t index, Sampling /*sampling*/) const override {
-    const std::size_t entry = index * lane_.count + lane_.index;
+    const std::size_t entry = lane_.place(slot, index);
     if (slot != Slot::time && slot != Slot::state) {
       return Enclosure::fixed(anchor_.value(slot, entry));
     }

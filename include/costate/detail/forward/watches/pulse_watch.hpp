@@ -21,9 +21,7 @@ namespace costate::detail {
 template <Precision Scalar>
 class PulseWatch final : private Motion {
  public:
-  // Of `lanes` trajectories, the first `distinct` are watched.
-  explicit PulseWatch(std::size_t lanes = 1, std::size_t distinct = 1) : lanes_(lanes), distinct_(distinct) {}
-  explicit PulseWatch(const Lanes& lanes) : PulseWatch(lanes.count, lanes.count) {}
+  explicit PulseWatch(const Lanes& lanes = {}) : lanes_(lanes) {}
 
   // To be called whenever the model, its mode or p has changed. `fixed` has all inputs but the time and the state.
   void enter(Pulses& pulses, const Inputs<Scalar>& fixed) {
@@ -100,7 +98,7 @@ class PulseWatch final : private Motion {
 
   bool is_too_long(const DenseOutput<Scalar>& solution, const Span& step, double share) {
     bool too_long = false;
-    for (std::size_t lane = 0; lane < distinct_ && !too_long; ++lane) {
+    for (std::size_t lane = 0; lane < lanes_.count && !too_long; ++lane) {
       too_long = pulses_->may_hide_in(Stretch(fixed_, solution, {step.start, step.node(share, 1)}, {lane, lanes_}));
     }
     return too_long;
@@ -116,8 +114,8 @@ class PulseWatch final : private Motion {
       const bool is_time = variable.slot == Slot::time;
       Range range = is_time ? Range::between(step.start, step.end) : Range(infinity, -infinity);
       Range slope = is_time ? step.end - step.start : 0;
-      for (std::size_t lane = 0; !is_time && lane < distinct_; ++lane) {
-        const Scalar* const r = coefficients + variable.index * lanes_ + lane;
+      for (std::size_t lane = 0; !is_time && lane < lanes_.count; ++lane) {
+        const Scalar* const r = coefficients + variable.index * lanes_.count + lane;
         const double curvature = largest_curvature(r, degree, width);
         const double change = r[width];
         const bool may_turn = curvature / 2 > std::abs(change);
@@ -155,14 +153,13 @@ class PulseWatch final : private Motion {
       const Variable& variable = variables_[places_[key(slot, index)]];
       return Enclosure::anywhere(variable.box, variable.slopes_in_box);
     }
-    const Scalar* const values = fixed_.vector(slot) + index * lanes_;
-    const auto [least, largest] = std::minmax_element(values, values + distinct_);
+    const Scalar* const values = fixed_.vector(slot) + index * lanes_.count_in(slot);
+    const auto [least, largest] = std::minmax_element(values, values + lanes_.count_in(slot));
     return Enclosure::anywhere({*least, *largest}, 0);
   }
 
   Inputs<Scalar> fixed_;
-  std::size_t lanes_;
-  std::size_t distinct_;
+  Lanes lanes_;
   Pulses* pulses_ = nullptr;
   List<Variable> variables_;
   Indices places_;  // in variables_, of t and then of each state

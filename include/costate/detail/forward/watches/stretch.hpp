@@ -5,15 +5,20 @@
 #include <cstddef>
 
 #include "costate/detail/compile/arguments.hpp"
+#include "costate/detail/compile/program.hpp"
 #include "costate/detail/graph/enclosure.hpp"
 #include "costate/detail/integrate/dense_output.hpp"
 
 namespace costate::detail {
 
-// In a bundle, entry i of one trajectory is at i * count + index.
+// One member of a group.
 struct Lane {
   std::size_t index = 0;
-  std::size_t count = 1;
+  Lanes among{};
+
+  [[nodiscard]] std::size_t place(Slot slot, std::size_t entry) const {
+    return among.count_in(slot) == 1 ? entry : entry * among.count + index;
+  }
 };
 
 // A bound on the second derivative in s of a piece whose coefficients r are `width` apart. That of s^2 (1 - s) reaches
@@ -36,7 +41,7 @@ class Stretch final : public Motion {
       : fixed_(fixed), solution_(solution), times_(times), lane_(lane) {}
 
   [[nodiscard]] Enclosure of(Slot slot, std::size_t index, Sampling sampling) const override {
-    const std::size_t entry = index * lane_.count + lane_.index;
+    const std::size_t entry = lane_.place(slot, index);
     if (slot == Slot::state) {
       return of_state(entry, static_cast<std::size_t>(sampling));
     }

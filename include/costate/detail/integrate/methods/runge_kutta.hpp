@@ -88,7 +88,7 @@ class RungeKutta final : public Method<Scalar> {
     StageRun<Scalar> whole = run_to(std::max(end_, tableau_->error.size()));
     whole.y_next = y_next;
     whole.errors = errors_;
-    has_errors_ = shape_.lanes > 1 && run_at_once(system, whole);
+    has_errors_ = shape_.lanes > 1 && errors_ != nullptr && run_at_once(system, whole);
     if (has_errors_) {
       return true;
     }
@@ -156,13 +156,13 @@ class RungeKutta final : public Method<Scalar> {
   }
 
   // Returns h times the rate at which the slope changes with y between the last two stages. Both must lie at the end of
-  // the step.
-  double stiffness(System<Scalar>& system, const Scalar* weights) {
+  // the step. It reads the states from `first` on, `stride` apart.
+  double stiffness(System<Scalar>& system, const Scalar* weights, std::size_t first = 0, std::size_t stride = 1) {
     evaluate_stages(system, end_ + 1);
     const Scalar* const last_point = point(end_ - 1);
     double slopes = 0;
     double points = 0;
-    for (std::size_t i = 0; i < shape_.states; ++i) {
+    for (std::size_t i = first; i < shape_.states; i += stride) {
       slopes = std::max<double>(slopes, std::abs(slope(end_)[i] - slope(end_ - 1)[i]) * weights[i]);
       points = std::max<double>(points, std::abs(y_next_[i] - last_point[i]) * weights[i]);
     }

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cmath>
 #include <concepts>
+#include <cstddef>
 #include <memory>
 #include <optional>
 
@@ -21,6 +22,7 @@
 #include "costate/detail/integrate/policies/cost_model.hpp"
 #include "costate/detail/integrate/policies/stiffness_monitor.hpp"
 #include "costate/detail/integrate/step_control.hpp"
+#include "costate/detail/integrate/troubled_lanes.hpp"
 
 namespace costate::detail {
 
@@ -47,8 +49,8 @@ class MethodChoice {
   [[nodiscard]] bool is_implicit() const { return implicit_ && current_ == &*implicit_; }
   [[nodiscard]] bool is_stabilized() const { return current_ == stabilized_.get(); }
 
-  // The implicit method, whether or not it is the current one. Null if there is none.
-  [[nodiscard]] Radau<Scalar>* implicit_method() { return implicit_ ? &*implicit_ : nullptr; }
+  // The implicit method, whether or not it is the current one. Null if there is none, or if there are lanes.
+  [[nodiscard]] Radau<Scalar>* implicit_method() { return implicit_ && lanes_ == 1 ? &*implicit_ : nullptr; }
 
   void begin_pass(bool implicit_only) {
     stays_ = implicit_only && implicit_;
@@ -65,6 +67,7 @@ class MethodChoice {
   // `errors` is where the methods will be asked to write their two estimates.
   void reshape(Shape shape, Scalar* errors) {
     current_->reshape(shape);
+    lanes_ = shape.lanes;
     weights_.resize(shape.width());
     if (explicit_) {
       explicit_->expect_errors_at(errors);
@@ -132,6 +135,8 @@ class MethodChoice {
   static constexpr double fewest_affordable_stages = 20;
   // Its trial needs no factorisation. The price is not zero only because zero stands for unknown.
   static constexpr double price_of_stabilized_trial = 1e-3;
+  // So many further lanes make a step cost about twice as much.
+  static constexpr double lanes_in_a_step = 32;
   // Very stiff diffusion should go to implicit steps, whatever the cost model says. Either error control asks for
   // steps this many times as long as the stabilised method can take,
   static constexpr double most_held_back = 8;
@@ -149,15 +154,34 @@ class MethodChoice {
   Method<Scalar>& after_measurement(System<Scalar>& system, const CurrentStep<Scalar>& step,
                                     const StepControl& control) {
     const auto price = [&] {
+      if (lanes_ > 1) {
+        give_up_stiff_lanes(system);
+      }
       system.linearize(step.t, step.y.data(), current_->rate());
       return may_stabilize(system, control) ? price_of_stabilized_trial
                                             : system.factor_cost() / evaluations_per_explicit_step;
     };
-    const double remaining = std::abs(control.span.end - step.t_next);
+    // Lanes share what their steps cost, so giving them up pays only if more steps are to come.
+    const auto lanes = static_cast<double>(lanes_);
+    const double remaining = std::abs(control.span.end - step.t_next) * (1 + (lanes - 1) / lanes_in_a_step) / lanes;
+    if (lanes_ > 1 && StiffnessMonitor::is_too_late(std::abs(step.h), remaining)) {
+      return *current_;
+    }
     if (!monitor_.should_start_trial(std::abs(step.h), stiffness(system, step), remaining, price)) {
       return *current_;
     }
     return may_stabilize(system, control) ? static_cast<Method<Scalar>&>(*stabilized_) : *implicit_;
+  }
+
+  // Follows a measurement. The lane that limits the steps goes in any case.
+  [[noreturn, gnu::cold]] void give_up_stiff_lanes(System<Scalar>& system) {
+    TroubledLanes trouble(norm_.worst_lane());
+    for (std::size_t lane = 0; lane < lanes_; ++lane) {
+      if (StiffnessMonitor::is_near_edge(explicit_->stiffness(system, weights_.data(), lane, lanes_))) {
+        trouble.lanes.push_back(lane);
+      }
+    }
+    throw std::move(trouble);
   }
 
   MethodChange judge_stabilized(const System<Scalar>& system, const CurrentStep<Scalar>& step,
@@ -183,6 +207,7 @@ class MethodChoice {
   std::unique_ptr<StabilizedMethod<Scalar>> stabilized_;
   Method<Scalar>* current_ = nullptr;
   bool stays_ = false;
+  std::size_t lanes_ = 1;
   StiffnessMonitor monitor_;
   Buffer<Scalar> weights_;
 };

@@ -23,11 +23,14 @@ class StiffnessMonitor {
   // Counts an explicit step, and returns whether h * rho should be measured in it.
   bool is_due() { return ++steps_ % steps_between_measurements == 0; }
 
+  static bool is_near_edge(double h_rho) { return h_rho > near_stability_edge; }
+  static bool is_too_late(double h, double remaining) { return remaining < fewest_steps_left * h; }
+
   // Judges a measurement of h * rho. `price` gives the cost of a factorisation, and is called only when that matters.
   template <std::invocable Price>
   bool should_start_trial(double h, double h_rho, double remaining, Price price) {
-    signs_ = h_rho > near_stability_edge ? signs_ + 1 : 0;
-    if (signs_ < signs_needed_ || remaining < fewest_steps_left * h) {
+    signs_ = is_near_edge(h_rho) ? signs_ + 1 : 0;
+    if (signs_ < signs_needed_ || is_too_late(h, remaining)) {
       return false;
     }
     price_ = price_ > 0 ? price_ : price();

@@ -11,16 +11,13 @@
 namespace costate::detail {
 
 enum class KernelKind {
-  value,
-  value_rounding,
   pullback,
-  pullback_rounding,
-  cancellation,
   curvature,  // see collocation/equations.hpp
   // Several stages of an explicit step; see fused_stages.hpp.
   stages,
   stages_and_end,
   stages_and_dense_output,
+  reversed_step,
 };
 
 struct KernelKey {

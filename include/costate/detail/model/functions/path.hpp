@@ -5,6 +5,7 @@
 #include <array>
 #include <concepts>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,16 +22,11 @@
 #include "costate/detail/derive/switches.hpp"
 #include "costate/detail/graph/describe.hpp"
 #include "costate/detail/model/functions/kernel_cache.hpp"
+#include "costate/detail/model/functions/member_lanes.hpp"
 #include "costate/detail/model/functions/pullback.hpp"
 #include "costate/detail/model/functions/sparse_jacobian.hpp"
 
 namespace costate::detail {
-
-enum class Form {
-  point,              // a callable that is read at one point at a time
-  explicit_dynamics,  // the outputs are the rate and the running cost
-  implicit_dynamics,  // the first output is a function of the rate too, and should be zero
-};
 
 // The vector-Jacobian products of a path. Their outputs are the cotangents of the state, of Path::parameters() and of
 // the time, as far as the name says.
@@ -72,23 +68,27 @@ struct KernelsInLanes {
 template <Precision Scalar>
 class Path {
  public:
-  // See expose_kinks for `all_kinks`.
+  // See expose_kinks for `all_kinks`. There are `states` in each member.
   Path(Graph recorded, std::size_t states, Form form, bool all_kinks, Backend backend,
-       LoopCompiler<Scalar> loop_compiler, const Care& care = {})
-      : graphs_(prepare(std::move(recorded), form, all_kinks, care)),
+       LoopCompiler<Scalar> loop_compiler, const Care& care = {}, const MemberLanes& lanes = {})
+      : graphs_(lanes.is_group() ? lanes.prepare(recorded, form, all_kinks, lanes)
+                                 : prepare(std::move(recorded), form, all_kinks, care)),
+        lanes_(lanes),
         form_(form),
         states_(states),
         backend_(backend),
         loop_compiler_(loop_compiler),
-        parameters_(used_inputs(graphs_.smooth, Slot::parameters)),
+        parameters_(in_each_lane(used_inputs(graphs_.smooth, Slot::parameters), lanes.count_in(Slot::parameters))),
         switch_parameters_(used_inputs(graphs_.watch, Slot::parameters)),
         divisors_(variable_divisors(graphs_.smooth)),
         reads_state_(!used_inputs(graphs_.smooth, Slot::state).empty()),
         is_affine_(is_affine_in_state(graphs_.smooth)),
         is_grid_(form != Form::point && detail::is_grid(graphs_.smooth)),
-        arrays_(find_loops(graphs_.smooth, loop_compiler)),
+        arrays_(lanes.is_group() ? lanes.map(graphs_.smooth, lanes) : find_loops(graphs_.smooth, loop_compiler)),
         value_(compile(rolled(), form == Form::explicit_dynamics ? Arithmetics::fastest : Arithmetics::as_written)),
-        timed_boxes_(list_timed_boxes(graphs_.black_boxes)) {}
+        timed_boxes_(list_timed_boxes(graphs_.black_boxes)) {
+    find_runs(parameters_, parameter_runs_);
+  }
 
   Path(const Path&) = delete;
   Path& operator=(const Path&) = delete;
@@ -97,6 +97,7 @@ class Path {
   [[nodiscard]] const Graph& graph() const { return graphs_.smooth; }
   [[nodiscard]] const FrozenGraph& graphs() const { return graphs_; }
   [[nodiscard]] Form form() const { return form_; }
+  [[nodiscard]] std::size_t states_of_member() const { return states_; }
   [[nodiscard]] const List<Switch>& switches() const { return graphs_.switches; }
   [[nodiscard]] const List<TimedBox>& timed_boxes() const { return timed_boxes_; }
 
@@ -109,6 +110,17 @@ class Path {
   // The entries of p that the outputs read, and those that the switches read.
   [[nodiscard]] const Indices& parameters() const { return parameters_; }
   [[nodiscard]] const Indices& switch_parameters() const { return switch_parameters_; }
+
+  // Adds a cotangent of parameters() to the whole gradient.
+  [[gnu::always_inline]] void add_to_gradient(const Scalar* cotangent, Scalar* gradient) const {
+    for (const auto& [place, first, count] : parameter_runs_) {
+      if (count > longest_short_vector) {
+        add_scaled(gradient + first, 1, cotangent + place, count);
+      } else {
+        std::transform(gradient + first, gradient + first + count, cotangent + place, gradient + first, std::plus<>());
+      }
+    }
+  }
 
   // The nodes of graph() at which a formula may cancel.
   [[nodiscard]] const NodeIds& divisors() const { return divisors_; }
@@ -125,7 +137,7 @@ class Path {
   }
 
   // All states, as the target of a vector-Jacobian product.
-  [[nodiscard]] Target state_target() const { return {Slot::state, consecutive(0, states_)}; }
+  [[nodiscard]] Target state_target() const { return {Slot::state, consecutive(0, states_ * lanes_.count)}; }
 
   // The calls below build what they return when it is first needed, apart from the first.
   Kernel<Scalar>& value() { return value_; }
@@ -139,9 +151,7 @@ class Path {
   template <std::invocable Derive>
   Kernel<Scalar>& kernel(const KernelKey& key, Derive derive) {
     Kernel<Scalar>* const known = others_.find(key);
-    return known != nullptr
-               ? *known
-               : others_.add(key, std::make_unique<Kernel<Scalar>>(derive(), backend_, Arithmetics::fastest));
+    return known != nullptr ? *known : others_.add(key, std::make_unique<Kernel<Scalar>>(derive(), backend_, lanes_));
   }
 
   Pullback<Scalar>& pullback(Derivative derivative, PullbackRecipe (*recipe)(const Path&, Derivative) = plain_recipe) {
@@ -154,7 +164,8 @@ class Path {
   GraphBounds& value_bounds() { return value_bounds_ ? *value_bounds_ : value_bounds_.emplace(graphs_.smooth); }
 
   const Indices& rooted_states() {
-    return rooted_states_ ? *rooted_states_ : rooted_states_.emplace(states_under_roots(graphs_.smooth));
+    return rooted_states_ ? *rooted_states_
+                          : rooted_states_.emplace(in_each_lane(states_under_roots(graphs_.smooth), lanes_.count));
   }
 
   Pulses& pulses() { return pulses_ ? *pulses_ : pulses_.emplace(unscaled()); }
@@ -218,7 +229,7 @@ class Path {
     const bool of_values = derivative != Derivative::switches;
     pullback = std::make_unique<Pullback<Scalar>>(of_values ? graph() : switch_arguments_,
                                                   of_values && arrays_ ? &*arrays_ : nullptr, std::move(recipe),
-                                                  backend_, loop_compiler_);
+                                                  backend_, loop_compiler_, lanes_);
     return *pullback;
   }
 
@@ -236,14 +247,18 @@ class Path {
   [[nodiscard]] Kernel<Scalar> compile(const Graph& from_rolled,
                                        Arithmetics arithmetics = Arithmetics::as_written) const {
     return arrays_ ? Kernel<Scalar>(ArrayGraph{from_rolled, arrays_->lengths}, backend_, loop_compiler_)
-                   : Kernel<Scalar>(from_rolled, backend_, arithmetics);
+                   : Kernel<Scalar>(from_rolled, backend_, lanes_, {}, arithmetics);
   }
 
   [[nodiscard]] Kernel<Scalar> derive(Derived which) const {
     constexpr SlotSet of_state = set_of(Slot::state, Slot::rate);
     const auto tangent = [&](SlotSet active) { return push_forward(rolled(), active, products_for(graph())); };
     const auto of_numbers = [&](const Graph& derived) {
-      return Kernel<Scalar>(derived, backend_, Arithmetics::as_written, arrays_ ? loop_compiler_ : nullptr);
+      if (!lanes_.is_group()) {
+        return Kernel<Scalar>(derived, backend_, Arithmetics::as_written, arrays_ ? loop_compiler_ : nullptr);
+      }
+      const std::optional<ArrayGraph> mapped = lanes_.map(derived, lanes_);
+      return mapped ? Kernel<Scalar>(*mapped, backend_, loop_compiler_) : Kernel<Scalar>(derived, backend_, lanes_);
     };
     // The kernels that decide a switch must round alike, so they take no loops.
     switch (which) {
@@ -286,12 +301,14 @@ class Path {
   }
 
   FrozenGraph graphs_;
+  MemberLanes lanes_;
   Graph switch_arguments_;
   Form form_;
   std::size_t states_;
   Backend backend_;
   LoopCompiler<Scalar> loop_compiler_;
   Indices parameters_;
+  List<IndexRun> parameter_runs_;
   Indices switch_parameters_;
   NodeIds divisors_;
   bool reads_state_;

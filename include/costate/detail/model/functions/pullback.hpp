@@ -13,6 +13,7 @@
 #include "costate/detail/compile/kernel.hpp"
 #include "costate/detail/derive/reverse_mode.hpp"
 #include "costate/detail/derive/rounding.hpp"
+#include "costate/detail/model/functions/member_lanes.hpp"
 
 namespace costate::detail {
 
@@ -27,29 +28,32 @@ struct PullbackRecipe {
 template <Precision Scalar>
 class Pullback : public TakesArguments<Scalar, Pullback<Scalar>> {
  public:
-  // `graph` and `arrays` must outlive this object. The second is the first with its loops, or null.
+  // `graph` and `arrays` must outlive this object. The second is the first with its loops, or null. The targets
+  // are places in the vectors of all the `lanes`.
   Pullback(const Graph& graph, const ArrayGraph* arrays, PullbackRecipe recipe, Backend backend,
-           LoopCompiler<Scalar> loop_compiler)
+           LoopCompiler<Scalar> loop_compiler, const Lanes& lanes)
       : graph_(&graph),
         arrays_(arrays),
         recipe_(std::move(recipe)),
         backend_(backend),
         loop_compiler_(loop_compiler),
+        lanes_(lanes),
         plain_(compile(build(Products::plain), recipe_.arithmetics)),
-        is_polynomial_(products_for(graph) == Products::plain) {}
+        stays_plain_(products_for(graph) == Products::plain || (lanes.count > 1 && !often_needs_masks(graph))) {}
 
   // Only for a graph without loops.
   [[nodiscard]] Graph graph() { return build(Products::plain); }
 
-  // Plain products are then always enough.
-  [[nodiscard]] bool is_polynomial() const { return is_polynomial_; }
+  // Whether masked products are never tried. A polynomial needs none. A group does without them unless they are often
+  // needed, since members whose result is not finite are solved again alone.
+  [[nodiscard]] bool stays_plain() const { return stays_plain_; }
 
   // Of the last output, if its outer products are factored.
   [[nodiscard]] const FactoredOutput& layout() const { return layout_; }
 
   [[gnu::always_inline]] void run(AddressTable<Scalar>& addresses) {
     plain_.run(addresses);
-    if (!is_polynomial_) {
+    if (!stays_plain_) {
       mend(addresses);
     }
   }
@@ -63,19 +67,27 @@ class Pullback : public TakesArguments<Scalar, Pullback<Scalar>> {
   }
 
  private:
+  static bool often_needs_masks(const Graph& graph) {
+    return has_operation(graph, [](Op op) { return op == Op::select || op == Op::pow; });
+  }
+
   Graph build(Products products) {
     const List<Target>& targets = recipe_.targets;
     layout_ = {targets.back().indices, {}, targets.back().indices.size()};
     lengths_.clear();
-    List<Target> whole_slots;
+    List<Target> in_graph;  // An array is a whole slot, and a graph of numbers is that of one lane.
     for (const Target& target : targets) {
       lengths_.push_back(static_cast<std::uint32_t>(target.indices.size()));
-      whole_slots.push_back({target.slot, Indices(target.indices.empty() ? 0 : 1, 0)});
+      in_graph.push_back({target.slot, arrays_ == nullptr ? of_one_lane(target.indices, lanes_.count)
+                                                          : Indices(target.indices.empty() ? 0 : 1, 0)});
     }
     if (arrays_ == nullptr) {
-      return recipe_.derive(*graph_, targets, products);
+      return recipe_.derive(*graph_, in_graph, products);
     }
-    Graph graph = recipe_.derive(arrays_->graph, whole_slots, products);
+    Graph graph = recipe_.derive(arrays_->graph, in_graph, products);
+    if (lanes_.count > 1) {
+      graph = spread_slot(graph, Slot::second_seed, lanes_.count);
+    }
     for (std::size_t k = 0; k < targets.size(); ++k) {
       if (targets[k].slot == Slot::parameters && lengths_[k] > 0) {
         const bool factors = recipe_.factors_outer_products;
@@ -89,7 +101,7 @@ class Pullback : public TakesArguments<Scalar, Pullback<Scalar>> {
   }
 
   Kernel<Scalar> compile(Graph graph, Arithmetics arithmetics = Arithmetics::as_written) {
-    return arrays_ == nullptr ? Kernel<Scalar>(graph, backend_, arithmetics)
+    return arrays_ == nullptr ? Kernel<Scalar>(graph, backend_, lanes_, {}, arithmetics)
                               : Kernel<Scalar>(ArrayGraph{std::move(graph), lengths_}, backend_, loop_compiler_);
   }
 
@@ -112,8 +124,9 @@ class Pullback : public TakesArguments<Scalar, Pullback<Scalar>> {
   Indices lengths_;  // of the outputs
   Backend backend_;
   LoopCompiler<Scalar> loop_compiler_;
+  Lanes lanes_;
   Kernel<Scalar> plain_;
-  bool is_polynomial_;
+  bool stays_plain_;
   std::unique_ptr<Kernel<Scalar>> masked_;
   std::unique_ptr<Kernel<Scalar>> rounding_;
 };

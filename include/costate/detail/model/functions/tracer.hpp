@@ -23,6 +23,7 @@ struct Signature {
   std::size_t parameters = 0;
   List<Constants> constants{};
   bool merges_paths = false;  // see path_merger.hpp
+  MemberLanes lanes{};        // The sizes above are those of one member, and the first member is the one traced.
 
   [[nodiscard]] std::array<std::size_t, argument_count> sizes() const {
     std::size_t values = 0;
@@ -39,10 +40,19 @@ struct Signature {
     const auto time = static_cast<Scalar>(inputs.time);
     Arguments arguments(shared);
     const auto counts = sizes();
+    Buffer<Scalar> of_first;
     for (std::size_t k = 0; k < argument_count; ++k) {
       const auto slot = static_cast<Slot>(k);
       if (shared == nullptr || (slot != Slot::parameters && slot != Slot::constants)) {
-        arguments[slot] = recorder.inputs(slot, slot == Slot::time ? &time : inputs.vector(slot), counts[k]);
+        const Scalar* values = slot == Slot::time ? &time : inputs.vector(slot);
+        if (const std::size_t stride = lanes.count_in(slot); stride > 1) {
+          of_first.resize(counts[k]);
+          for (std::size_t i = 0; i < counts[k]; ++i) {
+            of_first[i] = values[i * stride];
+          }
+          values = of_first.data();
+        }
+        arguments[slot] = recorder.inputs(slot, values, counts[k]);
       }
     }
     if (shared != nullptr && parameters > 0) {
@@ -98,7 +108,7 @@ struct Tracer {
   std::unique_ptr<Path<Scalar>> compile(Graph graph) {
     ++compilations;
     return std::make_unique<Path<Scalar>>(std::move(graph), signature.states, signature.form, signature.all_kinks,
-                                          backend, loop_compiler, care);
+                                          backend, loop_compiler, care, signature.lanes);
   }
 };
 

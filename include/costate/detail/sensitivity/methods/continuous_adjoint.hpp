@@ -16,6 +16,7 @@
 #include <cstddef>
 #include <functional>
 #include <string>
+#include <utility>
 
 #include "costate/detail/forward/watches/edge_watch.hpp"
 #include "costate/detail/sensitivity/methods/adjoint_method.hpp"
@@ -71,6 +72,7 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
     opening_ = infinity;
     path_ = nullptr;
     thrift_.begin_pass();
+    holds_gradient_ = false;
     this->begin_pass();
   }
 
@@ -112,9 +114,17 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
       }
     }
     std::copy_n(integrator().y(), width_, adjoint.costate.begin());
-    integral_.scatter(integrator().y(), adjoint.gradient.data());
+    if (!holds_gradient_) {
+      integral_.scatter(integrator().y(), adjoint.gradient.data());
+    } else if (to == arc_start) {
+      integral_.give_back(integrator().y(), adjoint.gradient.data());
+      holds_gradient_ = false;
+    }
     return to;
   }
+
+  // Returns x(t) if the last stage of the latest run() has read it, or else null.
+  [[nodiscard]] const Scalar* state_at(double t) const { return t == last_read_.first ? last_read_.second : nullptr; }
 
   [[nodiscard]] Work work() const override { return integrator().work(); }
 
@@ -124,19 +134,25 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
 
   [[nodiscard]] std::size_t integrals_offset() const { return width_ + seed_offset_; }
 
-  void begin_stretch(double t, const Adjoint<Scalar>& adjoint) {
+  void begin_stretch(double t, Adjoint<Scalar>& adjoint) {
+    last_read_ = {};
     const bool new_path = path_ != &dynamics().path();
     path_ = &dynamics().path();
     if (new_path) {
       const std::size_t n = solution().model().states();
       of_state_ = &costate_equation(*path_);
       of_both_ = &costate_and_gradient_equation(*path_);
-      fused_.enter(n, path_->graph().size(), path_->may_fuse());
-      integrator().reshape({n, of_both_->layout().size, this->is_implicit() ? n : 0});
+      fused_.enter(*path_);
+      integrator().reshape({n, of_both_->layout().size, this->is_implicit() ? n : 0, solution().model().lanes().count});
       integral_.reset(of_both_->layout(), integrals_offset());
     }
     std::copy_n(adjoint.costate.begin(), width_, integrator().y());
-    integral_.gather(adjoint.gradient.data(), integrator().y());
+    // The gradient of a group is long, so it stays in y from one observation of an arc to the next.
+    if (!solution().model().lanes().is_group() || !of_both_->layout().products.empty()) {
+      integral_.gather(adjoint.gradient.data(), integrator().y());
+    } else if (!std::exchange(holds_gradient_, true)) {
+      integral_.borrow(adjoint.gradient.data(), integrator().y());
+    }
     if (new_path) {
       this->start_integrator(t, decay_);
     }
@@ -171,12 +187,17 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
     }
     stage_states_.resize(std::max(stage_states_.size(), stages.last * width_));
     reader().read_stages(stages, stage_states_.data());
+    last_read_ = {stages.time(stages.last - 1).rounded, &stage_states_[(stages.last - 1) * width_]};
     fused_(*path_, stages, dynamics().at(stages.t, stage_states_.data()), {Slot::second_seed, &weight_},
            [&] { return of_both_->graph(); });
     // Stages that are not finite are taken again one by one, since only then can they fall back on masked products.
     const std::size_t width = stages.shape.width();
-    return of_both_->is_polynomial() ||
-           all_finite(stages.slopes + stages.first * width, (stages.last - stages.first) * width);
+    if (of_both_->stays_plain()) {
+      return true;
+    }
+    return stages.y_next != nullptr
+               ? all_finite(stages.y_next, width) && all_finite(stages.errors, width)
+               : all_finite(stages.slopes + stages.first * width, (stages.last - stages.first) * width);
   }
 
   void residual(std::size_t stage, Instant t, const Scalar* y, const Scalar* rate, Scalar* out,
@@ -233,6 +254,8 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
   GradientIntegral<Scalar> integral_;
   FusedStages<Scalar> fused_;
   Buffer<Scalar> stage_states_;
+  std::pair<double, const Scalar*> last_read_;
+  bool holds_gradient_ = false;
   DenseOutput<Scalar>* costate_ = nullptr;
   Buffer<double>* mesh_ = nullptr;
   Path<Scalar>* path_ = nullptr;

@@ -301,7 +301,8 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
   void go_to(std::size_t arc, double t) {
     const Span run{solution().span().start, solution().end_time()};
     while (m_ > 0 && (is_collocated() ? step_on_nodes(arc, t) : step_freely(arc, t))) {
-      growth_.add_step(inspector_.follow(arc, reached_), column(0), std::abs(reached_ - run.start) / run.length());
+      inspector_.follow(arc, reached_);
+      growth_.add_step(inspector_.step_at(arc, reached_), column(0), std::abs(reached_ - run.start) / run.length());
     }
   }
 

@@ -22,6 +22,7 @@ class GradientIntegral {
     layout_ = &layout;
     offset_ = offset;
     terms_ = 0;
+    find_runs(layout.plain, runs_);
     sums_.resize(layout.products.size());
     for (std::size_t k = 0; k < sums_.size(); ++k) {
       const OuterProduct& product = layout.products[k];
@@ -41,8 +42,21 @@ class GradientIntegral {
   }
 
   void gather(const Scalar* gradient, Scalar* y) const {
-    for (std::size_t i = 0; i < layout_->plain.size(); ++i) {
-      y[offset_ + i] = gradient[layout_->plain[i]];
+    for (const IndexRun& run : runs_) {
+      std::copy_n(gradient + run.first, run.count, y + offset_ + run.place);
+    }
+  }
+
+  // These two move the integrals that are entries themselves into y and back. Meanwhile others may add to the gradient.
+  void borrow(Scalar* gradient, Scalar* y) const {
+    gather(gradient, y);
+    for (const IndexRun& run : runs_) {
+      std::fill_n(gradient + run.first, run.count, 0);
+    }
+  }
+  void give_back(const Scalar* y, Scalar* gradient) const {
+    for (const IndexRun& run : runs_) {
+      add_scaled(gradient + run.first, 1, y + offset_ + run.place, run.count);
     }
   }
 
@@ -64,8 +78,11 @@ class GradientIntegral {
 
   // Writes the gradient so far. The integrals in y go on from there.
   void scatter(Scalar* y, Scalar* gradient) {
-    for (std::size_t i = 0; i < layout_->plain.size(); ++i) {
-      gradient[layout_->plain[i]] = y[offset_ + i];
+    for (const IndexRun& run : runs_) {
+      std::copy_n(y + offset_ + run.place, run.count, gradient + run.first);
+    }
+    if (sums_.empty()) {
+      return;
     }
     multiply();
     for (std::size_t k = 0; k < sums_.size(); ++k) {
@@ -109,6 +126,7 @@ class GradientIntegral {
 
   const FactoredOutput* layout_ = nullptr;
   std::size_t offset_ = 0;
+  List<IndexRun> runs_;  // of the integrals that are entries themselves
   List<Sum> sums_;
   std::size_t terms_ = 0;  // that are waiting
 };

@@ -48,9 +48,16 @@ class ReversedRungeKutta {
   void run(std::size_t arc, std::size_t piece, Adjoint<Scalar>& adjoint) {
     system_.enter(solution_.dynamics(arc));
     std::copy_n(solution_.state(piece), width_, y_.begin());
-    reverse_step(solution_.time(piece), solution_.time(piece + 1), adjoint);
+    const Span step{solution_.time(piece), solution_.time(piece + 1)};
+    if (model_.lanes().is_group() && reverse_at_once(step, adjoint)) {
+      return;
+    }
+    reverse_step(step.start, step.end, adjoint);
     // The costate at the start matters only if the initial state depends on p, and is checked there.
     if (piece > 0 && !all_finite(adjoint.costate.data(), width_)) {
+      if (model_.lanes().is_group()) {
+        throw TroubledLanes(first_not_finite(adjoint.costate.data(), width_) % model_.lanes().count);
+      }
       fail(ErrorKind::not_finite, "the derivative of ", model_.dynamics_name(),
            " is NaN or infinite at t = ", solution_.time(piece), "; ",
            unknown_culprit(solution_.arcs()[arc].path->graph()).remedy);
@@ -60,6 +67,26 @@ class ReversedRungeKutta {
   [[nodiscard]] Work work() const { return work_; }
 
  private:
+  // Returns whether one kernel could do it. A result that is not finite is left to the masked products of the stages.
+  bool reverse_at_once(const Span& step, Adjoint<Scalar>& adjoint) {
+    const Tableau& tableau = stepper_.tableau();
+    const auto h = static_cast<Scalar>(step.end - step.start);
+    const StageRun<Scalar> run{tableau, model_.shape(), 0, tableau.stages, step.start, step.end, h, y_.data(), nullptr};
+    Path<Scalar>& path = system_.dynamics().path();
+    if (!fused_.can_reverse(path, tableau)) {
+      return false;
+    }
+    fused_.reverse(path, run, system_.dynamics().at(step.start, y_.data()), adjoint.costate.data(), weight_,
+                   {seed_.data(), by_parameters_.data()});
+    if (!all_finite(seed_.data(), width_) || !all_finite(by_parameters_.data(), path.parameters().size())) {
+      return false;
+    }
+    std::copy_n(seed_.begin(), width_, adjoint.costate.begin());
+    path.add_to_gradient(by_parameters_.data(), adjoint.gradient.data());
+    work_ += {.steps = 1, .evaluations = 2 * tableau.stages};
+    return true;
+  }
+
   void reverse_step(double t, double t_next, Adjoint<Scalar>& adjoint) {
     const Tableau& tableau = stepper_.tableau();
 
@@ -94,12 +121,13 @@ class ReversedRungeKutta {
   std::pair<double, double> reverse_stage(std::size_t i, double h, Adjoint<Scalar>& adjoint) {
     const Tableau& tableau = stepper_.tableau();
     const auto b = static_cast<Scalar>(h * weight(tableau.b(), i));
-    for (std::size_t k = 0; k < width_; k += pack_size) {
-      Pack<Scalar> sum = b * load(adjoint.costate.data() + k);
-      for (std::size_t j = i + 1; j < tableau.stages; ++j) {
-        sum += static_cast<Scalar>(h * weight(tableau.a[j], i)) * load(stage_costate(j) + k);
+    for_each_pack<Scalar>(width_, [b, w = adjoint.costate.data(), seed = seed_.data()]<class P>(P, std::size_t k) {
+      (b * P::load(w + k)).store(seed + k);
+    });
+    for (std::size_t j = i + 1; j < tableau.stages; ++j) {
+      if (const double a = weight(tableau.a[j], i); a != 0) {
+        add_scaled(seed_.data(), static_cast<Scalar>(h * a), stage_costate(j), width_);
       }
-      sum.store(seed_.data() + k);
     }
     const Dynamics<Scalar>& dynamics = system_.dynamics();
     Path<Scalar>& path = dynamics.path();
@@ -110,11 +138,10 @@ class ReversedRungeKutta {
         inputs, {{Slot::seed, seed_.data()}, {Slot::second_seed, &cost_seed}},
         {stage_costate(i), by_parameters_.data(), &by_time});
     ++work_.evaluations;
-    for (std::size_t k = 0; k < path.parameters().size(); ++k) {
-      adjoint.gradient[path.parameters()[k]] += by_parameters_[k];
-    }
-    if (const std::size_t k = first_not_finite(by_parameters_.data(), path.parameters().size());
-        k < path.parameters().size()) {
+    path.add_to_gradient(by_parameters_.data(), adjoint.gradient.data());
+    // The gradients of a group are checked at the end, member by member.
+    if (!model_.lanes().is_group() && !all_finite(by_parameters_.data(), path.parameters().size())) {
+      const std::size_t k = first_not_finite(by_parameters_.data(), path.parameters().size());
       dynamics.require_finite_derivative(inputs, set_of(Slot::parameters),
                                          text(" with respect to p[", path.parameters()[k], "]"));
     }
@@ -151,6 +178,7 @@ class ReversedRungeKutta {
   DynamicsSystem<Scalar> system_;
   Work work_;
   RungeKutta<Scalar> stepper_;
+  FusedStages<Scalar> fused_;
   std::size_t width_;
   bool steps_move_;
   Scalar weight_ = 1;

@@ -102,6 +102,7 @@ class VariationalEquation : public ModelSystem<Scalar> {
     const double longest = std::min(extent(t, Recomputation::reach), settings.max_step(span));
     if (const auto failure = integrator_.try_step(*this, stop, longest, output)) {
       if (!adaptive_ || !integrator_.can_skip_to(to)) {
+        integrator_.blame_lane(*failure);
         report(*failure);
       }
       integrator_.jump_to(to);

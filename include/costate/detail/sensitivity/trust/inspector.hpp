@@ -51,17 +51,15 @@ class Inspector {
     return step_of(solution_.window(), place_);
   }
 
-  // After a step of the pass that has ended at the time t of `arc`. Returns step_at().
-  StepOfState<Scalar> follow(std::size_t arc, double t) {
-    const StepOfState<Scalar> step = step_at(arc, t);
+  // After a step of the pass that has ended at the time t of `arc`.
+  void follow(std::size_t arc, double t) {
     const Span& extent = solution_.arcs()[arc].extent;
     const bool begins_arc = steps_ == 0 || arc != arc_;
     if (begins_arc || steps_ % steps_between_inspections == 0 || t == extent.start || t == extent.end) {
-      inspect(arc, t, step);
+      inspect(arc, t, step_at(arc, t));
     }
     arc_ = arc;
     ++steps_;
-    return step;
   }
 
   // `excused` is that of the pass.
@@ -166,15 +164,15 @@ class CostateWatch {
     inspector_.start(solution_.end_time(), weight, growth_.costs());
   }
 
-  // `slopes` is the derivative of a cost with respect to the state at the time t of `arc`.
-  void add_cost(std::size_t arc, double t, const Scalar* slopes) {
-    growth_.costs().add(slopes, inspector_.step_at(arc, t), t - solution_.span().start);
+  // `slopes` is the derivative of a cost with respect to the state at the time t of `arc`. It stands for `count` costs.
+  void add_cost(std::size_t arc, double t, const Scalar* slopes, Scalar count = 1) {
+    growth_.costs().add(slopes, inspector_.step_at(arc, t), t - solution_.span().start, count);
   }
 
   void add_step(std::size_t arc, double t, const Scalar* costate) {
-    const StepOfState<Scalar> step = inspector_.follow(arc, t);
+    inspector_.follow(arc, t);
     if (solution_.model().shape().lanes == 1 || steps_++ % sampling_in_lanes == 0) {
-      growth_.add_step(costate, step, t - solution_.span().start, bound_terms(costate));
+      growth_.add_step(costate, inspector_.step_at(arc, t), t - solution_.span().start, bound_terms(costate));
     }
   }
 

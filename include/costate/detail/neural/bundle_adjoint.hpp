@@ -1,10 +1,10 @@
 // The reverse pass over a bundle. Fixed steps are differentiated exactly, from the tapes of their stages:
 //
-//   K_i = h (b_i w + sum_(j > i) a_ji W_j),    (W_i, G_i) = K_i' d(rhs)/d(x, p) + h b_i df/d(x, p),    w += sum W_i.
+//   K_i = h (b_i w + sum_(j > i) a_ji W_j),    (W_i, G_i) = K_i' d(rhs)/d(x, p),    w += sum W_i.
 //
 // After adaptive steps the costate and the gradient are integrated under their own error control, in s = -t:
 //
-//   d(w, G)/ds = w' d(rhs)/d(x, p) + df/d(x, p).
+//   d(w, G)/ds = w' d(rhs)/d(x, p).
 //
 // See reversed_runge_kutta.hpp and continuous_adjoint.hpp, which do the same for a single trajectory with its jumps.
 #pragma once
@@ -14,9 +14,7 @@
 #include <cstddef>
 #include <optional>
 
-#include "costate/detail/integrate/excursion.hpp"
-#include "costate/detail/model/fused_stages.hpp"
-#include "costate/detail/sensitivity/lanes/bundle_pass.hpp"
+#include "costate/detail/neural/bundle_pass.hpp"
 
 namespace costate::detail {
 
@@ -26,24 +24,11 @@ class DifferentiableBundle : public Bundle<Scalar> {
   // The size of the part of the gradient that one segment adds to, padded to whole packs.
   [[nodiscard]] virtual std::size_t gradient_size() const = 0;
 
-  // Pulls the seed K back through the evaluation that left `tape`. Writes W, and adds G to `gradient`. `weight`
-  // multiplies the running cost.
-  virtual void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar weight, Scalar* state_bar,
-                         Scalar* gradient) = 0;
+  // Pulls the seed K back through the evaluation that left `tape`. Writes W, and adds G to `gradient`.
+  virtual void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar* state_bar, Scalar* gradient) = 0;
 
   // Writes d(w, G)/ds.
   virtual void adjoint_slope(double t, const Scalar* x, const Scalar* w, Scalar* out) = 0;
-
-  // Does the same for a run of stages that fuses() has accepted. Their times are values of t, and `states` holds x at
-  // each of them.
-  virtual void adjoint_slopes(const StageRun<Scalar>& /*run*/, const Scalar* /*states*/) {}
-
-  // Estimates the rounding error of d(w, G)/ds from the errors of x and w. `noise` starts as zero.
-  virtual void adjoint_noise(double /*t*/, const Scalar* /*x*/, const Scalar* /*x_errors*/, const Scalar* /*w*/,
-                             const Scalar* /*w_errors*/, Scalar* /*noise*/) {}
-
-  // Is called after each step of the reverse pass, with the step of the solution that holds t.
-  virtual void arrive_back(double /*t*/, const Scalar* /*costate*/, const StepOfState<Scalar>& /*x*/) {}
 
   // Adds the derivative of this observation's cost to the costate.
   virtual void pull_back_observation(std::size_t observation, const Scalar* x, Scalar* costate) = 0;
@@ -63,11 +48,10 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
   // The forward pass must have retained its solution or its anchors.
   [[nodiscard]] std::optional<Trouble> run() {
     width_ = course_.shape.state_width();
-    // rounding_error() needs room for at least two states.
-    states_.resize(std::max<std::size_t>(tableau().a.size(), 2) * width_);
+    states_.resize((tableau().stages + 1) * width_);
     pending_ = course_.observations.size();
     reversed_ = {};
-    stepper_.begin({course_.shape.states, bundle_.gradient_size(), 0, course_.shape.lanes});
+    stepper_.begin({course_.shape.states, bundle_.gradient_size()});
     if (!settings_.adaptive) {
       reverse_steps();
       return std::nullopt;
@@ -83,7 +67,6 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
   }
 
   [[nodiscard]] const Scalar* initial_costate() const { return stepper_.y(); }
-  [[nodiscard]] double excused_error() const { return stepper_.excused_error(); }
   [[nodiscard]] const Work& work() const { return settings_.adaptive ? stepper_.work() : reversed_; }
 
  private:
@@ -108,7 +91,6 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
       if (k > 0) {
         bundle_.enter(nodes[k].segment, nodes[k].time - nodes[k - 1].time);
         reverse_step(k - 1, nodes[k - 1].time, nodes[k].time);
-        bundle_.arrive_back(nodes[k - 1].time, costate(), step_of(forward_.solution(), k - 1));
       }
       if (k == 0 || (k > 1 && nodes[k - 1].segment != nodes[k].segment)) {
         collect(nodes[k].segment);
@@ -130,7 +112,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
           add_scaled(seed, static_cast<Scalar>(h * a), states_.data() + j * width_, width_);
         }
       }
-      bundle_.pull_back(stage_time(tableau().c[i], t, t_next), forward_.tape(step * stages + i), seed, b,
+      bundle_.pull_back(stage_time(tableau().c[i], t, t_next), forward_.tape(step * stages + i), seed,
                         states_.data() + i * width_, gradient());
     }
     for (std::size_t i = 0; i < stages; ++i) {
@@ -152,9 +134,8 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
         return std::nullopt;
       }
       if (t == span.end) {
-        stepper_.start(
-            *this, -t,
-            {settings_.rtol, {}, {-span.end, -span.start}, extent(t, 1), true, course_.floor, true, course_.is_grid});
+        stepper_.start(*this, -t,
+                       {settings_.rtol, {}, {-span.end, -span.start}, extent(t, 1), true, course_.floor, true});
       }
       stepper_.jump_to(-t);
       t = pending_ > 0 ? span.later(course_.observations[pending_ - 1], knot) : knot;
@@ -176,12 +157,9 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
       }
       stop = course_.span.later(stop, forward_.time());
     }
-    auto trouble =
-        stepper_.advance(*this, -stop, extent(t, most_steps_spanned), std::abs(t - course_.span.start), nullptr);
+    auto trouble = stepper_.advance(*this, -stop, extent(t, most_steps_spanned), nullptr);
     if (trouble) {
       trouble->time = t;
-    } else {
-      bundle_.arrive_back(-stepper_.time(), costate(), step_of(forward_.solution(), place_));
     }
     return trouble;
   }
@@ -210,27 +188,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
     bundle_.adjoint_slope(-s, read(-s), w, out);
   }
 
-  bool slopes(const StageRun<Scalar>& run) override {
-    if (!bundle_.fuses(run)) {
-      return false;
-    }
-    StageRun<Scalar> in_time = run;
-    in_time.t = -run.t;
-    in_time.t_next = -run.t_next;
-    const DenseOutput<Scalar>& solution = forward_.solution();
-    place_ = read_stages(in_time, solution, place_, 0, solution.pieces().size() - 1, states_.data());
-    bundle_.adjoint_slopes(in_time, states_.data());
-    return true;
-  }
-
-  void rounding_error(double s, const Scalar* w, const Scalar* /*rate*/, const Scalar* errors, Scalar fraction,
-                      Scalar* noise) override {
-    const Scalar* const x = read(-s);
-    Scalar* const x_errors = states_.data() + width_;
-    std::transform(x, x + width_, x_errors, [&](Scalar value) { return fraction * std::abs(value); });
-    std::fill_n(noise, width_ + bundle_.gradient_size(), 0);
-    bundle_.adjoint_noise(-s, x, x_errors, w, errors, noise);
-  }
+  [[nodiscard]] std::size_t width() const override { return stepper_.shape().width(); }
 
   DifferentiableBundle<Scalar>& bundle_;
   const Course& course_;

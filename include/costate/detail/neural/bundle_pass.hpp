@@ -8,7 +8,7 @@
 
 #include "costate/detail/base/list.hpp"
 #include "costate/detail/forward/anchors.hpp"
-#include "costate/detail/sensitivity/lanes/bundle.hpp"
+#include "costate/detail/neural/bundle.hpp"
 
 namespace costate::detail {
 
@@ -42,20 +42,14 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     nodes_.clear();
     stepper_.begin(shape);
     std::copy_n(x0, shape.states, stepper_.y());
-    if (const std::size_t entry = first_not_finite(x0, shape.states); entry < shape.states) {
-      return Trouble{ErrorKind::not_finite, course_.span.start, entry % shape.lanes};
-    }
-    if (const std::optional<std::size_t> lane = settings_.adaptive ? bundle_.lane_with_pole(x0) : std::nullopt) {
-      return Trouble{ErrorKind::blow_up, course_.span.start, *lane};
+    if (!all_finite(x0, shape.states)) {
+      return Trouble{ErrorKind::not_finite, course_.span.start};
     }
     bundle_.enter(0, 0);
     stepper_.start(*this, course_.span.start, control(course_.span, settings_.options.first_step));
     return settings_.adaptive ? run_adaptive() : run_fixed();
   }
 
-  [[nodiscard]] const Scalar* integrals() const { return stepper_.y() + course_.shape.state_width(); }
-  [[nodiscard]] const Scalar* state() const { return stepper_.y(); }
-  [[nodiscard]] double excused_error() const { return stepper_.excused_error(); }
   [[nodiscard]] const Work& work() const { return stepper_.work(); }
   [[nodiscard]] std::size_t bytes() const {
     return solution_.bytes() + anchors_.bytes() + (tape_ == nullptr ? 0 : tapes_.size() * sizeof(Scalar));
@@ -77,8 +71,8 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     }
     solution_.clear();
     const double anchor = anchors_.pieces().back().begin;
-    const Trouble lost{ErrorKind::not_reproducible, time(), 0};
-    if (stepper_.advance(*this, span.later(anchor, course_.knot(segment)), settings_.max_step(span), 0, &solution_)) {
+    const Trouble lost{ErrorKind::not_reproducible, time()};
+    if (stepper_.advance(*this, span.later(anchor, course_.knot(segment)), settings_.max_step(span), &solution_)) {
       return lost;
     }
     if (time() != anchor) {
@@ -98,12 +92,8 @@ class BundlePass final : private ExplicitSystem<Scalar> {
 
  private:
   [[nodiscard]] StepControl control(const Span& span, double first_step) const {
-    return {.rtol = settings_.rtol,
-            .atol = course_.atol,
-            .span = span,
-            .first_step = first_step,
-            .floor = course_.floor,
-            .is_grid = course_.is_grid};
+    return {
+        .rtol = settings_.rtol, .atol = course_.atol, .span = span, .first_step = first_step, .floor = course_.floor};
   }
 
   [[nodiscard]] bool is_due(double t) const {
@@ -132,7 +122,6 @@ class BundlePass final : private ExplicitSystem<Scalar> {
 
   std::optional<Trouble> run_adaptive() {
     const double longest = settings_.max_step(course_.span);
-    PulseWatch<Scalar>* const pulses = bundle_.watch_pulses();
     observe_last_step();
     for (std::size_t segment = 0; segment < course_.segments; ++segment) {
       bundle_.enter(segment, 0);
@@ -143,16 +132,13 @@ class BundlePass final : private ExplicitSystem<Scalar> {
           solution_.clear();
         }
         const double reach = stepper_.reach(stop, longest);
-        const bool dense = pulses != nullptr || retain_ == Retain::solution ||
-                           (is_due(reach) && course_.observations[observed_] != reach);
-        if (const auto trouble = stepper_.advance(*this, stop, longest, std::abs(course_.span.end - time()),
-                                                  dense ? &solution_ : nullptr, pulses)) {
+        const bool dense = retain_ == Retain::solution || (is_due(reach) && course_.observations[observed_] != reach);
+        if (const auto trouble = stepper_.advance(*this, stop, longest, dense ? &solution_ : nullptr)) {
           return trouble;
         }
         if (solution_.bytes() > settings_.memory() / 2) {
-          return Trouble{ErrorKind::limit, time(), stepper_.worst_lane()};
+          return Trouble{ErrorKind::limit, time()};
         }
-        bundle_.arrive(time(), stepper_.y());
         observe_last_step();
       }
     }
@@ -170,7 +156,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     const double slack =
         std::copysign(4 * epsilon<double> * (std::abs(span.start) + std::abs(span.end)), span.end - span.start);
     if (retain_ == Retain::solution && !make_room()) {
-      return Trouble{ErrorKind::limit, time(), 0};
+      return Trouble{ErrorKind::limit, time()};
     }
     std::size_t segment = 0;
     for (double node = 0;;) {
@@ -194,10 +180,9 @@ class BundlePass final : private ExplicitSystem<Scalar> {
       stop = is_due(stop) ? course_.observations[observed_] : stop;
       bundle_.enter(segment, stop - time());
       stepper_.jump_to(time());
-      if (const auto trouble = stepper_.advance(*this, stop, infinity, 0, nullptr)) {
+      if (const auto trouble = stepper_.advance(*this, stop, infinity, nullptr)) {
         return trouble;
       }
-      bundle_.arrive(time(), stepper_.y());
     }
   }
 
@@ -218,20 +203,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     tape_ += tape_ == nullptr ? 0 : course_.tape;
   }
 
-  // Fixed steps take the same way with and without a tape, so that F has the same bits.
-  bool slopes(const StageRun<Scalar>& run) override {
-    const bool fuses = settings_.adaptive && bundle_.fuses(run);
-    if (fuses) {
-      bundle_.slopes(run);
-    }
-    return fuses;
-  }
-
-  void rounding_error(double t, const Scalar* x, const Scalar* /*rate*/, const Scalar* errors, Scalar /*fraction*/,
-                      Scalar* noise) override {
-    std::fill_n(noise, course_.shape.width(), 0);
-    bundle_.rounding_error(t, x, errors, noise);
-  }
+  [[nodiscard]] std::size_t width() const override { return course_.shape.width(); }
 
   Bundle<Scalar>& bundle_;
   const Course& course_;
