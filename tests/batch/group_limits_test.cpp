@@ -26,6 +26,59 @@ TEST_CASE("members that reach a clamp at different times, or never, get their ow
   const costate::Gradients each = costate::gradients(problem, p);
   check_close(each.values, expected.col(0), 1e-8);
   check_close(each.gradients, expected.col(1), 1e-8);
+  // The clamp is reached where p exp(p) > 2, which holds for six members.
+  CHECK(each.stats.together == 18);
+}
+
+TEST_CASE("a member leaves its group if it crosses a switch between the ends of a step") {
+  // x = p t (2 - t) is exact in one step. For p > 1 it is above 1 for the time 2 sqrt(1 - 1 / p), which F measures.
+  auto problem = scalar_problem(1, 0, 2.1, [](Real x, In p, Real t) { return 2 * p[0] * (1 - t); });
+  SECTION("where") {
+    problem.running_cost([](In x, In p, Real t) { return where(x[0] > 1, 1, 0); });
+  }
+  SECTION("if") {
+    problem.running_cost([](In x, In p, Real t) { return x[0] > 1 ? 1 : 0; });
+  }
+  const costate::Options options = GENERATE(costate::Options{}, costate::Options{.steps = 3});
+  ArrayXd p = ArrayXd::LinSpaced(12, 0.5, 0.95);
+  p[0] = p[7] = 1.0001;
+  const ArrayXd half = (1 - 1 / p).max(0).sqrt();
+  const costate::Gradients each = costate::gradients(problem, p.matrix(), options);
+  CHECK(each.stats.together == 10);
+  check_close(each.values, (2 * half - 0.21 * p).matrix(), 1e-7);
+  check_close(each.gradients, ((p > 1).select(1 / (half * p.square()), 0) - 0.21).matrix(), 1e-6);
+}
+
+TEST_CASE("a member leaves its group if it is in another mode, from the start or after a dose") {
+  // x' = p while x > 0 and t < c, and otherwise 2 p. The group is in the mode of its first member.
+  costate::Problem<> problem(1, 1);
+  const auto c = problem.constants(5);
+  problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt << where(x[0] > 0 && t < c[0], p[0], 2 * p[0]); });
+  problem.initial_state(1);
+  problem.span(0, 2);
+  problem.terminal_cost([](In x, In p, Real t) { return x[0]; });
+  const auto dose =
+      problem.event_at({1}, VectorXd::Zero(1), [](In x, In p, Real t, In size, Out after) { after[0] += size[0]; });
+  const int odd = GENERATE(0, 5);
+  constexpr int count = 12;
+  costate::Batch batch(problem);
+  VectorXd expected = VectorXd::Constant(count, 2);
+  for (int k = 0; k < count; ++k) {
+    costate::Member& member = batch.add();
+    if (k == odd) {
+      member.initial_state(-100);
+      expected[k] = 4;
+    } else if (k == odd + 1) {
+      member.set(dose, {1}, VectorXd::Constant(1, -100));
+      expected[k] = 3;
+    } else if (k == odd + 2) {
+      member.set(c, 1.5);
+      expected[k] = 2.5;
+    }
+  }
+  const costate::Gradients each = costate::BatchSolver(batch).gradients(VectorXd::Ones(count));
+  CHECK(each.stats.together == count - 3);
+  check_close(each.gradients, expected, 1e-9);
 }
 
 TEST_CASE("members of a batch slide") {

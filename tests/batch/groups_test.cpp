@@ -91,11 +91,11 @@ TEST_CASE("members share what switches in time alone") {
   check_close(solver.value(2), 110, 1e-9);
 }
 
-TEST_CASE("members are solved alone if only a later branch switches on their states") {
+TEST_CASE("a group follows a later branch that switches on the states") {
   // x' = p until t = 1, and then p x for x > 0, so that x(2) = (x(0) + p) exp(p).
   const auto problem = scalar_problem(1, 0, 2, [](Real x, In p, Real t) { return t < 1 ? p[0] : p[0] * max(x, 0); });
   const costate::BatchGradient all = costate::gradient(counted_starts(problem, 20), 0.5);
-  CHECK(all.stats.alone == 20);
+  CHECK(all.stats.together == 20);
   check_close(all.value, 220 * std::exp(0.5), 1e-8);
   check_close(all.gradient, 240 * std::exp(0.5), 1e-8);
 }

@@ -1,5 +1,6 @@
 // Turns the graphs of one member into those of a group; see model/functions/member_lanes.hpp. All members run the same
-// instructions and are always in one mode, so a switch may flip only if it reads nothing but the time.
+// instructions and are always in one mode, so a switch may flip only if it reads nothing but the time. For the
+// other switches of the dynamics see forward/watches/side_watch.hpp.
 //
 // A graph without calls runs as a kernel in lanes. One that calls a function of time, or whose members share p, is
 // mapped over the members as a graph of arrays. A matrix in p then multiplies the vectors of all members at once.
@@ -62,8 +63,10 @@ inline FrozenGraph prepare_for_lanes(const Graph& recorded, Form form, bool all_
       throw NotForLanes();
     }
     if (is_call || graph.is_switch(id)) {
-      must_freeze = must_freeze || is_call || (is_dynamics && (read & set_of(Slot::state, Slot::time)) != 0);
-      can_freeze = can_freeze && !varies[id];
+      const bool moves = (read & set_of(Slot::state, Slot::time)) != 0;
+      const bool has_sides = has_kind(op, OpKind::comparison) && op != Op::equal;
+      must_freeze = must_freeze || is_call || (is_dynamics && moves);
+      can_freeze = can_freeze && (!varies[id] || (is_dynamics && !is_call && (has_sides || !moves)));
     }
   }
   if (!must_freeze) {

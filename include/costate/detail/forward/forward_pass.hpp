@@ -36,7 +36,7 @@ class ForwardPass final : private Recomputation {
   [[nodiscard]] const Purpose& purpose() const { return purpose_; }
   [[nodiscard]] bool solves_backwards() const { return backward_ && purpose_.storage == Storage::for_gradient; }
 
-  // For a group: F of each member.
+  // For a group: F of each member, or all the sums that MemberLanes asks for.
   [[nodiscard]] const Buffer<Scalar>& values_of_lanes() const { return observer_.sums_of_lanes(); }
 
   // How often the methods have been changed since solve().

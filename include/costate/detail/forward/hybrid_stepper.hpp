@@ -18,6 +18,7 @@
 #include "costate/detail/forward/watches/edge_watch.hpp"
 #include "costate/detail/forward/watches/pole_check.hpp"
 #include "costate/detail/forward/watches/pulse_watch.hpp"
+#include "costate/detail/forward/watches/side_watch.hpp"
 #include "costate/detail/forward/watches/signal_scan.hpp"
 #include "costate/detail/forward/watches/switch_watch.hpp"
 
@@ -36,8 +37,9 @@ class HybridStepper {
         guide_(solution, integrator_),
         modes_(solution, integrator_),
         stops_(solution),
-        time_watch_(settings_, model_.states(), Watched::time),
-        state_watch_(settings_, model_.states(), Watched::state),
+        time_watch_(settings_, model_.states(), Watched::time, model_.lanes().own_switch_slots()),
+        state_watch_(settings_, model_.states(), Watched::state, model_.lanes().own_switch_slots()),
+        sides_(model_.lanes()),
         pulses_(model_.lanes()),
         poles_(solution),
         signals_(solution),
@@ -89,6 +91,7 @@ class HybridStepper {
     }
     time_watch_.start(span_);
     state_watch_.start(span_);
+    sides_.start();
     solution_.box_records().begin_pass(repeats);
     flipped_.clear();
     integrator_.reshape(model_.shape());
@@ -144,6 +147,7 @@ class HybridStepper {
     }
     if (at_.finished || (time() == span_.end && next_event_time() != time())) {
       at_.finished = true;
+      sides_.give_up_strays();
       solution_.summary().moving_jump = solution_.box_records().moving_jump();
       end_arc(time(), integrator_.has_rate_of_step());
     }
@@ -192,7 +196,7 @@ class HybridStepper {
 
   // Where the next step towards `stop` leaves its piece, if anything will read it.
   DenseOutput<Scalar>* output_until(double stop) {
-    if (!skips_unobserved_ || pulses_.is_active()) {
+    if (!skips_unobserved_ || pulses_.is_active() || sides_.is_active()) {
       return &window();
     }
     const std::span<const Sample> samples = solution_.costs().samples();
@@ -268,6 +272,9 @@ class HybridStepper {
   void commit() {
     integrator_.commit(system_);
     check_poles(time());
+    if (sides_.is_active() && !repeats_) {
+      sides_.check_step(window());
+    }
     edges_.require_above_atol(dynamics(), integrator_);
   }
 
@@ -501,6 +508,9 @@ class HybridStepper {
     if (checks_poles()) {
       poles_.enter(dynamics(), t, integrator_.y());
     }
+    if (model_.lanes().is_group() && !repeats_) {
+      sides_.enter(dynamics(), t, integrator_.y());
+    }
     if (collocates() && model_.is_implicit()) {
       guide_.make_probe_consistent(dynamics(), t, integrator_.y(), rate_.data());
     }
@@ -566,6 +576,7 @@ class HybridStepper {
   Stops<Scalar> stops_;
   SwitchWatch<Scalar> time_watch_;
   SwitchWatch<Scalar> state_watch_;
+  SideWatch<Scalar> sides_;
   PulseWatch<Scalar> pulses_;
   PoleCheck<Scalar> poles_;
   SignalScan<Scalar> signals_;

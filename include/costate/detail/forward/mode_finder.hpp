@@ -59,7 +59,8 @@ class ModeFinder {
     }
     if (!holds_surfaces(before)) {
       const Dynamics<Scalar> found = solution_.dynamics_at(t, integrator_.y(), rate);
-      if (turn == Turn::stop ||
+      // A member of a group that reaches a surface is solved alone; see watches/side_watch.hpp.
+      if (turn == Turn::stop || model_.lanes().is_group() ||
           !(turn == Turn::placement ? may_be_stranded(found, t) : may_slide(turn, before, found, t, flipped))) {
         return found.mode();
       }

@@ -20,7 +20,7 @@ class Observer {
     pending_ = solution_.costs().samples();
     arc_ = 0;
     sum_ = 0;
-    sums_.assign(solution_.model().lanes().count, 0);
+    sums_.assign(solution_.model().lanes().count * solution_.model().lanes().sums, 0);
     terms_.resize(sums_.size());
     lanes_.start(true);
   }

@@ -104,24 +104,12 @@ class PulseWatch final : private Motion {
     return too_long;
   }
 
-  // The bounds here are quick, and hold those that a Stretch gives for the whole step.
   bool is_in_box(const DenseOutput<Scalar>& solution, const Span& step) {
-    const Scalar* const coefficients = solution.start_of(solution.pieces().size() - 1);
-    const std::size_t degree = solution.pieces().back().degree;
-    const std::size_t width = padded(solution.size());
     bool inside = has_box_;
     for (Variable& variable : variables_) {
-      const bool is_time = variable.slot == Slot::time;
-      Range range = is_time ? Range::between(step.start, step.end) : Range(infinity, -infinity);
-      Range slope = is_time ? step.end - step.start : 0;
-      for (std::size_t lane = 0; !is_time && lane < lanes_.count; ++lane) {
-        const Scalar* const r = coefficients + variable.index * lanes_.count + lane;
-        const double curvature = largest_curvature(r, degree, width);
-        const double change = r[width];
-        const bool may_turn = curvature / 2 > std::abs(change);
-        range = hull(range, r[0] + Range::between(0, change) + Range::around_zero(may_turn ? curvature / 4 : 0));
-        slope = hull(slope, change + Range::around_zero(curvature / 2));
-      }
+      const auto [range, slope] = variable.slot == Slot::time
+                                      ? Sweep{Range::between(step.start, step.end), step.end - step.start}
+                                      : sweep_of_lanes(solution, variable.index, lanes_.count);
       variable.range = range;
       variable.slope = slope;
       inside = inside && variable.box.contains(range) && variable.slopes_in_box.contains(slope);
@@ -153,9 +141,7 @@ class PulseWatch final : private Motion {
       const Variable& variable = variables_[places_[key(slot, index)]];
       return Enclosure::anywhere(variable.box, variable.slopes_in_box);
     }
-    const Scalar* const values = fixed_.vector(slot) + index * lanes_.count_in(slot);
-    const auto [least, largest] = std::minmax_element(values, values + lanes_.count_in(slot));
-    return Enclosure::anywhere({*least, *largest}, 0);
+    return fixed_in_lanes(fixed_, slot, index, lanes_);
   }
 
   Inputs<Scalar> fixed_;

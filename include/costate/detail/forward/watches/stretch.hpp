@@ -1,6 +1,7 @@
 // The inputs of a graph over a part of one step: the time, the state along the dense output, and all that is fixed.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 
@@ -30,6 +31,38 @@ double largest_curvature(const Scalar* r, std::size_t degree, std::size_t width)
     curvature += 2 * std::abs(r[j * width]);
   }
   return curvature;
+}
+
+struct Sweep {
+  Range range{};
+  Range slope{};
+};
+
+// Bounds one state of all lanes over the last piece of `solution`. The bounds are quick, and hold those that a Stretch
+// gives for the whole step.
+template <Precision Scalar>
+Sweep sweep_of_lanes(const DenseOutput<Scalar>& solution, std::size_t state, std::size_t lanes) {
+  const Scalar* const first = solution.start_of(solution.pieces().size() - 1) + state * lanes;
+  const std::size_t degree = solution.pieces().back().degree;
+  const std::size_t width = padded(solution.size());
+  Sweep sweep{{infinity, -infinity}, 0};
+  for (const Scalar* r = first; r != first + lanes; ++r) {
+    const double curvature = largest_curvature(r, degree, width);
+    const double change = r[width];
+    const bool may_turn = curvature / 2 > std::abs(change);
+    sweep.range =
+        hull(sweep.range, r[0] + Range::between(0, change) + Range::around_zero(may_turn ? curvature / 4 : 0));
+    sweep.slope = hull(sweep.slope, change + Range::around_zero(curvature / 2));
+  }
+  return sweep;
+}
+
+// Bounds an input that does not move, over all lanes.
+template <Precision Scalar>
+Enclosure fixed_in_lanes(const Inputs<Scalar>& fixed, Slot slot, std::size_t index, const Lanes& lanes) {
+  const Scalar* const values = fixed.vector(slot) + index * lanes.count_in(slot);
+  const auto [least, largest] = std::minmax_element(values, values + lanes.count_in(slot));
+  return Enclosure::anywhere({*least, *largest}, 0);
 }
 
 template <Precision Scalar>

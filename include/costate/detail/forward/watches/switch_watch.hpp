@@ -20,8 +20,9 @@ enum class Watched { time, state };
 template <Precision Scalar>
 class SwitchWatch final : private Watch {
  public:
-  SwitchWatch(const Settings<Scalar>& settings, std::size_t states, Watched watched)
-      : settings_(settings), watched_(watched), x_(padded(states)), errors_(states) {}
+  // Switches that read one of the `ignored` slots are left out.
+  SwitchWatch(const Settings<Scalar>& settings, std::size_t states, Watched watched, SlotSet ignored)
+      : settings_(settings), watched_(watched), ignored_(ignored), x_(padded(states)), errors_(states) {}
 
   void start(const Span& span) { span_ = span; }
 
@@ -38,7 +39,8 @@ class SwitchWatch final : private Watch {
     has_kinks_ = false;
     for (std::uint32_t k = 0; k < switches.size(); ++k) {
       const bool in_state = switches[k].depends_on(set_of(Slot::state));
-      if (watched_ == Watched::state ? in_state : !in_state && switches[k].depends_on(set_of(Slot::time))) {
+      const bool is_in_time = !in_state && switches[k].depends_on(set_of(Slot::time));
+      if ((watched_ == Watched::state ? in_state : is_in_time) && !switches[k].depends_on(ignored_)) {
         indices_.push_back(k);
         has_kinks_ = has_kinks_ || switches[k].kind == SwitchKind::kink;
         if (!switches[k].is_steady && switches[k].kind != SwitchKind::equality &&
@@ -192,6 +194,7 @@ class SwitchWatch final : private Watch {
   const Settings<Scalar>& settings_;
   Dynamics<Scalar> dynamics_;
   Watched watched_;
+  SlotSet ignored_;
   Span span_;
   const DenseOutput<Scalar>* solution_ = nullptr;
   Indices indices_;

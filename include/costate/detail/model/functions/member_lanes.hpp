@@ -25,9 +25,26 @@ struct MemberLanes : Lanes {
   FrozenGraph (*prepare)(const Graph& recorded, Form form, bool all_kinks, const Lanes& lanes) = nullptr;
   // Maps a graph over the members, or returns nothing if a kernel in lanes can run it as it stands.
   std::optional<ArrayGraph> (*map)(const Graph& graph, const Lanes& lanes) = nullptr;
+  // Each observation cost gives so many numbers for each member, which are added up separately.
+  std::size_t sums = 1;
 
   [[nodiscard]] bool is_group() const { return count > 1; }
+
+  // A switch that reads one of these slots is not shared by the members, even if they share p, with which it may move.
+  [[nodiscard]] SlotSet own_switch_slots() const {
+    return is_group() ? set_of(Slot::state, Slot::parameters, Slot::constants) : 0;
+  }
 };
+
+// Has a graph of one member read the first member in the vectors of a group.
+inline Graph of_first_member(Graph graph, const Lanes& lanes) {
+  for (Node& node : graph.nodes) {
+    if (node.op == Op::input) {
+      node = Node::input(node.slot(), node.index() * lanes.count_in(node.slot()));
+    }
+  }
+  return graph;
+}
 
 // Returns the places of these entries of a member in the vector of a group.
 inline Indices in_each_lane(const Indices& entries, std::size_t lanes) {

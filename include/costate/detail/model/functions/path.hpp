@@ -260,14 +260,15 @@ class Path {
       const std::optional<ArrayGraph> mapped = lanes_.map(derived, lanes_);
       return mapped ? Kernel<Scalar>(*mapped, backend_, loop_compiler_) : Kernel<Scalar>(derived, backend_, lanes_);
     };
-    // The kernels that decide a switch must round alike, so they take no loops.
+    // The kernels that decide a switch must round alike, so they take no loops. In a group they read one member.
     switch (which) {
       case Derived::probe:
-        return {graphs_.probe, backend_};
+        return {of_first_member(graphs_.probe, lanes_), backend_};
       case Derived::switches:
-        return {graphs_.watch, backend_};
+        return {of_first_member(graphs_.watch, lanes_), backend_};
       case Derived::switch_rounding:
-        return {estimate_rounding<Scalar>(extract(graphs_.watch, {graphs_.watch.outputs[0]})), backend_};
+        return {estimate_rounding<Scalar>(of_first_member(extract(graphs_.watch, {graphs_.watch.outputs[0]}), lanes_)),
+                backend_};
       case Derived::black_boxes:
         return {graphs_.black_boxes, backend_};
       case Derived::divisors:
