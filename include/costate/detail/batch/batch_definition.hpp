@@ -35,6 +35,17 @@ struct BatchDefinition {
     return cost.sigma_is_absolute && (!is_mean || size() == 1);
   }
 
+  // Whether any cost of any member has a sigma that `is_known`, or one that is not.
+  [[nodiscard]] bool has_sigma(bool is_known) const {
+    for (std::size_t k = 0; k < size(); ++k) {
+      if (std::ranges::any_of(observation_costs(k),
+                              [&](const ObservationCost& cost) { return knows_sigma(cost) == is_known; })) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   // The problem in a form that can be solved. If it has no initial state, it borrows that of the first member.
   [[nodiscard]] Definition complete_problem() const {
     if (members.empty()) {

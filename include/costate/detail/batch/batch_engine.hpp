@@ -5,6 +5,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+#include <concepts>
 #include <cstddef>
 #include <span>
 #include <utility>
@@ -77,20 +78,23 @@ class BatchEngine {
     return matrix;
   }
 
-  // See sum_squares. A member's row holds the two parts one after the other, each as a value, a gradient and a matrix.
+  // See sum_squares. A member's row holds each part as a value, a gradient and a matrix. It has only one part if
+  // all costs of the batch belong to that.
   template <Precision Working>
   QuadraticPair<Working> squares(const Values& p, Jacobian jacobian) {
     using VectorX = Eigen::VectorX<Working>;
     using MatrixX = Eigen::MatrixX<Working>;
     const auto size = static_cast<Eigen::Index>(jacobian == Jacobian::none ? 0 : parameters());
     const Eigen::Index half = 1 + size + size * size;
+    const bool has_known = definition().has_sigma(true);
+    const bool has_both = has_known && definition().has_sigma(false);
     const auto write = [&](Solver<Scalar>& solver, std::size_t member, const Values& at, Working* row) {
       const Residuals<Scalar> all = solver.residuals(at, jacobian);
       Eigen::Index first = 0;
       for (const ObservationCost& cost : definition().observation_costs(member)) {
         const VectorX r = all.values.segment(first, cost.count_residuals()).template cast<Working>();
         const MatrixX slopes = all.jacobian.middleRows(first, r.size()).template cast<Working>();
-        Working* const sums = row + (definition().knows_sigma(cost) ? half : 0);
+        Working* const sums = row + (has_both && definition().knows_sigma(cost) ? half : 0);
         sums[0] += r.squaredNorm() / 2;
         VectorX::Map(sums + 1, size) += VectorX(slopes.transpose() * r);
         MatrixX::Map(sums + 1 + size, size, size) += MatrixX(slopes.transpose() * slopes);
@@ -98,11 +102,17 @@ class BatchEngine {
       }
       return Stats();
     };
-    const Reduced reduced = reduce(p, InLanes::nothing, static_cast<std::size_t>(2 * half), write);
+    const Reduced reduced = reduce(p, has_both ? InLanes::nothing : squares_in_lanes(jacobian),
+                                   static_cast<std::size_t>(has_both ? 2 * half : half), write);
     const auto read = [&](const Working* part) {
       return Quadratic<Working>{*part, VectorX::Map(part + 1, size), MatrixX::Map(part + 1 + size, size, size)};
     };
-    return {read(reduced.sums.data()), read(reduced.sums.data() + half)};
+    const Buffer<double> zeros(static_cast<std::size_t>(half));
+    const double* const first = reduced.sums.data();
+    if (has_both) {
+      return {read(first), read(first + half)};
+    }
+    return {read(has_known ? zeros.data() : first), read(has_known ? first : zeros.data())};
   }
 
  private:
@@ -114,6 +124,21 @@ class BatchEngine {
 
   [[nodiscard]] const BatchDefinition& definition() const { return Access::inside(batch()); }
   [[nodiscard]] std::size_t parameters() const { return definition().problem->parameters; }
+
+  // The answer is the same with and without a Jacobian, because a fit compares the values of both. A group sums J' J in
+  // its own precision, for which float is too coarse.
+  [[nodiscard]] InLanes squares_in_lanes(Jacobian jacobian) const {
+    // A fit to fewer members is over before the kernels of a group have paid for themselves.
+    constexpr std::size_t fewest_members = 32;
+    // With more entries in dx/dp, the collocation of one member is as fast.
+    constexpr std::size_t most_sensitivities = 32;
+    const Definition& problem = *definition().problem;
+    if (!std::same_as<Scalar, double> || jacobian == Jacobian::accurate || !problem.is_least_squares() ||
+        batch().size() < fewest_members || problem.states * parameters() > most_sensitivities) {
+      return InLanes::nothing;
+    }
+    return jacobian == Jacobian::none || parameters() == 0 ? InLanes::value : InLanes::normal_matrix;
+  }
 
   static Stats write_gradient(Solver<Scalar>& solver, std::size_t /*member*/, const Values& p, double* row) {
     Gradient<Scalar> result = solver.gradient(p);

@@ -22,9 +22,6 @@
 
 namespace costate::detail {
 
-// Which result of a task the SIMD lanes can compute. Whatever they cannot is left to Task::solve.
-enum class InLanes { nothing, value, gradient };
-
 // A number of jobs, each of which solves one member at one p and writes a row of numbers.
 template <Precision Scalar>
 struct Task {
@@ -126,7 +123,7 @@ class Dispatcher {
       const auto member = [&](std::size_t job) -> const Variation& {
         return Access::inside(batch_).variation(task.member(job));
       };
-      plan_ = workers_[0].together->plan(member, task.p.data(), task.count, !task.p_for_each);
+      plan_ = workers_[0].together->plan(task.in_lanes, member, task.p.data(), task.count, !task.p_for_each);
     }
   }
 
@@ -153,12 +150,12 @@ class Dispatcher {
 
   // Removes the jobs that the lanes have finished. The others are left to be solved alone.
   void solve_in_lanes(const Task<Scalar>& task) {
-    pool_.run(
-        (jobs_.size() + plan_.shape.lanes - 1) / plan_.shape.lanes, threads_, [&](std::size_t thread, std::size_t k) {
-          const std::span<Job> block(&jobs_[k * plan_.shape.lanes],
-                                     std::min(plan_.shape.lanes, jobs_.size() - k * plan_.shape.lanes));
-          workers_[thread].together->run(block, plan_, task.in_lanes == InLanes::gradient, workers_[thread].stats);
-        });
+    pool_.run((jobs_.size() + plan_.shape.lanes - 1) / plan_.shape.lanes, threads_,
+              [&](std::size_t thread, std::size_t k) {
+                const std::span<Job> block(&jobs_[k * plan_.shape.lanes],
+                                           std::min(plan_.shape.lanes, jobs_.size() - k * plan_.shape.lanes));
+                workers_[thread].together->run(block, plan_, workers_[thread].stats);
+              });
     const auto is_done = [](const Job& job) { return job.done; };
     jobs_.resize(static_cast<std::size_t>(std::remove_if(jobs_.begin(), jobs_.end(), is_done) - jobs_.begin()));
   }
@@ -179,6 +176,7 @@ class Dispatcher {
       return batch_.size() > 1 ? text("in member #", number, " of the batch: ")
                                : text("for row ", number, " of the parameters: ");
     };
+    std::fill_n(job.result, task.width, 0);  // A group may have written a part of the row.
     try {
       const Stats stats = task.solve(worker.alone->of(*job.member), member,
                                      Buffer<double>(job.p, job.p + problem_.parameters), job.result);

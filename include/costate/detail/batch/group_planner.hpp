@@ -8,14 +8,24 @@
 #include <limits>
 #include <list>
 #include <span>
+#include <utility>
 
 #include "costate/detail/base/list.hpp"
 #include "costate/detail/batch/group_solver.hpp"
 
 namespace costate::detail {
 
+// Which result of a task the SIMD lanes can compute. Whatever they cannot is left to Task::solve.
+enum class InLanes {
+  nothing,
+  value,
+  gradient,
+  normal_matrix,  // F, its gradient and J' J, of a problem whose costs are all least squares
+};
+
 // What all threads need to know about a task.
 struct GroupPlan {
+  InLanes wanted = InLanes::nothing;
   GroupShape shape{};  // of a full block. It has one lane if the jobs cannot be solved together.
   // All members of a group pay for the stops that each adds. Joining saves a member as much as this many cost.
   std::size_t stops_for_each = 2;
@@ -41,9 +51,9 @@ class GroupPlanner {
 
   // For `count` jobs, of which job k is for member(k).
   template <std::invocable<std::size_t> Member>
-  GroupPlan plan(Member member, const double* first_p, std::size_t count, bool has_one_p) {
+  GroupPlan plan(InLanes wanted, Member member, const double* first_p, std::size_t count, bool has_one_p) {
     Job first{&member(0), first_p, nullptr};
-    GroupPlan plan{choose_shape(first, count, has_one_p)};
+    GroupPlan plan{wanted, choose_shape(wanted, first, count, has_one_p)};
     if (plan.shape.lanes == 1 || !settings_.adaptive || count < fewest_jobs_to_count_steps ||
         count_times(problem_, member(0)) > 2 * most_stops_for_each) {
       return plan;
@@ -59,7 +69,7 @@ class GroupPlanner {
   }
 
   // Marks the jobs that it has done.
-  void run(std::span<Job> block, const GroupPlan& plan, bool with_gradient, BatchStats& stats) {
+  void run(std::span<Job> block, const GroupPlan& plan, BatchStats& stats) {
     waiting_.clear();
     for (Job& job : block) {
       if (!problem_.initial.is_condition() || !job.member->initial_state.empty()) {
@@ -79,7 +89,10 @@ class GroupPlanner {
       if (pays) {
         // Each width needs kernels of its own, so a narrower one is taken only for a small part of a block.
         const std::size_t width = 2 * count > block.size() ? plan.shape.lanes : std::bit_ceil(count);
-        solver_for({width, plan.shape.shares_parameters}).run(rest.first(count), with_gradient, stats);
+        solver_for({width, plan.shape.shares_parameters}).run(rest.first(count), plan.wanted != InLanes::value, stats);
+        if (plan.wanted == InLanes::normal_matrix) {
+          add_matrices(rest.first(count), width, stats);
+        }
       }
       rest = rest.subspan(count);
     }
@@ -109,14 +122,28 @@ class GroupPlanner {
     bool pays;  // to solve those jobs together
   };
 
-  GroupShape choose_shape(Job& first, std::size_t count, bool has_one_p) {
+  // Takes up again the jobs that have got their gradients.
+  void add_matrices(std::span<Job* const> jobs, std::size_t width, BatchStats& stats) {
+    List<Job*> sound;
+    for (Job* const job : jobs) {
+      if (std::exchange(job->done, false)) {
+        sound.push_back(job);
+      }
+    }
+    stats.together -= sound.size();
+    solver_for({.lanes = width, .is_normal = true}).run(sound, false, stats);
+  }
+
+  GroupShape choose_shape(InLanes wanted, Job& first, std::size_t count, bool has_one_p) {
     // Events cost a group as much as several members alone.
     const std::size_t fewest = problem_.events.empty() ? 2 : line_size<Scalar>;
     if (count < fewest || !has_suitable_problem() || !has_suitable_options()) {
       return {};
     }
-    const std::size_t numbers = problem_.states + problem_.parameters;
-    if (has_one_p && problem_.states <= most_numbers_in_member && may_share_parameters()) {
+    const bool is_normal = wanted == InLanes::normal_matrix;
+    const NormalProblem normal(problem_);
+    const std::size_t numbers = is_normal ? normal.states() + normal.sums() : problem_.states + problem_.parameters;
+    if (has_one_p && !is_normal && problem_.states <= most_numbers_in_member && may_share_parameters()) {
       const GroupShape shared{fit_lanes(count / fewest_shared_blocks, most_numbers_in_member / problem_.states), true};
       if (solver_for(shared).suits(first)) {
         return shared;
@@ -125,7 +152,12 @@ class GroupPlanner {
     const GroupShape usual{fit_lanes(count / fewest_blocks, most_numbers_in_group / numbers)};
     const bool is_tiny = numbers <= most_numbers_in_tiny_member && count > line_size<Scalar>;
     const GroupShape own{std::max(usual.lanes, is_tiny ? 2 * line_size<Scalar> : 0)};
-    if (numbers > most_numbers_in_member || !solver_for(own).suits(first)) {
+    if (numbers > most_numbers_in_member || !solver_for(own).suits(first) ||
+        (is_normal && !solver_for({.lanes = own.lanes, .is_normal = true}).suits(first))) {
+      return {};
+    }
+    // A few members cannot afford a forward pass that they may all leave.
+    if (solver_for(own).has_own_switches() && count < line_size<Scalar>) {
       return {};
     }
     return solver_for(own).has_pulses() ? usual : own;

@@ -15,6 +15,7 @@
 #include "costate/detail/batch/group_problem.hpp"
 #include "costate/detail/batch/group_times.hpp"
 #include "costate/detail/batch/lane_graphs.hpp"
+#include "costate/detail/batch/normal_problem.hpp"
 #include "costate/detail/compile/array_kernel.hpp"
 #include "costate/detail/sensitivity/reverse_pass.hpp"
 
@@ -31,6 +32,7 @@ struct Job {
 struct GroupShape {
   std::size_t lanes = 1;
   bool shares_parameters = false;  // The members then have one p, and only the sum of their gradients is found.
+  bool is_normal = false;          // The group then solves its NormalProblem, for jobs that have their gradients.
 
   bool operator==(const GroupShape&) const = default;
 };
@@ -42,10 +44,10 @@ class GroupSolver {
   GroupSolver(const Definition& problem, const Settings<Scalar>& settings, const GroupShape& shape)
       : problem_(problem),
         shape_(shape),
-        group_(problem, member_lanes(shape.lanes, shape.shares_parameters)),
-        settings_(for_lanes(settings, shape.lanes)),
-        model_(with_loops(group_.definition()), settings.options.backend, settings.adaptive,
-               member_lanes(shape.lanes, shape.shares_parameters)),
+        normal_(problem),
+        group_(problem, make_lanes()),
+        settings_(for_lanes(settings)),
+        model_(make_definition(), settings.options.backend, settings.adaptive, make_lanes()),
         solution_(model_, settings_),
         forward_(solution_, nullptr),
         reverse_(solution_, forward_),
@@ -66,6 +68,8 @@ class GroupSolver {
       const Dynamics<Scalar> dynamics =
           solution_.dynamics_at(solution_.span().start, solution_.initial_state(), nullptr);
       has_pulses_ = settings_.adaptive && !dynamics.path().pulses().empty();
+      const auto is_own = [&](const Switch& one) { return one.depends_on(model_.lanes().own_switch_slots()); };
+      has_own_switches_ = std::ranges::any_of(dynamics.path().switches(), is_own);
       const auto is_product = [](const Call& call) { return call.rule->is_product(); };
       return !shape_.shares_parameters || std::ranges::any_of(dynamics.path().graph().calls, is_product);
     } catch (...) {
@@ -76,6 +80,9 @@ class GroupSolver {
 
   // After suits(): whether the dynamics may have narrow pulses, for which each member needs steps of its own.
   [[nodiscard]] bool has_pulses() const { return has_pulses_; }
+
+  // Likewise: whether a member may leave because one of its switches flips.
+  [[nodiscard]] bool has_own_switches() const { return has_own_switches_; }
 
   // Returns how many steps the job takes, or zero if it fails.
   std::size_t count_steps(Job& job) {
@@ -96,7 +103,7 @@ class GroupSolver {
     for (std::size_t attempt = 0; is_worth(attempt, jobs.size()); ++attempt) {
       try {
         solve(with_gradient, stats);
-        stats.together += deliver(with_gradient);
+        stats.together += shape_.is_normal ? deliver_matrices() : deliver(with_gradient);
       } catch (const TroubledLanes& trouble) {
         stats.forward += forward_.work();
         for (const std::size_t lane : trouble.lanes) {
@@ -120,15 +127,26 @@ class GroupSolver {
     return attempt < 2 + lanes() / line_size<Scalar> && active_.size() > 1 && 2 * active_.size() >= jobs;
   }
 
-  static Definition with_loops(Definition definition) {
-    definition.parts<Scalar>().loop_compiler = &loop_tools<Scalar>;
-    return definition;
+  [[nodiscard]] MemberLanes make_lanes() const {
+    MemberLanes made = member_lanes(shape_.lanes, shape_.shares_parameters);
+    made.sums = shape_.is_normal ? normal_.sums() : 1;
+    return made;
   }
 
-  static Settings<Scalar> for_lanes(Settings<Scalar> settings, std::size_t lanes) {
+  [[nodiscard]] Definition make_definition() const {
+    Definition definition = group_.definition();
+    definition.parts<Scalar>().loop_compiler = &loop_tools<Scalar>;
+    return shape_.is_normal ? normal_.definition(std::move(definition), problem_) : definition;
+  }
+
+  [[nodiscard]] Settings<Scalar> for_lanes(Settings<Scalar> settings) const {
     const Buffer<double> atol = std::exchange(settings.atol, {});
     for (const double tolerance : atol) {
-      settings.atol.resize(settings.atol.size() + lanes, tolerance);
+      settings.atol.resize(settings.atol.size() + lanes(), tolerance);
+    }
+    if (shape_.is_normal) {
+      settings.atol.resize(normal_.states() * lanes(), 0);
+      settings.rtol = settings.rtol < rough_standard ? rough_rtol : settings.rtol;
     }
     settings.options.keep_trajectory = false;
     settings.methods.make_stabilized = nullptr;
@@ -254,8 +272,24 @@ class GroupSolver {
     return sound;
   }
 
+  // Completes the jobs whose matrices can be trusted, and returns how many.
+  std::size_t deliver_matrices() {
+    // The comparison sees the error of the Jacobian in only one direction.
+    constexpr double margin = 10;
+    const double tolerance = wanted_accuracy(std::max(settings_.options.rtol, rough_standard)) / margin;
+    std::size_t sound = 0;
+    for (std::size_t lane = 0; lane < active_.size(); ++lane) {
+      Job& job = *active_[lane];
+      job.done = normal_.write_matrix(&forward_.values_of_lanes()[lane], lanes(), tolerance, job.result);
+      sound += job.done ? 1 : 0;
+    }
+    active_.clear();
+    return sound;
+  }
+
   const Definition& problem_;
   GroupShape shape_;
+  NormalProblem normal_;
   GroupProblem group_;
   Settings<Scalar> settings_;
   CompiledModel<Scalar> model_;
@@ -267,6 +301,7 @@ class GroupSolver {
   List<List<const DataTable*>> loaded_;  // the data that each lane of each schedule holds
   Indices rows_taken_;
   bool has_pulses_ = false;
+  bool has_own_switches_ = false;
 };
 
 }  // namespace costate::detail

@@ -53,11 +53,6 @@ class JacobianSteps final : public SensitivitySteps<Scalar> {
 
 template <Precision Scalar>
 Residuals<Scalar> compute_residuals(Engine<Scalar>& engine, const Values& p, Jacobian jacobian) {
-  // This is ample to steer a fit.
-  constexpr double rough_rtol = 1e-7;
-  // A rough Jacobian also gives the standard errors, so it is held to the accuracy of this tolerance.
-  constexpr double rough_standard = rough_rtol / 10;
-
   const Purpose purpose{Storage::what_fits, jacobian == Jacobian::none ? Changes::none : Changes::of_parameters};
   engine.solve(p, purpose);
   const auto m = static_cast<Eigen::Index>(jacobian == Jacobian::none ? 0 : p.size());

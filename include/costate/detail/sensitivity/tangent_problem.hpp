@@ -22,8 +22,8 @@
 #include <utility>
 
 #include "costate/detail/base/value_checks.hpp"
-#include "costate/detail/derive/forward_mode.hpp"
 #include "costate/detail/model/compiled_model.hpp"
+#include "costate/detail/sensitivity/traced_tangents.hpp"
 #include "costate/options.hpp"
 
 namespace costate::detail {
@@ -114,18 +114,8 @@ class TangentProblem {
 
     // Of numbers that were computed from the arguments.
     [[nodiscard]] Reals tangents_of(const Reals& results) const {
-      const auto [graph, reals] = Recorder::active().so_far(results);
-      Reals all(graph.size());
-      for (const Slot slot : {Slot::state, Slot::parameters, Slot::time, Slot::rate}) {
-        for (std::size_t i = 0; i < dots[slot].size(); ++i) {
-          // The reduction of a DAE passes constants for what its equations do not read.
-          if (!Recorder::is_constant(values[slot][i])) {
-            all[Recorder::node(values[slot][i])] = dots[slot][i];
-          }
-        }
-      }
-      record_tangents(graph, feeds_output(graph), reals, products_for(graph), all);
-      return gather(all, graph.outputs[0]);
+      const TracedTangents tangents(values, results);
+      return tangents.along(dots, products_for(tangents.graph()));
     }
 
     Arguments values;

@@ -14,6 +14,11 @@ inline constexpr double ordinary_amplification = 1e4;
 // The relative error that a result may have at this tolerance. Even the loosest must give one digit.
 inline double wanted_accuracy(double rtol) { return std::min(ordinary_amplification * rtol, 0.1); }
 
+// This tolerance of a Jacobian is ample to steer a fit.
+inline constexpr double rough_rtol = 1e-7;
+// A rough Jacobian also gives the standard errors, so it is held to the accuracy of this tolerance.
+inline constexpr double rough_standard = rough_rtol / 10;
+
 // A result that misses this is refused. A tighter rtol asks for more digits, but is never the reason for a refusal.
 inline double required_accuracy(double rtol) { return std::max(wanted_accuracy(rtol), 1e-6); }
 
