@@ -119,7 +119,7 @@ TEST_CASE("a group takes no fixed step between a node and an observation that di
 
 TEST_CASE("members that share a large matrix add up to its gradient") {
   // x' = c A x, and F = the integral of the sum of x. At A = -I, dF/dA_ij = x_j(0) (1 - (1 + c) exp(-c)) / c.
-  constexpr int n = 18;
+  constexpr Eigen::Index n = 18;
   costate::Problem<> problem(n, n * n);
   const auto c = problem.constants(1);
   problem.dynamics([=](In x, In p, Real t, Out dxdt) { dxdt = c[0] * (p.reshaped(n, n) * x); });

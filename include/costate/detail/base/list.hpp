@@ -168,7 +168,7 @@ class List {
     make_room(size_ + count);
     if constexpr (std::is_same_v<Other, T> && std::is_trivially_copyable_v<T>) {
       if (count > 0) {
-        std::memcpy(static_cast<void*>(data_ + size_), first, bytes(count));
+        std::memcpy(static_cast<void*>(data_ + size_), static_cast<const void*>(first), bytes(count));
       }
       size_ += count;
     } else {

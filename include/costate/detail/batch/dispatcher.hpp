@@ -140,7 +140,7 @@ class Dispatcher {
       }
     }
     if (plan_.shape.lanes > 1) {
-      solve_in_lanes(task);
+      solve_in_lanes();
     }
     pool_.run(jobs_.size(), threads_, [&](std::size_t thread, std::size_t k) {
       const auto job = first + static_cast<std::size_t>(jobs_[k].result - results_.data()) / task.width;
@@ -149,7 +149,7 @@ class Dispatcher {
   }
 
   // Removes the jobs that the lanes have finished. The others are left to be solved alone.
-  void solve_in_lanes(const Task<Scalar>& task) {
+  void solve_in_lanes() {
     pool_.run((jobs_.size() + plan_.shape.lanes - 1) / plan_.shape.lanes, threads_,
               [&](std::size_t thread, std::size_t k) {
                 const std::span<Job> block(&jobs_[k * plan_.shape.lanes],

@@ -113,13 +113,7 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
         mesh_->push_back(integrator().time());
       }
     }
-    std::copy_n(integrator().y(), width_, adjoint.costate.begin());
-    if (!holds_gradient_) {
-      integral_.scatter(integrator().y(), adjoint.gradient.data());
-    } else if (to == arc_start) {
-      integral_.give_back(integrator().y(), adjoint.gradient.data());
-      holds_gradient_ = false;
-    }
+    end_stretch(to == arc_start, adjoint);
     return to;
   }
 
@@ -157,6 +151,16 @@ class ContinuousAdjoint final : public VariationalEquation<Scalar>, public Adjoi
       this->start_integrator(t, decay_);
     }
     integrator().jump_to(t);
+  }
+
+  void end_stretch(bool leaves_arc, Adjoint<Scalar>& adjoint) {
+    std::copy_n(integrator().y(), width_, adjoint.costate.begin());
+    if (!holds_gradient_) {
+      integral_.scatter(integrator().y(), adjoint.gradient.data());
+    } else if (leaves_arc) {
+      integral_.give_back(integrator().y(), adjoint.gradient.data());
+      holds_gradient_ = false;
+    }
   }
 
   [[gnu::noinline]] void widen_tolerances() {
