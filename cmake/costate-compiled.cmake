@@ -39,7 +39,7 @@ costate_add_unit(costate_compiled direct control/direct/instances.hpp)
 costate_add_unit(costate_compiled optimize optimize/instances.hpp)
 costate_add_unit(costate_compiled neural neural/instances.hpp)
 costate_add_unit(costate_compiled io io/instances.hpp)
-costate_add_unit(costate_compiled trace trace/instances.hpp)
+costate_add_unit(costate_compiled trace trace/instances.hpp derive/instances.hpp)
 costate_add_unit(costate_compiled base base/instances.hpp)
 
 # This is an imported target, so that a library which links it can be exported in turn.

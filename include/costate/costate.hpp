@@ -3,6 +3,8 @@
 
 #include "costate/batch_solver.hpp"
 #include "costate/check_gradient.hpp"
+#include "costate/convolution.hpp"
+#include "costate/derivatives.hpp"
 #include "costate/external.hpp"
 #include "costate/integrators.hpp"
 #include "costate/minimize.hpp"

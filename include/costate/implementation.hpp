@@ -15,6 +15,7 @@
 #include "costate/detail/batch/instances.hpp"
 #include "costate/detail/control/direct/instances.hpp"
 #include "costate/detail/control/instances.hpp"
+#include "costate/detail/derive/instances.hpp"
 #include "costate/detail/integrate/instances.hpp"
 #include "costate/detail/io/instances.hpp"
 #include "costate/detail/neural/instances.hpp"

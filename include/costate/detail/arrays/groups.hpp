@@ -36,9 +36,18 @@ struct Group {
 
 class Grouping {
  public:
+  static constexpr std::size_t any_number = ~std::size_t{0};
+  // A shorter loop would spend more on its set-up than on its work, unless it is mapped over samples.
+  static constexpr std::size_t shortest_plain_loop = 16;
+
   // The search gives up once it has found more than `most_singles` nodes that are in no loop.
-  explicit Grouping(const Graph& graph, std::size_t most_singles = ~std::size_t{0})
-      : graph_(graph), uses_(count_uses(graph)), is_exact_(must_round_as_written(graph)), formulas_(graph.size()) {
+  explicit Grouping(const Graph& graph, std::size_t most_singles = any_number,
+                    std::size_t fewest_members = shortest_plain_loop)
+      : graph_(graph),
+        fewest_members_(fewest_members),
+        uses_(count_uses(graph)),
+        is_exact_(must_round_as_written(graph)),
+        formulas_(graph.size()) {
     for (NodeId id = 0; id < graph.size(); ++id) {
       describe(id);
     }
@@ -70,8 +79,6 @@ class Grouping {
   }
 
  private:
-  // A shorter loop would spend more on its set-up than on its work.
-  static constexpr std::size_t fewest_members = 16;
   // The widest usual stencil has 27 points, and should stay one formula.
   static constexpr std::uint8_t long_sum = 32;
   // What a single node claims is pooled with all else of its shape.
@@ -146,7 +153,7 @@ class Grouping {
     const std::uint32_t owner = ++owners_;
     for (std::uint32_t i = 0; i < entries.size(); ++i) {
       const NodeId sum = entries[i];
-      const bool is_rare = copies[formulas_[sum].shape] < fewest_members && !is_long_sum(sum);
+      const bool is_rare = copies[formulas_[sum].shape] < fewest_members_ && !is_long_sum(sum);
       const auto opens = [&](NodeId id) { return id == sum ? is_rare && is_free_sum(id) : is_inner_sum(id); };
       for_each_term(graph_, sum, opens, [&](NodeId id, bool is_negative) { terms.push_back({id, i, is_negative}); });
     }
@@ -161,7 +168,7 @@ class Grouping {
 
   void claim_operands(NodeIds members) {
     const Op op = graph_.nodes[members[0]].op;
-    const bool is_loop = members.size() >= fewest_members && op != Op::call;
+    const bool is_loop = members.size() >= fewest_members_ && op != Op::call;
     const Group::Kind kind = is_loop ? Group::loop : Group::single_nodes;
     const bool are_long_sums = is_long_sum(members[0]);
     Group& group = groups_.push_back({are_long_sums ? Group::long_sums : kind, std::move(members)});
@@ -200,6 +207,7 @@ class Grouping {
   }
 
   const Graph& graph_;
+  std::size_t fewest_members_;
   Indices uses_;
   List<bool> is_exact_;
   List<Formula> formulas_;

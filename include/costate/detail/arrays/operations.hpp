@@ -1,6 +1,6 @@
 // A graph of arrays is a Graph in which each node stands for a whole vector. An operation acts entry by entry on
-// vectors of one length, a constant fills any length, and an input is its slot from its index on. Beside the matrix
-// product there are two operations that change the length:
+// vectors of one length, a constant fills any length, and an input is its slot from its index on. Beside the rules of
+// trace/bilinear.hpp there are two operations that change the length:
 //
 //   gather         y[i] = a[index[i]]
 //   scatter_add    y[index[i]] += a[i],  starting from zero.
@@ -200,9 +200,8 @@ inline Indices lengths_of(const ArrayGraph& arrays) {
     std::array<std::size_t, 2> of_operands{lengths[id], lengths[id]};
     if (const auto* const rule = graph.nodes[id].op == Op::call ? rule_of<IndexRule>(graph, id) : nullptr) {
       of_operands[0] = rule->is_scatter() ? rule->map().index.size() : rule->map().extent;
-    } else if (const auto* const product = graph.nodes[id].op == Op::call ? rule_of<ProductRule>(graph, id) : nullptr) {
-      const ProductShape& shape = product->shape();
-      of_operands = {shape.rows * shape.depth, shape.depth * shape.columns};
+    } else if (const auto* const both = graph.nodes[id].op == Op::call ? rule_of<BilinearRule>(graph, id) : nullptr) {
+      of_operands = {both->lengths()[0], both->lengths()[1]};
     }
     std::size_t k = 0;
     graph.for_each_operand(id, [&](NodeId operand) {

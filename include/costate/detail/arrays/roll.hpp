@@ -145,9 +145,9 @@ class Roller {
   void add_call(NodeId id) {
     const Call& call = graph_.call_of(id);
     const NodeIds results = consecutive(id + 1, call.rule->result_size());
-    if (const auto* const product = rule_of<ProductRule>(graph_, id)) {
+    if (const auto* const product = rule_of<BilinearRule>(graph_, id)) {
       const Real left = array_of(call.arguments[0]);
-      place(results, multiply(product->shape(), left, array_of(call.arguments[1])));
+      place(results, detail::call(product->on(Nodes::for_arrays), {left}, {array_of(call.arguments[1])})[0]);
       return;
     }
     List<Reals> arguments;

@@ -22,9 +22,7 @@ struct TapedGraphs {
 inline ArrayGraph value_and_pullback(const ArrayGraph& function, std::uint32_t states, std::uint32_t parameters,
                                      Slot seed) {
   const List<Target> targets{{Slot::state, {0}}, {Slot::parameters, {0}}};
-  // Of the usual activations, only those with these two operations can meet 0 * infinity.
-  const bool needs_masks = has_operation(function.graph, [](Op op) { return op == Op::exp || op == Op::sqrt; });
-  ReverseMode reverse(function.graph, targets, needs_masks ? Products::masked : Products::plain);
+  ReverseMode reverse(function.graph, targets, products_for(function.graph));
   reverse.seed(function.graph.outputs[0][0], reverse.input(seed, 0));
   return {std::move(reverse).run(true), {states, parameters, function.lengths[0]}};
 }

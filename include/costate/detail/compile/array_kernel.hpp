@@ -93,20 +93,23 @@ class ArrayKernel final : public LoopCode<Scalar> {
   // A product of several columns is fast only if its left factor is stored by columns.
   static bool transposes(const ProductShape& shape) {
     constexpr std::size_t fewest_columns = 4;  // that make up for the copy
-    return shape.left_by_rows && shape.columns >= fewest_columns &&
+    return shape.left_by_rows && !shape.is_transposed_dots() && shape.columns >= fewest_columns &&
            std::min(shape.rows, shape.depth) * sizeof(Scalar) >= narrowest_bytes;
   }
 
-  static void run(PlannedProduct product, Scalar* const* bases) {
+  static void run(const PlannedProduct& product, Scalar* const* bases) {
     const auto at = [&](Place place) { return bases[place.base] + place.index; };
-    if (ProductShape& shape = product.shape; transposes(shape)) {
+    if (product.other_rule) {
+      Buffer<double> scratch;
+      product.other_rule->run(std::array<const Scalar*, 2>{at(product.left), at(product.right)}.data(),
+                              at(product.result), scratch);
+    } else if (ProductShape shape = product.shape; transposes(shape)) {
       store_by_columns(at(product.left), product.stride, shape.rows, shape.depth, bases[staging_base]);
       shape.left_by_rows = false;
-      product.left = {staging_base, 0};
-      product.stride = shape.rows;
+      multiply_matrices(shape, bases[staging_base], shape.rows, at(product.right), at(product.result), product.adds);
+    } else {
+      multiply_matrices(shape, at(product.left), product.stride, at(product.right), at(product.result), product.adds);
     }
-    multiply_matrices(product.shape, at(product.left), product.stride, at(product.right), at(product.result),
-                      product.adds);
   }
 
   static void run(const Steps& stage, Scalar* const* bases) {

@@ -48,6 +48,7 @@ struct PlannedProduct {
   Place right;
   Place result;
   bool adds = false;
+  std::shared_ptr<const Rule> other_rule{};  // If this is no matrix product, the rule computes it, and has no `shape`.
 };
 
 struct Stage {
@@ -117,7 +118,7 @@ class ArrayPlan {
   // The kind of a node, before sums are joined.
   [[nodiscard]] Kind kind_by_itself(NodeId id) const {
     const Op op = graph_.nodes[id].op;
-    const bool is_product = rule_of<ProductRule>(graph_, id) != nullptr;
+    const bool is_product = rule_of<BilinearRule>(graph_, id) != nullptr;
     if (!is_product && rule_of<ArrayRule>(graph_, id) == nullptr) {
       return has_kind(op, OpKind::leaf) ? Kind::given : Kind::in_loop;
     }
@@ -185,7 +186,7 @@ class ArrayPlan {
       places_[id] = allocate(lengths_[id]);
       accumulate(id, {places_[id], lengths_[id], levels_[id], varies_[id]});
     } else if (kinds_[id] == Kind::product) {
-      add_product(id);
+      rule_of<ProductRule>(graph_, id) != nullptr ? add_product(id) : add_other_product(id);
     } else if (kinds_[id] == Kind::in_loop && op == Op::call) {
       add_call(id);
     } else if (kinds_[id] == Kind::in_loop && op != Op::result) {
@@ -241,6 +242,18 @@ class ArrayPlan {
     stage(varies_[id]).products[id] = product;
   }
 
+  void add_other_product(NodeId id) {
+    const auto [left, right, result] = rule_of<BilinearRule>(graph_, id)->lengths();
+    places_[id] = allocate(result);
+    stage(varies_[id]).products[id] = {.level = levels_[id],
+                                       .shape = {},
+                                       .left = stored(argument_of(graph_, id), left),
+                                       .stride = 0,
+                                       .right = stored(argument_of(graph_, id, 1), right),
+                                       .result = places_[id],
+                                       .other_rule = graph_.call_of(id).rule};
+  }
+
   // Has a product that nothing else reads go straight to its sink, and returns whether it can.
   bool aim_product(NodeId id, const Stream& sink, bool varies) {
     if (kinds_[id] != Kind::product || uses_[id] > 1 || varies_[id] != varies ||
@@ -248,7 +261,8 @@ class ArrayPlan {
       return false;
     }
     PlannedProduct& product = stage(varies).products[id];
-    const bool can_aim = sink.is_exclusive || product.shape.rows % alignment_ == 0;
+    const bool can_add = product.shape.is_transposed_dots() || product.shape.rows % alignment_ == 0;
+    const bool can_aim = sink.is_exclusive || (!product.other_rule && can_add);
     product.result = can_aim ? sink.start + sink.position(0) : product.result;
     product.adds = can_aim && !sink.is_exclusive;
     return can_aim;

@@ -148,11 +148,7 @@ class Kernel : public TakesArguments<Scalar, Kernel<Scalar>> {
     }
     Scalar* const results = bases[site.results.base] + site.results.index;
     try {
-      if constexpr (std::same_as<Scalar, float>) {
-        site.rule->evaluate(arguments.data(), results, context->scratch);
-      } else {
-        site.rule->evaluate(arguments.data(), results);
-      }
+      site.rule->run(arguments.data(), results, context->scratch);
     } catch (...) {
       context->exception = std::current_exception();
     }

@@ -23,9 +23,10 @@ inline Real times(const Real& a, const Real& b, Products products) {
   return Recorder::record(products == Products::masked ? Op::masked_multiply : Op::multiply, a, b);
 }
 
-// Returns the weight of `a` in max(a, b). A tie is shared, as a central difference would have it.
+// Returns the weight of `a` in max(a, b). A tie is shared, as a central difference would have it. It is not found by an
+// equality, which is refused in a model that takes this derivative itself.
 [[gnu::noinline]] inline Real share_of_larger(const Real& a, const Real& b) {
-  return where(b < a, 1, 0) + where(Condition(Recorder::record(Op::equal, a, b)), 0.5, 0);
+  return where(b < a, 1, where(Condition(Recorder::record(Op::less_equal, b, a)), 0.5, 0));
 }
 
 inline Real masked_product(const Real& a, const Real& b) { return times(a, b, Products::masked); }

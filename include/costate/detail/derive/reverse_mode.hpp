@@ -19,32 +19,85 @@ struct Target {
   Indices indices;
 };
 
+// Marks the nodes that can have a derivative in one of these slots.
+inline List<bool> depends_on(const Graph& graph, SlotSet slots) {
+  const List<SlotSet> read = dependence(graph);
+  List<bool> marked(graph.size(), false);
+  std::transform(read.begin(), read.end(), marked.begin(), [&](SlotSet own) { return (own & slots) != 0; });
+  return marked;
+}
+
+inline void add_term(Real& sum, const Real& term) { sum = is_zero(sum) ? term : sum + term; }
+
+inline void pull_through_call(const Graph& graph, NodeId id, const List<bool>& active, const Reals& values,
+                              Reals& bars) {
+  const Call& call = graph.call_of(id);
+  const Reals cotangent(&bars[id] + 1, &bars[id] + 1 + call.rule->result_size());
+  if (std::all_of(cotangent.begin(), cotangent.end(), is_zero)) {
+    return;
+  }
+  const List<Reals> arguments = gather(values, call);
+  for (std::size_t k = 0; k < arguments.size(); ++k) {
+    const NodeIds& operands = call.arguments[k];
+    if (std::any_of(operands.begin(), operands.end(), [&](NodeId operand) { return active[operand]; })) {
+      const Reals terms = call.rule->pull_back(k, arguments, cotangent);
+      for (std::size_t i = 0; i < terms.size(); ++i) {
+        if (active[operands[i]]) {
+          add_term(bars[operands[i]], terms[i]);
+        }
+      }
+    }
+  }
+}
+
+// Records the cotangents of the nodes that are `active`, given the `values` of all and in `bars` the seeds.
+inline void record_cotangents(const Graph& graph, const List<bool>& active, const Reals& values, Products products,
+                              Reals& bars) {
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const auto& [op, in] = graph.nodes[id];
+    if (active[id] && op == Op::call) {
+      pull_through_call(graph, id, active, values, bars);
+    }
+    if (!active[id] || is_zero(bars[id])) {
+      continue;
+    }
+    if (op == Op::multiply && in[0] == in[1]) {
+      add_term(bars[in[0]], chain(graph, values, id, 0, bars[id] + bars[id], products));
+      continue;
+    }
+    for (std::size_t k = 0; k < operand_count(op); ++k) {
+      if (active[in[k]]) {
+        add_term(bars[in[k]], chain(graph, values, id, k, bars[id], products));
+      }
+    }
+  }
+}
+
 class ReverseMode {
  public:
   // `graph` and `targets` must outlive this object.
   ReverseMode(const Graph& graph, const List<Target>& targets, Products products)
-      : graph_(graph), targets_(targets), products_(products), slots_(dependence(graph)), replay_(graph) {
+      : graph_(graph), targets_(targets), products_(products), replay_(graph), bars_(graph.size()) {
+    SlotSet slots = 0;
     for (const Target& target : targets) {
-      active_ |= target.indices.empty() ? 0 : set_of(target.slot);
+      slots |= target.indices.empty() ? 0 : set_of(target.slot);
     }
+    active_ = depends_on(graph, slots);
     replay_.run();
-    bars_.resize(graph.size());
   }
 
   // An input of the new graph, from which to make a seed.
   Real input(Slot slot, std::size_t index) { return replay_.input(slot, index); }
 
-  void seed(NodeId output, const Real& cotangent) { accumulate(output, cotangent); }
+  void seed(NodeId output, const Real& cotangent) {
+    if (active_[output]) {
+      add_term(bars_[output], cotangent);
+    }
+  }
 
   // The new graph has one output for each target. With `keeps_outputs`, those of the original follow.
   Graph run(bool keeps_outputs = false) && {
-    for (NodeId id = graph_.size(); id-- > 0;) {
-      if (is_active(id) && graph_.nodes[id].op == Op::call) {
-        visit_call(id);
-      } else if (!is_zero(bars_[id])) {
-        visit_operation(id);
-      }
-    }
+    record_cotangents(graph_, active_, replay_.values(), products_, bars_);
     for (const Target& target : targets_) {
       replay_.output(collect(target));
     }
@@ -55,46 +108,6 @@ class ReverseMode {
   }
 
  private:
-  [[nodiscard]] bool is_active(NodeId id) const { return (slots_[id] & active_) != 0; }
-
-  void accumulate(NodeId id, const Real& term) {
-    if (is_active(id)) {
-      bars_[id] = is_zero(bars_[id]) ? term : bars_[id] + term;
-    }
-  }
-
-  void visit_operation(NodeId id) {
-    const Node& node = graph_.nodes[id];
-    if (node.op == Op::multiply && node.in[0] == node.in[1]) {
-      accumulate(node.in[0], replay_.chain(id, 0, bars_[id] + bars_[id], products_));
-      return;
-    }
-    const std::size_t count = operand_count(node.op);
-    for (std::size_t k = 0; k < count; ++k) {
-      if (is_active(node.in[k])) {
-        accumulate(node.in[k], replay_.chain(id, k, bars_[id], products_));
-      }
-    }
-  }
-
-  void visit_call(NodeId id) {
-    const Call& call = graph_.call_of(id);
-    const Reals cotangent(&bars_[id] + 1, &bars_[id] + 1 + call.rule->result_size());
-    if (std::all_of(cotangent.begin(), cotangent.end(), is_zero)) {
-      return;
-    }
-    const List<Reals> arguments = replay_.arguments(id);
-    for (std::size_t k = 0; k < arguments.size(); ++k) {
-      if (std::any_of(call.arguments[k].begin(), call.arguments[k].end(),
-                      [&](NodeId operand) { return is_active(operand); })) {
-        const Reals terms = call.rule->pull_back(k, arguments, cotangent);
-        for (std::size_t i = 0; i < terms.size(); ++i) {
-          accumulate(call.arguments[k][i], terms[i]);
-        }
-      }
-    }
-  }
-
   // The indices of a target are sorted.
   [[nodiscard]] Reals collect(const Target& target) const {
     Reals values(target.indices.size());
@@ -112,9 +125,8 @@ class ReverseMode {
 
   const Graph& graph_;
   const List<Target>& targets_;
-  SlotSet active_ = 0;
   Products products_;
-  List<SlotSet> slots_;
+  List<bool> active_;
   Replay replay_;
   Reals bars_;
 };

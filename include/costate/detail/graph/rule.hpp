@@ -52,6 +52,14 @@ class Rule {
     std::transform(next, next + result_size_, results, [](double value) { return static_cast<float>(value); });
   }
 
+  // Calls one of those two.
+  void run(const double* const* arguments, double* results, Buffer<double>& /*scratch*/) const {
+    evaluate(arguments, results);
+  }
+  void run(const float* const* arguments, float* results, Buffer<double>& scratch) const {
+    evaluate(arguments, results, scratch);
+  }
+
   // Records the cotangent of argument `which`, given that of the results.
   [[nodiscard]] virtual Reals pull_back(std::size_t which, std::span<const Reals> arguments,
                                         const Reals& cotangent) const = 0;

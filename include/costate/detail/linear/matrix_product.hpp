@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
+#include <span>
 
 #include "costate/detail/base/list.hpp"
 #include "costate/detail/base/pack.hpp"
@@ -78,8 +80,18 @@ void store_by_columns(const Scalar* a, std::size_t stride, std::size_t rows, std
   at_processor_width<avx2_bytes>(loop, std::min(processor_bytes(), std::min(rows, columns) * sizeof(Scalar)));
 }
 
-// C is stored by columns, and A by columns or by rows. If A is stored by rows, B must be stored by columns for
-// the product to be fast.
+// A sum of products of one shape. In each term, A and B are moved by a multiple of their steps.
+struct ProductTerms {
+  using Shifts = std::array<std::uint32_t, 2>;
+  static constexpr std::array<Shifts, 1> only_one{};
+
+  std::span<const Shifts> shifts = only_one;
+  std::size_t a_step = 0;
+  std::size_t b_step = 0;
+};
+
+// A is stored by columns, and then so is C. Or A is stored by rows, and the product goes by dots, which is fast only if
+// B is stored by columns.
 template <Precision Scalar>
 struct MatrixProduct {
   std::size_t rows;
@@ -88,11 +100,14 @@ struct MatrixProduct {
   MatrixView<const Scalar> a;
   MatrixView<const Scalar> b;
   MatrixView<Scalar> c;
-  bool adds = false;  // The columns of C must then fill whole cache lines.
+  bool adds = false;  // The columns of C must then fill whole cache lines, unless the product goes by dots.
+  ProductTerms terms{};
 
   [[gnu::noinline]] void run() const {
-    const bool by_dots = a.down != 1 && b.down == 1 && !adds;
-    const std::size_t bytes = (by_dots ? std::min(rows, depth) : rows) * sizeof(Scalar);
+    // Up to this depth a dot product costs less than adding up its lanes, so idle rows in a register do no harm.
+    constexpr std::size_t short_depth = 32;
+    const bool by_dots = a.down != 1 && b.down == 1 && terms.a_step == 0;
+    const std::size_t bytes = (!by_dots ? rows : depth <= short_depth ? depth : std::min(rows, depth)) * sizeof(Scalar);
     if (bytes < narrowest_bytes || (a.down != 1 && !by_dots)) {
       run_by_entries();
       return;
@@ -121,13 +136,23 @@ struct MatrixProduct {
     for (std::size_t j = 0; j < columns; ++j) {
       for (std::size_t i = 0; i < rows; ++i) {
         Scalar sum = adds ? *c.at(i, j) : 0;
-        const bool is_dot = a.across == 1 && b.down == 1;
-        for (std::size_t k = 0; k < depth && !is_dot; ++k) {
-          sum += *a.at(i, k) * *b.at(k, j);
+        for (const auto& [a_shift, b_shift] : terms.shifts) {
+          sum += row_times_column(a.at(i, 0) + a_shift * terms.a_step, b.at(0, j) + b_shift * terms.b_step);
         }
-        *c.at(i, j) = is_dot ? sum + dot(a.at(i, 0), b.at(0, j), depth) : sum;
+        *c.at(i, j) = sum;
       }
     }
+  }
+
+  Scalar row_times_column(const Scalar* row, const Scalar* column) const {
+    if (a.across == 1 && b.down == 1) {
+      return dot(row, column, depth);
+    }
+    Scalar sum = 0;
+    for (std::size_t k = 0; k < depth; ++k) {
+      sum += row[k * a.across] * column[k * b.down];
+    }
+    return sum;
   }
 
   template <class Register, std::size_t Height, std::size_t Columns>
@@ -151,8 +176,20 @@ struct MatrixProduct {
       column[k / Height] = at_most(j + k / Height, columns - 1);
       sums[k] = adds ? Register::load(c.data + row[k % Height] + column[k / Height] * c.across) : Register();
     }
-    const Scalar* left = a.data;
-    const Scalar* right = b.data;
+    for (const ProductTerms::Shifts& shifts : terms.shifts) {
+      add_term(a.data + shifts[0] * terms.a_step, b.data + shifts[1] * terms.b_step, row, column, sums);
+    }
+#pragma GCC unroll 16
+    for (std::size_t k = 0; k < Height * Columns; ++k) {
+      sums[k].store(c.data + row[k % Height] + column[k / Height] * c.across);
+    }
+  }
+
+  template <class Register, std::size_t Height, std::size_t Columns>
+  [[gnu::always_inline]] void add_term(const Scalar* left, const Scalar* right,
+                                       const std::array<std::size_t, Height>& row,
+                                       const std::array<std::size_t, Columns>& column,
+                                       std::array<Register, Height * Columns>& sums) const {
     for (std::size_t step = depth; step > 0; --step, left += a.across, right += b.down) {
       std::array<Register, Height> factors;
 #pragma GCC unroll 8
@@ -168,10 +205,6 @@ struct MatrixProduct {
         }
       }
     }
-#pragma GCC unroll 16
-    for (std::size_t k = 0; k < Height * Columns; ++k) {
-      sums[k].store(c.data + row[k % Height] + column[k / Height] * c.across);
-    }
   }
 
   // Takes the dot products of as many rows as a register has lanes. The last register of a row ends with the row, and
@@ -181,23 +214,26 @@ struct MatrixProduct {
     constexpr std::size_t lanes = Register::size;
     const Scalar* const x = b.at(0, j);
     const std::size_t last = depth - lanes;
-    std::array<Scalar, lanes> tail{};
-    for (std::size_t k = (lanes - depth % lanes) % lanes; k < lanes; ++k) {
-      tail[k] = x[last + k];
+    const Register tail =
+        depth % lanes == 0 ? Register::load(x + last) : last_entries<Register>(x + last, depth % lanes);
+    std::array<std::size_t, lanes> row{};
+#pragma GCC unroll 16
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      row[lane] = at_most(lane, rows - 1) * a.down;
     }
     for (std::size_t first = 0; first < rows; first += lanes) {
-      const std::size_t i = at_most(first, rows - lanes);
+      const std::size_t i = rows < lanes ? 0 : at_most(first, rows - lanes);
       std::array<Register, 2 * lanes - 1> sums;
       const Scalar* entries = a.data + i * a.down;
 #pragma GCC unroll 16
       for (std::size_t lane = 0; lane < lanes; ++lane) {
-        sums[lane] = Register::load(entries + lane * a.down + last) * Register::load(tail.data());
+        sums[lane] = Register::load(entries + row[lane] + last) * tail;
       }
       for (std::size_t k = 0; k < last; k += lanes, entries += lanes) {
         const Register factor = Register::load(x + k);
 #pragma GCC unroll 16
         for (std::size_t lane = 0; lane < lanes; ++lane) {
-          sums[lane] += Register::load(entries + lane * a.down) * factor;
+          sums[lane] += Register::load(entries + row[lane]) * factor;
         }
       }
       // Each sum of two joins the end of the queue, until one holds the totals.
@@ -206,7 +242,32 @@ struct MatrixProduct {
         sums[lanes + k] = Register::template every_other<0>(sums[2 * k], sums[2 * k + 1]) +
                           Register::template every_other<1>(sums[2 * k], sums[2 * k + 1]);
       }
-      sums.back().store(c.data + i + j * c.across);
+      store_dots(sums.back(), i, first, j);
+    }
+  }
+
+  // Returns a register of numbers of which only the last `count` are kept.
+  template <class Register>
+  [[gnu::always_inline]] static Register last_entries(const Scalar* numbers, std::size_t count) {
+    std::array<Scalar, Register::size> kept{};
+    for (std::size_t k = Register::size - count; k < Register::size; ++k) {
+      kept[k] = numbers[k];
+    }
+    return Register::load(kept.data());
+  }
+
+  // The totals belong to the rows from i on, of which those before `first` are done already.
+  template <class Register>
+  [[gnu::always_inline]] void store_dots(const Register& totals, std::size_t i, std::size_t first,
+                                         std::size_t j) const {
+    if (c.down == 1 && rows >= Register::size && (!adds || i == first)) {
+      (adds ? totals + Register::load(c.at(i, j)) : totals).store(c.at(i, j));
+      return;
+    }
+    std::array<Scalar, Register::size> each{};
+    totals.store(each.data());
+    for (std::size_t k = first; k < at_most(i + Register::size, rows); ++k) {
+      *c.at(k, j) = adds ? *c.at(k, j) + each[k - i] : each[k - i];
     }
   }
 };

@@ -26,8 +26,24 @@ Reals entries(const Factor& factor) {
   return result;
 }
 
-// A call costs about as much as this many scalar products, which also keep their zeros visible.
+inline Eigen::VectorX<Real> to_vector(const Reals& values) {
+  return Eigen::VectorX<Real>::Map(values.data(), std::ssize(values));
+}
+
+// The result of an operation holds plain numbers if all its arguments do.
+template <class... Arguments>
+auto to_vector_like(const Reals& values) {
+  if constexpr ((OfReals<Arguments> || ...)) {
+    return to_vector(values);
+  } else {
+    return Eigen::VectorXd(to_vector(values).unaryExpr([](const Real& value) { return Recorder::value(value); }));
+  }
+}
+
+// A call costs about as much as this many scalar products, which also keep their zeros visible. One that serves a whole
+// tile of samples pays much sooner.
 inline constexpr std::size_t smallest_product_call = 100;
+inline constexpr std::size_t smallest_product_for_samples = 6;
 
 template <class Left, class Right>
 Reals product(const Left& left, const Right& right) {
@@ -39,7 +55,8 @@ Reals product(const Left& left, const Right& right) {
                            static_cast<std::size_t>(right.cols()), Left::IsRowMajor != 0, Right::IsRowMajor != 0};
   Reals a = entries(left);
   Reals b = entries(right);
-  if (shape.rows * shape.depth * shape.columns >= smallest_product_call) {
+  if (shape.rows * shape.depth * shape.columns >=
+      (Recorder::is_for_samples() ? smallest_product_for_samples : smallest_product_call)) {
     return ProductRule::record(shape, std::move(a), std::move(b));
   }
   Reals result;

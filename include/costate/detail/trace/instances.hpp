@@ -1,6 +1,7 @@
 // What tracing contributes to the compiled form of the library.
 #pragma once
 
+#include "costate/detail/trace/convolution/definitions.hpp"
 #include "costate/detail/trace/product_definitions.hpp"
 
 namespace costate::detail {

@@ -3,36 +3,30 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <span>
 #include <utility>
 
-#include "costate/detail/graph/rule.hpp"
+#include "costate/detail/trace/bilinear.hpp"
 #include "costate/detail/trace/product_shape.hpp"
-#include "costate/real.hpp"
 
 namespace costate::detail {
 
-// In a graph of arrays, each factor and the result are one node; see arrays/operations.hpp.
-enum class Nodes { for_entries, for_arrays };
-
-class ProductRule final : public Rule {
+class ProductRule final : public BilinearRule {
  public:
   ProductRule(const ProductShape& shape, Nodes nodes)
-      : Rule({count(nodes, shape.rows * shape.depth), count(nodes, shape.depth * shape.columns)},
-             count(nodes, shape.rows * shape.columns)),
-        shape_(shape),
-        nodes_(nodes) {}
+      : BilinearRule({shape.rows * shape.depth, shape.depth * shape.columns, shape.rows * shape.columns}, nodes),
+        shape_(shape) {}
 
   // Records a product, and returns its result.
   static Reals record(const ProductShape& shape, Reals left, Reals right, Nodes nodes = Nodes::for_entries) {
-    return call(std::allocate_shared<ProductRule>(RecyclingAllocator<ProductRule>(), shape, nodes), std::move(left),
-                std::move(right));
+    return call(make(shape, nodes), std::move(left), std::move(right));
   }
 
   [[nodiscard]] const ProductShape& shape() const { return shape_; }
   [[nodiscard]] const char* name() const override { return "product"; }
+
+  [[nodiscard]] std::shared_ptr<const Rule> on(Nodes nodes) const override { return make(shape_, nodes); }
 
   void evaluate(const double* const* arguments, double* results) const override {
     multiply_matrices(shape_, arguments[0], shape_.left_line(), arguments[1], results);
@@ -46,28 +40,18 @@ class ProductRule final : public Rule {
                                 const Reals& cotangent) const override {
     const auto [rows, depth, columns, left_by_rows, right_by_rows] = shape_;
     if (which == 0) {
-      return left_by_rows ? of({depth, columns, rows, right_by_rows, true}, arguments[1], cotangent)
-                          : of({rows, columns, depth, false, !right_by_rows}, cotangent, arguments[1]);
+      return left_by_rows ? record({depth, columns, rows, right_by_rows, true}, arguments[1], cotangent, nodes())
+                          : record({rows, columns, depth, false, !right_by_rows}, cotangent, arguments[1], nodes());
     }
-    return right_by_rows ? of({columns, rows, depth, true, left_by_rows}, cotangent, arguments[0])
-                         : of({depth, rows, columns, !left_by_rows, false}, arguments[0], cotangent);
+    return right_by_rows ? record({columns, rows, depth, true, left_by_rows}, cotangent, arguments[0], nodes())
+                         : record({depth, rows, columns, !left_by_rows, false}, arguments[0], cotangent, nodes());
   }
 
-  [[nodiscard]] Reals push_forward(std::size_t which, std::span<const Reals> arguments,
-                                   const Reals& tangent) const override {
-    return which == 0 ? of(shape_, tangent, arguments[1]) : of(shape_, arguments[0], tangent);
-  }
-
-  void for_each_partial(std::size_t which, std::span<const Reals> arguments, std::size_t result,
-                        const Visit& visit) const override {
+  void for_each_term(std::size_t result, const VisitTerm& visit) const override {
     for (std::size_t k = 0; k < shape_.depth; ++k) {
-      const std::size_t left = shape_.left(result % shape_.rows, k);
-      const std::size_t right = shape_.right(k, result / shape_.rows);
-      visit(which == 0 ? left : right, which == 0 ? arguments[1][right] : arguments[0][left]);
+      visit(shape_.left(result % shape_.rows, k), shape_.right(k, result / shape_.rows));
     }
   }
-
-  [[nodiscard]] bool is_product() const override { return true; }
 
   [[nodiscard]] bool same_as(const Rule& other) const override {
     const auto* rule = dynamic_cast<const ProductRule*>(&other);
@@ -75,16 +59,11 @@ class ProductRule final : public Rule {
   }
 
  private:
-  static std::uint32_t count(Nodes nodes, std::size_t entries) {
-    return nodes == Nodes::for_arrays ? 1 : static_cast<std::uint32_t>(entries);
-  }
-
-  [[nodiscard]] Reals of(const ProductShape& shape, const Reals& left, const Reals& right) const {
-    return record(shape, left, right, nodes_);
+  static std::shared_ptr<const Rule> make(const ProductShape& shape, Nodes nodes) {
+    return std::allocate_shared<ProductRule>(RecyclingAllocator<ProductRule>(), shape, nodes);
   }
 
   ProductShape shape_;
-  Nodes nodes_;
 };
 
 }  // namespace costate::detail

@@ -14,9 +14,11 @@ void multiply_matrices(const ProductShape& shape, const Scalar* left, std::size_
   using Factor = MatrixView<const Scalar>;
   const Factor a = shape.left_by_rows ? Factor{left, stride, 1} : Factor{left, 1, stride};
   const Factor b{right, shape.right(1, 0), shape.right(0, 1)};
-  if (shape.rows == 1) {
-    // A row is computed as the column B' A', whose entries can fill a register.
-    MatrixProduct<Scalar>{shape.columns, shape.depth, 1, {right, b.across, b.down}, {left, a.across}, {result}, adds}
+  if (shape.rows == 1 || shape.is_transposed_dots()) {
+    // This computes the transpose B' A', whose columns can fill a register.
+    MatrixProduct<Scalar>{
+        shape.columns,           shape.depth, shape.rows, {right, b.across, b.down}, {left, a.across, a.down},
+        {result, shape.rows, 1}, adds}
         .run();
   } else {
     MatrixProduct<Scalar>{shape.rows, shape.depth, shape.columns, a, b, {result, 1, shape.rows}, adds}.run();

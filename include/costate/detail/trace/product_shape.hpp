@@ -26,6 +26,12 @@ struct ProductShape {
   // The length of the rows or the columns in which the left factor is stored.
   [[nodiscard]] std::size_t left_line() const { return left_by_rows ? depth : rows; }
 
+  // Whether the product is a few long rows of dot products. Only their transpose B' A' can fill a register.
+  [[nodiscard]] bool is_transposed_dots() const {
+    constexpr std::size_t few_rows = 3;
+    return depth > 1 && !right_by_rows && (rows == 1 || (left_by_rows && rows <= few_rows && rows < columns));
+  }
+
   bool operator==(const ProductShape&) const = default;
 };
 

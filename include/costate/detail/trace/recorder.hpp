@@ -61,6 +61,28 @@ class Recorder {
   // that the values go.
   using Steering = std::function<bool(NodeId condition, const void* site, bool outcome)>;
 
+  // Is told of each operation and call that is recorded while a Listening for it lives.
+  class Listener {
+   public:
+    virtual ~Listener() = default;
+    virtual void operation(Op op, std::span<const Real> operands, const Real& result) = 0;
+    virtual void call(const std::shared_ptr<const Rule>& rule, std::span<const Reals> arguments,
+                      const Reals& results) = 0;
+  };
+
+  class Listening {
+   public:
+    Listening(Recorder& recorder, Listener& listener) : recorder_(recorder) {
+      recorder.listeners_.push_back(&listener);
+    }
+    Listening(const Listening&) = delete;
+    Listening& operator=(const Listening&) = delete;
+    ~Listening() { recorder_.listeners_.pop_back(); }
+
+   private:
+    Recorder& recorder_;
+  };
+
   [[gnu::noinline]] explicit Recorder(Graph& graph, std::string_view name = "the model")
       : graph_(graph), name_(name), outer_(std::exchange(thread().active, this)), trace_(new_trace()) {
     graph.nodes.clear();
@@ -96,6 +118,7 @@ class Recorder {
     return a.trace_ != 0 && a.trace_ == b.trace_ && a.node_ == b.node_;
   }
   static double value(const Real& x) { return x.value_; }
+  [[nodiscard]] bool owns(const Real& x) const { return x.trace_ == trace_; }
 
   // An output holds this value until the callable sets it.
   static Real unset() { return {not_a_number, 0, unset_trace}; }
@@ -108,6 +131,7 @@ class Recorder {
   template <Precision Scalar>
   Reals inputs(Slot slot, const Scalar* values, std::size_t size) {
     graph_.nodes.resize(keeps_nodes_ ? size_ + size : 0);
+    given_ += static_cast<NodeId>(size);
     Reals reals(size);
     for (NodeId i = 0; i < size; ++i, ++size_) {
       if (keeps_nodes_) {
@@ -141,14 +165,15 @@ class Recorder {
     if ((op == Op::multiply && !std::islessgreater(a.value_, b.value_)) || (op == Op::pow && is_constant(b, 2))) {
       // These squares are smooth at zero, though what is squared is not.
       if (const Node base = self.root_of(a); is_root(base) && (op == Op::pow || self.root_of(b) == base)) {
-        return {value, base.op == Op::sqrt ? base.in[0] : self.append({Op::multiply, {base.in[0], base.in[0], 0}}),
-                self.trace_};
+        const Real inner{value, base.in[0], self.trace_};
+        return base.op == Op::sqrt ? inner : self.operate(Op::multiply, value, inner, inner, absent);
       }
     }
-    const std::size_t count = operand_count(op);
-    const Node node{op, {self.id(a), count > 1 ? self.id(b) : 0, count > 2 ? self.id(c) : 0}};
-    return {value, self.append(node), self.trace_};
+    return self.operate(op, value, a, b, c);
   }
+
+  // Returns x as a node of its own, so that what reads it can be told from what reads x. Simplification removes it.
+  Real distinct_copy(const Real& x) { return operate(Op::add, x.value_, x, absent, absent); }
 
   // Outside a trace the arguments must be constants, and so are the results.
   static Reals call(const std::shared_ptr<const Rule>& rule, std::span<const Reals> arguments) {
@@ -166,6 +191,9 @@ class Recorder {
       for (Real& result : results) {
         result = {result.value_, next++, self->trace_};
       }
+      for (Listener* const listener : self->listeners_) {
+        listener->call(rule, arguments, results);
+      }
     }
     return results;
   }
@@ -176,6 +204,10 @@ class Recorder {
   // Has operations on constants recorded too, so that paths which give a variable a constant look like the others. An
   // equality is still folded, since one that holds between variables is refused.
   void unfold_constants() { folds_constants_ = false; }
+
+  // Says that the graph will be mapped over samples, where even a small matrix product is best kept whole.
+  void prepare_for_samples() { is_for_samples_ = true; }
+  static bool is_for_samples() { return thread().active != nullptr && thread().active->is_for_samples_; }
 
   // Records that the path depends on `condition`, and says which way to go.
   [[gnu::noinline]] bool branch(const Real& condition) {
@@ -267,8 +299,18 @@ class Recorder {
     return results;
   }
 
+  [[gnu::always_inline]] Real operate(Op op, double value, const Real& a, const Real& b, const Real& c) {
+    const std::size_t count = operand_count(op);
+    const Node node{op, {id(a), count > 1 ? id(b) : 0, count > 2 ? id(c) : 0}};
+    const Real result{value, append(node), trace_};
+    for (Listener* const listener : listeners_) {
+      listener->operation(op, std::span<const Real>(std::array{a, b, c}).first(count), result);
+    }
+    return result;
+  }
+
   NodeId append(const Node& node) {
-    if (size_ >= max_nodes) {
+    if (size_ - given_ >= max_nodes) {
       fail(ErrorKind::limit, name_, " takes more than ", max_nodes,
            " operations in one call; write sums of products as matrix products, or split the model");
     }
@@ -324,15 +366,18 @@ class Recorder {
   std::uint32_t trace_;
   std::uint32_t shared_trace_ = unset_trace;
   NodeId size_ = 0;
+  NodeId given_ = 0;  // how many of those nodes are inputs, which do not count towards the limit
   Fingerprint* fingerprint_ = nullptr;
   bool with_values_ = true;
   bool keeps_nodes_ = true;
   bool folds_constants_ = true;
   bool was_read_ = false;
+  bool is_for_samples_ = false;
   NodeIds root_ids_;  // without `keeps_nodes_`, the nodes that root_of() looks for
   List<Node> roots_;
   NodeIds branches_;
   Steering steering_;
+  List<Listener*> listeners_;
   ConstantLookup lookup_;
 };
 
