@@ -2,32 +2,39 @@
 // samples:
 //
 //   minimise  (1/N) sum_i loss(Q(x_i(T)), y_i) + lambda/2 integral of |theta(t)|^2 dt,
-//   where  x_i' = f(x_i, theta(t)),  x_i(0) = P(input_i),  and P and Q are affine
+//   where  x_i' = f(x_i, theta(t), t),  x_i(0) = P(input_i),  P is the encoder and Q the read-out
 //
 // (E, Han and Li, A mean-field optimal control formulation of deep learning, Research in the Mathematical Sciences 6,
 // 2019).
 #pragma once
 
 #include <Eigen/Core>
+#include <optional>
+
+#include "costate/loss.hpp"
+#include "costate/network.hpp"
 
 namespace costate {
 
 // How theta depends on t.
 enum class WeightProfile { constant, piecewise_constant, piecewise_linear };
 
-enum class Loss {
-  squared_error,  // |output - target|^2
-  cross_entropy,  // of the softmax of the output; the target is the number of a class
-};
-
 struct Architecture {
-  Eigen::Index inputs = 0;   // the width of the data before P, or 0 for no such layer
-  Eigen::Index outputs = 0;  // the width of the data after Q, or 0 for no such layer
+  Eigen::Index inputs = 0;   // the width of the data before an affine P, or 0 for no such layer
+  Eigen::Index outputs = 0;  // the width of the data after an affine Q, or 0 for no such layer
   double depth = 1;          // T
   WeightProfile weights = WeightProfile::constant;
   Eigen::Index pieces = 0;  // how many equal intervals theta varies over; by default one for each fixed step
-  Loss loss = Loss::squared_error;
-  double regularization = 0;  // lambda
+  LossFunction loss{};
+  double regularization = 0;         // lambda
+  std::optional<Network> encoder{};  // any other P
+  std::optional<Network> readout{};  // any other Q
+};
+
+// Cuts the layers into slabs, whose parts of a gradient are computed at the same time.
+struct LayerParallel {
+  Eigen::Index slabs = 1;
+  int iterations = 0;  // the most coarse corrections in each direction, or 0 for as many as Options::rtol needs
 };
 
 }  // namespace costate

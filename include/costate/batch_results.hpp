@@ -32,7 +32,8 @@ struct BatchStats {
   std::size_t alone = 0;     // members solved one at a time
   Work forward{};            // a step that members share counts once
   Work reverse{};
-  std::size_t bytes = 0;  // the most that one thread stored of a solution
+  std::size_t bytes = 0;        // the most that one thread stored of a solution
+  std::size_t corrections = 0;  // the most that a layer-parallel pass needed
 
   BatchStats& operator+=(const BatchStats& other) {
     together += other.together;
@@ -40,6 +41,7 @@ struct BatchStats {
     forward += other.forward;
     reverse += other.reverse;
     bytes = std::max(bytes, other.bytes);
+    corrections = std::max(corrections, other.corrections);
     return *this;
   }
 };

@@ -18,8 +18,9 @@ class SampleMatrix : public Eigen::MatrixXd {
 
 struct Dataset {
   SampleMatrix inputs{};
-  SampleMatrix targets{};  // the targets for each time stand side by side, and NaN marks a missing one
-  Values times{};          // when the output is compared with the targets; by default only at the final depth
+  SampleMatrix targets{};    // the targets for each time stand side by side, and NaN marks a missing one
+  Values times{};            // when the output is compared with the targets; by default only at the final depth
+  SampleMatrix own_times{};  // in place of `times`, a row of them for each sample; NaN marks one that is not used
 };
 
 }  // namespace costate

@@ -1,22 +1,21 @@
-// A function of x and of weights theta, made of dense layers  a <- sigma(W a + b).  Two kinds keep a deep flow stable:
-//
-//   antisymmetric   x' = sigma((K - K' - gamma I) x + b)
-//   Hamiltonian     y' = K1' sigma(K1 z + b1),    z' = -K2' sigma(K2 y + b2),    x = (y, z)
-//
-// (Haber and Ruthotto, Stable architectures for deep neural networks, Inverse Problems 34, 2017; Chang and others,
-// Reversible architectures for arbitrarily deep residual neural networks, AAAI 2018).
+// A function of x and of weights theta, and perhaps of t. It is any traced callable, or one of the standard networks of
+// detail/neural/standard_networks.hpp. See docs/layers.md.
 #pragma once
 
 #include <Eigen/Core>
 #include <concepts>
-#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
+#include "costate/convolution.hpp"
 #include "costate/detail/base/access.hpp"
 #include "costate/detail/base/linkage.hpp"
+#include "costate/initial_weights.hpp"
 #include "costate/layer.hpp"
 #include "costate/real.hpp"
 #include "costate/vector.hpp"
@@ -24,7 +23,15 @@
 namespace costate {
 namespace detail {
 
-struct DenseLayer;
+struct NetworkDefinition {
+  Eigen::Index inputs;
+  Eigen::Index outputs;
+  InitialWeights weights;
+  std::function<void(const Vector<>& x, const Vector<>& theta, const Real& t, Vector<>& y)> formula;
+  bool takes_time = false;
+  bool is_users = false;        // It may have captured something that changes.
+  bool is_partitioned = false;  // Each half of x moves by the other alone, so it takes Verlet steps.
+};
 
 }  // namespace detail
 
@@ -33,7 +40,13 @@ class Network {
  public:
   static constexpr Eigen::Index max_parameters = Eigen::Index{1} << 26;
 
-  // The weights are those of each layer in turn: W row by row, and then b.
+  // `fn` takes (x, theta, y) or (x, theta, t, y) and sets y, like the dynamics of a Problem.
+  template <std::copy_constructible Fn>
+  Network(Eigen::Index inputs, Eigen::Index outputs, InitialWeights weights, Fn fn)
+      : Network(detail::NetworkDefinition{inputs, outputs, std::move(weights), adapt(std::move(fn)), takes_time<Fn>,
+                                          true}) {}
+
+  // Dense layers  a <- sigma(W a + b).  The weights are those of each layer in turn: W row by row, and then b.
   COSTATE_INLINE Network(Eigen::Index inputs, const std::vector<Layer>& layers);
 
   // The widths run from the input to the output. The last layer has no activation.
@@ -47,22 +60,39 @@ class Network {
   COSTATE_INLINE static Network hamiltonian(Eigen::Index states, Eigen::Index width,
                                             Activation activation = Activation::tanh);
 
-  [[nodiscard]] COSTATE_INLINE Eigen::Index inputs() const;
-  [[nodiscard]] COSTATE_INLINE Eigen::Index outputs() const;
-  [[nodiscard]] Eigen::Index parameters() const { return static_cast<Eigen::Index>(parameters_); }
+  // In these three the weights are the kernel K, and then b with an entry for each channel of the filter.
+  COSTATE_INLINE static Network convolution(const Image& image, const Filter& filter,
+                                            Activation activation = Activation::identity);
+  COSTATE_INLINE static Network parabolic(const Image& image, const Filter& filter,
+                                          Activation activation = Activation::tanh);
+  // The states are the image, and then its velocity.
+  COSTATE_INLINE static Network hyperbolic(const Image& image, const Filter& filter,
+                                           Activation activation = Activation::tanh);
 
-  // Draws uniform weights, with the variance 1 / inputs in a layer's matrix and a third of that in its bias. A seed
-  // gives the same weights on every platform.
-  [[nodiscard]] COSTATE_INLINE Eigen::VectorXd initial_weights(std::uint64_t seed = 0) const;
+  // Returns the network that applies `next` to the output of this one. The weights of this one come first.
+  [[nodiscard]] COSTATE_INLINE Network then(const Network& next) const;
 
-  // Evaluates the network. Inside a model this gives a Vector<>, and on plain numbers an Eigen::VectorXd.
-  template <class Weights, class Input>
-  auto operator()(const Eigen::DenseBase<Weights>& weights, const Eigen::DenseBase<Input>& x) const {
-    const detail::Reals theta = detail::entries(weights.derived());
-    if constexpr (detail::OfReals<Weights> || detail::OfReals<Input>) {
-      return trace(theta, detail::entries(x.derived()));
+  [[nodiscard]] Eigen::Index inputs() const { return definition_->inputs; }
+  [[nodiscard]] Eigen::Index outputs() const { return definition_->outputs; }
+  [[nodiscard]] Eigen::Index parameters() const { return definition_->weights.size(); }
+
+  // A standard network draws uniform weights, with the variance 1 / inputs in a layer's matrix and a third of that in
+  // its bias. A seed gives the same weights on every platform.
+  [[nodiscard]] Eigen::VectorXd initial_weights(std::uint64_t seed = 0) const {
+    return definition_->weights.draw(seed);
+  }
+
+  // Evaluates the network. Inside a model this gives a Vector<>, and on plain numbers an Eigen::VectorXd. The time is
+  // needed only by a callable that takes it.
+  template <class Weights, class Input, std::convertible_to<std::optional<Real>> Time = std::nullopt_t>
+  auto operator()(const Eigen::DenseBase<Weights>& weights, const Eigen::DenseBase<Input>& x,
+                  const Time& t = std::nullopt) const {
+    const Vector<> theta = detail::to_vector(detail::entries(weights.derived()));
+    const Vector<> point = detail::to_vector(detail::entries(x.derived()));
+    if constexpr (detail::OfReals<Weights> || detail::OfReals<Input> || std::same_as<Time, Real>) {
+      return trace(theta, point, t);
     } else {
-      return evaluate(theta, detail::entries(x.derived()));
+      return evaluate(theta, point, t);
     }
   }
 
@@ -86,26 +116,39 @@ class Network {
  private:
   friend detail::Access;
 
-  // The network is the sum of its stacks, each of which applies its layers one after another.
-  using Stacks = std::vector<std::vector<detail::DenseLayer>>;
+  using In = const Vector<>&;
+  using Formula = decltype(detail::NetworkDefinition::formula);
 
-  Network() = default;
+  template <class Fn>
+  static constexpr bool takes_time = std::invocable<Fn&, In, In, const Real&, Vector<>&>;
 
-  [[nodiscard]] const Stacks& inside() const { return *stacks_; }
+  template <std::copy_constructible Fn>
+  static Formula adapt(Fn fn) {
+    constexpr bool is_timeless = std::invocable<Fn&, In, In, Vector<>&>;
+    static_assert(takes_time<Fn> || is_timeless,
+                  "costate: a network needs a callable (x, theta, y) or (x, theta, t, y) that sets y");
+    if constexpr (takes_time<Fn>) {
+      return fn;
+    } else if constexpr (is_timeless) {
+      return [fn = std::move(fn)](In x, In theta, const Real& /*t*/, Vector<>& y) mutable { fn(x, theta, y); };
+    } else {
+      return {};
+    }
+  }
 
-  [[nodiscard]] COSTATE_INLINE Vector<> trace(const detail::Reals& weights, const detail::Reals& x) const;
-  [[nodiscard]] COSTATE_INLINE Eigen::VectorXd evaluate(const detail::Reals& weights, const detail::Reals& x) const;
+  COSTATE_INLINE explicit Network(detail::NetworkDefinition definition);
 
-  COSTATE_INLINE void require_room(Eigen::Index inputs, Eigen::Index outputs) const;
-  COSTATE_INLINE void add_bias(detail::DenseLayer& layer);
-  COSTATE_INLINE void set_stacks(Stacks stacks);
+  [[nodiscard]] const detail::NetworkDefinition& inside() const { return *definition_; }
 
-  std::shared_ptr<const Stacks> stacks_;
-  std::size_t parameters_ = 0;
+  [[nodiscard]] COSTATE_INLINE Vector<> trace(In weights, In x, const std::optional<Real>& t) const;
+  [[nodiscard]] COSTATE_INLINE Eigen::VectorXd evaluate(In weights, In x, const std::optional<Real>& t) const;
+
+  std::shared_ptr<const detail::NetworkDefinition> definition_;
 };
 
 }  // namespace costate
 
 #ifndef COSTATE_COMPILED
 #include "costate/detail/neural/network_definitions.hpp"
+#include "costate/detail/neural/standard_networks.hpp"
 #endif

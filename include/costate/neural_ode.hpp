@@ -19,6 +19,7 @@ namespace detail {
 
 template <Precision Scalar>
 class NetworkSolver;
+class Ranks;
 
 }  // namespace detail
 
@@ -28,14 +29,15 @@ template <Precision Scalar = double>
 class NeuralOde {
  public:
   // The stepper and the number of steps in the options complete the architecture.
-  explicit NeuralOde(const Network& dynamics, const Architecture& architecture = {}, const Options& options = {});
+  explicit NeuralOde(const Network& dynamics, const Architecture& architecture = {}, const Options& options = {},
+                     const LayerParallel& parallel = {});
 
   NeuralOde(const NeuralOde& other);
   NeuralOde(NeuralOde&& other) noexcept;
   NeuralOde& operator=(NeuralOde other) noexcept;
   ~NeuralOde();
 
-  // The size of p, which holds the input layer, theta at each knot, and the output layer.
+  // The size of p, which holds the weights of the encoder, theta at each knot, and those of the read-out and the loss.
   [[nodiscard]] Eigen::Index parameters() const;
 
   // theta starts the same at every knot, so the flow does not depend on how finely it is cut.
@@ -53,6 +55,9 @@ class NeuralOde {
   // Returns a row for each sample, with the outputs at each time side by side.
   Eigen::MatrixXd predict(const Values& p, const SampleMatrix& inputs, const Values& times = {});
 
+  // The same at the times of the data, whose targets are not read. The outputs at a time that is NaN are NaN.
+  Eigen::MatrixXd predict(const Values& p, const Dataset& data);
+
   // Returns the share of the targets whose class has the largest output.
   double accuracy(const Values& p, const Dataset& data);
 
@@ -64,6 +69,12 @@ class NeuralOde {
   std::unique_ptr<detail::NetworkSolver<Scalar>> solver_;
 };
 
+namespace detail {
+
+template <Precision Scalar>
+void share_slabs(NeuralOde<Scalar>& network, std::shared_ptr<const Ranks> ranks);
+
+}  // namespace detail
 }  // namespace costate
 
 #ifndef COSTATE_COMPILED

@@ -21,5 +21,5 @@ Training train(BatchSolver<Scalar>& solver, const TrainOptions& options = {}, Tr
 }  // namespace costate
 
 #ifndef COSTATE_COMPILED
-#include "costate/detail/neural/train_definitions.hpp"
+#include "costate/detail/neural/training/train_definitions.hpp"
 #endif

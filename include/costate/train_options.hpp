@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "costate/dataset.hpp"
 #include "costate/progress.hpp"
 #include "costate/sweep_kind.hpp"
 #include "costate/training.hpp"
@@ -32,6 +33,9 @@ struct TrainOptions {
 
   std::function<bool(const Training&)> stop_if{};  // is called after each epoch, and ends the run by returning true
   Progress progress = Progress::on_terminal;
+
+  Dataset validation{};  // samples on which each epoch is judged, and from which nothing is learnt
+  int patience = 0;      // if positive, the run ends once so many epochs have not lowered the loss on them
 };
 
 }  // namespace costate

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -15,8 +16,16 @@ struct Training {
   bool converged = false;        // whether the loss has stopped falling, which only runs without minibatches can tell
   std::string optimizer{};
   std::vector<double> optimizer_state{};
+  std::vector<double> validation_losses{};  // one for each of the latest epochs that had the same validation samples
+  Eigen::VectorXd best_parameters{};        // after the epoch with the least of those
 
   [[nodiscard]] int epochs() const { return static_cast<int>(losses.size()); }
+
+  // That epoch, counted from 1. Without validation it is the last.
+  [[nodiscard]] int best_epoch() const {
+    const auto best = std::min_element(validation_losses.begin(), validation_losses.end());
+    return epochs() - std::max(static_cast<int>(validation_losses.end() - best) - 1, 0);
+  }
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Training& run) {
@@ -24,6 +33,10 @@ inline std::ostream& operator<<(std::ostream& out, const Training& run) {
   if (run.epochs() > 0) {
     out << ", " << run.epochs() << " epochs of " << run.optimizer << ", loss " << run.losses.front() << " -> "
         << run.losses.back();
+  }
+  if (!run.validation_losses.empty()) {
+    out << ", least validation loss " << *std::min_element(run.validation_losses.begin(), run.validation_losses.end())
+        << " in epoch " << run.best_epoch();
   }
   return out << (run.converged ? ", converged\n" : "\n");
 }

@@ -18,27 +18,10 @@ using costate::Stepper;
 using costate::WeightProfile;
 using Eigen::MatrixXd;
 using Eigen::VectorXd;
+using networks::check_differences;
+using networks::distance;
 using networks::regression;
 using networks::table;
-
-double distance(const VectorXd& actual, const VectorXd& expected) {
-  return (actual - expected).norm() / expected.norm();
-}
-
-// Along a few directions, against differences of the fourth order.
-void check_differences(NeuralOde<>& network, const Dataset& data, double tolerance, double h = 1e-3) {
-  const VectorXd p = network.initial_parameters() + 0.2 * table(network.parameters(), 1);
-  const costate::BatchGradient result = network.gradient(p, data);
-  CHECK(result.value == network.value(p, data));
-  for (const Eigen::Index first : {7, 900}) {
-    const VectorXd v = table(p.size(), 1, first).normalized();
-    const auto change = [&](double step) {
-      return network.value(p + step * v, data) - network.value(p - step * v, data);
-    };
-    CHECK_THAT(result.gradient.dot(v),
-               WithinAbs((8 * change(h) - change(2 * h)) / (12 * h), tolerance * result.gradient.norm()));
-  }
-}
 
 }  // namespace
 

@@ -211,8 +211,63 @@ TEST_CASE("a stored training state opens, however its lines end, and a damaged o
   };
   CHECK_THAT(changed("0.5", "0.6"), contains("checksum"));
   CHECK_THAT(changed("parameters 2", "parameters 99999999999999"), contains("damaged"));
-  CHECK_THAT(changed("training 1", "training 2"), contains("version 2"));
+  CHECK_THAT(changed("training 1", "training 3"), contains("version 3"));
   CHECK_THAT(changed("costate", "t,x"), contains("not a training state"));
+}
+
+TEST_CASE("version 2 of the format holds a validation, and version 1 still resumes") {
+  const TemporaryFile file;
+  const Training validated = file.load(
+      "costate training 2\noptimizer sgd\nconverged 0\nparameters 1\n0.1\nlosses 2\n0.5\n0.25\noptimizer_state 1\n2\n"
+      "validation_losses 2\n1\n3\nbest_parameters 1\n-4\nchecksum 2811567708\n");
+  CHECK(validated.validation_losses == std::vector{1.0, 3.0});
+  CHECK(validated.best_parameters == VectorXd::Constant(1, -4));
+  CHECK(validated.best_epoch() == 1);
+
+  // x' = w x + b takes one Euler step from x = 0, so the loss is b^2. The stored momentum is (0, 2).
+  const Training old = file.load(
+      "costate training 1\noptimizer sgd\nconverged 0\nparameters 2\n5\n1\nlosses 1\n4\noptimizer_state 2\n0\n2\n"
+      "checksum 2019278185\n");
+  NeuralOde network(Network(1, {{1}}), {}, {.stepper = Stepper::euler(), .steps = 1});
+  const Dataset data{MatrixXd::Zero(1, 1), MatrixXd::Zero(1, 1)};
+  const Training next =
+      train(network, data, {.optimizer = Optimizer::sgd, .epochs = 2, .learning_rate = 0.1, .validation = data}, old);
+  check_close(next.parameters, {5, 0.62}, 1e-14);
+  check_close(next.validation_losses, 0.62 * 0.62, 1e-14);
+  CHECK(next.best_epoch() == 2);
+}
+
+TEST_CASE("training stops when the validation loss has ceased to fall") {
+  // x(1) = b starts at 1 and shrinks by 0.8 in each epoch, so it comes closest to 0.5 in the third.
+  NeuralOde network(Network::antisymmetric(1, Activation::identity, 0), {.regularization = 2});
+  const Dataset data{MatrixXd::Zero(1, 1), MatrixXd::Zero(1, 1)};
+  TrainOptions options{.optimizer = Optimizer::sgd,
+                       .learning_rate = 0.05,
+                       .momentum = 0,
+                       .validation = {data.inputs, MatrixXd::Constant(1, 1, 0.5)},
+                       .patience = 4};
+  const Training start{.parameters = VectorXd::Ones(1)};
+  const Training run = train(network, data, options, start);
+  CHECK(run.epochs() == 7);
+  check_close(run.best_parameters, 0.512, 1e-12);
+  check_close(run.validation_losses[0], 0.09, 1e-12);
+  CHECK_THAT(printed(run), contains("in epoch 3"));
+
+  const TemporaryFile file;
+  options.epochs = 4;
+  costate::save_training(file.path, train(network, data, options, start));
+  options.epochs = 100;
+  const Training resumed = train(network, data, options, costate::load_training(file.path));
+  CHECK(resumed.validation_losses == run.validation_losses);
+  CHECK(resumed.best_parameters == run.best_parameters);
+
+  // Other samples start a new record: 0.8^10 is the closest to 0.1.
+  options.validation.targets(0, 0) = 0.1;
+  CHECK(train(network, data, options, run).best_epoch() == 10);
+
+  CHECK_THAT(misuse_of([&] { train(network, data, {.patience = 3}); }), contains("TrainOptions::validation"));
+  options.validation.targets = MatrixXd::Zero(1, 2);
+  CHECK_THAT(misuse_of([&] { train(network, data, options); }), contains("in TrainOptions::validation"));
 }
 
 TEST_CASE("a save that is cut short leaves the last one whole") {

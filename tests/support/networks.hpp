@@ -5,6 +5,8 @@
 #include <cmath>
 #include <costate/neural.hpp>
 
+#include "support/catch.hpp"
+
 namespace networks {
 
 // Reproducible numbers in [-1, 1].
@@ -28,6 +30,26 @@ inline costate::Dataset rings(Eigen::Index samples, Eigen::Index first) {
     data.inputs.row(k) << radius * std::cos(100 * draws(k, 1)), radius * std::sin(100 * draws(k, 1));
   }
   return data;
+}
+
+inline double distance(const Eigen::VectorXd& actual, const Eigen::VectorXd& expected) {
+  return (actual - expected).norm() / expected.norm();
+}
+
+// Compares the gradient along a few directions with differences of the fourth order.
+inline void check_differences(costate::NeuralOde<>& network, const costate::Dataset& data, double tolerance,
+                              double h = 1e-3) {
+  const Eigen::VectorXd p = network.initial_parameters() + 0.2 * table(network.parameters(), 1);
+  const costate::BatchGradient result = network.gradient(p, data);
+  CHECK(result.value == network.value(p, data));
+  for (const Eigen::Index first : {7, 900}) {
+    const Eigen::VectorXd v = table(p.size(), 1, first).normalized();
+    const auto change = [&](double step) {
+      return network.value(p + step * v, data) - network.value(p - step * v, data);
+    };
+    CHECK_THAT(result.gradient.dot(v),
+               WithinAbs((8 * change(h) - change(2 * h)) / (12 * h), tolerance * result.gradient.norm()));
+  }
 }
 
 }  // namespace networks

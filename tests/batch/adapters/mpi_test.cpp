@@ -3,9 +3,30 @@
 #include <stdexcept>
 
 #include "support/checks.hpp"
+#include "support/networks.hpp"
+
+namespace {
+
+void check_slabs_on_two_ranks(int rank) {
+  const costate::Dataset data = networks::regression(20, 3, 1);
+  costate::NeuralOde network(costate::Network({2, 5, 2}, costate::Activation::tanh),
+                             {.inputs = 3, .outputs = 1, .weights = costate::WeightProfile::piecewise_constant},
+                             {.stepper = costate::Stepper::euler(), .steps = 20, .threads = 1 + rank},
+                             {.slabs = 5, .iterations = 2});
+  const Eigen::VectorXd p = network.initial_parameters();
+  const costate::BatchGradient alone = network.gradient(p, data);
+  costate::shard(network, MPI_COMM_WORLD);
+  const costate::BatchGradient shared = network.gradient(p, data);
+  CHECK(shared.values == alone.values);
+  CHECK(shared.gradient == alone.gradient);
+  CHECK(shared.stats.forward.steps < alone.stats.forward.steps);
+  CHECK_THAT(misuse_of([&] { network.gradient(p * (1 + rank), data); }), contains("the ranks differ"));
+}
+
+}  // namespace
 
 // Hidden, since it runs under mpiexec. Without sections, since MPI starts only once.
-TEST_CASE("a batch and Ipopt on two ranks", "[.mpi]") {
+TEST_CASE("a batch, a network and Ipopt on two ranks", "[.mpi]") {
   int rank = 0;
   int size = 0;
   // An Ipopt whose MUMPS runs on MPI may have started it already.
@@ -55,5 +76,7 @@ TEST_CASE("a batch and Ipopt on two ranks", "[.mpi]") {
   CHECK_THROWS_WITH(solver.gradient(0.25), contains("a broken model"));
   throws = false;
   CHECK(solver.gradient(0.25).gradient == alone.gradient);
+
+  check_slabs_on_two_ranks(rank);
   MPI_Finalize();
 }

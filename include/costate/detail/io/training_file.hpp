@@ -24,13 +24,15 @@
 
 namespace costate::detail::io {
 
-inline constexpr int training_version = 1;
+// Version 2 adds the record of a validation. A run without one is still written as version 1.
+inline constexpr int latest_training_version = 2;
 inline constexpr SizeLimit training_limit{2048, "training state", "Keep only the parameters"};
 inline constexpr std::string_view no_optimizer = "none";
 
 // Returns the text of the file up to its checksum.
 inline std::string format_training(const Training& training) {
-  std::string content = text("costate training ", training_version, "\noptimizer ",
+  const bool is_validated = !training.validation_losses.empty() || training.best_parameters.size() > 0;
+  std::string content = text("costate training ", is_validated ? 2 : 1, "\noptimizer ",
                              training.optimizer.empty() ? no_optimizer : training.optimizer, "\nconverged ",
                              training.converged ? 1 : 0, "\n");
   const auto append = [&](const char* name, std::span<const double> numbers) {
@@ -43,6 +45,11 @@ inline std::string format_training(const Training& training) {
   append("parameters", {training.parameters.data(), static_cast<std::size_t>(training.parameters.size())});
   append("losses", training.losses);
   append("optimizer_state", training.optimizer_state);
+  if (is_validated) {
+    append("validation_losses", training.validation_losses);
+    append("best_parameters",
+           {training.best_parameters.data(), static_cast<std::size_t>(training.best_parameters.size())});
+  }
   return content;
 }
 
@@ -61,9 +68,10 @@ class TrainingReader {
     if (rest_.empty() || word() != "costate" || word() != "training") {
       misuse(source_, ": this is not a training state. Name a file that save_training wrote");
     }
-    if (const int version = integer<int>(); version != training_version) {
-      misuse(source_, ": the format has version ", version, ", and this costate reads version ", training_version,
-             ". Use the costate that saved it, or a later one");
+    const int version = integer<int>();
+    if (version < 1 || version > latest_training_version) {
+      misuse(source_, ": the format has version ", version, ", and this costate reads versions 1 to ",
+             latest_training_version, ". Use the costate that saved it, or a later one");
     }
     Training training;
     expect("optimizer");
@@ -75,6 +83,11 @@ class TrainingReader {
     training.parameters = to_eigen(parameters.data(), parameters.size());
     training.losses = numbers("losses");
     training.optimizer_state = numbers("optimizer_state");
+    if (version > 1) {
+      training.validation_losses = numbers("validation_losses");
+      const std::vector<double> best = numbers("best_parameters");
+      training.best_parameters = to_eigen(best.data(), best.size());
+    }
     expect("checksum");
     // The checksum is compared with that of the text as it would be written, so a change of line endings does no harm.
     if (integer<std::uint32_t>() != checksum(format_training(training))) {

@@ -17,9 +17,9 @@ namespace costate::detail {
 template <Precision Scalar>
 class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scalar> {
  public:
-  ImplicitEulerStep(const NetworkLayout<Scalar>& layout, std::size_t samples)
-      : LayerStep<Scalar>(layout, samples),
-        n_(static_cast<std::size_t>(layout.states())),
+  ImplicitEulerStep(const SampleGraph& graph, std::size_t samples, Backend backend)
+      : LayerStep<Scalar>(graph, samples, backend),
+        n_(graph.states),
         samples_(samples),
         z_(this->width()),
         f_(z_.size()),
@@ -41,8 +41,7 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
 
   // Pivots are chosen afresh for each tile. Old ones would make the last bits depend on which tile this thread ran
   // before.
-  void begin(const TileInputs<Scalar>& packed, BlockPoints<Scalar>* points) override {
-    LayerStep<Scalar>::begin(packed, points);
+  void begin() override {
     for (std::size_t k = 0; k < factors_.size(); ++k) {
       factors_[k].forget_pivots();
       transposed_factors_[k].forget_pivots();
@@ -72,10 +71,11 @@ class ImplicitEulerStep final : public LayerStep<Scalar>, private Equations<Scal
   }
 
  private:
-  [[nodiscard]] Scalar h() const { return static_cast<Scalar>(this->step_length()); }
+  [[nodiscard]] Scalar h() const { return this->step_length(); }
 
-  [[noreturn]] static void refuse(double t) {
-    fail(ErrorKind::no_convergence, "Newton's method fails in the network's implicit step from t = ", t,
+  [[noreturn]] void refuse(double t) const {
+    fail(ErrorKind::no_convergence,
+         "Newton's method fails in the network's implicit step from t = ", this->true_time(t),
          "; raise Options::steps or the regularization");
   }
 

@@ -1,82 +1,85 @@
-// The loss of one sample at one time, from the output y:  |y - target|^2,  or  log(sum_j exp(y_j)) - y_class.
+// A loss as a Network, whose inputs are the output y followed by the targets, and the checks of those targets. The
+// standard losses are  |y - target|^2  and  log(sum_j exp(y_j)) - y_class.
 #pragma once
 
+#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
-#include "costate/architecture.hpp"
-#include "costate/concepts.hpp"
 #include "costate/dataset.hpp"
 #include "costate/detail/base/messages.hpp"
+#include "costate/loss.hpp"
 
 namespace costate::detail {
 
+// A missing target adds nothing.
+inline Real squared_error(const Vector<>& y, const Vector<>& target) {
+  Real sum;
+  for (Eigen::Index j = 0; j < y.size(); ++j) {
+    const Real error = where(target[j] <= infinity, y[j] - target[j], 0);
+    sum += error * error;
+  }
+  return sum;
+}
+
+// The outputs are measured from that of the class, and the largest is taken out of the sum. So no exponential
+// overflows, and a small loss keeps its digits. The loss does not depend on what is taken out, so that is held fixed.
+inline Real cross_entropy(const Vector<>& y, const Real& label) {
+  Real of_class;
+  for (Eigen::Index j = 0; j < y.size(); ++j) {
+    of_class += where(label == j, y[j], 0);
+  }
+  Vector<> largest = y;
+  for (Eigen::Index count = y.size(); count > 1; count = (count + 1) / 2) {
+    for (Eigen::Index j = 0; j < count / 2; ++j) {
+      largest[j] = max(largest[j], largest[j + (count + 1) / 2]);
+    }
+  }
+  const Real top = Recorder::record(Op::held, largest[0] - of_class);
+  Real others;
+  for (Eigen::Index j = 0; j < y.size(); ++j) {
+    others += where(label == j, 0, exp(y[j] - of_class - top));
+  }
+  return top + log1p(expm1(-top) + others);
+}
+
+inline Network loss_network(const LossFunction& loss, Eigen::Index outputs) {
+  LossDefinition own = Access::inside(loss);
+  if (own.standard) {
+    const bool is_squared = loss == Loss::squared_error;
+    own.targets = is_squared ? outputs : 1;
+    own.formula = [=](const auto& y, const auto& target, const auto& /*theta*/, const Real& /*t*/) {
+      return is_squared ? squared_error(y, target) : cross_entropy(y, target[0]);
+    };
+  }
+  if (own.targets < 0 || own.targets > Network::max_parameters) {
+    misuse("the loss reads ", own.targets, " targets, expected 0 to ", Network::max_parameters);
+  }
+  const auto formula = [=](const auto& x, const auto& theta, const Real& t, auto& value) {
+    value[0] = own.formula(x.head(outputs), x.tail(own.targets), theta, t);
+  };
+  return Access::make<Network>(NetworkDefinition{outputs + own.targets, 1, own.weights, formula, true, !own.standard});
+}
+
 inline void require_some_target(const Dataset& data) {
-  if (std::all_of(data.targets.data(), data.targets.data() + data.targets.size(),
-                  [](double y) { return std::isnan(y); })) {
+  if (data.targets.size() > 0 && data.targets.array().isNaN().all()) {
     misuse("every target is NaN, which marks a missing one; expected at least one number");
   }
 }
 
-class SampleLoss {
- public:
-  SampleLoss(Loss kind, Eigen::Index outputs) : kind_(kind), outputs_(outputs) {}
-
-  // How many columns of the targets belong to one time.
-  [[nodiscard]] Eigen::Index columns() const { return kind_ == Loss::squared_error ? outputs_ : 1; }
-
-  // Returns the loss, and writes its gradient with respect to y to `bar` unless that is null. A missing target adds
-  // nothing, and leaves its entries of `bar` as they were.
-  template <Precision Scalar>
-  double operator()(const Scalar* y, const Dataset& data, Eigen::Index sample, Eigen::Index time, Scalar* bar) const {
-    double sum = 0;
-    for (Eigen::Index j = 0; j < columns(); ++j) {
-      const double target = data.targets(sample, time * columns() + j);
-      if (std::isnan(target)) {
-        continue;
-      }
-      require_valid(target, sample, time * columns() + j);
-      if (kind_ == Loss::cross_entropy) {
-        return cross_entropy(y, static_cast<Eigen::Index>(target), bar);
-      }
-      sum += (y[j] - target) * (y[j] - target);
-      if (bar != nullptr) {
-        bar[j] = static_cast<Scalar>(2 * (y[j] - target));
-      }
-    }
-    return sum;
+// Returns one of the targets. Unless `classes` is 0, it must be the number of one of that many.
+template <Precision Scalar>
+double checked_target(const Dataset& data, Eigen::Index row, Eigen::Index column, Eigen::Index classes) {
+  const double target = data.targets(row, column);
+  const bool is_valid = classes > 0
+                            ? target >= 0 && target < static_cast<double>(classes) && target == std::floor(target)
+                            : std::abs(target) <= std::numeric_limits<Scalar>::max();
+  if (!is_valid && !std::isnan(target)) {
+    misuse("targets(", row, ", ", column, ") is ", target, ", expected ",
+           classes > 0 ? text("a class from 0 to ", classes - 1) : "a finite number", ", or NaN for a missing one");
   }
-
-  void require_valid(double target, Eigen::Index row, Eigen::Index column) const {
-    const bool is_class = target >= 0 && target < static_cast<double>(outputs_) && target == std::floor(target);
-    if (kind_ == Loss::cross_entropy ? !is_class : std::isinf(target)) {
-      misuse("targets(", row, ", ", column, ") is ", target, ", expected ",
-             kind_ == Loss::cross_entropy ? text("a class from 0 to ", outputs_ - 1) : "a finite number",
-             ", or NaN for a missing one");
-    }
-  }
-
- private:
-  // The largest output is taken out of the sum, so that no exponential overflows and a small loss keeps its digits.
-  template <Precision Scalar>
-  double cross_entropy(const Scalar* y, Eigen::Index label, Scalar* bar) const {
-    const Scalar* const top = std::max_element(y, y + outputs_);
-    double others = 0;
-    for (const Scalar* entry = y; entry != y + outputs_; ++entry) {
-      others += entry == top ? 0 : std::exp(static_cast<double>(*entry) - *top);
-    }
-    const double log_sum = std::log1p(others);
-    if (bar != nullptr) {
-      for (Eigen::Index j = 0; j < outputs_; ++j) {
-        const double log_share = static_cast<double>(y[j]) - *top - log_sum;
-        bar[j] = static_cast<Scalar>(j == label ? std::expm1(log_share) : std::exp(log_share));
-      }
-    }
-    return log_sum + (static_cast<double>(*top) - y[label]);
-  }
-
-  Loss kind_;
-  Eigen::Index outputs_;
-};
+  return target;
+}
 
 }  // namespace costate::detail

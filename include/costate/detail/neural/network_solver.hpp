@@ -7,9 +7,11 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <boost/container_hash/hash.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <numeric>
 #include <span>
@@ -28,19 +30,24 @@ class NetworkSolver {
  public:
   using Samples = const std::span<const std::size_t>*;  // rows of the data, or null for all
 
-  NetworkSolver(const Network& dynamics, const Architecture& architecture, const Options& options)
-      : layout_(dynamics, architecture, options), packed_(layout_.packed_size) {}
+  NetworkSolver(const Network& dynamics, const Architecture& architecture, const Options& options,
+                const LayerParallel& parallel)
+      : layout_(dynamics, architecture, options, parallel), graphs_(layout_), packed_(layout_.packed_size) {}
 
   [[nodiscard]] const NetworkLayout<Scalar>& layout() const { return layout_; }
+  [[nodiscard]] const SampleGraphs<Scalar>& graphs() const { return graphs_; }
 
   // The number of samples in a tile, in the latest call.
   [[nodiscard]] std::size_t tile_size() const { return tile_size_; }
 
-  Eigen::MatrixXd predict(const Values& p, const Eigen::MatrixXd& inputs, const Values& times) {
+  Eigen::MatrixXd predict(const Values& p, const Eigen::MatrixXd& inputs, const Values& times,
+                          const Eigen::MatrixXd& own_times) {
     const MaskedTraps traps;
-    prepare(p, inputs, times, nullptr);
-    Eigen::MatrixXd predictions(inputs.rows(), layout_.outputs() * std::ssize(timetable_.samples()));
-    run({{packed_.data(), &revision_}, inputs, timetable_.samples(), nullptr, &predictions}, nullptr, false, nullptr);
+    TileJob<Scalar> job = prepare(p, inputs, times, own_times, nullptr);
+    Eigen::MatrixXd predictions =
+        Eigen::MatrixXd::Constant(inputs.rows(), layout_.outputs() * count_times(times, own_times), not_a_number);
+    job.predictions = &predictions;
+    run(job, Wanted::values, nullptr);
     return predictions;
   }
 
@@ -48,44 +55,64 @@ class NetworkSolver {
   BatchGradient evaluate(const Values& p, const Dataset& data, Samples samples, bool with_gradient,
                          std::vector<BlockPoints<Scalar>>* points = nullptr) {
     const MaskedTraps traps;
-    require_targets(data);
-    prepare(p, data.inputs, data.times, samples);
-    const double weight = 1 / static_cast<double>(rows_.size());
+    const bool in_slabs = with_gradient && points == nullptr && layout_.parallel.slabs > 1;
+    const Ranks* const others = in_slabs ? ranks.get() : nullptr;
+    TileJob<Scalar> job{};
+    on_all_ranks(others, [&] {
+      require_targets(data);
+      if (in_slabs && data.own_times.size() > 0) {
+        misuse("samples with own_times cannot share the cuts between slabs; leave out the slabs, or share the times");
+      }
+      job = prepare(p, data.inputs, data.times, data.own_times, samples);
+      return others == nullptr ? 0 : hash_of_call(p, data);
+    });
     BatchGradient result{.gradient = Eigen::VectorXd::Zero(static_cast<Eigen::Index>(with_gradient ? p.size() : 0)),
                          .values = Eigen::VectorXd::Zero(std::ssize(rows_))};
-    result.stats = run({{packed_.data(), &revision_}, data.inputs, timetable_.samples(), &data}, result.values.data(),
-                       with_gradient, points);
+    job.data = &data;
+    job.losses = result.values.data();
+    const Wanted derivative = in_slabs ? Wanted::gradient_in_slabs : Wanted::gradient;
+    result.stats = run(job, with_gradient ? derivative : Wanted::values, points);
+    const double weight = 1 / static_cast<double>(rows_.size());
+    for (std::size_t k = 0; k < layout_.blocks.size() && with_gradient; ++k) {
+      const WeightBlock& block = layout_.blocks[k];
+      std::transform(gradient_.data() + block.packed, gradient_.data() + block.packed + block.size(),
+                     result.gradient.data() + block.parameters, [=](double sum) { return weight * sum; });
+    }
+    if (others != nullptr) {
+      others->sum({result.values.data(), rows_.size()});
+      others->sum({result.gradient.data(), p.size()});
+    }
     result.value = weight * std::accumulate(result.values.data(), result.values.data() + rows_.size(), 0.0) +
                    layout_.regularize(p.begin(), with_gradient ? result.gradient.data() : nullptr);
-    if (with_gradient) {
-      for (const WeightBlock<Scalar>& block : layout_.blocks) {
-        block.packing->unpack(gradient_.data() + block.packed, weight, result.gradient.data() + block.parameters);
-      }
-    }
     if (!std::isfinite(result.value) || !all_finite(result.gradient.data(), with_gradient ? p.size() : 0)) {
       fail(ErrorKind::not_finite,
-           "the loss of the network or its gradient overflows; scale the data and the weights down");
+           "the loss of the network or its gradient overflows; scale the data and the weights down",
+           result.gradient.hasNaN() ? ", and keep each function off the edge of its domain" : "");
     }
     return result;
   }
 
   void require_targets(const Dataset& data) const {
-    const Eigen::Index columns = SampleLoss(layout_.architecture.loss, layout_.outputs()).columns();
-    const auto times = std::max<Eigen::Index>(static_cast<Eigen::Index>(data.times.size()), 1);
-    if (data.inputs.rows() == 0 || data.targets.rows() != data.inputs.rows() ||
-        data.targets.cols() != columns * times) {
+    const Eigen::Index columns = layout_.targets() * count_times(data.times, data.own_times);
+    if (data.inputs.rows() == 0 || data.targets.cols() != columns ||
+        (data.targets.rows() != data.inputs.rows() && columns > 0)) {
+      const LossFunction& loss = layout_.architecture.loss;
+      const char* const of_others = loss == Loss::squared_error ? "the outputs" : "what the loss reads";
       misuse("the targets are ", data.targets.rows(), " x ", data.targets.cols(), ", expected a row for each of the ",
-             data.inputs.rows(), " samples, at least one, and ", columns * times,
-             " columns: ", layout_.architecture.loss == Loss::cross_entropy ? "the number of the class" : "the outputs",
-             " at each time");
+             data.inputs.rows(), " samples, at least one, and ", columns,
+             " columns: ", loss == Loss::cross_entropy ? "the number of the class" : of_others, " at each time");
     }
   }
 
+  std::shared_ptr<const Ranks> ranks;  // that share the slabs, or null
+
  private:
-  // The activations of this many samples stay in the cache.
-  static constexpr std::size_t most_in_tile = 16;
+  // The activations of this many samples stay in the cache, and they fill the rows of a block of the matrix product.
+  static constexpr std::size_t most_in_tile = 2 * line_size<Scalar>;
   // Each chunk costs a gradient that must be cleared and summed, and there can be no more threads than chunks.
   static constexpr std::size_t most_chunks = 32;
+
+  enum class Wanted { values, gradient, gradient_in_slabs };
 
   struct Chunk {
     Buffer<Scalar> gradient;
@@ -94,8 +121,32 @@ class NetworkSolver {
     bool is_done = false;
   };
 
-  // Checks the arguments, lists the rows and times, and packs the weights.
-  void prepare(const Values& p, const Eigen::MatrixXd& inputs, const Values& times, Samples samples) {
+  static Eigen::Index count_times(const Values& times, const Eigen::MatrixXd& own_times) {
+    return std::max<Eigen::Index>(
+        {static_cast<Eigen::Index>(times.size()), own_times.size() > 0 ? own_times.cols() : 0, 1});
+  }
+
+  // Covers all that the ranks must agree on, since a failure on one alone would leave the others waiting.
+  [[nodiscard]] std::size_t hash_of_call(const Values& p, const Dataset& data) const {
+    std::size_t hash = boost::hash_range(p.begin(), p.end());
+    boost::hash_range(hash, data.times.begin(), data.times.end());
+    for (const std::size_t row : rows_) {
+      for (const SampleMatrix* const matrix : {&data.inputs, &data.targets}) {
+        for (Eigen::Index j = 0; j < matrix->cols(); ++j) {
+          boost::hash_combine(hash, (*matrix)(static_cast<Eigen::Index>(row), j));
+        }
+      }
+    }
+    for (const std::int64_t number :
+         {layout_.settings.steps, std::int64_t{layout_.parallel.slabs}, std::int64_t{layout_.parallel.iterations}}) {
+      boost::hash_combine(hash, number);
+    }
+    return hash;
+  }
+
+  // Checks the arguments and the callables, lists the rows and times, and packs the weights.
+  TileJob<Scalar> prepare(const Values& p, const Eigen::MatrixXd& inputs, const Values& times,
+                          const Eigen::MatrixXd& own_times, Samples samples) {
     require_size(p, layout_.parameters, "p");
     require_finite<Scalar>(p, "p");
     if (inputs.cols() != layout_.inputs()) {
@@ -104,6 +155,16 @@ class NetworkSolver {
     }
     require_members(samples, static_cast<std::size_t>(inputs.rows()));
     require_finite(times, "the times");
+    const bool has_own_times = own_times.size() > 0;
+    if (has_own_times && (!times.empty() || own_times.rows() != inputs.rows())) {
+      misuse("own_times has ", own_times.rows(), " rows beside ", times.size(),
+             " shared times, expected a row for each of the ", inputs.rows(), " samples, and no shared times");
+    }
+    graphs_.refresh(has_own_times);
+    if (traced_ != graphs_.generation()) {
+      tiles_.clear();
+      traced_ = graphs_.generation();
+    }
     const double depth = layout_.architecture.depth;
     timetable_.clear();
     timetable_.add(times.empty() ? Values(depth) : times, 0);
@@ -115,23 +176,30 @@ class NetworkSolver {
       rows_.assign(samples->data(), samples->data() + samples->size());
     }
     ++revision_;
-    for (const WeightBlock<Scalar>& block : layout_.blocks) {
-      block.packing->pack(p.begin() + block.parameters, packed_.data() + block.packed);
+    for (const WeightBlock& block : layout_.blocks) {
+      std::transform(p.begin() + block.parameters, p.begin() + block.parameters + block.size(),
+                     packed_.data() + block.packed, [](double weight) { return static_cast<Scalar>(weight); });
     }
+    return {packed_.data(),
+            &revision_,
+            &inputs,
+            timetable_.samples(),
+            has_own_times ? &own_times : nullptr,
+            graphs_.longest_step(p.begin())};
   }
 
-  Tile<Scalar>& tile_of(std::size_t thread) {
+  Tile<Scalar>& tile_of(std::size_t thread, bool has_own_times) {
     std::list<Tile<Scalar>>& known = tiles_[thread];
-    const auto found =
-        std::find_if(known.begin(), known.end(), [&](const auto& tile) { return tile.size() == tile_size_; });
-    return found != known.end() ? *found : known.emplace_back(layout_, tile_size_);
+    const auto found = std::find_if(known.begin(), known.end(),
+                                    [&](const auto& tile) { return tile.suits(tile_size_, has_own_times); });
+    return found != known.end() ? *found : known.emplace_back(layout_, graphs_, tile_size_, has_own_times);
   }
 
-  // Runs all tiles, and leaves the sum of their packed gradients in gradient_.
-  BatchStats run(const TileRequest<Scalar>& request, double* losses, bool with_gradient,
-                 std::vector<BlockPoints<Scalar>>* points) {
+  // Runs all tiles, and leaves the sum of their packed gradients in gradient_. The threads take tiles, or slabs.
+  BatchStats run(const TileJob<Scalar>& whole, Wanted wanted, std::vector<BlockPoints<Scalar>>* points) {
+    const bool in_slabs = wanted == Wanted::gradient_in_slabs;
     const std::size_t tiles = (rows_.size() + most_in_tile - 1) / most_in_tile;
-    const std::size_t chunks = std::min(tiles, most_chunks);
+    const std::size_t chunks = std::min(tiles, in_slabs ? 1 : most_chunks);
     const std::size_t threads = std::min(chunks, thread_count(layout_.settings.options.threads));
     // Tiles are filled evenly, up to whole registers. A single sample needs no lanes.
     constexpr std::size_t lanes = narrowest_lane_bytes / sizeof(Scalar);
@@ -143,14 +211,17 @@ class NetworkSolver {
     pool_.run(chunks, threads, [&](std::size_t thread, std::size_t k) {
       Chunk& chunk = chunks_[k];
       chunk.gradient = spare_gradient();
-      chunk.gradient.assign(with_gradient ? layout_.packed_size : 0, 0);
+      chunk.gradient.assign(wanted == Wanted::values ? 0 : std::max<std::size_t>(layout_.packed_size, 1), 0);
       chunk.points.assign(points == nullptr ? 0 : layout_.blocks.size(), {});
       for (std::size_t tile = k * tiles / chunks; tile < (k + 1) * tiles / chunks; ++tile) {
         const std::size_t first = tile * tile_size_;
-        chunk.stats += tile_of(thread).run(request, {&rows_[first], std::min(tile_size_, rows_.size() - first)},
-                                           losses == nullptr ? nullptr : losses + first,
-                                           with_gradient ? chunk.gradient.data() : nullptr,
-                                           points == nullptr ? nullptr : chunk.points.data());
+        TileJob<Scalar> job = whole;
+        job.rows = {&rows_[first], std::min(tile_size_, rows_.size() - first)};
+        job.losses = whole.losses == nullptr ? nullptr : whole.losses + first;
+        job.points = points == nullptr ? nullptr : chunk.points.data();
+        Tile<Scalar>& own = tile_of(thread, whole.own_times != nullptr);
+        Scalar* const gradient = wanted == Wanted::values ? nullptr : chunk.gradient.data();
+        chunk.stats += in_slabs ? own.run_in_slabs({pool_, ranks.get()}, job, gradient) : own.run(job, gradient);
       }
       add_in_order(chunk);
     });
@@ -192,13 +263,13 @@ class NetworkSolver {
   static void append_points(std::vector<BlockPoints<Scalar>>& all, const std::vector<BlockPoints<Scalar>>& more) {
     all.resize(more.size());
     for (std::size_t block = 0; block < more.size(); ++block) {
-      append(all[block].inputs, more[block].inputs);
-      append(all[block].seeds, more[block].seeds);
-      append(all[block].steps, more[block].steps);
+      all[block].add(more[block]);
     }
   }
 
   NetworkLayout<Scalar> layout_;
+  SampleGraphs<Scalar> graphs_;
+  std::size_t traced_ = 0;  // the generation of the graphs that the tiles were compiled from
   Buffer<Scalar> packed_;
   std::uint64_t revision_ = 0;  // of those weights
   Timetable timetable_;

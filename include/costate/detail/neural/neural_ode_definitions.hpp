@@ -3,6 +3,7 @@
 
 #include <Eigen/Core>
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <memory>
@@ -14,13 +15,16 @@
 namespace costate {
 
 template <Precision Scalar>
-NeuralOde<Scalar>::NeuralOde(const Network& dynamics, const Architecture& architecture, const Options& options)
-    : solver_(std::make_unique<detail::NetworkSolver<Scalar>>(dynamics, architecture, options)) {}
+NeuralOde<Scalar>::NeuralOde(const Network& dynamics, const Architecture& architecture, const Options& options,
+                             const LayerParallel& parallel)
+    : solver_(std::make_unique<detail::NetworkSolver<Scalar>>(dynamics, architecture, options, parallel)) {}
 
 template <Precision Scalar>
 NeuralOde<Scalar>::NeuralOde(const NeuralOde& other)
-    : NeuralOde(other.solver_->layout().flow.network(), other.solver_->layout().architecture,
-                other.solver_->layout().settings.options) {}
+    : NeuralOde(other.solver_->layout().dynamics, other.solver_->layout().architecture,
+                other.solver_->layout().settings.options, other.solver_->layout().parallel) {
+  solver_->ranks = other.solver_->ranks;
+}
 
 template <Precision Scalar>
 NeuralOde<Scalar>::NeuralOde(NeuralOde&& other) noexcept = default;
@@ -41,18 +45,11 @@ Eigen::Index NeuralOde<Scalar>::parameters() const {
 
 template <Precision Scalar>
 Eigen::VectorXd NeuralOde<Scalar>::initial_parameters(std::uint64_t seed) const {
-  // The dynamics, the input layer and the output layer each draw from a random stream of their own.
-  constexpr std::uint64_t streams = 3;
-  const detail::NetworkLayout<Scalar>& layout = solver_->layout();
+  // Each part draws from a random stream of its own. The first three take turns, and the loss is far from them.
+  const std::array<std::uint64_t, 4> streams{3 * seed, 3 * seed + 1, 3 * seed + 2, ~seed};
   Eigen::VectorXd p(parameters());
-  for (const detail::WeightBlock<Scalar>& block : layout.blocks) {
-    std::uint64_t stream = 0;
-    if (&block == layout.input()) {
-      stream = 1;
-    } else if (&block == layout.output()) {
-      stream = 2;
-    }
-    const Eigen::VectorXd weights = block.packing->network().initial_weights(streams * seed + stream);
+  for (const detail::WeightBlock& block : solver_->layout().blocks) {
+    const Eigen::VectorXd weights = block.network->initial_weights(streams[static_cast<std::size_t>(block.part)]);
     std::copy_n(weights.data(), weights.size(), p.data() + block.parameters);
   }
   return p;
@@ -75,31 +72,48 @@ BatchGradient NeuralOde<Scalar>::gradient(const Values& p, const Dataset& data, 
 
 template <Precision Scalar>
 Eigen::MatrixXd NeuralOde<Scalar>::predict(const Values& p, const SampleMatrix& inputs, const Values& times) {
-  return solver_->predict(p, inputs, times);
+  return solver_->predict(p, inputs, times, {});
+}
+
+template <Precision Scalar>
+Eigen::MatrixXd NeuralOde<Scalar>::predict(const Values& p, const Dataset& data) {
+  return solver_->predict(p, data.inputs, data.times, data.own_times);
 }
 
 template <Precision Scalar>
 double NeuralOde<Scalar>::accuracy(const Values& p, const Dataset& data) {
-  if (solver_->layout().architecture.loss != Loss::cross_entropy) {
-    detail::misuse("accuracy is for classes; set Architecture::loss to Loss::cross_entropy");
+  if (solver_->layout().architecture.loss == Loss::squared_error || solver_->layout().targets() != 1) {
+    detail::misuse(
+        "accuracy is for classes; set Architecture::loss to Loss::cross_entropy, or to a loss whose one target is the "
+        "class");
   }
   solver_->require_targets(data);
   detail::require_some_target(data);
-  const Eigen::MatrixXd y = predict(p, data.inputs, data.times);
+  const Eigen::MatrixXd y = predict(p, data);
   const Eigen::Index classes = solver_->layout().outputs();
   double right = 0;
   double count = 0;
   for (Eigen::Index k = 0; k < data.targets.size(); ++k) {
     const Eigen::Index row = k % y.rows();
-    if (const double target = data.targets(k); !std::isnan(target)) {
-      detail::SampleLoss(Loss::cross_entropy, classes).require_valid(target, row, k / y.rows());
+    const auto scores = y.row(row).segment(k / y.rows() * classes, classes);
+    if (const double target = detail::checked_target<double>(data, row, k / y.rows(), classes);
+        !std::isnan(target) && !scores.hasNaN()) {
       Eigen::Index best = 0;
-      y.row(row).segment(k / y.rows() * classes, classes).maxCoeff(&best);
+      scores.maxCoeff(&best);
       right += static_cast<double>(best) == target ? 1 : 0;
       ++count;
     }
   }
   return right / count;
+}
+
+template <Precision Scalar>
+void detail::share_slabs(NeuralOde<Scalar>& network, std::shared_ptr<const Ranks> ranks) {
+  NetworkSolver<Scalar>& solver = Access::inside(network);
+  if (solver.layout().parallel.slabs == 1) {
+    misuse("the ranks share the slabs of a network, and this one has none; give it a LayerParallel with several");
+  }
+  solver.ranks = std::move(ranks);
 }
 
 }  // namespace costate

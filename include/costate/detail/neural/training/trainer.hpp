@@ -19,6 +19,7 @@
 #include "costate/batch_results.hpp"
 #include "costate/detail/base/pack.hpp"
 #include "costate/detail/io/progress.hpp"
+#include "costate/detail/neural/training/validation.hpp"
 #include "costate/detail/optimize/lbfgs.hpp"
 #include "costate/detail/optimize/momentum.hpp"
 #include "costate/train_options.hpp"
@@ -32,8 +33,14 @@ class Trainer {
   using Loss = std::function<BatchGradient(const Eigen::VectorXd& p, std::span<const std::size_t> samples)>;
 
   // `noise` is the relative error of the loss.
-  Trainer(Loss loss, std::size_t samples, double noise, const TrainOptions& options, Training from)
-      : loss_(std::move(loss)), order_(samples), noise_(noise), options_(options), now_(std::move(from)) {
+  Trainer(Loss loss, Validation::Loss validation, std::size_t samples, double noise, const TrainOptions& options,
+          Training from)
+      : loss_(std::move(loss)),
+        validation_(std::move(validation), options.patience, noise_margin * noise),
+        order_(samples),
+        noise_(noise),
+        options_(options),
+        now_(std::move(from)) {
     if (options.epochs < 0 || options.batch_size < 0) {
       misuse("epochs is ", options.epochs, " and batch_size is ", options.batch_size, ", expected positive numbers");
     }
@@ -52,6 +59,7 @@ class Trainer {
     }
     now_.optimizer = name;
     std::iota(order_.begin(), order_.end(), 0U);
+    validation_.resume(now_);
   }
 
   Training& state() { return now_; }
@@ -86,10 +94,13 @@ class Trainer {
   // Calls `epoch` until the run is over. It must update the state and return the loss.
   Training repeat(const std::function<double()>& epoch) {
     ProgressLine line(options_.progress);
-    while (now_.epochs() < options_.epochs && !now_.converged) {
+    while (now_.epochs() < options_.epochs && !now_.converged && !validation_.has_lost_patience(now_)) {
       now_.losses.push_back(epoch());
-      line.update(
-          [&] { return text("epoch ", now_.epochs(), " of ", options_.epochs, ", loss ", now_.losses.back()); });
+      validation_.judge(now_);
+      line.update([&] {
+        return text("epoch ", now_.epochs(), " of ", options_.epochs, ", loss ", now_.losses.back(),
+                    now_.validation_losses.empty() ? "" : text(", validation ", now_.validation_losses.back()));
+      });
       if (options_.stop_if && options_.stop_if(now_)) {
         break;
       }
@@ -193,6 +204,7 @@ class Trainer {
   }
 
   Loss loss_;
+  Validation validation_;
   std::vector<std::size_t> order_;  // of the samples in this epoch
   double noise_;
   const TrainOptions& options_;

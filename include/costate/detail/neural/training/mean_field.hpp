@@ -13,7 +13,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "costate/detail/neural/layer_step.hpp"
+#include "costate/detail/neural/tile_function.hpp"
 #include "costate/detail/optimize/descent.hpp"
 
 namespace costate::detail {
@@ -21,14 +21,12 @@ namespace costate::detail {
 template <Precision Scalar>
 class MeanFieldHamiltonian {
  public:
-  MeanFieldHamiltonian(const Packing<Scalar>& packing, std::size_t tile_size, Backend backend)
-      : packing_(packing),
-        tile_size_(tile_size),
-        function_(value_and_slope(packing), static_cast<std::size_t>(packing.network().inputs()), packing.size(),
-                  tile_size, backend),
+  MeanFieldHamiltonian(const SampleGraph& graph, std::size_t tile_size, Backend backend)
+      : tile_size_(tile_size),
+        function_(value_and_slope(graph), tile_size, backend),
         in_(function_.input_size()),
         out_(function_.output_size() - in_),
-        packed_(packing.size()),
+        packed_(graph.weights),
         tape_(function_.tape_size()),
         change_(out_ + in_) {}
 
@@ -40,10 +38,10 @@ class MeanFieldHamiltonian {
     weight_ = 1 / (samples * length);
     regularization_ = regularization;
     duration_ =
-        length * std::ceil(samples / static_cast<double>(tile_size_)) / static_cast<double>(points.steps.size());
+        length * std::ceil(samples / static_cast<double>(tile_size_)) / static_cast<double>(points.moments.size());
     pack(present);
-    present_.resize(points.steps.size() * change_.size());
-    for (std::size_t tile = 0; tile < points.steps.size(); ++tile) {
+    present_.resize(points.moments.size() * change_.size());
+    for (std::size_t tile = 0; tile < points.moments.size(); ++tile) {
       function_.evaluate(at(tile), &points.inputs[tile * in_], &present_[tile * change_.size()], tape_.data());
     }
   }
@@ -51,37 +49,37 @@ class MeanFieldHamiltonian {
   // Returns H up to a constant and its gradient, or nothing if they overflow.
   std::optional<Iterate<double>> operator()(const Eigen::VectorXd& theta, double rho) {
     pack(theta);
-    gradient_.assign(packing_.size(), 0);
+    gradient_.assign(packed_.size(), 0);
     double sum = 0;
-    for (std::size_t tile = 0; tile < points_->steps.size(); ++tile) {
+    for (std::size_t tile = 0; tile < points_->moments.size(); ++tile) {
       sum += add_tile(tile, rho);
     }
     Iterate<double> at{theta, weight_ * sum + regularization_ / 2 * theta.squaredNorm(), regularization_ * theta};
-    packing_.unpack(gradient_.data(), weight_, at.gradient.data());
+    at.gradient += weight_ * to_eigen(gradient_.data(), static_cast<std::size_t>(theta.size())).template cast<double>();
     return std::isfinite(at.value) && at.gradient.allFinite() ? std::optional(at) : std::nullopt;
   }
 
  private:
   // The output is f, followed by its cotangent with respect to x for the seed in Slot::costate.
-  static ArrayGraph value_and_slope(const Packing<Scalar>& packing) {
-    const auto in = static_cast<std::uint32_t>(packing.network().inputs());
-    const auto out = static_cast<std::uint32_t>(packing.network().outputs());
-    const ArrayGraph network = NetworkGraph<Scalar>(packing, 0).record();
-    const Graph both = value_and_pullback(network, in, 0, Slot::costate).graph;
+  static SampleGraph value_and_slope(const SampleGraph& graph) {
+    const auto in = static_cast<std::uint32_t>(graph.states);
+    const std::uint32_t out = graph.arrays.lengths[0];
+    const Graph both = value_and_pullback(graph.arrays, in, 0, Slot::costate).graph;
     Replay replay(both);
     replay.run();
     const Real value = scatter_add(replay[both.outputs[2][0]], consecutive(0, out), out + in);
     replay.output({value + scatter_add(replay[both.outputs[0][0]], consecutive(out, in), out + in)});
-    return {simplify(replay.graph()), {out + in}};
+    return {{simplify(replay.graph()), {out + in}}, graph.states, graph.data, graph.weights};
   }
 
   void pack(const Eigen::VectorXd& theta) {
-    packing_.pack(theta.data(), packed_.data());
+    Eigen::VectorX<Scalar>::Map(packed_.data(), theta.size()) = theta.cast<Scalar>();
     ++revision_;
   }
 
   [[nodiscard]] TileInputs<Scalar> at(std::size_t tile) const {
-    return {packed_.data(), &revision_, 0, points_->steps[tile], &points_->seeds[tile * out_]};
+    return {packed_.data(), &revision_, points_->moments[tile], points_->data.data() + tile * function_.data_size(),
+            &points_->seeds[tile * out_]};
   }
 
   // Returns the sum of H over one tile of points, and adds its gradient to gradient_. The seed at each point is w times
@@ -100,7 +98,6 @@ class MeanFieldHamiltonian {
            rho / 2 * (duration_ * dot(change, change, out_) + dot(change + out_, change + out_, in_) / duration_);
   }
 
-  const Packing<Scalar>& packing_;
   std::size_t tile_size_;
   TileFunction<Scalar> function_;
   std::size_t in_;   // the size of x on a tile

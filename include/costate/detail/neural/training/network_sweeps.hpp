@@ -1,19 +1,19 @@
 // Trains a network by successive approximations; see optimize/sweeps.hpp. The control is theta, and each block of
-// weights minimises its own Hamiltonian. The input and output layers count as segments of length 1.
+// weights minimises its own Hamiltonian. The encoder, the read-out and the loss count as segments of length 1.
 #pragma once
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <list>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "costate/detail/neural/mean_field.hpp"
 #include "costate/detail/neural/network_solver.hpp"
-#include "costate/detail/neural/trainer.hpp"
+#include "costate/detail/neural/training/mean_field.hpp"
+#include "costate/detail/neural/training/trainer.hpp"
 #include "costate/detail/optimize/sweeps.hpp"
 
 namespace costate::detail {
@@ -90,27 +90,29 @@ class NetworkSweeps {
     return result;
   }
 
-  MeanFieldHamiltonian<Scalar>& hamiltonian_of(std::size_t thread, const Packing<Scalar>& packing) {
-    for (auto& [known, hamiltonian] : hamiltonians_[thread]) {
-      if (known == &packing) {
-        return hamiltonian;
-      }
-    }
+  MeanFieldHamiltonian<Scalar>& hamiltonian_of(std::size_t thread, NetworkPart part) {
     return hamiltonians_[thread]
-        .emplace_back(&packing,
-                      MeanFieldHamiltonian<Scalar>(packing, solver_.tile_size(), layout_.settings.options.backend))
-        .second;
+        .try_emplace(part, solver_.graphs().of(part, data_.own_times.size() > 0), solver_.tile_size(),
+                     layout_.settings.options.backend)
+        .first->second;
   }
 
   // Returns the parameters with each block replaced by the minimum of its Hamiltonian.
   Eigen::VectorXd update(const IterateWithCostates& now) {
-    Eigen::VectorXd p(now.p.size());
+    if (traced_ != solver_.graphs().generation()) {
+      std::for_each(hamiltonians_.begin(), hamiltonians_.end(), [](auto& known) { known.clear(); });
+      traced_ = solver_.graphs().generation();
+    }
+    Eigen::VectorXd p = now.p;
     pool_.run(layout_.blocks.size(), hamiltonians_.size(), [&](std::size_t thread, std::size_t k) {
-      const WeightBlock<Scalar>& block = layout_.blocks[k];
-      const bool in_flow = block.packing == &layout_.flow;
-      const Eigen::Index size = block.packing->network().parameters();
+      const WeightBlock& block = layout_.blocks[k];
+      const bool in_flow = block.part == NetworkPart::dynamics;
+      const Eigen::Index size = block.network->parameters();
+      if (size == 0) {
+        return;
+      }
       const Eigen::VectorXd present = Eigen::VectorXd::Map(now.p.data() + block.parameters, size);
-      MeanFieldHamiltonian<Scalar>& hamiltonian = hamiltonian_of(thread, *block.packing);
+      MeanFieldHamiltonian<Scalar>& hamiltonian = hamiltonian_of(thread, block.part);
       hamiltonian.enter(now.points[k], present, static_cast<double>(data_.inputs.rows()),
                         in_flow ? layout_.segment_length() : 1, in_flow ? layout_.architecture.regularization : 0);
       const auto augmented = [&](const Eigen::VectorXd& theta) { return hamiltonian(theta, rule_.penalty()); };
@@ -127,8 +129,9 @@ class NetworkSweeps {
   const NetworkLayout<Scalar>& layout_;
   const Dataset& data_;
   SweepRule rule_;
-  // Each thread has a Hamiltonian for each shape of block.
-  std::vector<std::list<std::pair<const Packing<Scalar>*, MeanFieldHamiltonian<Scalar>>>> hamiltonians_;
+  // Each thread has a Hamiltonian for each part of the network.
+  std::vector<std::map<NetworkPart, MeanFieldHamiltonian<Scalar>>> hamiltonians_;
+  std::size_t traced_ = 0;  // the generation of the graphs that those were compiled from
   ThreadPool pool_;
 };
 
