@@ -108,6 +108,16 @@ class Figure {
     return *this;
   }
 
+  // A panel that shows the third column as colours, from rows in the order of sample().
+  Figure& map(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) {
+    write(part, names, rows);
+    const std::string block = add_block(rows, true);
+    panel(names[2]);
+    script_ << "set ylabel " << literal(names[1]) << "\nset palette cubehelix negative\nset autoscale fix\n";
+    start_curve(names[0]) << block << " using 1:2:3 with image notitle\nunset ylabel\nset autoscale";
+    return *this;
+  }
+
   void save() const {
     if (std::system("command -v gnuplot >/dev/null") != 0) {
       std::cout << "install gnuplot to get " << name_ << ".png\n";
