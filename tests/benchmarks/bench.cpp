@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "limits.hpp"
+#include "network_workloads.hpp"
 #include "studies.hpp"
 #include "support/plot.hpp"
 #include "workloads.hpp"
@@ -69,49 +70,53 @@ Case make_case(std::string name, const workloads::Workload<N, M>& workload, Kind
 }
 
 template <costate::Precision Scalar>
-Case make_network_case(std::string name) {
-  const auto set_up = [](costate::Options options) -> Evaluate {
-    const workloads::NetworkWorkload workload;
-    options.stepper = workload.options.stepper;
-    options.steps = workload.options.steps;
-    return [workload, network = std::make_shared<costate::NeuralOde<Scalar>>(workload.dynamics, costate::Architecture(),
-                                                                             options)](bool with_gradient) {
+Case make_network_case(const workloads::NetworkWorkload& workload) {
+  const auto set_up = [=](costate::Options options) -> Evaluate {
+    options.stepper = costate::Stepper::rk4();
+    options.steps = workload.steps;
+    const auto network =
+        std::make_shared<costate::NeuralOde<Scalar>>(workload.dynamics, workload.architecture, options);
+    return [=](bool with_gradient) {
       return with_gradient ? network->gradient(workload.p, workload.data).gradient
                            : Eigen::VectorXd::Constant(1, network->value(workload.p, workload.data));
     };
   };
-  return {std::move(name), set_up, workloads::NetworkWorkload().p, Kind::network};
+  return {workload.name + (std::same_as<Scalar, float> ? "_float" : ""), set_up, workload.p, Kind::network};
 }
 
 std::vector<Case> all_cases() {
-  return {
+  std::vector<Case> cases{
       make_case("lotka_volterra", workloads::lotka_volterra(), Kind::non_stiff),
       make_case("pleiades", workloads::pleiades(), Kind::non_stiff),
       make_case("glv", workloads::glv(), Kind::non_stiff),
       make_case("robertson", workloads::robertson(), Kind::kinetics),
       make_case("pollu", workloads::pollu(), Kind::kinetics),
       make_case("brusselator", workloads::brusselator(), Kind::stiff),
-      make_network_case<double>("neural_ode"),
-      make_network_case<float>("neural_ode_float"),
       make_case<costate::BatchSolver<>>("ensemble", workloads::ensemble(), workloads::lotka_volterra().p, Kind::batch)};
+  for (const workloads::NetworkWorkload& workload : workloads::networks()) {
+    cases.push_back(make_network_case<double>(workload));
+    cases.push_back(make_network_case<float>(workload));
+  }
+  return cases;
 }
 
-// The file holds F and then the gradient.
-Eigen::VectorXd reference_gradient(const Case& workload) {
-  const std::string path =
-      BENCH_REFERENCE_DIR "/" + (workload.kind == Kind::network ? "neural_ode" : workload.name) + ".txt";
+// The file of a reference holds F, and then every entry of the gradient, or for a large one every 17th.
+double gradient_error(const Case& workload, const Eigen::VectorXd& gradient) {
+  const std::string path = BENCH_REFERENCE_DIR "/" + workload.name.substr(0, workload.name.find("_float")) + ".txt";
   std::ifstream file(path);
   const std::vector<double> numbers{std::istream_iterator<double>(file), {}};
-  if (std::ssize(numbers) != workload.p.size() + 1) {
+  const auto kept = Eigen::seq(0, gradient.size() - 1, std::ssize(numbers) > gradient.size() ? 1 : 17);
+  if (std::ssize(numbers) != kept.size() + 1) {
     throw std::runtime_error("cannot read " + path);
   }
-  return Eigen::VectorXd::Map(numbers.data() + 1, workload.p.size());
+  const Eigen::VectorXd exact = Eigen::VectorXd::Map(numbers.data() + 1, kept.size());
+  const Eigen::VectorXd weights = workload.kind == Kind::kinetics ? workload.p : Eigen::VectorXd::Ones(exact.size());
+  return (gradient(kept) - exact).cwiseProduct(weights).norm() / exact.cwiseProduct(weights).norm();
 }
 
 // Nothing if the setting is not accurate enough. Without `digits`, the tolerance stays as the method has it.
 std::optional<Measurement> measure(const Case& workload, const Method& method, std::optional<double> digits,
                                    double largest_error = required_error) {
-  const Eigen::VectorXd exact = reference_gradient(workload);
   costate::Options options = method.options;
   if (digits) {
     options.rtol = std::pow(10.0, -*digits);
@@ -119,17 +124,16 @@ std::optional<Measurement> measure(const Case& workload, const Method& method, s
   if (method.atol_ratio > 0) {
     options.atol = method.atol_ratio * options.rtol;
   }
-  const Eigen::VectorXd weights = workload.kind == Kind::kinetics ? workload.p : Eigen::VectorXd::Ones(exact.size());
   const double start = now();
   const Evaluate evaluate = workload.set_up(options);
-  const double error = (evaluate(true) - exact).cwiseProduct(weights).norm() / exact.cwiseProduct(weights).norm();
+  const Eigen::VectorXd gradient = evaluate(true);
   const double first_call = now() - start;
+  const double error = gradient_error(workload, gradient);
   if (!(error <= largest_error)) {
     return std::nullopt;
   }
   const double fastest = least_seconds([&] { evaluate(true); });
-  const bool swept = digits && workload.kind != Kind::network;
-  return Measurement{swept ? costate::detail::text(method.name, "@", *digits) : method.name, fastest, error,
+  return Measurement{digits ? costate::detail::text(method.name, "@", *digits) : method.name, fastest, error,
                      std::max(first_call - fastest, 0.0), least_seconds([&] { evaluate(false); }, 0.05)};
 }
 
@@ -159,10 +163,7 @@ bool is_stiff(const Case& workload) { return workload.kind == Kind::stiff || wor
 
 // The library chooses the method, and only the tolerances are tuned.
 std::vector<Method> automatic_methods(const Case& workload) {
-  std::vector<Method> methods{{"automatic", {}}};
-  if (workload.kind != Kind::network) {
-    methods.push_back({"automatic/atol=1", {}, 1});
-  }
+  std::vector<Method> methods{{"automatic", {}}, {"automatic/atol=1", {}, 1}};
   if (is_stiff(workload)) {
     methods.push_back({"automatic/atol=1e-2", {}, 1e-2});
     methods.push_back({"automatic/atol=1e-4", {}, 1e-4});
@@ -197,10 +198,41 @@ void print_threads() {
     std::array<double, 2> fastest{INFINITY, INFINITY};
     for (int turn = 0; turn < 10 && workload.kind >= Kind::batch; ++turn) {
       double& seconds = fastest[turn % 2];
-      seconds = std::min(seconds, measure(workload, {"", {.threads = 1 + turn % 2}}, 6).value().seconds);
+      seconds = std::min(seconds, measure(workload, {"", {.threads = 1 + turn % 2}}, 6, INFINITY).value().seconds);
     }
     if (workload.kind >= Kind::batch) {
       std::printf("%s,%.3e,%.3e,%.2f\n", workload.name.c_str(), fastest[0], fastest[1], fastest[0] / fastest[1]);
+    }
+  }
+}
+
+// One gradient of a deep network on a small batch. The critical path counts the layers and coarse steps that must
+// follow each other, in each direction, if every slab has a processor.
+void print_slabs() {
+  std::puts("layers,slabs,iterations,corrections,gradient_error,critical_path,one_thread_ratio,two_threads_ratio");
+  const costate::Network block({32, 128, 32}, costate::Activation::tanh);
+  const costate::Architecture architecture{.weights = costate::WeightProfile::piecewise_constant};
+  const costate::Dataset data = workloads::hashed_samples(16, 32);
+  for (const int layers : {64, 256, 1024}) {
+    const auto network = [&](int threads, const costate::LayerParallel& parallel) {
+      return costate::NeuralOde(
+          block, architecture,
+          {.rtol = 1e-8, .stepper = costate::Stepper::euler(), .steps = layers, .threads = threads}, parallel);
+    };
+    costate::NeuralOde serial = network(1, {});
+    const Eigen::VectorXd p = serial.initial_parameters() + 0.03 * workloads::hashed_table(serial.parameters(), 1, 1);
+    const Eigen::VectorXd exact = serial.gradient(p, data).gradient;
+    const double serial_seconds = least_seconds([&] { serial.gradient(p, data); });
+    for (const costate::LayerParallel parallel : {costate::LayerParallel{16, 1}, {16, 2}, {16, 0}, {64, 2}, {64, 0}}) {
+      std::array both{network(1, parallel), network(2, parallel)};
+      const costate::BatchGradient result = both[0].gradient(p, data);
+      const auto ratio = [&](std::size_t k) {
+        return least_seconds([&] { both[k].gradient(p, data); }) / serial_seconds;
+      };
+      const auto corrections = static_cast<Eigen::Index>(result.stats.corrections);
+      std::printf("%d,%td,%d,%td,%.1e,%td,%.2f,%.2f\n", layers, parallel.slabs, parallel.iterations, corrections,
+                  (result.gradient - exact).norm() / exact.norm(),
+                  (corrections + 1) * (layers / parallel.slabs + parallel.slabs), ratio(0), ratio(1));
     }
   }
 }
@@ -235,8 +267,8 @@ void print_share_of_peak(const Case& workload) {
 
 void print_peak() {
   std::puts("workload,gigaflops,peak_gigaflops,share");
-  print_share_of_peak<double>(make_network_case<double>("neural_ode"));
-  print_share_of_peak<float>(make_network_case<float>("neural_ode_float"));
+  print_share_of_peak<double>(make_network_case<double>(workloads::neural_ode()));
+  print_share_of_peak<float>(make_network_case<float>(workloads::neural_ode()));
 }
 
 void draw_precision() {
@@ -263,12 +295,14 @@ void print_rows(const Case& workload) {
     std::printf("%s,costate,%s,%.3e,%.1e,%.1e,%.1f\n", workload.name.c_str(), row.label.c_str(), row.seconds, row.error,
                 row.setup_seconds, row.seconds / row.value_seconds);
   };
-  print(sweep(workload, automatic_methods(workload)));
   // A network has fixed steps, so it has neither a tolerance nor a method to choose.
-  if (workload.kind != Kind::network) {
-    print(measure(workload, {"untouched", {}}, std::nullopt, INFINITY).value());
-    print(sweep(workload, named_methods(workload)));
+  if (workload.kind == Kind::network) {
+    print(measure(workload, {"automatic", {}}, std::nullopt, INFINITY).value());
+    return;
   }
+  print(sweep(workload, automatic_methods(workload)));
+  print(measure(workload, {"untouched", {}}, std::nullopt, INFINITY).value());
+  print(sweep(workload, named_methods(workload)));
   print(sweep(workload, {{"interpreter", {.backend = costate::Backend::interpreter}}}));
 }
 
@@ -279,6 +313,7 @@ void run(const std::vector<std::string>& requested) {
                                     {"error_bars", &print_error_bars},
                                     {"fits", &print_fits},
                                     {"threads", &print_threads},
+                                    {"slabs", &print_slabs},
                                     {"limits", &limits::print_refusals},
                                     {"growth", &limits::print_growth},
                                     {"peak", &print_peak},

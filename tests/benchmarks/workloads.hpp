@@ -182,29 +182,6 @@ inline costate::Batch<> ensemble() {
   return batch;
 }
 
-struct NetworkWorkload {
-  costate::Network dynamics{{8, 64, 64, 8}, costate::Activation::tanh};
-  costate::Options options{.stepper = costate::Stepper::rk4(), .steps = 20};
-  costate::Dataset data{table(10'000), table(20'000)};
-  Eigen::VectorXd p = weights();
-
-  static Eigen::MatrixXd table(Eigen::Index first) {
-    return Eigen::MatrixXd::NullaryExpr(
-        256, 8, [=](Eigen::Index b, Eigen::Index i) { return sine_hash(static_cast<double>(first + 8 * b + i)); });
-  }
-
-  [[nodiscard]] Eigen::VectorXd weights() const {
-    Eigen::VectorXd all(dynamics.parameters());
-    Eigen::Index k = 0;
-    for (const auto& [rows, columns] : {std::pair{64, 8}, {64, 64}, {8, 64}}) {
-      for (int entry = 0; entry < rows * (columns + 1); ++entry, ++k) {
-        all[k] = (entry < rows * columns ? std::sqrt(2.0 / columns) : 0.1) * sine_hash(static_cast<double>(k + 1));
-      }
-    }
-    return all;
-  }
-};
-
 // u_t = u_ss - p(s) u + 1 on [0, 1] with u = 0 at both ends, and a rate of decay for each cell.
 inline Workload<Eigen::Dynamic, Eigen::Dynamic> diffusion(Eigen::Index n) {
   const auto cells = static_cast<double>(n + 1);

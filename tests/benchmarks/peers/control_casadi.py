@@ -44,7 +44,10 @@ def shuttle(x: ca.SX, u: ca.SX, _: ca.SX) -> list[ca.SX]:
     h, _phi, theta, v, gamma, psi = ca.vertsplit(x)
     r, a, density = 20902900 + h, u[0] / DEGREE, 0.002378 * ca.exp(-h / 23800)
     g, pressure = 1.4076539e16 / r**2, 2690 * density * v**2 / 2 / (203000 / 32.174)
-    lift, drag = pressure * (-0.20704 + 0.029244 * a), pressure * (0.07854 - 0.0061592 * a + 0.000621408 * a**2)
+    lift, drag = (
+        pressure * (-0.20704 + 0.029244 * a),
+        pressure * (0.07854 - 0.0061592 * a + 0.000621408 * a**2),
+    )
     heat = 1.0672181 - 0.019213774 * a + 2.1286289e-4 * a**2 - 1.0117249e-6 * a**3
     level = v * ca.cos(gamma)
     return [
@@ -94,7 +97,10 @@ PROBLEMS = {
         2000,
         is_free=True,
         path_lower=[-np.inf],
-        state_bounds=([0, -np.inf, -LIMIT, 1, -LIMIT, -np.inf], [np.inf, np.inf, LIMIT, np.inf, LIMIT, np.inf]),
+        state_bounds=(
+            [0, -np.inf, -LIMIT, 1, -LIMIT, -np.inf],
+            [np.inf, np.inf, LIMIT, np.inf, LIMIT, np.inf],
+        ),
     ),
     "glider": Problem(
         -1248.03103,
@@ -140,11 +146,17 @@ def solve(problem: Problem, intervals: int) -> float:
 
     x, u, t = ca.SX.sym("x", n), ca.SX.sym("u", m), ca.SX.sym("t")
     model = ca.Function("model", [x, u, t], [ca.vertcat(*problem.model(x * sizes, u, t))])
-    states, controls, stretch = ca.SX.sym("x", n, count), ca.SX.sym("u", m, count), ca.SX.sym("stretch")
+    states, controls, stretch = (
+        ca.SX.sym("x", n, count),
+        ca.SX.sym("u", m, count),
+        ca.SX.sym("stretch"),
+    )
     length = stretch * problem.final_time
     values = model.map(count)(states, controls, length * ca.DM(shares).T)
     with_start = ca.horzcat(problem.states[0] / sizes, states)
-    changes = ca.horzcat(*[with_start[:, ORDER * k : ORDER * (k + 1) + 1] @ slopes for k in range(intervals)])
+    changes = ca.horzcat(
+        *[with_start[:, ORDER * k : ORDER * (k + 1) + 1] @ slopes for k in range(intervals)]
+    )
     defects = length / intervals * ca.diag(ca.DM(1 / sizes)) @ values[:n, :] - changes
     end = problem.end(states[:, -1] * sizes)
     program = {
@@ -152,20 +164,28 @@ def solve(problem: Problem, intervals: int) -> float:
         "f": end[0] + length / intervals * values[n, :] @ ca.repmat(weights, intervals),
         "g": ca.vertcat(ca.vec(defects), *end[1:], ca.vec(values[n + 1 :, :])),
     }
-    solver = ca.nlpsol("solver", "ipopt", program, {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes"}})
+    solver = ca.nlpsol(
+        "solver", "ipopt", program, {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes"}}
+    )
 
     def line(ends: Line) -> np.ndarray:
         return np.outer(1 - shares, ends[0]) + np.outer(shares, ends[1])
 
     def bounds(side: int, last: float) -> np.ndarray:
         of_states = (problem.state_bounds or ([-np.inf] * n, [np.inf] * n))[side] / sizes
-        return np.concatenate([np.tile(of_states, count), np.tile(problem.control_bounds[side], count), [last]])
+        return np.concatenate(
+            [np.tile(of_states, count), np.tile(problem.control_bounds[side], count), [last]]
+        )
 
     result = solver(
-        x0=np.concatenate([(line(problem.states) / sizes).ravel(), line(problem.controls).ravel(), [1]]),
+        x0=np.concatenate(
+            [(line(problem.states) / sizes).ravel(), line(problem.controls).ravel(), [1]]
+        ),
         lbx=bounds(0, 0 if problem.is_free else 1),
         ubx=bounds(1, np.inf if problem.is_free else 1),
-        lbg=np.concatenate([np.zeros(n * count + len(end) - 1), np.tile(problem.path_lower, count)]),
+        lbg=np.concatenate(
+            [np.zeros(n * count + len(end) - 1), np.tile(problem.path_lower, count)]
+        ),
         ubg=0,
     )
     return float(result["f"]) if solver.stats()["success"] else np.nan

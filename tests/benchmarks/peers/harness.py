@@ -77,8 +77,11 @@ def gradient_error(workload: Workload, result: Vector) -> float:
     path = REFERENCE / f"{workload.reference_name}.txt"
     if result.size == 1 or not path.exists():
         return math.nan
-    weights, exact = workload.error_weights, np.loadtxt(path)[1:]
-    return float(np.linalg.norm(weights * (result[1:] - exact)) / np.linalg.norm(weights * exact))
+    kept = slice(None, None, workload.reference_stride)
+    weights, exact = workload.error_weights[kept], np.loadtxt(path)[1:]
+    return float(
+        np.linalg.norm(weights * (result[1:][kept] - exact)) / np.linalg.norm(weights * exact)
+    )
 
 
 def minimum_seconds(evaluate: Evaluate, budget: float) -> float:
@@ -174,5 +177,6 @@ def main(peer: Peer) -> None:
             print(f"{name},{peer.name},{run.label},{numbers}", file=csv, flush=True)
             if args.save:
                 args.save.mkdir(parents=True, exist_ok=True)
-                np.savetxt(args.save / f"{name}.txt", run.result, fmt="%.16e")
+                kept = run.result[1 :: WORKLOADS[name].reference_stride]
+                np.savetxt(args.save / f"{name}.txt", np.append(run.result[0], kept), fmt="%.16e")
     sys.exit(1 if missed and not args.sweep else 0)

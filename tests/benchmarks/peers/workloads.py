@@ -3,16 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-Vector = NDArray[np.float64]
+from networks import NAMES, NEURAL, Vector, sine_hash
 
 GLV_SPECIES = 50
 BRUSSELATOR_SIDE = 24
 BRUSSELATOR_DIFFUSION = 1.0
-NEURAL_LAYERS = ((64, 8), (64, 64), (8, 64))  # (outputs, inputs)
-NEURAL_BATCH = 256
-NEURAL_STEPS = 20
 
 # (rate constant, reactants, products), species numbered from 1.
 Reaction = tuple[float, tuple[int, ...], tuple[int, ...]]
@@ -72,30 +68,16 @@ class Workload:
 
     @property
     def fixed_step(self) -> bool:
-        return self.reference_name == "neural_ode"
+        return self.reference_name in NEURAL
+
+    @property
+    def reference_stride(self) -> int:
+        """The reference of these networks holds only every 17th entry of the gradient."""
+        return 17 if self.fixed_step and self.reference_name != "neural_ode" else 1
 
     @property
     def error_weights(self) -> Vector:
         return self.p if self.name in NETWORKS else np.ones_like(self.p)
-
-
-def sine_hash(k: ArrayLike) -> Vector:
-    """s(k) = sin(k^2); the square is exact in double precision."""
-    return np.sin(np.square(np.asarray(k, dtype=np.float64)))
-
-
-def neural_targets() -> Vector:
-    return sine_hash(20000 + np.arange(8 * NEURAL_BATCH)).reshape(NEURAL_BATCH, 8)
-
-
-def neural_slices() -> list[tuple[slice, slice]]:
-    """Where each layer's row-major weights and its biases lie in p."""
-    slices, start = [], 0
-    for outputs, inputs in NEURAL_LAYERS:
-        middle = start + outputs * inputs
-        slices.append((slice(start, middle), slice(middle, middle + outputs)))
-        start = middle + outputs
-    return slices
 
 
 def _lotka_volterra() -> Workload:
@@ -142,13 +124,9 @@ def _brusselator() -> Workload:
     return Workload("brusselator", p, x0, np.array([10.0]))
 
 
-def _neural_ode(name: str) -> Workload:
-    scales = []
-    for outputs, inputs in NEURAL_LAYERS:
-        scales += [np.full(outputs * inputs, np.sqrt(2 / inputs)), np.full(outputs, 0.1)]
-    scale = np.concatenate(scales)
-    x0 = sine_hash(10000 + np.arange(8 * NEURAL_BATCH)).reshape(NEURAL_BATCH, 8)
-    return Workload(name, scale * sine_hash(1 + np.arange(scale.size)), x0, np.array([1.0]))
+def _network(name: str) -> Workload:
+    network = NEURAL[name.removesuffix("_float")]
+    return Workload(name, network.weights(), network.inputs(), np.array([1.0]))
 
 
 def _ensemble() -> Workload:
@@ -166,8 +144,7 @@ WORKLOADS: dict[str, Workload] = {
         _robertson(),
         _pollu(),
         _brusselator(),
-        _neural_ode("neural_ode"),
-        _neural_ode("neural_ode_float"),
         _ensemble(),
+        *map(_network, NAMES),
     )
 }
