@@ -23,6 +23,8 @@
 namespace costate {
 namespace detail {
 
+struct TiedWeights;
+
 struct NetworkDefinition {
   Eigen::Index inputs;
   Eigen::Index outputs;
@@ -31,6 +33,7 @@ struct NetworkDefinition {
   bool takes_time = false;
   bool is_users = false;        // It may have captured something that changes.
   bool is_partitioned = false;  // Each half of x moves by the other alone, so it takes Verlet steps.
+  std::shared_ptr<const TiedWeights> tied{};
 };
 
 }  // namespace detail

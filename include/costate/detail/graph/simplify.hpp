@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -55,6 +56,9 @@ class Simplifier {
   // Finds or adds a node. Most operations are the first to read their latest operand, and are found from there. That
   // saves a large graph a miss of the cache in the table.
   NodeId share(const Node& node) {
+    if (node.op == Op::input && node.index() < images_.size()) {
+      return share_input(node);
+    }
     if (operand_count(node.op) > 0) {
       while (first_users_.size() < graph_.size()) {
         first_users_.push_back(vacant);
@@ -78,6 +82,15 @@ class Simplifier {
       }
     }
     return graph_.size() - 1;
+  }
+
+  // A model may have millions of inputs, which are found by their index for the same reason. An index beyond the size
+  // of the graph goes to the table, so that a small graph costs nothing for the inputs that it does not read.
+  NodeId share_input(const Node& node) {
+    NodeIds& known = inputs_[index_of(node.slot())];
+    known.resize(std::max(known.size(), node.index() + 1), vacant);
+    NodeId& entry = known[node.index()];
+    return entry = entry == vacant ? graph_.append(node) : entry;
   }
 
   // Returns the entry of the open-addressed table that holds the node, or the vacant one that would.
@@ -195,6 +208,7 @@ class Simplifier {
   Graph graph_;
   List<SignedNode> images_;  // what each node of the source has become
   NodeIds first_users_;
+  std::array<NodeIds, slot_count> inputs_;
   NodeIds known_ = NodeIds(smallest_table, vacant);
   std::size_t entries_ = 0;  // of that table
 };

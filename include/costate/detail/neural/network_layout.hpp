@@ -18,11 +18,18 @@
 #include "costate/detail/linear/matrix_product.hpp"
 #include "costate/detail/model/settings.hpp"
 #include "costate/detail/neural/loss.hpp"
+#include "costate/detail/neural/tied_weights.hpp"
 #include "costate/options.hpp"
 
 namespace costate::detail {
 
 enum class NetworkPart { dynamics, encoder, readout, loss };
+
+// Returns the network that the kernels run, and whose weights are the packed ones.
+inline const Network& untied(const Network& network) {
+  const auto& tied = Access::inside(network).tied;
+  return tied ? tied->plain : network;
+}
 
 // The weights of one part, or theta at one knot.
 struct WeightBlock {
@@ -32,6 +39,26 @@ struct WeightBlock {
   std::size_t packed;      // where they start among all packed weights, and in the packed gradient
 
   [[nodiscard]] std::size_t size() const { return static_cast<std::size_t>(network->parameters()); }
+
+  template <Precision Scalar>
+  void pack(const double* weights, Scalar* out) const {
+    if (const auto& tied = Access::inside(*network).tied) {
+      tied->spread(weights, out);
+    } else {
+      std::transform(weights, weights + size(), out, [](double weight) { return static_cast<Scalar>(weight); });
+    }
+  }
+
+  // Adds `scale` times a packed gradient to that of the weights.
+  template <Precision Scalar>
+  void unpack(const Scalar* sums, double scale, double* gradient) const {
+    if (const auto& tied = Access::inside(*network).tied) {
+      tied->collect(sums, scale, gradient);
+    } else {
+      std::transform(sums, sums + size(), gradient, gradient,
+                     [=](double sum, double known) { return known + scale * sum; });
+    }
+  }
 };
 
 template <Precision Scalar>
@@ -80,7 +107,7 @@ class NetworkLayout {
 
   // The distance between two knots among the packed weights, and how many of those one segment reads.
   [[nodiscard]] std::size_t knot_size() const {
-    return padded_row<Scalar>(static_cast<std::size_t>(dynamics.parameters()));
+    return padded_row<Scalar>(static_cast<std::size_t>(untied(dynamics).parameters()));
   }
   [[nodiscard]] std::size_t segment_size() const { return knot_size() * (is_linear() ? 2 : 1); }
 
@@ -175,7 +202,7 @@ class NetworkLayout {
   void add(NetworkPart part, const Network& network) {
     const WeightBlock& block = blocks.emplace_back(WeightBlock{part, &network, parameters, packed_size});
     parameters += block.size();
-    packed_size += padded_row<Scalar>(block.size());
+    packed_size += padded_row<Scalar>(static_cast<std::size_t>(untied(network).parameters()));
   }
 
   // The integrator of a tile takes only explicit steps. An implicit or a Verlet step is therefore handed to it as an

@@ -75,8 +75,7 @@ class NetworkSolver {
     const double weight = 1 / static_cast<double>(rows_.size());
     for (std::size_t k = 0; k < layout_.blocks.size() && with_gradient; ++k) {
       const WeightBlock& block = layout_.blocks[k];
-      std::transform(gradient_.data() + block.packed, gradient_.data() + block.packed + block.size(),
-                     result.gradient.data() + block.parameters, [=](double sum) { return weight * sum; });
+      block.unpack(gradient_.data() + block.packed, weight, result.gradient.data() + block.parameters);
     }
     if (others != nullptr) {
       others->sum({result.values.data(), rows_.size()});
@@ -177,8 +176,7 @@ class NetworkSolver {
     }
     ++revision_;
     for (const WeightBlock& block : layout_.blocks) {
-      std::transform(p.begin() + block.parameters, p.begin() + block.parameters + block.size(),
-                     packed_.data() + block.packed, [](double weight) { return static_cast<Scalar>(weight); });
+      block.pack(p.begin() + block.parameters, packed_.data() + block.packed);
     }
     return {packed_.data(),
             &revision_,

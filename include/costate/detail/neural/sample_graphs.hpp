@@ -47,7 +47,7 @@ struct SampleGraph {
 // Records calls of one network. The values are of no importance, but a black box should get plausible ones.
 class SampleTrace {
  public:
-  SampleTrace(const Network& network, NetworkPart part) : network_(network), recorder_(graph_, name_of(part)) {
+  SampleTrace(const Network& network, NetworkPart part) : network_(untied(network)), recorder_(graph_, name_of(part)) {
     recorder_.prepare_for_samples();
     recorder_.steer([part](NodeId /*condition*/, const void* /*site*/, bool /*outcome*/) -> bool {
       unsupported(name_of(part),

@@ -14,11 +14,14 @@
 #include <Eigen/Core>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <utility>
 #include <vector>
 
 #include "costate/detail/base/linkage.hpp"
 #include "costate/detail/neural/network_definitions.hpp"
+#include "costate/detail/neural/tied_weights.hpp"
 #include "costate/network.hpp"
 
 namespace costate {
@@ -135,20 +138,30 @@ COSTATE_INLINE Network Network::antisymmetric(Eigen::Index states, Activation ac
     detail::misuse("the damping is ", damping, ", expected a finite number that is not negative");
   }
   detail::require_dense_layer(states, states);
-  const auto formula = [=](In x, In theta, const Real& /*t*/, Vector<>& y) {
-    Eigen::Matrix<Real, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor> matrix(states, states);
-    const Real* weight = theta.data();
-    for (Eigen::Index i = 0; i < states; ++i) {
-      matrix(i, i) = -damping;
-      for (Eigen::Index j = i + 1; j < states; ++j) {
-        matrix(i, j) = *weight;
-        matrix(j, i) = -*weight++;
-      }
+  const auto n = static_cast<std::size_t>(states);
+  std::vector<detail::TiedWeights::Entry> entries(n * (n + 1), {detail::missing, -damping});
+  std::uint32_t next = 0;
+  for (std::size_t i = 0; i < n; ++i) {
+    for (std::size_t j = i + 1; j < n; ++j) {
+      entries[i * n + j] = {next, 1};
+      entries[j * n + i] = {next++, -1};
     }
-    y = detail::activate(activation, detail::to_vector(detail::product(matrix, x)), weight, states);
+  }
+  for (std::size_t i = 0; i < n; ++i) {
+    entries[n * n + i] = {next++, 1};
+  }
+  const auto tied = std::make_shared<const detail::TiedWeights>(
+      detail::TiedWeights{Network(states, {{states, activation}}), std::move(entries)});
+  const auto formula = [=](In x, In theta, const Real& t, Vector<>& y) {
+    Vector<> weights(tied->plain.parameters());
+    tied->spread(theta.data(), weights.data());
+    y = tied->plain.trace(weights, x, t);
   };
-  return Network(detail::NetworkDefinition{states, states,
-                                           detail::layer_weights(states, states * (states - 1) / 2, states), formula});
+  return Network(detail::NetworkDefinition{.inputs = states,
+                                           .outputs = states,
+                                           .weights = detail::layer_weights(states, states * (states - 1) / 2, states),
+                                           .formula = formula,
+                                           .tied = tied});
 }
 
 COSTATE_INLINE Network Network::hamiltonian(Eigen::Index states, Eigen::Index width, Activation activation) {

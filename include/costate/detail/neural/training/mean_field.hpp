@@ -21,8 +21,10 @@ namespace costate::detail {
 template <Precision Scalar>
 class MeanFieldHamiltonian {
  public:
-  MeanFieldHamiltonian(const SampleGraph& graph, std::size_t tile_size, Backend backend)
-      : tile_size_(tile_size),
+  // It serves all blocks of the same part as this one.
+  MeanFieldHamiltonian(const WeightBlock& block, const SampleGraph& graph, std::size_t tile_size, Backend backend)
+      : block_(block),
+        tile_size_(tile_size),
         function_(value_and_slope(graph), tile_size, backend),
         in_(function_.input_size()),
         out_(function_.output_size() - in_),
@@ -55,7 +57,7 @@ class MeanFieldHamiltonian {
       sum += add_tile(tile, rho);
     }
     Iterate<double> at{theta, weight_ * sum + regularization_ / 2 * theta.squaredNorm(), regularization_ * theta};
-    at.gradient += weight_ * to_eigen(gradient_.data(), static_cast<std::size_t>(theta.size())).template cast<double>();
+    block_.unpack(gradient_.data(), weight_, at.gradient.data());
     return std::isfinite(at.value) && at.gradient.allFinite() ? std::optional(at) : std::nullopt;
   }
 
@@ -73,7 +75,7 @@ class MeanFieldHamiltonian {
   }
 
   void pack(const Eigen::VectorXd& theta) {
-    Eigen::VectorX<Scalar>::Map(packed_.data(), theta.size()) = theta.cast<Scalar>();
+    block_.pack(theta.data(), packed_.data());
     ++revision_;
   }
 
@@ -98,6 +100,7 @@ class MeanFieldHamiltonian {
            rho / 2 * (duration_ * dot(change, change, out_) + dot(change + out_, change + out_, in_) / duration_);
   }
 
+  WeightBlock block_;
   std::size_t tile_size_;
   TileFunction<Scalar> function_;
   std::size_t in_;   // the size of x on a tile

@@ -90,10 +90,10 @@ class NetworkSweeps {
     return result;
   }
 
-  MeanFieldHamiltonian<Scalar>& hamiltonian_of(std::size_t thread, NetworkPart part) {
+  MeanFieldHamiltonian<Scalar>& hamiltonian_of(std::size_t thread, const WeightBlock& block) {
     return hamiltonians_[thread]
-        .try_emplace(part, solver_.graphs().of(part, data_.own_times.size() > 0), solver_.tile_size(),
-                     layout_.settings.options.backend)
+        .try_emplace(block.part, block, solver_.graphs().of(block.part, data_.own_times.size() > 0),
+                     solver_.tile_size(), layout_.settings.options.backend)
         .first->second;
   }
 
@@ -112,7 +112,7 @@ class NetworkSweeps {
         return;
       }
       const Eigen::VectorXd present = Eigen::VectorXd::Map(now.p.data() + block.parameters, size);
-      MeanFieldHamiltonian<Scalar>& hamiltonian = hamiltonian_of(thread, block.part);
+      MeanFieldHamiltonian<Scalar>& hamiltonian = hamiltonian_of(thread, block);
       hamiltonian.enter(now.points[k], present, static_cast<double>(data_.inputs.rows()),
                         in_flow ? layout_.segment_length() : 1, in_flow ? layout_.architecture.regularization : 0);
       const auto augmented = [&](const Eigen::VectorXd& theta) { return hamiltonian(theta, rule_.penalty()); };
