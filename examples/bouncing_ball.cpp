@@ -22,9 +22,9 @@ int main() {
   std::cout << "\nheight at the end: " << result.value << '\n' << check << '\n';
 
   plot::Figure("bouncing_ball")
-      .panel("State")
+      .panel("State", "height and speed")
       .lines("state", {"t", "height", "speed"}, plot::sample(0, 8, result.state))
-      .panel("Derivatives of the height")
+      .panel("Derivatives of the height", "derivative")
       .lines("sensitivity", {"t", "by first height", "by restitution"},
              plot::sample(0, 8, [&](double t) { return result.sensitivity(t).row(0).transpose().eval(); }))
       .save();

@@ -20,9 +20,9 @@ int main() {
   std::cout << best << best.pontryagin << "a straight slide takes " << std::sqrt(2 * 125 / (5 * gravity)) << '\n';
 
   plot::Figure("brachistochrone")
-      .panel("The fastest slide")
+      .panel("The fastest slide", "y")
       .lines("path", {"x", "y"}, plot::sample(0, best.final_time, best.state).middleCols(1, 2))
-      .panel("Its angle turns at a steady rate")
+      .panel("Its angle turns at a steady rate", "angle")
       .lines("angle", {"t", "angle"}, plot::sample(0, best.final_time, best.control))
       .save();
 

@@ -55,13 +55,13 @@ int main() {
             << " iterations on average. The cart went as far as " << farthest << ".\n";
 
   plot::Figure("cart_pole")
-      .panel("Cart")
+      .panel("Cart", "place on the track")
       .lines("cart", {"t", "position", "reference", "end of track", "other end"}, history.leftCols(5))
-      .panel("Pole")
+      .panel("Pole", "angle")
       .lines("pole", {"t", "angle"}, history(Eigen::indexing::all, {0, 5}))
-      .panel("Control")
+      .panel("Control", "force")
       .lines("force", {"t", "force"}, history(Eigen::indexing::all, {0, 6}))
-      .panel("Work of a step")
+      .panel("Work of a step", "iterations")
       .points("work", {"t", "iterations"}, history(Eigen::indexing::all, {0, 7}))
       .save();
 

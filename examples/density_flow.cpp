@@ -60,9 +60,9 @@ int main() {
   std::cout << "the learned density integrates to " << mass << '\n';
 
   plot::Figure("density_flow")
-      .panel("Data")
+      .panel("Data", "z2")
       .points("data", {"z1", "z2"}, data.inputs.leftCols(2))
-      .panel("The same points at t = 1")
+      .panel("The same points at t = 1", "z2")
       .points("normal", {"z1", "z2"}, network.predict(run.best_parameters, data.inputs).leftCols(2))
       .map("density", {"z1", "z2", "Learned density"}, grid)
       .save();

@@ -44,9 +44,9 @@ int main() {
   Eigen::MatrixXd snapshots(n, 6);
   snapshots << s.head(n) + 0.5 / (n + 1), data.transpose();
   plot::Figure("diffusion_field")
-      .panel("Snapshots of u")
+      .panel("Snapshots of u", "u")
       .points("data", {"s", "t = 0.02", "0.05", "0.1", "0.2", "0.5"}, snapshots)
-      .panel("Diffusion coefficient")
+      .panel("Diffusion coefficient", "D")
       .lines("coefficient", {"s", "true", "recovered"}, field)
       .save();
 

@@ -22,10 +22,10 @@ int main() {
   const auto before = costate::solve(problem, guess);
   const auto after = costate::solve(problem, best.parameters);
   plot::Figure("dosing")
-      .panel("Concentration in the blood")
+      .panel("Concentration in the blood", "concentration")
       .lines("blood", {"t", "guess", "best", "target"},
              plot::sample(0, 12, [&](double t) { return Eigen::Vector3d(before.state(t)[1], after.state(t)[1], 3); }))
-      .panel("With the best dose")
+      .panel("With the best dose", "amount")
       .lines("state", {"t", "gut", "blood"}, plot::sample(0, 12, after.state))
       .save();
 

@@ -25,9 +25,9 @@ int main() {
   std::cout << result.stats << '\n' << check << '\n';
 
   plot::Figure("double_pendulum")
-      .panel("State")
+      .panel("State", "x")
       .lines("state", {"t", "angle 1", "angle 2", "rate 1", "rate 2"}, plot::sample(0, 5, result.state))
-      .panel("Costate")
+      .panel("Costate", "w")
       .lines("costate", {"t", "angle 1", "angle 2", "rate 1", "rate 2"}, plot::sample(0, 5, result.costate))
       .save();
 

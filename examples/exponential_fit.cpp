@@ -33,12 +33,12 @@ int main() {
   costate::Solver solver(integral, {.keep_trajectory = true});
   const auto curves = solver.gradient({a, b});
   plot::Figure("exponential_fit")
-      .panel("Fit")
+      .panel("Fit", "y")
       .points("samples", {"t", "samples"}, samples)
       .lines("curve", {"t", "a exp(b t)"}, plot::sample(0, 2, costate::solve(fit, best.parameters).state))
-      .panel("State")
+      .panel("State", "x")
       .lines("state", {"t", "x"}, plot::sample(0, 2, curves.state))
-      .panel("Costate of the integral of x")
+      .panel("Costate of the integral of x", "w")
       .lines("costate", {"t", "w"}, plot::sample(0, 2, curves.costate))
       .save();
   const auto grid = plot::sample(Eigen::VectorXd::LinSpaced(21, -2, 2), Eigen::VectorXd::LinSpaced(21, -1, 1),

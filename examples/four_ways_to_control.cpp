@@ -32,9 +32,9 @@ int main() {
   };
   const plot::Figure::Names names{"t", "collocation", "shooting", "sweeps", "HJB"};
   plot::Figure("four_ways_to_control")
-      .panel("Control")
+      .panel("Control", "u")
       .lines("control", names, plot::sample(0, 2, controls))
-      .panel("Costate")
+      .panel("Costate", "w")
       .lines("costate", names, plot::sample(0, 2, costates))
       .save();
 

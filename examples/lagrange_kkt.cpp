@@ -25,7 +25,7 @@ int main() {
     return plot::sample(from, to, [=](double x) { return Eigen::Vector<double, 1>(value / x); });
   };
   plot::Figure("lagrange_kkt")
-      .panel("The level curves of x y touch the ellipse")
+      .panel("The level curves of x y touch the ellipse", "y")
       .lines("ellipse", {"x", "constraint"}, curve)
       .lines("highest_level", {"x", "x y = 4/3"}, level(highest.value, 0.45, 3))
       .lines("lowest_level", {"x", "x y = -4"}, level(lowest.value, -3, -1.35))

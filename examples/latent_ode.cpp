@@ -66,7 +66,7 @@ int main() {
     measured << unseen.own_times.row(k).transpose(), unseen.targets.row(k).transpose();
     Eigen::MatrixXd curve(times.size(), 2);
     curve << times, network.predict(run.best_parameters, unseen.inputs.row(k), times).transpose();
-    figure.panel("Unseen series " + std::to_string(k + 1))
+    figure.panel("Unseen series " + std::to_string(k + 1), "y")
         .lines(k == 0 ? "predicted" : "", {"t", "predicted"}, curve)
         .points("", {"t", "seen"}, measured.topRows(early))
         .points("", {"t", "held back"}, measured.bottomRows(late));

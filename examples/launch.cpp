@@ -46,14 +46,14 @@ int main() {
                         [&](double t) { return Eigen::VectorXd::Constant(1, factor * (curve(t)[i] - offset)); });
   };
   plot::Figure("launch")
-      .panel("Height, km")
+      .panel("Height", "km")
       .lines("height", {"t, s", "height"}, column(best.state, 0, earth))
-      .panel("Speed, km/s")
+      .panel("Speed", "km/s")
       .lines("upwards", {"t, s", "upwards"}, column(best.state, 1))
       .lines("forwards", {"t, s", "forwards"}, column(best.state, 2))
-      .panel("Mass, t")
+      .panel("Mass", "tonnes")
       .lines("mass", {"t, s", "mass"}, column(best.state, 3))
-      .panel("Pitch of the thrust, degrees")
+      .panel("Pitch of the thrust", "degrees")
       .lines("pitch", {"t, s", "pitch"}, column(best.control, 0, 0, 180 / std::numbers::pi))
       .save();
 

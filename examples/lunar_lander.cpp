@@ -35,13 +35,13 @@ int main() {
   const Eigen::MatrixXd states = plot::sample(0, end, best.state);
   const Eigen::MatrixXd costates = plot::sample(0, end, best.costate) * Eigen::Vector4d(1, 1, 1, 0.01).asDiagonal();
   plot::Figure("lunar_lander")
-      .panel("Descent")
+      .panel("Descent", "state")
       .lines("state", {"t", "height", "speed"}, states.leftCols(3))
-      .panel("Engine")
+      .panel("Engine", "value")
       .lines("engine", {"t", "mass", "thrust", "switching function"}, plot::sample(0, end, engine))
-      .panel("Costates")
+      .panel("Costates", "costate")
       .lines("costate", {"t", "height", "speed", "mass / 100"}, costates)
-      .panel("Height against speed")
+      .panel("Height against speed", "height")
       .lines("path", {"speed", "path"}, states.middleCols(1, 2).rowwise().reverse())
       .lines("switching", {"speed", "switching curve"}, plot::sample(0, 6, switching_curve).rightCols(2))
       .save();

@@ -53,10 +53,10 @@ int main() {
   std::cout << "F = " << best.value << "; on a new path the learned term is off by at most " << error << '\n';
 
   plot::Figure("missing_term")
-      .panel("From a new start")
+      .panel("From a new start", "population")
       .points("truth", {"t", "prey", "predators"}, plot::sample(0, 12, real)(Eigen::seqN(0, 41, 5), Eigen::seqN(0, 3)))
       .lines("learned", {"t", "learned prey", "learned predators"}, plot::sample(0, 12, learned))
-      .panel("Prey eaten")
+      .panel("Prey eaten", "rate")
       .lines("term", {"t", "true", "learned"}, terms)
       .save();
   return error < 0.05 ? 0 : 1;

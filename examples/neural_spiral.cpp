@@ -35,10 +35,10 @@ int main() {
             << " iterations; the largest error up to t = 12 is " << error << '\n';
 
   plot::Figure("neural_spiral")
-      .panel("Trained up to t = 6.3, run to 12")
+      .panel("Trained up to t = 6.3, run to 12", "y")
       .points("data", {"x", "data"}, data.inputs)
       .lines("learned", {"x", "learned"}, learned)
-      .panel("Training")
+      .panel("Training", "log10 loss")
       .lines("loss", {"iteration", "log10 loss"}, plot::decades(run.losses))
       .save();
   return error < 0.05 ? 0 : 1;

@@ -22,13 +22,13 @@ class Pages {
  public:
   explicit Pages(const std::string& name) : name_(name), page_(name) {}
 
-  plot::Figure& panel(const std::string& title) {
+  plot::Figure& panel(const std::string& title, const std::string& vertical) {
     if (panels_ > 0 && panels_ % on_page == 0) {
       page_.save();
       page_ = plot::Figure(name_ + "_" + std::to_string(panels_ / on_page + 1));
     }
     ++panels_;
-    return page_.panel(title);
+    return page_.panel(title, vertical);
   }
 
   void save() const {
@@ -83,7 +83,7 @@ void draw_starts(const costate::Minimum<>& fit) {
   std::ranges::transform(fit.starts, heights.begin(),
                          [&](const auto& end) { return 1 + std::max(end.value - fit.value, 0.0); });
   plot::Figure("petab_fit_starts")
-      .panel("Where the starts ended")
+      .panel("Where the starts ended", "log10(1 + F - best F)")
       .points("values", {"starts, best first", "log10(1 + F - best F)"}, plot::decades(heights))
       .save();
 }
@@ -105,7 +105,7 @@ void draw_series(const costate::PetabExperiment& experiment, const costate::Peta
 
   const std::string axis = at_rest ? "at rest" : "time";
   const std::string after = experiment.preequilibration.empty() ? "" : " after " + experiment.preequilibration;
-  plot::Figure& figure = pages.panel(experiment.condition + after);
+  plot::Figure& figure = pages.panel(experiment.condition + after, series.observable);
   try {
     const auto bands = costate::bands(experiment.problem, fit, times, 1, series.noise, {.places = experiment.places});
     figure.band(axis, "95% prediction", side_by_side(shown(times), bands.prediction_lower, bands.prediction_upper))
@@ -115,7 +115,7 @@ void draw_series(const costate::PetabExperiment& experiment, const costate::Peta
     std::cerr << "only the data of " << series.observable << " in " << experiment.condition
               << " are drawn: " << error.what() << '\n';
   }
-  figure.points("", {axis, series.observable}, side_by_side(shown(series.times(rows)), series.data(rows)));
+  figure.points("", {axis, "data"}, side_by_side(shown(series.times(rows)), series.data(rows)));
 }
 
 void draw_fit(const costate::PetabProblem& study, const costate::Minimum<>& fit) {
@@ -134,7 +134,7 @@ void draw_profiles(const costate::PetabProblem& study, const costate::Profiles& 
     if (profile.values.size() < 2) continue;
     const bool is_log = std::ranges::count(study.log_scale, profile.place) > 0;
     const Eigen::VectorXd values = is_log ? profile.values.array().log10().matrix().eval() : profile.values;
-    pages.panel(profile.name)
+    pages.panel(profile.name, "2 (F - best F)")
         .lines("", {(is_log ? "log10 " : "") + profile.name, "2 (F - best F)", "95% threshold"},
                side_by_side(values, profile.rises, Eigen::VectorXd::Constant(values.size(), profiles.threshold)));
   }

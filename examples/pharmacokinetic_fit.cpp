@@ -45,7 +45,7 @@ int main(int argc, char** argv) try {
   Eigen::MatrixXd measured(table.rows(), 2);
   measured << table.col(2), table.col(3).cwiseQuotient(table.col(1));
   plot::Figure("pharmacokinetic_fit")
-      .panel("Concentration for a dose of 1")
+      .panel("Concentration for a dose of 1", "concentration")
       .points("data", {"time", "all subjects"}, measured)
       .lines("fit", {"time", "fit"},
              plot::sample(0, unit_dose.final_time, [&](double t) { return unit_dose.state(t).tail(1).eval(); }))

@@ -31,7 +31,7 @@ int main(int argc, char** argv) try {
   std::cout << best << '\n';
 
   plot::Figure("predator_prey_fit")
-      .panel("Data and fit")
+      .panel("Data and fit", "population")
       .points("data", {"year", "hare", "lynx"}, table)
       .lines("fit", {"year", "fitted hare", "fitted lynx"},
              plot::sample(first, last, costate::solve(problem, best.parameters).state))

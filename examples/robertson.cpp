@@ -28,9 +28,9 @@ int main() {
     return (k.asDiagonal() * forward.sensitivity(std::pow(10, u)).row(0).transpose()).eval();
   };
   plot::Figure("robertson")
-      .panel("Concentrations")
+      .panel("Concentrations", "concentration")
       .lines("state", {"log10 t", "y1", "1e4 y2", "y3"}, plot::sample(-5, 5, species))
-      .panel("Sensitivities k dy1/dk")
+      .panel("Sensitivities k dy1/dk", "k dy1/dk")
       .lines("sensitivity", {"log10 t", "k1", "k2", "k3"}, plot::sample(-5, 5, response))
       .save();
 

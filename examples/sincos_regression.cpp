@@ -29,12 +29,12 @@ int main() {
   const auto target = [](double t) { return Eigen::Vector2d(std::sin(t), std::cos(t)); };
   const auto start = solver.gradient({1, 0.5, 0.5});
   plot::Figure("sincos_regression")
-      .panel("Fit")
+      .panel("Fit", "x")
       .lines("target", {"t", "sin t", "cos t"}, plot::sample(0, 2, target))
       .lines("fit", {"t", "x1", "x2"}, plot::sample(0, 2, solver.solve(best.parameters).state))
-      .panel("State at p = (1, 0.5, 0.5)")
+      .panel("State at p = (1, 0.5, 0.5)", "x")
       .lines("state", {"t", "x1", "x2"}, plot::sample(0, 2, start.state))
-      .panel("Costate at p = (1, 0.5, 0.5)")
+      .panel("Costate at p = (1, 0.5, 0.5)", "w")
       .lines("costate", {"t", "w1", "w2"}, plot::sample(0, 2, start.costate))
       .save();
   const auto grid = plot::sample(Eigen::VectorXd::LinSpaced(21, -2, 2), Eigen::VectorXd::LinSpaced(21, -1, 1),

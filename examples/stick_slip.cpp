@@ -34,11 +34,11 @@ int main() {
 
   const auto fitted = costate::solve(oscillator, best.parameters);
   plot::Figure("stick_slip")
-      .panel("Position")
+      .panel("Position", "position")
       .points("data", {"t", "measured"}, samples)
       .lines("position", {"t", "fitted"},
              plot::sample(0, end, [&](double t) { return fitted.state(t).head(1).eval(); }))
-      .panel("Speed: that of the belt while the mass sticks")
+      .panel("Speed: that of the belt while the mass sticks", "speed")
       .lines("speed", {"t", "fitted"}, plot::sample(0, end, [&](double t) { return fitted.state(t).tail(1).eval(); }))
       .save();
   return best.converged && (best.parameters - truth).norm() < 0.05 ? 0 : 1;

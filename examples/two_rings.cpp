@@ -45,7 +45,7 @@ int main() {
     for (Eigen::Index k = 0; k < scores.rows(); ++k) {
       (scores(k, 0) > scores(k, 1) ? inner : outer).push_back(k);
     }
-    figure.panel(name)
+    figure.panel(name, "y")
         .points(name + "_inner", {"x", "called inner"}, unseen.inputs(inner, Eigen::seqN(0, 2)))
         .points(name + "_outer", {"x", "called outer"}, unseen.inputs(outer, Eigen::seqN(0, 2)));
   };

@@ -70,9 +70,11 @@ class Figure {
 
   explicit Figure(std::string name) : name_(std::move(name)) {}
 
-  Figure& panel(const std::string& title) {
+  // A curve that has the name of the vertical axis gets no entry in the legend.
+  Figure& panel(const std::string& title, const std::string& vertical) {
     ++panels_;
-    script_ << "\nset title " << literal(title) << '\n';
+    vertical_ = vertical;
+    script_ << "\nset title " << literal(title) << "\nset ylabel " << literal(vertical) << '\n';
     first_in_panel_ = true;
     return *this;
   }
@@ -82,7 +84,7 @@ class Figure {
   }
 
   Figure& points(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) {
-    return curves(part, names, rows, "points pointtype 7");
+    return curves(part, names, rows, "points pointsize 0.9");
   }
 
   // The area between the second and the third column, or a bar if there is only one row. Infinite ends leave a gap.
@@ -100,8 +102,8 @@ class Figure {
     write(part, names, rows);
     const std::string block = add_block(rows, true);
     for (std::size_t column = 2; column < names.size(); ++column) {
-      panel(names[column]);
-      script_ << "set xlabel " << literal(names[0]) << "\nset ylabel " << literal(names[1])
+      panel(names[column], names[1]);
+      script_ << "set xlabel " << literal(names[0])
               << "\nset xtics 1\nset view 60, 320\nset xyplane 0\nunset colorbox\nsplot " << block
               << " using 1:2:" << column + 1 << " with pm3d notitle";
     }
@@ -112,9 +114,9 @@ class Figure {
   Figure& map(const std::string& part, const Names& names, const Eigen::MatrixXd& rows) {
     write(part, names, rows);
     const std::string block = add_block(rows, true);
-    panel(names[2]);
-    script_ << "set ylabel " << literal(names[1]) << "\nset palette cubehelix negative\nset autoscale fix\n";
-    start_curve(names[0]) << block << " using 1:2:3 with image notitle\nunset ylabel\nset autoscale";
+    panel(names[2], names[1]);
+    script_ << "set autoscale fix\n";
+    start_curve(names[0]) << block << " using 1:2:3 with image notitle\nset autoscale";
     return *this;
   }
 
@@ -126,10 +128,9 @@ class Figure {
     const int columns = std::clamp(panels_, 1, 4);
     const int rows = (panels_ + columns - 1) / columns;
     std::ostringstream all;
-    all << "set terminal pngcairo noenhanced size " << 480 * columns << ", " << 420 * rows << "\nset output "
-        << literal("./" + name_ + ".png") << "\nset grid\nset key below\nset bmargin 6\nset pm3d border linewidth 0.3\n"
-        << blocks_.str() << "set multiplot layout " << rows << ", " << columns << script_.str()
-        << "\nunset multiplot\n";
+    all << "set terminal pngcairo noenhanced size " << 480 * columns << ", " << 450 * rows << "\nset output "
+        << literal("./" + name_ + ".png") << style << blocks_.str() << "set multiplot layout " << rows << ", "
+        << columns << script_.str() << "\nunset multiplot\n";
     std::FILE* const gnuplot = popen("gnuplot", "w");
     if (gnuplot == nullptr || std::fputs(all.str().c_str(), gnuplot) < 0 || pclose(gnuplot) != 0) {
       throw std::runtime_error("gnuplot could not draw " + name_ + ".png");
@@ -138,12 +139,30 @@ class Figure {
   }
 
  private:
-  Figure& curves(const std::string& part, const Names& names, const Eigen::MatrixXd& rows, const char* style) {
+  // The colours are Okabe and Ito's, and the palette runs through those of viridis. Colour-blind readers can tell both
+  // apart, and each kind of point has a shape of its own too.
+  static constexpr const char* style = R"(
+set linetype 1 linecolor "#0072B2" pointtype 7
+set linetype 2 linecolor "#D55E00" pointtype 9
+set linetype 3 linecolor "#009E73" pointtype 5
+set linetype 4 linecolor "#E69F00" pointtype 13
+set linetype 5 linecolor "#CC79A7" pointtype 11
+set linetype 6 linecolor "#56B4E9" pointtype 6
+set linetype 7 linecolor "#000000" pointtype 4
+set linetype cycle 7
+set palette defined (0 "#440154", 1 "#3B528B", 2 "#21918C", 3 "#5EC962", 4 "#FDE725")
+set grid
+set key below horizontal Left reverse samplen 2
+set bmargin 8
+set pm3d border linewidth 0.3
+)";
+
+  Figure& curves(const std::string& part, const Names& names, const Eigen::MatrixXd& rows, const char* kind) {
     write(part, names, rows);
     const std::string block = add_block(rows, false);
     for (std::size_t column = 1; column < names.size(); ++column) {
-      start_curve(names[0]) << block << " using 1:" << column + 1 << " with " << style << " title "
-                            << literal(names[column]);
+      start_curve(names[0]) << block << " using 1:" << column + 1 << " with " << kind << " title "
+                            << literal(names[column] == vertical_ ? "" : names[column]);
     }
     return *this;
   }
@@ -168,6 +187,7 @@ class Figure {
   }
 
   std::string name_;
+  std::string vertical_;  // the axis of the latest panel
   std::ostringstream blocks_;
   std::ostringstream script_;
   int panels_ = 0;

@@ -275,7 +275,7 @@ void draw_precision() {
   plot::Figure figure("work_precision");
   const std::vector<Case> cases = all_cases();
   for (const bool stiff : {false, true}) {
-    figure.panel(stiff ? "Stiff: log10 of the seconds" : "Not stiff: log10 of the seconds");
+    figure.panel(stiff ? "Stiff" : "Not stiff", "log10 of the seconds");
     for (const Case& workload : cases) {
       if (workload.kind != Kind::network && stiff == is_stiff(workload)) {
         Eigen::MatrixXd rows(8, 2);
