@@ -34,7 +34,7 @@ struct Architecture {
 // Cuts the layers into slabs, whose parts of a gradient are computed at the same time.
 struct LayerParallel {
   Eigen::Index slabs = 1;
-  int iterations = 0;  // the most coarse corrections in each direction, or 0 for as many as Options::rtol needs
+  int iterations = 0;  // the coarse corrections after which a rough result will do, or 0 to meet Options::rtol
 };
 
 }  // namespace costate

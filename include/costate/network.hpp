@@ -90,8 +90,8 @@ class Network {
   template <class Weights, class Input, std::convertible_to<std::optional<Real>> Time = std::nullopt_t>
   auto operator()(const Eigen::DenseBase<Weights>& weights, const Eigen::DenseBase<Input>& x,
                   const Time& t = std::nullopt) const {
-    const Vector<> theta = detail::to_vector(detail::entries(weights.derived()));
-    const Vector<> point = detail::to_vector(detail::entries(x.derived()));
+    In theta = detail::as_vector(weights.derived());
+    In point = detail::as_vector(x.derived());
     if constexpr (detail::OfReals<Weights> || detail::OfReals<Input> || std::same_as<Time, Real>) {
       return trace(theta, point, t);
     } else {

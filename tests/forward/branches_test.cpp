@@ -220,3 +220,10 @@ TEST_CASE("a table keeps its end values, and may be read at the state") {
   // Above x = 2 the rate is 5 p, and the time to get there is proportional to 1 / p.
   check_all_methods(scalar_problem(1, 0, 4, [=](Real x, In p, Real t) { return p[0] * table(x); }), 1, 20);
 }
+
+TEST_CASE("a jump is seen where the formula on one side of it is 0 / 0") {
+  // x' = p + 1 for x > 0, and p before. From x = -0.3 that gives x(1) = (p + 1) (1 - 0.3 / p).
+  const auto problem = scalar_problem(
+      1, -0.3, 1, [](Real x, In p, Real t) { return p[0] + where(x > 0, sin(x) / (2 * sin(x / 2) * cos(x / 2)), 0); });
+  check_close(costate::gradient(problem, 0.7).gradient, 1 + 0.3 / 0.49);
+}

@@ -230,8 +230,9 @@ TEST_CASE("adaptive steps take a continuous where(), and refuse a jump") {
   check_close(elu.predict(1, MatrixXd::Ones(1, 1)), std::exp(-1), 1e-9);
   const Network jump = dynamics([](Real x, Real t) { return where(x > 0, x + 1, x); });
   CHECK_THAT(misuse_of([&] { NeuralOde{jump}; }), contains("may jump"));
-  CHECK_THAT(misuse_of([&] { NeuralOde{dynamics([](Real x, Real t) { return (t < 0.5) * x; })}; }),
-             contains("may jump"));
+  CHECK_THAT(misuse_of([&] { NeuralOde{dynamics([](Real x, Real t) { return x / abs(x); })}; }), contains("may jump"));
+  const Network moving(1, 1, 0.5, [](In x, In theta, Real t, Out dxdt) { dxdt[0] = where(t < theta[0], x[0], 0); });
+  CHECK_THAT(misuse_of([&] { NeuralOde{moving}; }), contains("may jump"));
   check_close(NeuralOde(jump, {}, {.stepper = Stepper::euler(), .steps = 1}).predict(1, MatrixXd::Ones(1, 1)), 3, 0);
   CHECK_THAT(misuse_of([&] { NeuralOde{dynamics([](Real x, Real t) { return x > 0 ? x : 2 * x; })}; }),
              contains("where()"));
@@ -257,6 +258,55 @@ TEST_CASE("adaptive steps do not pass over a pulse in time") {
   };
   CHECK_THAT(misuse_of([&] { driven_by(costate::Signal(pulse)); }), contains("finest feature"));
   check_close(driven_by(costate::Signal(pulse, width)).predict({}, data.inputs), {1 + area, 1 + area}, 1e-9);
+}
+
+TEST_CASE("adaptive steps stop at each kink and jump in time") {
+  // x' = w g(t) from x = 1, so the loss x(1)^2 has the slope 2 (1 + w G) G, where G is the integral of g.
+  const costate::Table spike({0, 0.3, 0.301, 0.302}, {0, 0, 100, 0});
+  for (const auto& [g, integral] : std::vector<std::pair<std::function<Real(Real)>, double>>{
+           {[](Real t) { return 1e3 * max(0, 1 - 1e3 * abs(t - 0.437)); }, 1},
+           {[](Real t) { return where(t > 0.6 && t < 0.601, 500, 0); }, 0.5},
+           {[](Real t) { return max(0, 0.5 - t); }, 0.125},
+           {[](Real t) { return floor(4 * t); }, 1.5},
+           {[](Real t) { return tanh(100 * (t - 0.4)) - tanh(100 * (t - 0.6)); }, 0.4},
+           {[](Real t) { return sqrt(1 - t); }, 2.0 / 3},
+           {spike, 0.1}}) {
+    INFO("the integral " << integral);
+    const Network dynamics(1, 1, 0.7, [&g = g](In x, In w, Real t, Out dxdt) { dxdt[0] = w[0] * g(t); });
+    const Dataset data{MatrixXd::Ones(2, 1), MatrixXd::Zero(2, 1)};
+    check_close(NeuralOde(dynamics).gradient(0.7, data).gradient, 2 * (1 + 0.7 * integral) * integral, 1e-7);
+    check_close(NeuralOde<float>(dynamics).gradient(0.7, data).gradient, 2 * (1 + 0.7 * integral) * integral, 1e-3);
+  }
+}
+
+TEST_CASE("a tile keeps apart constants of different sizes, and samples that have arrived") {
+  const Options one_step{.stepper = Stepper::euler(), .steps = 1};
+  const Network summed(16, 16, {InitialWeights::uniform(16, 0.5)},
+                       [](In x, In w, Out y) { y = (MatrixXd::Ones(16, 16) * w).cwiseProduct(x); });
+  NeuralOde network(summed, {}, one_step);
+  check_differences(network, regression(16, 16, 16), 1e-10);
+
+  // The first sample ends at -0.25, where the root is undefined. The second goes on to 1.5 - 1.25 sqrt(1.5).
+  NeuralOde drain(Network(1, 1, 2.5, [](In x, In w, Out y) { y[0] = -w[0] * sqrt(x[0]); }), {},
+                  {.stepper = Stepper::euler(), .steps = 2});
+  const Dataset data{
+      .inputs = Eigen::Vector2d(1, 4), .targets = MatrixXd::Zero(2, 1), .own_times = Eigen::Vector2d(0.5, 1)};
+  check_close(drain.gradient(2.5, data).values, {0.0625, std::pow(1.5 - 1.25 * std::sqrt(1.5), 2)}, 1e-12);
+}
+
+TEST_CASE("the tape of a tile grows only with the values that it holds", "[slow]") {
+  // The sums near the end have 40 different lengths, and each would otherwise take the room of a whole state.
+  const Options one_step{.stepper = Stepper::euler(), .steps = 1};
+  constexpr Eigen::Index n = 200;
+  const Network stencil(n, n, InitialWeights::uniform(40, 0.1), [](In x, In w, Out y) {
+    for (Eigen::Index i = 0; i < n; ++i) {
+      const Eigen::Index reach = std::min<Eigen::Index>(40, n - i);
+      y[i] = pow(w.head(reach).dot(x.segment(i, reach)), 3);
+    }
+  });
+  const costate::BatchGradient result =
+      NeuralOde(stencil, {}, one_step).gradient(stencil.initial_weights(), regression(16, n, n));
+  CHECK(result.stats.bytes < 40 * n * 16 * sizeof(double));
 }
 
 TEST_CASE("callables that do not fit are refused") {

@@ -94,6 +94,23 @@ TEST_CASE("training with two iterations of slabs is as accurate on the rings as 
   CHECK(accuracy({.slabs = 16, .iterations = 2}) >= serial);
 }
 
+TEST_CASE("a poor coarse step costs slabs time, but not their result") {
+  const Options options{.rtol = 1e-6, .stepper = Stepper::euler(), .steps = 128};
+  const auto error = [&](const Network& dynamics, double depth, const Eigen::MatrixXd& inputs, int iterations) {
+    const Dataset data{inputs, 0 * inputs};
+    const VectorXd p = dynamics.initial_weights();
+    return distance(NeuralOde(dynamics, {.depth = depth}, options, {8, iterations}).gradient(p, data).gradient,
+                    NeuralOde(dynamics, {.depth = depth}, options).gradient(p, data).gradient);
+  };
+  // The coarse step is unstable in the first, and overflows in the second.
+  CHECK(error(Network::antisymmetric(4), 20, networks::table(3, 4), 2) < 0.2);
+  CHECK(error(Network(1, 1, 0.7, [](In x, In w, Out y) { y[0] = w[0] - pow(x[0], 3); }), 10, Eigen::Vector2d(1, 2), 0) <
+        1e-5);
+  // A large state does not hide the gaps of a small one.
+  const Network beside(2, 2, 0.7, [](In x, In w, Out y) { y << sin(3 * w[0] * x[0]) + 1.2, 0; });
+  CHECK(error(beside, 5, Eigen::RowVector2d(1, 1e6), 0) < 1e-4);
+}
+
 TEST_CASE("slabs are refused where the layers cannot be cut") {
   const Network dynamics({2, 2}, Activation::tanh);
   const Options fixed{.stepper = Stepper::euler(), .steps = 4};

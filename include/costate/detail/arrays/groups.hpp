@@ -36,32 +36,15 @@ struct Group {
 
 class Grouping {
  public:
-  static constexpr std::size_t any_number = ~std::size_t{0};
-  // A shorter loop would spend more on its set-up than on its work, unless it is mapped over samples.
-  static constexpr std::size_t shortest_plain_loop = 16;
+  // A graph that will be mapped over samples gains from even the shortest loop. No switch of it is located, so its
+  // sums need not round as they are written.
+  struct ForSamples {};
 
   // The search gives up once it has found more than `most_singles` nodes that are in no loop.
-  explicit Grouping(const Graph& graph, std::size_t most_singles = any_number,
-                    std::size_t fewest_members = shortest_plain_loop)
-      : graph_(graph),
-        fewest_members_(fewest_members),
-        uses_(count_uses(graph)),
-        is_exact_(must_round_as_written(graph)),
-        formulas_(graph.size()) {
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      describe(id);
-    }
-    for (const NodeIds& output : graph.outputs) {
-      claim_output(output);
-    }
-    // The map is in the order of falling height, and each claim goes to a lower one.
-    while (!waiting_.empty() && singles_ <= most_singles) {
-      NodeIds members = std::move(waiting_.begin()->second);
-      waiting_.erase(waiting_.begin());
-      latest_ = nullptr;
-      claim_operands(std::move(members));
-    }
-  }
+  explicit Grouping(const Graph& graph, std::size_t most_singles = any_number)
+      : Grouping(graph, most_singles, shortest_plain_loop, must_round_as_written(graph)) {}
+
+  Grouping(const Graph& graph, ForSamples /*tag*/) : Grouping(graph, any_number, 2, List<bool>(graph.size(), false)) {}
 
   [[nodiscard]] bool is_complete() const { return waiting_.empty(); }
 
@@ -79,6 +62,9 @@ class Grouping {
   }
 
  private:
+  static constexpr std::size_t any_number = ~std::size_t{0};
+  // A shorter loop would spend more on its set-up than on its work.
+  static constexpr std::size_t shortest_plain_loop = 16;
   // The widest usual stencil has 27 points, and should stay one formula.
   static constexpr std::uint8_t long_sum = 32;
   // What a single node claims is pooled with all else of its shape.
@@ -94,6 +80,27 @@ class Grouping {
 
   // Shapes are hashes, and may agree by chance. That costs only speed, because the height and the operation are exact.
   using Key = std::array<std::uint32_t, 4>;
+
+  Grouping(const Graph& graph, std::size_t most_singles, std::size_t fewest_members, List<bool> is_exact)
+      : graph_(graph),
+        fewest_members_(fewest_members),
+        uses_(count_uses(graph)),
+        is_exact_(std::move(is_exact)),
+        formulas_(graph.size()) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      describe(id);
+    }
+    for (const NodeIds& output : graph.outputs) {
+      claim_output(output);
+    }
+    // The map is in the order of falling height, and each claim goes to a lower one.
+    while (!waiting_.empty() && singles_ <= most_singles) {
+      NodeIds members = std::move(waiting_.begin()->second);
+      waiting_.erase(waiting_.begin());
+      latest_ = nullptr;
+      claim_operands(std::move(members));
+    }
+  }
 
   static std::uint32_t mix(std::uint32_t shape, std::uint32_t part) {
     constexpr std::uint32_t golden_ratio = 0x9E3779B9;
@@ -179,7 +186,8 @@ class Grouping {
       std::for_each(group.members.begin(), group.members.end(), [&](NodeId id) { claim_arguments(id); });
     }
     for (std::size_t k = 0; k < operand_count(op) && !are_long_sums; ++k) {
-      const std::uint32_t owner = is_loop ? ++owners_ : no_owner;
+      // The operands of short loops are pooled, or a tree of sums would fall into ever more of them.
+      const std::uint32_t owner = group.members.size() >= shortest_plain_loop ? ++owners_ : no_owner;
       for (const NodeId id : group.members) {
         claim(operand(id, k), owner);
       }

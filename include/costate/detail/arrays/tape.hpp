@@ -34,6 +34,15 @@ inline TapedGraphs split_at_tape(const ArrayGraph& function, std::uint32_t state
   const List<bool> reads_state = reads_any(graph, set_of(Slot::state));
   const Indices lengths = lengths_of(both);
 
+  // A sum of scatters is stored as a whole. Each of its terms would take as much room.
+  List<bool> is_scattered(graph.size(), false);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    is_scattered[id] = scatter_map(graph, id) != nullptr;
+    if (is_signed_sum(graph.nodes[id].op)) {
+      graph.for_each_operand(id, [&](NodeId operand) { is_scattered[id] = is_scattered[id] || is_scattered[operand]; });
+    }
+  }
+
   List<bool> is_needed(graph.size(), false);
   is_needed[graph.outputs[0][0]] = true;
   is_needed[graph.outputs[1][0]] = true;
@@ -41,7 +50,8 @@ inline TapedGraphs split_at_tape(const ArrayGraph& function, std::uint32_t state
   std::uint32_t size = states;
   for (NodeId id = graph.size(); id-- > 0;) {
     const Op op = graph.nodes[id].op;
-    const bool is_costly = has_kind(op, OpKind::library) || (op == Op::result && gather_map(graph, id) == nullptr);
+    const bool is_costly =
+        has_kind(op, OpKind::library) || is_scattered[id] || (op == Op::result && gather_map(graph, id) == nullptr);
     if (op == Op::input && reads_state[id]) {
       places[id] = consecutive(0, states);
     } else if (is_needed[id] && reads_state[id] && !is_reverse[id] && is_costly) {

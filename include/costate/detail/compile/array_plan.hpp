@@ -222,7 +222,7 @@ class ArrayPlan {
     PlannedProduct product{levels_[id], shape, nowhere, line, nowhere, allocate(shape.rows * shape.columns)};
     if (varies_[id] && !varies_[matrix] && line >= alignment_) {
       product.stride = aligned(line);
-      const auto [known, is_new] = aligned_copies_.try_emplace({matrix, line});
+      const auto [known, is_new] = aligned_copies_.try_emplace({matrix, line, entries});
       if (is_new) {
         Indices index(entries);
         for (std::size_t k = 0; k < entries; ++k) {
@@ -372,7 +372,8 @@ class ArrayPlan {
   List<Kind> kinds_;
   Indices levels_;
   List<Place> places_;
-  std::map<std::pair<NodeId, std::size_t>, Place> aligned_copies_;
+  // By node, line and size, since one constant node stands for arrays of any length.
+  std::map<std::array<std::size_t, 3>, Place> aligned_copies_;
   List<std::unique_ptr<IndexMap>> maps_;  // of those copies
   List<std::pair<Place, Buffer<double>>> constants_;
   std::size_t workspace_size_ = 0;

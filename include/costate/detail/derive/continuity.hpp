@@ -1,8 +1,9 @@
 // Tells whether the outputs of a graph can jump. Every switch counts as a jump, unless it only chooses between formulas
-// that agree where it flips, as  where(z > 0, z, expm1(z))  does.
+// that agree where it flips, as  where(z > 0, z, expm1(z))  does. So does a quotient such as  z / abs(z).
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <map>
 
@@ -46,21 +47,52 @@ inline bool choices_meet(const Graph& graph, const Node& select) {
   return first == second || (first.op == Op::constant && second.op == Op::constant && first.value() == second.value());
 }
 
-// Returns a switch at which an output may jump as one of these slots changes, or `missing`.
-inline NodeId find_jump(const Graph& graph, SlotSet changing) {
+// Marks the nodes that have a kink where they are zero, such as abs(z) and its multiples. A quotient by one may jump.
+inline List<bool> vanishes_at_kink(const Graph& graph) {
+  List<bool> marked(graph.size(), false);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto& [op, in] = graph.nodes[id];
+    const auto is_zero_or_opposite = [&](NodeId one, NodeId other) {
+      return graph.nodes[one] == Node::constant(0) || graph.nodes[one] == Node{Op::negate, {other, 0, 0}};
+    };
+    if (op == Op::min || op == Op::max) {
+      marked[id] = is_zero_or_opposite(in[0], in[1]) || is_zero_or_opposite(in[1], in[0]);
+    } else if (op == Op::sqrt || op == Op::pow) {
+      const Node& base = graph.nodes[in[0]];
+      marked[id] = marked[in[0]] || (base.op == Op::multiply && base.in[0] == base.in[1]);
+    } else if (op == Op::multiply || op == Op::negate || op == Op::divide) {
+      marked[id] = marked[in[0]] || (op == Op::multiply && marked[in[1]]);
+    } else {
+      marked[id] = op == Op::abs;
+    }
+  }
+  return marked;
+}
+
+// Returns a node at which an output may jump, or `missing`. Only those count for which matters(the slots that it
+// reads).
+template <std::predicate<SlotSet> Matters>
+NodeId find_jump(const Graph& graph, Matters matters) {
   const List<bool> live = feeds_output(graph);
-  List<bool> changes(graph.size(), false);
+  const List<bool> is_kinked = vanishes_at_kink(graph);
+  List<SlotSet> reads(graph.size(), 0);
   NodeId found = missing;
-  const auto note = [&](NodeId id) { found = graph.is_switch(id) && changes[id] ? id : found; };
+  const auto note = [&](NodeId id) { found = graph.is_switch(id) && matters(reads[id]) ? id : found; };
   for (NodeId id = 0; id < graph.size() && found == missing; ++id) {
     const Node& node = graph.nodes[id];
-    changes[id] = node.op == Op::input && (set_of(node.slot()) & changing) != 0;
-    graph.for_each_operand(id, [&](NodeId operand) { changes[id] = changes[id] || changes[operand]; });
-    if (live[id] && node.op == Op::select && has_kind(graph.nodes[node.in[0]].op, OpKind::comparison) &&
+    reads[id] = node.op == Op::input ? set_of(node.slot()) : 0;
+    graph.for_each_operand(id, [&](NodeId operand) { reads[id] |= reads[operand]; });
+    if (!live[id]) {
+      continue;
+    }
+    if (node.op == Op::divide && is_kinked[node.in[1]] && matters(reads[node.in[1]])) {
+      return id;
+    }
+    if (node.op == Op::select && has_kind(graph.nodes[node.in[0]].op, OpKind::comparison) &&
         choices_meet(graph, node)) {
       note(node.in[1]);
       note(node.in[2]);
-    } else if (live[id]) {
+    } else {
       graph.for_each_operand(id, note);
     }
   }

@@ -17,9 +17,10 @@ struct Course {
   Buffer<double> observations{};  // in the order of the span
   std::size_t segments = 1;
   Shape shape{};
-  std::size_t tape = 0;   // numbers that an evaluation leaves for its derivative
-  Buffer<double> atol{};  // of each state, or empty
-  double floor = 0;       // see StepControl
+  std::size_t tape = 0;    // numbers that an evaluation leaves for its derivative
+  Buffer<double> atol{};   // of each state, or empty
+  double floor = 0;        // see StepControl
+  double weight_size = 1;  // against which a change of the weights is measured
 
   [[nodiscard]] double knot(std::size_t k) const {
     return span.node(static_cast<double>(k), static_cast<double>(segments));

@@ -137,6 +137,7 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
         stepper_.start(*this, -t,
                        {settings_.rtol, {}, {-span.end, -span.start}, extent(t, 1), true, course_.floor, true});
       }
+      bound_gradient_tolerance(t);
       stepper_.jump_to(-t);
       t = pending_ > 0 ? span.later(course_.observations[pending_ - 1], knot) : knot;
       while (stepper_.time() != -t) {
@@ -144,6 +145,18 @@ class BundleAdjoint final : private ExplicitSystem<Scalar> {
           return trouble;
         }
       }
+    }
+  }
+
+  // A gradient that is still zero, or only rounding, cannot be accurate relative to itself. A relative change of x
+  // moves the loss by w x, so a gradient of that size over that of the weights is a natural one, and one far below it
+  // is resolved only absolutely.
+  void bound_gradient_tolerance(double t) {
+    constexpr double share_of_natural = 1e-3;
+    const double x = largest_magnitude(read(t), width_);
+    const double natural = course_.floor * largest_magnitude(costate(), width_) * (x > 0 ? x : 1) / course_.weight_size;
+    for (std::size_t i = 0; i < bundle_.gradient_size(); ++i) {
+      stepper_.norm().resolve_entry_down_to(width_ + i, share_of_natural * natural);
     }
   }
 

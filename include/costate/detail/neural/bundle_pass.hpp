@@ -50,6 +50,7 @@ class BundlePass final : private ExplicitSystem<Scalar> {
     return settings_.adaptive ? run_adaptive() : run_fixed();
   }
 
+  [[nodiscard]] const Scalar* state() const { return stepper_.y(); }
   [[nodiscard]] const Work& work() const { return stepper_.work(); }
   [[nodiscard]] std::size_t bytes() const {
     return solution_.bytes() + anchors_.bytes() + (tape_ == nullptr ? 0 : tapes_.size() * sizeof(Scalar));

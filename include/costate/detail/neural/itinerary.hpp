@@ -4,7 +4,8 @@
 // The whole depth has one leg for each segment of the weights. A slab has one for each of its layers. And if the
 // samples have times of their own, each takes the steps that it would take alone: leg k leads every sample from its
 // own k-th stop to its next, on a clock of its own. A tile then needs no more legs than its busiest sample, whereas the
-// union of all times would give it as many as all samples together.
+// union of all times would give it as many as all samples together. Legs that end at the cuts of time_cuts.hpp are made
+// in the same way.
 #pragma once
 
 #include <Eigen/Core>
@@ -60,11 +61,11 @@ class Itinerary {
     }
   }
 
-  void cover_own_times(const TileJob<Scalar>& job) {
+  void cover_own_stops(const TileJob<Scalar>& job) {
     begin({}, 0);
     List<Walker> walkers;
     for (std::size_t lane = 0; lane < lanes_; ++lane) {
-      walkers.push_back({sorted_times(*job.own_times, job.row_of(lane))});
+      walkers.push_back({sorted_times(job, job.row_of(lane)), job.cuts});
     }
     double longest = 0;
     for (std::size_t knot = 0; knot < layout_.segments; ++knot) {
@@ -107,7 +108,8 @@ class Itinerary {
   // One sample on its way to its times.
   struct Walker {
     List<Observed> times;
-    std::size_t reached = 0;  // how many of them
+    std::span<const double> cuts;  // that lie ahead
+    std::size_t reached = 0;       // how many of them
     double time = 0;
     std::int64_t layer = 0;  // the fixed step that it is in
   };
@@ -144,8 +146,15 @@ class Itinerary {
     }
   }
 
-  [[nodiscard]] List<Observed> sorted_times(const Eigen::MatrixXd& times, Eigen::Index row) const {
+  [[nodiscard]] List<Observed> sorted_times(const TileJob<Scalar>& job, Eigen::Index row) const {
     List<Observed> sorted;
+    if (job.own_times == nullptr) {
+      for (const Sample& sample : job.times) {
+        sorted.push_back({sample.row, sample.time});
+      }
+      return sorted;
+    }
+    const Eigen::MatrixXd& times = *job.own_times;
     for (Eigen::Index column = 0; column < times.cols(); ++column) {
       if (const double time = times(row, column); layout_.span().template contains<Scalar>(time)) {
         sorted.push_back({column, layout_.span().clamp(time)});
@@ -196,7 +205,7 @@ class Itinerary {
     return longest;
   }
 
-  // The next stop is a time of the sample, a knot, or the end of a fixed step.
+  // The next stop is a time of the sample, a knot, a cut, or the end of a fixed step.
   Observed walk(Walker& walker, std::size_t knot) const {
     double stop = layout_.knot_time(knot + 1);
     if (!layout_.settings.adaptive) {
@@ -205,6 +214,10 @@ class Itinerary {
       }
       stop = std::min(stop, layer_time(walker.layer + 1));
     }
+    while (!walker.cuts.empty() && walker.cuts[0] <= walker.time + slack()) {
+      walker.cuts = walker.cuts.subspan(1);
+    }
+    stop = walker.cuts.empty() ? stop : std::min(stop, walker.cuts[0]);
     const Observed& next = walker.times[walker.reached];
     const bool arrives = next.time <= stop + slack();
     walker.time = std::max(walker.time, std::min(stop, next.time));

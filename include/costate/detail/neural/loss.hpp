@@ -30,13 +30,11 @@ inline Real cross_entropy(const Vector<>& y, const Real& label) {
   for (Eigen::Index j = 0; j < y.size(); ++j) {
     of_class += where(label == j, y[j], 0);
   }
-  Vector<> largest = y;
-  for (Eigen::Index count = y.size(); count > 1; count = (count + 1) / 2) {
-    for (Eigen::Index j = 0; j < count / 2; ++j) {
-      largest[j] = max(largest[j], largest[j + (count + 1) / 2]);
-    }
+  Real largest = y[0];
+  for (const Real& score : y.tail(y.size() - 1)) {
+    largest = max(largest, score);
   }
-  const Real top = Recorder::record(Op::held, largest[0] - of_class);
+  const Real top = Recorder::record(Op::held, largest - of_class);
   Real others;
   for (Eigen::Index j = 0; j < y.size(); ++j) {
     others += where(label == j, 0, exp(y[j] - of_class - top));
@@ -63,6 +61,9 @@ inline Network loss_network(const LossFunction& loss, Eigen::Index outputs) {
 }
 
 inline void require_some_target(const Dataset& data) {
+  if (data.own_times.size() > 0 && data.own_times.array().isNaN().all()) {
+    misuse("every entry of own_times is NaN, which marks one that is not used; expected at least one time");
+  }
   if (data.targets.size() > 0 && data.targets.array().isNaN().all()) {
     misuse("every target is NaN, which marks a missing one; expected at least one number");
   }

@@ -234,6 +234,9 @@ class NetworkLayout {
     if (parallel.slabs < 1 || parallel.iterations < 0) {
       misuse("slabs is ", parallel.slabs, " and iterations is ", parallel.iterations, ", expected positive numbers");
     }
+    if (parallel.slabs > 1 && settings.adaptive) {
+      misuse("slabs are made of fixed steps; set Options::steps, with at least one step for each slab");
+    }
     if (parallel.slabs > 1 &&
         (settings.steps < parallel.slabs || settings.steps % static_cast<Eigen::Index>(segments) != 0)) {
       misuse("a network of ", settings.steps, " fixed steps and ", segments, " pieces cannot be cut into ",

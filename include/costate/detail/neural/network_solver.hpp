@@ -56,7 +56,7 @@ class NetworkSolver {
                          std::vector<BlockPoints<Scalar>>* points = nullptr) {
     const MaskedTraps traps;
     const bool in_slabs = with_gradient && points == nullptr && layout_.parallel.slabs > 1;
-    const Ranks* const others = in_slabs ? ranks.get() : nullptr;
+    const Ranks* others = in_slabs ? ranks.get() : nullptr;
     TileJob<Scalar> job{};
     on_all_ranks(others, [&] {
       require_targets(data);
@@ -70,8 +70,20 @@ class NetworkSolver {
                          .values = Eigen::VectorXd::Zero(std::ssize(rows_))};
     job.data = &data;
     job.losses = result.values.data();
-    const Wanted derivative = in_slabs ? Wanted::gradient_in_slabs : Wanted::gradient;
-    result.stats = run(job, with_gradient ? derivative : Wanted::values, points);
+    const auto run_in_slabs = [&] {
+      try {
+        result.stats = run(job, Wanted::gradient_in_slabs, nullptr);
+        return true;
+      } catch (const Error&) {
+        // A poor coarse step may have led where the network itself never goes, so the serial pass decides.
+        result.values.setZero();
+        return false;
+      }
+    };
+    if (!in_slabs || !run_in_slabs()) {
+      others = nullptr;
+      result.stats = run(job, with_gradient ? Wanted::gradient : Wanted::values, points);
+    }
     const double weight = 1 / static_cast<double>(rows_.size());
     for (std::size_t k = 0; k < layout_.blocks.size() && with_gradient; ++k) {
       const WeightBlock& block = layout_.blocks[k];
@@ -159,7 +171,7 @@ class NetworkSolver {
       misuse("own_times has ", own_times.rows(), " rows beside ", times.size(),
              " shared times, expected a row for each of the ", inputs.rows(), " samples, and no shared times");
     }
-    graphs_.refresh(has_own_times);
+    graphs_.refresh();
     if (traced_ != graphs_.generation()) {
       tiles_.clear();
       traced_ = graphs_.generation();
@@ -178,19 +190,23 @@ class NetworkSolver {
     for (const WeightBlock& block : layout_.blocks) {
       block.pack(p.begin() + block.parameters, packed_.data() + block.packed);
     }
-    return {packed_.data(),
-            &revision_,
-            &inputs,
-            timetable_.samples(),
-            has_own_times ? &own_times : nullptr,
-            graphs_.longest_step(p.begin())};
+    TileJob<Scalar> job{packed_.data(), &revision_, &inputs, timetable_.samples(),
+                        has_own_times ? &own_times : nullptr};
+    job.longest_step = layout_.settings.max_step(layout_.span());
+    job.largest_weight = layout_.settings.adaptive ? largest_magnitude(p.begin(), p.size()) : 0;
+    if (TimeCuts<Scalar>* const cuts = graphs_.cuts()) {
+      job.cuts = cuts->find(p.begin());
+      job.longest_step = std::min(job.longest_step, cuts->longest_step());
+    }
+    graphs_.require_step(job.needs_own_clocks());
+    return job;
   }
 
-  Tile<Scalar>& tile_of(std::size_t thread, bool has_own_times) {
+  Tile<Scalar>& tile_of(std::size_t thread, bool has_own_clocks) {
     std::list<Tile<Scalar>>& known = tiles_[thread];
     const auto found = std::find_if(known.begin(), known.end(),
-                                    [&](const auto& tile) { return tile.suits(tile_size_, has_own_times); });
-    return found != known.end() ? *found : known.emplace_back(layout_, graphs_, tile_size_, has_own_times);
+                                    [&](const auto& tile) { return tile.suits(tile_size_, has_own_clocks); });
+    return found != known.end() ? *found : known.emplace_back(layout_, graphs_, tile_size_, has_own_clocks);
   }
 
   // Runs all tiles, and leaves the sum of their packed gradients in gradient_. The threads take tiles, or slabs.
@@ -217,7 +233,7 @@ class NetworkSolver {
         job.rows = {&rows_[first], std::min(tile_size_, rows_.size() - first)};
         job.losses = whole.losses == nullptr ? nullptr : whole.losses + first;
         job.points = points == nullptr ? nullptr : chunk.points.data();
-        Tile<Scalar>& own = tile_of(thread, whole.own_times != nullptr);
+        Tile<Scalar>& own = tile_of(thread, whole.needs_own_clocks());
         Scalar* const gradient = wanted == Wanted::values ? nullptr : chunk.gradient.data();
         chunk.stats += in_slabs ? own.run_in_slabs({pool_, ranks.get()}, job, gradient) : own.run(job, gradient);
       }

@@ -63,6 +63,7 @@ class Passage final : private DifferentiableBundle<Scalar> {
     settings_.options.max_step = job.longest_step / itinerary.unit;
     settings_.options.first_step = layout_.settings.options.first_step / itinerary.unit;
     course_.floor = settings_.adaptive ? error_floor(x0) : 1;
+    course_.weight_size = std::max(job.largest_weight, 1.0);
     const Retain kept = settings_.options.method == GradientMethod::backward_solve ? Retain::anchors : Retain::solution;
     check(forward_.run(x0, retains ? kept : Retain::nothing));
     stats += {.forward = forward_.work(), .bytes = forward_.bytes()};
@@ -166,8 +167,7 @@ class Passage final : private DifferentiableBundle<Scalar> {
   // Fixed steps add straight to the sums, and need no gradient of the integrator's.
   [[nodiscard]] std::size_t gradient_size() const override { return settings_.adaptive ? layout_.segment_size() : 0; }
 
-  void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar* state_bar,
-                 Scalar* /*gradient*/) override {
+  void pull_back(double t, const Scalar* tape, const Scalar* seed, Scalar* state_bar, Scalar* /*gradient*/) override {
     kernels_->step->pull_back(t - leg_start_, tape, seed, state_bar, sum_of(leg_));
   }
 

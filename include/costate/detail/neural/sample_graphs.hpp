@@ -21,7 +21,7 @@
 #include "costate/detail/derive/continuity.hpp"
 #include "costate/detail/graph/describe.hpp"
 #include "costate/detail/neural/network_layout.hpp"
-#include "costate/detail/neural/time_pulses.hpp"
+#include "costate/detail/neural/time_cuts.hpp"
 
 namespace costate::detail {
 
@@ -102,7 +102,10 @@ class SampleTrace {
         const Real share = clock[LegClock::share] + clock[LegClock::share_rate] * s;
         theta = (1 - share) * theta + share * knots.segment(weights / 2, theta.size());
       }
-      return rate * network_(theta, point, Real(clock[LegClock::start] + rate * s));
+      // A sample that stands still may do so outside the domain of the dynamics.
+      return network_(theta, point, Real(clock[LegClock::start] + rate * s)).unaryExpr([&](const Real& f) {
+        return masked_product(rate, f);
+      });
     };
     const Real s = inputs(Slot::time, 1)[0];
     return rolled(layout.is_partitioned() ? verlet_step(slope, x, s) : slope(x, s), x.size(),
@@ -110,9 +113,6 @@ class SampleTrace {
   }
 
  private:
-  // Even two like operations are best done as one loop, since each will stand for a whole tile.
-  static constexpr std::size_t shortest_loop = 2;
-
   Vector<> inputs(Slot slot, Eigen::Index count) {
     const Buffer<double> values(static_cast<std::size_t>(count), generic_weight(0));
     return to_vector(recorder_.inputs(slot, values.data(), values.size()));
@@ -143,7 +143,7 @@ class SampleTrace {
 
   SampleGraph rolled(const Vector<>& y, Eigen::Index states, Eigen::Index data, Eigen::Index weights) {
     const Graph graph = finish(y);
-    return {Roller(graph, Grouping(graph, Grouping::any_number, shortest_loop)).run(), static_cast<std::size_t>(states),
+    return {Roller(graph, Grouping(graph, Grouping::ForSamples())).run(), static_cast<std::size_t>(states),
             static_cast<std::size_t>(data), static_cast<std::size_t>(weights)};
   }
 
@@ -157,10 +157,10 @@ template <Precision Scalar>
 class SampleGraphs {
  public:
   // The layout must outlive this object.
-  explicit SampleGraphs(const NetworkLayout<Scalar>& layout) : layout_(layout) { refresh(false); }
+  explicit SampleGraphs(const NetworkLayout<Scalar>& layout) : layout_(layout) { refresh(); }
 
-  // Makes sure that the graphs for this kind of clock are there, and are what the callables record now.
-  void refresh(bool has_own_clocks) {
+  // Makes sure that the graphs are what the callables record now.
+  void refresh() {
     List<Fingerprint> fingerprints;
     for_each_part([&](const WeightBlock& block) {
       if (Access::inside(*block.network).is_users) {
@@ -173,17 +173,20 @@ class SampleGraphs {
       steps_ = {};
       inspect_dynamics();
       for_each_part([&](const WeightBlock& block) { record(block); });
+      require_step(false);
       fingerprints_ = std::move(fingerprints);
     }
+  }
+
+  // Records the dynamics for this kind of clock, unless that has been done.
+  void require_step(bool has_own_clocks) {
     if (std::optional<SampleGraph>& step = steps_[has_own_clocks ? 1 : 0]; !step) {
       step = SampleTrace(layout_.dynamics, NetworkPart::dynamics).step(layout_, has_own_clocks);
     }
   }
 
-  // Returns the longest adaptive step with these parameters.
-  double longest_step(const double* p) {
-    return pulses_ ? pulses_->longest_step(p) : layout_.settings.max_step(layout_.span());
-  }
+  // It is null unless adaptive steps take a callable of the user's.
+  TimeCuts<Scalar>* cuts() { return cuts_ ? &*cuts_ : nullptr; }
 
   // This counts how often the callables have changed.
   [[nodiscard]] std::size_t generation() const { return generation_; }
@@ -213,27 +216,30 @@ class SampleGraphs {
     }
   }
 
-  // The samples of a tile cannot each stop at their own switches. The adjoint equation would then lack the terms of the
-  // jumps, and a step could pass over a pulse between two of them.
+  // The adjoint equation lacks the term of a jump whose time depends on x or on the weights, and the samples of a tile
+  // cannot each stop at their own.
   void inspect_dynamics() {
     if (!layout_.settings.adaptive || !Access::inside(layout_.dynamics).is_users) {
       return;
     }
     const Graph graph = SampleTrace(layout_.dynamics, NetworkPart::dynamics).plain_graph();
-    const SlotSet changing = set_of(Slot::state, Slot::time) | (layout_.is_linear() ? set_of(Slot::parameters) : 0);
-    if (const NodeId jump = find_jump(graph, changing); jump != missing) {
+    const auto moves = [&](SlotSet read) {
+      const bool varies = (read & set_of(Slot::time)) != 0 || layout_.is_linear();
+      return (read & set_of(Slot::state)) != 0 || (varies && (read & set_of(Slot::parameters)) != 0);
+    };
+    if (const NodeId jump = find_jump(graph, moves); jump != missing) {
       unsupported(
           "the dynamics of a NeuralOde may jump at ", describe(graph, jump),
           ", which its adaptive steps do not locate; write them with min() or max() if they are continuous, set "
           "Options::steps, or put the network in a Problem and train a Batch");
     }
-    pulses_.emplace(layout_, graph);
+    cuts_.emplace(layout_, graph);
   }
 
   const NetworkLayout<Scalar>& layout_;
   std::optional<List<Fingerprint>> fingerprints_;  // of the users' callables, once all graphs are theirs
   std::size_t generation_ = 0;
-  std::optional<TimePulses<Scalar>> pulses_;
+  std::optional<TimeCuts<Scalar>> cuts_;
   std::array<std::optional<SampleGraph>, 2> steps_;  // with a shared clock, and with one for each sample
   std::array<SampleGraph, 4> others_{};              // by NetworkPart
 };

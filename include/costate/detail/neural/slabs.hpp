@@ -7,7 +7,7 @@
 // All F_k run at the same time, and only the cheap G_k one after another. The costates at the cuts are found in the
 // same way, backwards, and the last sweep over the slabs gives the gradient (Guenther, Ruthotto, Schroder, Cyr and
 // Gauger, Layer-parallel training of deep residual neural networks, SIAM Journal on Mathematics of Data Science 2,
-// 2020). Each correction makes one more cut exact, so the iteration ends even if G is poor.
+// 2020). Each correction makes one more cut exact, so the iteration ends even if G is poor, unless it overflows.
 //
 // The threads share out the slabs of their rank. Every rank takes all coarse steps itself, so one exchange follows each
 // sweep.
@@ -41,7 +41,8 @@ template <Precision Scalar>
 class Slabs {
  public:
   // The layout must outlive this object.
-  Slabs(const NetworkLayout<Scalar>& layout, const SampleGraphs<Scalar>& graphs, std::size_t lanes) : layout_(layout) {
+  Slabs(const NetworkLayout<Scalar>& layout, const SampleGraphs<Scalar>& graphs, std::size_t lanes)
+      : layout_(layout), lanes_(lanes) {
     const auto count = static_cast<std::size_t>(layout.parallel.slabs);
     while (kernels_.size() < std::min(count, thread_count(layout.settings.options.threads))) {
       kernels_.emplace_back(layout, graphs, lanes, false);
@@ -88,6 +89,10 @@ class Slabs {
   }
 
  private:
+  // Even a limited iteration goes on until the gaps at the cuts are this small. They then disturb a gradient less than
+  // the choice of a minibatch does.
+  static constexpr double rough_tolerance = 0.03;
+
   struct Slab {
     Slab(const NetworkLayout<Scalar>& layout, std::size_t lanes)
         : fine(layout, lanes, layout.parallel.slabs), coarse(layout, lanes) {}
@@ -147,7 +152,6 @@ class Slabs {
   std::size_t solve(const Passes& passes, const Scalar* start) {
     const std::size_t exact = slabs_.size() - 1;
     const auto asked = static_cast<std::size_t>(layout_.parallel.iterations);
-    const std::size_t most = asked == 0 ? exact : std::min(asked, exact);
     cuts_.assign(start, start + width_);
     cuts_.resize((slabs_.size() + 1) * width_);
     // With these two at zero, the first correction is a plain coarse solve.
@@ -155,12 +159,13 @@ class Slabs {
     coarse_ends_.assign(ends_.size(), 0);
     for (std::size_t corrections = 0;; ++corrections) {
       correct(passes);
-      sweep(passes, corrections == most);
-      if (corrections == most) {
+      const bool may_be_last = corrections == exact || (asked > 0 && corrections >= asked);
+      sweep(passes, may_be_last);
+      if (corrections == exact || (may_be_last && is_continuous(rough_tolerance, lanes_))) {
         return corrections;
       }
-      if (is_continuous()) {
-        if (passes.is_backward) {
+      if (is_continuous(layout_.settings.rtol, 1)) {
+        if (passes.is_backward && !may_be_last) {
           sweep(passes, true);
         }
         return corrections;
@@ -170,13 +175,7 @@ class Slabs {
 
   void correct(const Passes& passes) {
     for (std::size_t k = 0; k < slabs_.size(); ++k) {
-      const Scalar* end = nullptr;
-      try {
-        end = passes.coarse(slabs_[in_order(passes, k)], &cuts_[k * width_]);
-      } catch (const Error& error) {
-        fail(error.kind(), "a coarse step across one of ", slabs_.size(),
-             " slabs failed, and more slabs would make it shorter: ", error.cause());
-      }
+      const Scalar* end = passes.coarse(slabs_[in_order(passes, k)], &cuts_[k * width_]);
       for (std::size_t i = k * width_; i < (k + 1) * width_; ++i, ++end) {
         cuts_[i + width_] = ends_[i] + (*end - std::exchange(coarse_ends_[i], *end));
       }
@@ -200,14 +199,20 @@ class Slabs {
     }
   }
 
-  // Whether each slab ends where the next has started, within the tolerance.
-  [[nodiscard]] bool is_continuous() const {
-    for (std::size_t first = 0; first + width_ < ends_.size(); first += width_) {
-      const double allowed = layout_.settings.rtol * largest_magnitude(&ends_[first], width_);
-      for (std::size_t i = first; i < first + width_; ++i) {
-        if (std::abs(ends_[i] - cuts_[i + width_]) > allowed) {
-          return false;
+  // Whether each slab ends where the next has started. Each `group` of entries is measured against the largest that it
+  // has at any cut: one entry alone, or one state of all samples.
+  [[nodiscard]] bool is_continuous(double tolerance, std::size_t group) const {
+    for (std::size_t first = 0; first + group <= width_; first += group) {
+      double size = 0;
+      double gap = 0;
+      for (std::size_t place = first; place + width_ < ends_.size(); place += width_) {
+        for (std::size_t i = place; i < place + group; ++i) {
+          size = std::max<double>(size, std::abs(ends_[i]));
+          gap = std::max<double>(gap, std::abs(ends_[i] - cuts_[i + width_]));
         }
+      }
+      if (!(gap <= tolerance * size)) {
+        return false;
       }
     }
     return true;
@@ -239,6 +244,7 @@ class Slabs {
   }
 
   const NetworkLayout<Scalar>& layout_;
+  std::size_t lanes_;
   std::deque<PassageKernels<Scalar>> kernels_;  // of each thread
   std::deque<Slab> slabs_;
   std::size_t width_ = 0;       // of the states of a tile

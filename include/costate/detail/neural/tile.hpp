@@ -40,7 +40,7 @@ class Tile {
 
   // Adds to the packed gradient, unless that is null.
   BatchStats run(const TileJob<Scalar>& job, Scalar* gradient) {
-    has_own_clocks_ ? passage_.itinerary.cover_own_times(job) : passage_.itinerary.cover_depth(job);
+    has_own_clocks_ ? passage_.itinerary.cover_own_stops(job) : passage_.itinerary.cover_depth(job);
     passage_.stats = {.together = job.rows.size()};
     passage_.forward(kernels_, job, encode(job), gradient != nullptr);
     if (gradient != nullptr) {

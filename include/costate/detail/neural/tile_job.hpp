@@ -20,13 +20,17 @@ struct TileJob {
   const Eigen::MatrixXd* inputs;
   std::span<const Sample> times;     // that all samples share
   const Eigen::MatrixXd* own_times;  // or null
-  double longest_step;
+  std::span<const double> cuts{};    // further times at which adaptive steps must stop
+  double longest_step = 0;
+  double largest_weight = 0;
   const Dataset* data = nullptr;  // for its targets
   Eigen::MatrixXd* predictions = nullptr;
 
   std::span<const std::size_t> rows{};    // of the data, at most one for each lane
   double* losses = nullptr;               // to add to, for each of these rows
   BlockPoints<Scalar>* points = nullptr;  // to add to, for each block
+
+  [[nodiscard]] bool needs_own_clocks() const { return own_times != nullptr || !cuts.empty(); }
 
   [[nodiscard]] TileInputs<Scalar> of(const WeightBlock& block) const { return {weights + block.packed, revision}; }
 

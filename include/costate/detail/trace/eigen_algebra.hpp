@@ -30,6 +30,16 @@ inline Eigen::VectorX<Real> to_vector(const Reals& values) {
   return Eigen::VectorX<Real>::Map(values.data(), std::ssize(values));
 }
 
+// Returns the entries of any expression as a vector of Real, which is not copied if it is one already.
+template <class Derived>
+decltype(auto) as_vector(const Derived& values) {
+  if constexpr (std::same_as<Derived, Eigen::VectorX<Real>>) {
+    return values;
+  } else {
+    return to_vector(entries(values));
+  }
+}
+
 // The result of an operation holds plain numbers if all its arguments do.
 template <class... Arguments>
 auto to_vector_like(const Reals& values) {

@@ -68,7 +68,7 @@ inline std::shared_ptr<const Rule> function_rule(std::uint32_t inputs, std::uint
   auto derivative = std::make_shared<ExternalRule>(
       "Function", Indices{inputs, outputs}, inputs, std::move(masked), nullptr,
       "hessian and hessian_product do not support a Function, which has a first derivative only; write it with Real, "
-      "or take differences of gradients");
+      "or take differences of gradients. The same holds for the gradient of a model that differentiates one inside");
   return std::make_shared<ExternalRule>("Function", Indices{inputs}, outputs, std::move(value), derivative, "");
 }
 

@@ -115,11 +115,15 @@ class SwitchJump {
   bool measure_in_model(std::size_t arc) {
     // A state that runs out is set to zero, so there the slopes differ although the modes agree.
     const auto is_edge = [&](std::size_t k) { return arcs_[arc - 1].path->switches()[k].kind == SwitchKind::edge; };
-    // Next to its switch, the bound on the rounding of u / abs(u) exceeds its jump. There the size of the jump decides.
+    // Next to its switch, the bound on the rounding of u / abs(u), or of sin(u) / u on one side of a comparison,
+    // exceeds its jump. There the size of the jump decides.
     const bool seems_continuous = std::ranges::none_of(arcs_.flipped(arc), is_edge) && is_continuous(arc);
-    const auto is_in_divisor = [](const Switch& one) { return one.kind == SwitchKind::kink && one.may_jump; };
-    if (seems_continuous && std::ranges::none_of(arcs_[arc - 1].path->switches(), is_in_divisor) &&
-        std::ranges::none_of(arcs_[arc].path->switches(), is_in_divisor)) {
+    const auto may_hide_jump = [](const Path<Scalar>& path) {
+      return std::ranges::any_of(path.switches(), [&](const Switch& one) {
+        return one.may_jump && (one.kind == SwitchKind::kink || !path.divisors().empty());
+      });
+    };
+    if (seems_continuous && !may_hide_jump(*arcs_[arc - 1].path) && !may_hide_jump(*arcs_[arc].path)) {
       return false;
     }
     const bool differs = take_jump(arc);

@@ -99,7 +99,7 @@ COSTATE_INLINE Eigen::Index Convolution::parameters() const {
 COSTATE_INLINE detail::Reals Convolution::apply(const detail::Reals& kernel, const detail::Reals& image,
                                                 bool is_transposed) const {
   // Up to this many pairs of channels leave a matrix product nothing to gain. Such a convolution is recorded as the
-  // stencil that it is, which also shows the model to be a grid.
+  // stencil that it is, which also shows the model to be a grid. A tile of samples gains nothing from either.
   constexpr std::size_t most_channels_of_stencil = 4;
   const Image& expected = is_transposed ? output_ : input_;
   if (std::ssize(kernel) != parameters() || std::ssize(image) != expected.size()) {
@@ -110,8 +110,9 @@ COSTATE_INLINE detail::Reals Convolution::apply(const detail::Reals& kernel, con
   const auto rule = std::make_shared<const detail::ConvolutionRule>(
       *shape_, is_transposed ? detail::ConvolutionPart::input : detail::ConvolutionPart::output,
       detail::Nodes::for_entries);
-  return shape_->inputs * shape_->outputs > most_channels_of_stencil ? detail::call(rule, image, kernel)
-                                                                     : rule->unrolled(image, kernel);
+  return shape_->inputs * shape_->outputs > most_channels_of_stencil || detail::Recorder::is_for_samples()
+             ? detail::call(rule, image, kernel)
+             : rule->unrolled(image, kernel);
 }
 
 }  // namespace costate
