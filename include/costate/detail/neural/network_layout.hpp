@@ -12,6 +12,7 @@
 #include <cmath>
 #include <cstddef>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "costate/architecture.hpp"
@@ -64,8 +65,8 @@ struct WeightBlock {
 template <Precision Scalar>
 class NetworkLayout {
  public:
-  NetworkLayout(const Network& flow, const Architecture& given, const Options& options, const LayerParallel& slabs)
-      : dynamics(flow),
+  NetworkLayout(Network flow, const Architecture& given, const Options& options, const LayerParallel& slabs)
+      : dynamics(std::move(flow)),
         architecture(validated(given)),
         parallel(slabs),
         settings(options, static_cast<std::size_t>(states()), false, {}),

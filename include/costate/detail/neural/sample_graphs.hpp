@@ -82,7 +82,7 @@ class SampleTrace {
 
   // For the read-out or the loss, whose last `targets` inputs follow the clock in the data.
   SampleGraph observation(Eigen::Index targets) && {
-    const Vector<> data = inputs(Slot::data, LegClock::size + targets);
+    const Vector<> data = inputs(Slot::data, Eigen::Index{LegClock::size} + targets);
     Vector<> x(network_.inputs());
     x << inputs(Slot::state, x.size() - targets), data.tail(targets);
     const Vector<> y = network_(inputs(Slot::parameters, network_.parameters()), x, data[LegClock::start]);
