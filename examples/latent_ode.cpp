@@ -10,8 +10,8 @@
 
 namespace {
 
-constexpr int early = 6;  // measurements in the first half of the span, which the encoder sees
-constexpr int late = 4;
+constexpr Eigen::Index early = 6;  // measurements in the first half of the span, which the encoder sees
+constexpr Eigen::Index late = 4;
 constexpr double end = 6;
 
 // The inputs are the pairs (t, y) of the early measurements.

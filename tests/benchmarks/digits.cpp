@@ -46,7 +46,7 @@ costate::NeuralOde<float> convolutional_network() {
   using costate::Network;
   constexpr auto relu = costate::Activation::relu;
   const costate::Image features{32, 8, 8};
-  const Network means(32 * 16, 32, {}, [](const auto& x, const auto& /*theta*/, auto& y) {
+  const Network means(costate::Image{32, 4, 4}.size(), 32, {}, [](const auto& x, const auto& /*theta*/, auto& y) {
     y = x.reshaped(16, 32).colwise().mean().transpose();
   });
   return costate::NeuralOde<float>(

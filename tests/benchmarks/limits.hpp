@@ -17,6 +17,7 @@
 
 #include "../support/references.hpp"
 #include "clock.hpp"
+#include "network_workloads.hpp"
 #include "workloads.hpp"
 
 namespace limits {
@@ -121,7 +122,7 @@ inline void print_refusals() {
   });
   run_capped("weights", [] { costate::Network({1'000'000, 1'000'000}, costate::Activation::tanh); });
   run_capped("layers", [] {
-    const workloads::NetworkWorkload workload;
+    const workloads::NetworkWorkload workload = workloads::neural_ode();
     costate::NeuralOde(workload.dynamics, {}, {.steps = 1'000'000}).gradient(workload.p, workload.data);
   });
 }
@@ -147,7 +148,7 @@ inline void print_growth() {
     costate::gradients(problem, p.transpose().replicate(size, 1));
   });
   grow("layers", 200, [](long size) {
-    const workloads::NetworkWorkload workload;
+    const workloads::NetworkWorkload workload = workloads::neural_ode();
     costate::NeuralOde network(workload.dynamics, {.weights = costate::WeightProfile::piecewise_constant},
                                {.stepper = costate::Stepper::euler(), .steps = size});
     network.gradient(network.initial_parameters(), workload.data);
