@@ -6,6 +6,7 @@
 #include <costate/io.hpp>
 #include <costate/petab.hpp>
 #include <map>
+#include <numbers>
 #include <random>
 #include <string>
 #include <yaml-cpp/yaml.h>
@@ -97,15 +98,94 @@ TEST_CASE("Published PEtab problems have gradients far from their nominal values
   CHECK_THAT(gradient.dot(change), WithinAbs(expected, 1e-6 * gradient.cwiseProduct(p).norm()));
 }
 
-TEST_CASE("A verification whose solves fail says so", "[slow]") {
+// Perelson's model is linear. Returns its virus in closed form, with the wide exponents of a long double.
+long double virus(long double c, long double delta, long double t) {
+  constexpr long double start = 1860000;
+  constexpr long double cells = 15061.32075L;
+  constexpr long double infection = 3.89999999976204e-7L * 11000.0000010581L;
+  constexpr long double burst = 480.000000026982L;
+  const long double free = std::exp(-c * t);
+  const long double between =
+      -std::exp(-std::min(c, delta) * t) * std::expm1(-std::abs(c - delta) * t) / std::abs(c - delta);
+  return start * free + burst * delta * (cells * between + infection * start * (t * free - between) / (delta - c));
+}
+
+TEST_CASE("Perelson's likelihood is right at random points, unless its virus underflows", "[slow]") {
+  const auto cases = cases_of("petab_benchmarks");
+  if (cases.empty()) SKIP(missing);
+  const costate::PetabProblem study =
+      costate::read_petab(problem_file(cases.begin()->parent_path() / "Perelson_Science1996"));
+  const costate::PetabSeries& series = study.experiments[0].series[0];
+  const auto exact = [&](const Eigen::VectorXd& p) {
+    long double sum = 0;
+    for (int k = 0; k < series.times.size(); ++k) {
+      const long double z = std::log10(virus(p[0], p[1], series.times[k]) / series.data[k]) / p[2];
+      sum += z * z / 2 + std::log(std::sqrt(2 * std::numbers::pi) * p[2] * series.data[k] * std::numbers::ln10);
+    }
+    return sum;
+  };
+  costate::ObjectiveSolver<> solver(study.likelihood);
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    CAPTURE(seed);
+    const Eigen::VectorXd p = random_point(study, seed);
+    Eigen::VectorXd gradient;
+    if (virus(p[0], p[1], series.times.maxCoeff()) < 1e-300) {
+      // A sigma of more decades than this hides the virus altogether.
+      if (p[2] < 1e7) {
+        CHECK_THAT(failure_of(costate::ErrorKind::not_finite, [&] { solver.value(p); }), contains("underflowed"));
+      }
+      continue;
+    }
+    check_close(solver(p, gradient), static_cast<double>(exact(p)), 1e-8);
+    constexpr double h = 1e-5;
+    const Eigen::VectorXd change = h * p.cwiseProduct(Eigen::Vector3d(1, -0.6, 0.3));
+    CHECK_THAT(gradient.dot(change), WithinAbs(static_cast<double>(exact(p + change) - exact(p - change)) / 2,
+                                               1e-6 * h * gradient.cwiseProduct(p).norm()));
+  }
+}
+
+// Some columns of dx/dp are all rounding there, and others are too faint for the first probe.
+TEST_CASE("Forward sensitivities stay in collocation far from the nominal values", "[slow]") {
+  const auto cases = cases_of("petab_benchmarks");
+  if (cases.empty()) SKIP(missing);
+  const auto [name, seed, place] = GENERATE(table<std::string, unsigned, std::size_t>(
+      {{"Isensee_JCB2018", 0, 0}, {"Bachmann_MSB2011", 11, 11}, {"Lucarelli_CellSystems2018", 1, 1}}));
+  CAPTURE(name, seed, place);
+  const costate::PetabProblem study = costate::read_petab(problem_file(cases.begin()->parent_path() / name));
+  const costate::PetabExperiment& experiment = study.experiments[place];
+  const Eigen::VectorXd p = random_point(study, seed)(experiment.places);
+  const auto forward =
+      costate::gradient(experiment.problem, p, {.method = costate::GradientMethod::forward_sensitivities});
+  CHECK(forward.stats.stepper == "radau15");
+  const Eigen::VectorXd expected =
+      costate::gradient(experiment.problem, p, {.stepper = costate::Stepper::radau()}).gradient;
+  CHECK((forward.gradient - expected).cwiseProduct(p).norm() < 1e-7 * expected.cwiseProduct(p).norm());
+}
+
+// The states grow by a factor e in 0.002 hours there, and the rates pass 1e16.
+TEST_CASE("A model that outruns the rounding of time is refused with that cause", "[slow]") {
+  const auto cases = cases_of("petab_benchmarks");
+  if (cases.empty()) SKIP(missing);
+  const costate::PetabProblem study =
+      costate::read_petab(problem_file(cases.begin()->parent_path() / "Laske_PLOSComputBiol2019"));
+  CHECK_THAT(failure_of(costate::ErrorKind::step_too_small,
+                        [&] { costate::ObjectiveSolver<>(study.likelihood).value(random_point(study, 35)); }),
+             contains("faster than time can be told apart"));
+}
+
+// The times at which the population passes zero are from Taylor series in 70 digits: 2.22838 and 0.12113.
+TEST_CASE("A solution that has passed a pole is refused with that cause", "[slow]") {
   const auto cases = cases_of("petab_benchmarks");
   if (cases.empty()) SKIP(missing);
   const costate::PetabProblem study =
       costate::read_petab(problem_file(cases.begin()->parent_path() / "Okuonghae_ChaosSolitonsFractals2020"));
-  Eigen::VectorXd gradient;
-  CHECK_THAT(failure_of(costate::ErrorKind::ill_conditioned,
-                        [&] { costate::ObjectiveSolver<>(study.likelihood)(random_point(study, 44), gradient); }),
-             contains("the solve at rtol = ") && contains("fails: "));
+  const auto refusal = [&](unsigned seed) {
+    Eigen::VectorXd gradient;
+    return failure_of(costate::ErrorKind::ill_conditioned,
+                      [&] { costate::ObjectiveSolver<>(study.likelihood)(random_point(study, seed), gradient); });
+  };
+  CHECK_THAT(refusal(4), contains("ends near t = 2.23, where the divisor"));
+  CHECK_THAT(refusal(44), contains("the solve at rtol = ") && contains("fails: ") && contains("ends near t = 0.121,"));
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <functional>
+#include <span>
 #include <utility>
 
 #include "costate/detail/collocation/stage_solver.hpp"
@@ -54,6 +56,11 @@ class Probe {
     solver_.set(Slot::parameter_tangent, direction_.data());
     std::fill(value_.begin(), value_.end(), 0);
     memory_ = {};
+  }
+
+  // After begin_pass(). It lifts parameters with a faint effect to where the steps must resolve them.
+  void emphasize(std::span<const double> factors) {
+    std::transform(factors.begin(), factors.end(), direction_.begin(), direction_.begin(), std::multiplies<>());
   }
 
   Buffer<double>& value() { return value_; }

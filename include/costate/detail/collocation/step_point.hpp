@@ -139,7 +139,10 @@ class StepPoint {
     }
   }
 
-  // The largest rate at which one state drives itself.
+  // The rate at which a state of explicit dynamics drives itself.
+  [[nodiscard]] double own_rate(std::size_t state) const { return std::abs(matrix_[newton().diagonal()[state]]); }
+
+  // The largest of those.
   [[nodiscard]] double fastest_rate() const { return fastest_rate_; }
 
   // Multiplies the last two coefficients of each entry, so many `times`, by about (I - h J / 10)^-1. That leaves slow

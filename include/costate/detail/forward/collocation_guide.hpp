@@ -51,8 +51,10 @@ class CollocationGuide {
         purpose.changes == Changes::by_adjoint && !may_start_at_rest() ? Probing::when_stiff : Probing::always;
     method_.begin_pass(solution_.parameters(), purpose.share_of_rtol * solution_.settings().rtol,
                        purpose.changes == Changes::none ? Probing::never : probing);
+    method_.probe().emphasize(purpose.emphasis);
     integrator_.entrust_to(method_);
-    solution_.summary().probe_peaks.assign(method_.is_probed() && !has_guards_ ? model_.states() : 0, 0);
+    solution_.summary().probe_peaks.assign(
+        method_.is_probed() && !has_guards_ && purpose.emphasis.empty() ? model_.states() : 0, 0);
     if (method_.has_probe()) {
       start_probe();
     }

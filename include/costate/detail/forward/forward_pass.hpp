@@ -25,7 +25,8 @@ class ForwardPass final : private Recomputation {
       : solution_(solution),
         settings_(solution.settings()),
         stepper_(solution),
-        observer_(solution),
+        floors_(solution),
+        observer_(solution, floors_),
         x_(padded(solution.model().states())),
         backward_(std::move(backward)) {}
 
@@ -46,26 +47,37 @@ class ForwardPass final : private Recomputation {
     purpose_ = purpose;
     may_collocate_ = !solution_.model().lanes().is_group();
     retreats_ = 0;
+    solution_.summary().has_floors = true;
     solve_again(p);
   }
 
   // Solves at p, for the purpose of the latest call of solve().
   void solve_again(const Values& p) {
     purpose_.share_of_rtol = 1;
+    emphasis_.clear();
     solution_.begin(p);
-    if (backward_) {
-      backward_->forget();
-    }
     attempt();
   }
 
   // Solves again at the same p, when a derivative has found steps of collocation wanting. If they were only `too_long`,
   // collocation gets further chances, which cost far less than the other methods: first without slack and with a probe
-  // throughout, and then with shorter steps.
-  void retreat(bool too_long) {
+  // throughout, then with shorter steps, and then with a probe that has this `emphasis`, unless that is empty.
+  void retreat(bool too_long, const Buffer<double>& emphasis) {
     // A doubtful result is verified at a hundredth of rtol, and that must still be much tighter.
     constexpr double stricter = 0.1;
-    may_collocate_ = too_long && (was_lenient() || std::exchange(purpose_.share_of_rtol, stricter) == 1);
+    // Steps that suit one faint parameter may fail another, which the next emphasis then adds.
+    constexpr int most_retreats = 4;
+    may_collocate_ = too_long;
+    if (too_long && !was_lenient()) {
+      if (purpose_.share_of_rtol == 1 && settings_.may_collocate(stricter)) {
+        purpose_.share_of_rtol = stricter;
+      } else {
+        may_collocate_ = !emphasis.empty() && retreats_ < most_retreats;
+        emphasis_.resize(emphasis.size());
+        std::transform(emphasis.begin(), emphasis.end(), emphasis_.begin(), emphasis_.begin(),
+                       [](double more, double earlier) { return std::max(more, earlier); });
+      }
+    }
     ++retreats_;
     attempt();
   }
@@ -81,11 +93,27 @@ class ForwardPass final : private Recomputation {
     return retreats_ == 0 && (solution_.summary().first_probed > 0 || solution_.summary().slack.is_given());
   }
 
-  // Whatever goes wrong in collocation, short of a pole, the other methods have the last word.
+  // Whether it succeeds or fails, an attempt is repeated if its costs have read what lies below the floors.
   void attempt() {
+    for (bool repeats = true; repeats;) {
+      try {
+        try_methods();
+      } catch (const Error&) {
+        if (floors_.drops_floors()) {
+          continue;
+        }
+        throw;
+      }
+      repeats = floors_.drops_floors();
+    }
+  }
+
+  // Whatever goes wrong in collocation, short of a pole, the other methods have the last word.
+  void try_methods() {
     forget();
     solution_.summary().is_collocated = false;
     Purpose purpose = purpose_;
+    purpose.emphasis = {emphasis_.data(), emphasis_.size()};
     purpose.changes =
         retreats_ > 0 && purpose.changes == Changes::by_adjoint ? Changes::of_parameters : purpose.changes;
     try {
@@ -98,7 +126,7 @@ class ForwardPass final : private Recomputation {
       // Each arc ends with a point. If most steps have ended an arc, no other method takes fewer.
       const bool is_cut_up =
           error.kind() == ErrorKind::too_many_steps && 3 * solution_.arcs().size() > solution_.end_piece();
-      if (!solution_.summary().is_collocated || is_cut_up) {
+      if (!solution_.summary().is_collocated || is_cut_up || floors_.is_in_doubt()) {
         throw;
       }
       ++retreats_;
@@ -109,6 +137,9 @@ class ForwardPass final : private Recomputation {
   }
 
   void forget() {
+    if (backward_) {
+      backward_->forget();
+    }
     stepper_.forget();
     peak_bytes_ = 0;
     peak_checkpoints_ = 0;
@@ -119,6 +150,7 @@ class ForwardPass final : private Recomputation {
     size_blocks();
     checkpoints_.back_to(0);
     block_ = 0;
+    floors_.start();
     observer_.start();
     stepper_.skip_unobserved(purpose_.storage == Storage::nothing);
     stepper_.start(false);
@@ -151,9 +183,14 @@ class ForwardPass final : private Recomputation {
       return;
     }
     if (model.terminal_cost() != nullptr) {
-      summary.value += evaluate_finite(*model.terminal_cost(), solution_.fixed_inputs().at(solution_.end_time(), y));
+      summary.value += floors_.measure(solution_.end_time(), y, [&](const Scalar* x) {
+        return evaluate_finite(*model.terminal_cost(), solution_.fixed_inputs().at(solution_.end_time(), x));
+      });
     }
-    summary.value += model.shape().integrals == 0 ? 0 : y[model.shape().state_width()];
+    if (model.shape().integrals > 0) {
+      summary.value += y[model.shape().state_width()];
+      floors_.add_resolved(y[model.shape().state_width()]);
+    }
     if (!std::isfinite(static_cast<Scalar>(summary.value))) {
       fail(ErrorKind::not_finite, "the sum of the costs overflows at t = ", solution_.end_time(), "; scale them down");
     }
@@ -280,10 +317,12 @@ class ForwardPass final : private Recomputation {
   ForwardSolution<Scalar>& solution_;
   const Settings<Scalar>& settings_;
   HybridStepper<Scalar> stepper_;
+  FloorWatch<Scalar> floors_;
   Observer<Scalar> observer_;
   Buffer<Scalar> x_;
 
   Purpose purpose_;
+  Buffer<double> emphasis_;
   bool may_collocate_ = true;
   int retreats_ = 0;
   std::unique_ptr<AnchoredRecomputation> backward_;

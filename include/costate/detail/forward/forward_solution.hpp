@@ -33,6 +33,7 @@ struct SolutionSummary {
   // The largest that each entry of the probe has been. Empty unless it was a true tangent throughout.
   Buffer<double> probe_peaks;
   bool is_collocated = false;         // whether its pieces are steps of collocation
+  bool has_floors = true;             // see StepControl
   Slack slack{};                      // that its stiff steps have had
   double excused_error = 0;           // the relative error of a step that rounding has excused
   double moving_jump = not_a_number;  // see BoxRecords::moving_jump
@@ -105,6 +106,11 @@ class ForwardSolution {
 
   // Before implicit dynamics have made it consistent.
   [[nodiscard]] const Scalar* initial_state() const { return x0_.data(); }
+
+  // The size down to which error control surely resolves state i, beside a largest state of this size.
+  [[nodiscard]] double floor_of(std::size_t i, double largest) const {
+    return summary_.has_floors ? largest * (x0_[i] == 0 ? least_resolved_from_zero : least_resolved) : 0;
+  }
 
   // As the user gave it, before it was moved onto the constraints of a DAE of higher index.
   [[nodiscard]] Inputs<Scalar> given_start() const {

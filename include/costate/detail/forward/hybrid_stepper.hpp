@@ -109,7 +109,8 @@ class HybridStepper {
                        .span = span_,
                        .first_step = settings_.options.first_step,
                        .may_stabilize = !settings_.discrete && !stops_.are_given(),
-                       .is_grid = dynamics().path().is_grid()});
+                       .is_grid = dynamics().path().is_grid(),
+                       .has_floors = solution_.summary().has_floors});
   }
 
   // A repeated block must round as it did the first time, or it would take other steps. So a checkpoint holds

@@ -7,14 +7,15 @@
 
 #include "costate/detail/forward/forward_solution.hpp"
 #include "costate/detail/forward/observation_lanes.hpp"
+#include "costate/detail/forward/watches/floor_watch.hpp"
 
 namespace costate::detail {
 
 template <Precision Scalar>
 class Observer {
  public:
-  explicit Observer(ForwardSolution<Scalar>& solution)
-      : solution_(solution), lanes_(solution), x_(padded(solution.model().states())) {}
+  Observer(ForwardSolution<Scalar>& solution, FloorWatch<Scalar>& floors)
+      : solution_(solution), floors_(floors), lanes_(solution), x_(padded(solution.model().states())) {}
 
   void start() {
     pending_ = solution_.costs().samples();
@@ -51,7 +52,9 @@ class Observer {
         add_to_lanes(model.observation_cost(sample.source),
                      solution_.costs().inputs_of(sample, solution_.fixed_inputs(), x_.data()));
       } else {
-        sum_ += solution_.costs().value(sample, solution_.fixed_inputs(), x_.data());
+        sum_ += floors_.measure(sample.time, x_.data(), [&](const Scalar* x) {
+          return solution_.costs().value(sample, solution_.fixed_inputs(), x);
+        });
       }
       pending_ = pending_.subspan(1);
     }
@@ -82,7 +85,8 @@ class Observer {
     add_scaled(sums_.data(), 1, terms_.data(), sums_.size());
   }
 
-  // How many of the next observations lie strictly inside this piece, if it is a step of collocation.
+  // How many of the next observations lie strictly inside this piece, if it is a step of collocation and
+  // they can be taken together.
   [[nodiscard]] std::size_t count_inside(std::size_t place) const {
     const auto& piece = solution_.window().pieces()[place];
     if (!solution_.summary().is_collocated || !solution_.span().before(piece.begin, pending_[0].time)) {
@@ -92,13 +96,13 @@ class Observer {
     while (count < pending_.size() && solution_.span().before(pending_[count].time, piece.end)) {
       ++count;
     }
-    return count;
+    return count > 0 && floors_.may_hide(step_of(solution_.window(), place)) ? 0 : count;
   }
 
   void add(const ObservationGroup& group) {
     if (group.kernels == nullptr) {
       for (const Sample* const sample : group.members()) {
-        sum_ += solution_.costs().value(*sample, solution_.fixed_inputs(), lanes_.state_at(*sample));
+        add_term(solution_.costs().value(*sample, solution_.fixed_inputs(), lanes_.state_at(*sample)));
       }
       return;
     }
@@ -108,10 +112,16 @@ class Observer {
     for (std::size_t lane = 0; lane < group.size; ++lane) {
       sum += solution_.costs().value_of_outputs(*group.samples[lane], &outputs_[lane], node_count);
     }
-    sum_ += sum;
+    add_term(sum);
+  }
+
+  void add_term(double term) {
+    sum_ += term;
+    floors_.add_resolved(term);
   }
 
   ForwardSolution<Scalar>& solution_;
+  FloorWatch<Scalar>& floors_;
   ObservationLanes<Scalar> lanes_;
   Buffer<double> outputs_;
   std::span<const Sample> pending_;

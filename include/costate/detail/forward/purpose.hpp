@@ -1,6 +1,8 @@
 // What the caller of a forward pass will do with its solution. The pass resolves and keeps no more than that needs.
 #pragma once
 
+#include <span>
+
 namespace costate::detail {
 
 // How much of the solution is kept.
@@ -17,8 +19,9 @@ enum class Changes {
 struct Purpose {
   Storage storage = Storage::for_gradient;
   Changes changes = Changes::none;
-  bool reads_trajectory = false;  // at other times than those of the costs
-  double share_of_rtol = 1;       // the steps of collocation meet this share of the tolerance
+  bool reads_trajectory = false;       // at other times than those of the costs
+  double share_of_rtol = 1;            // the steps of collocation meet this share of the tolerance
+  std::span<const double> emphasis{};  // unless empty, the probe changes each parameter this many times as much
 };
 
 }  // namespace costate::detail

@@ -22,8 +22,12 @@
 
 namespace costate::detail {
 
-// Relative control never holds below this fraction of the largest state.
+// Relative control holds down to this fraction of the largest state. It is the first of two floors, which a pass drops
+// only if its costs need that; see forward/watches/floor_watch.hpp.
 inline constexpr double least_resolved = 1e-100;
+// An entry that starts at zero is costly to resolve relative to itself at once, as in a long chain of reactions. Until
+// it has grown, it counts as this fraction of the largest entry.
+inline constexpr double least_resolved_from_zero = 1e-30;
 
 // The least absolute tolerance. Near the subnormal numbers an entry has too few digits for relative control.
 template <Precision Scalar>
@@ -41,15 +45,15 @@ template <Precision Scalar>
 class ErrorNorm {
  public:
   void start(Shape shape, const StepControl& control, const Scalar* y) {
-    floor_ = control.floor;
+    floor_ = std::max(control.floor, control.has_floors ? least_resolved : 0);
     sizes_.assign(shape.lanes, 0);
     shape_ = shape;
     lane_share_ = 1 / static_cast<Scalar>(shape.lanes);
     keeps_peak_ = control.neglects_decay;
     peak_ = 0;
     resolve_down_to(0);
-    floor_from_zero_ =
-        static_cast<Scalar>(std::max(control.floor, control.is_grid ? grid_floor_from_zero : usual_floor_from_zero));
+    const double from_zero = control.is_grid ? grid_floor_from_zero : least_resolved_from_zero;
+    floor_from_zero_ = static_cast<Scalar>(std::max(control.floor, control.has_floors ? from_zero : 0));
     rtol_ = static_cast<Scalar>(control.rtol);
     allowance_.assign(shape.width(), 0);
     has_allowance_ = false;
@@ -116,7 +120,7 @@ class ErrorNorm {
 
   // Sets the fraction of the largest state below which the linear solver cannot tell entries apart.
   void resolve_down_to(double fraction) {
-    negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? floor_below_peak : least_resolved}));
+    negligible_ = static_cast<Scalar>(std::max({fraction, floor_, keeps_peak_ ? floor_below_peak : 0}));
   }
 
   // Whether StepControl::neglects_decay has left every state without relative control.
@@ -131,10 +135,8 @@ class ErrorNorm {
   void save_or_restore(Snapshot& snapshot) { snapshot(peak_, negligible_, highest_, allowance_, has_allowance_); }
 
  private:
-  // An entry that starts at zero cannot be accurate relative to itself at once, as in a long chain of reactions. Until
-  // it has grown, it counts as this fraction of the largest entry.
-  static constexpr double usual_floor_from_zero = 1e-30;
-  // A front that spreads over a grid always has such entries. They share their units, so the floor can be higher.
+  // A front that spreads over a grid always has entries that leave zero. They share their units, so the floor can be
+  // higher.
   static constexpr double grid_floor_from_zero = 1e-12;
   // With StepControl::neglects_decay, the states are resolved down to this fraction of their peak.
   static constexpr double floor_below_peak = 1e-16;

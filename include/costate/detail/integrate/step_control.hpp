@@ -23,6 +23,8 @@ struct StepControl {
   // The states are followed only down to a small fraction of the largest that they have been. The caller must then
   // make sure that what lies below has no part in its result.
   bool neglects_decay = false;
+  // Without the floors of error_norm.hpp, each entry is resolved relative to itself until it underflows.
+  bool has_floors = true;
 };
 
 }  // namespace costate::detail

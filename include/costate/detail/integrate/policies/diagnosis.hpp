@@ -39,6 +39,10 @@ bool blows_up(const CurrentStep<Scalar>& step, const Scalar* rate, std::size_t i
 template <Precision Scalar>
 [[gnu::cold, gnu::noinline]] StepFailure diagnose(System<Scalar>& system, const CurrentStep<Scalar>& step,
                                                   MethodChoice<Scalar>& methods, bool solved) {
+  // The stages of an unstable step are garbage, and would look like any other failure.
+  if (methods.is_outrun_at(step.t)) {
+    return {ErrorKind::step_too_small, 0};
+  }
   for (std::size_t i = 0; i < step.y.size(); ++i) {
     if (blows_up(step, methods.current().rate(), i)) {
       return {ErrorKind::blow_up, i};

@@ -55,6 +55,7 @@ class MethodChoice {
   void begin_pass(bool implicit_only) {
     stays_ = implicit_only && implicit_;
     monitor_.start();
+    outrun_at_ = not_a_number;
     current_ = explicit_ && !stays_ ? static_cast<Method<Scalar>*>(&*explicit_) : &*implicit_;
   }
 
@@ -107,7 +108,9 @@ class MethodChoice {
       return *current_;
     }
     if (is_implicit()) {
-      return after(monitor_.judge_implicit(std::abs(step.h), system.fastest_rate(), implicit_step_cost(system)));
+      const double rho = system.fastest_rate();
+      outrun_at_ = std::isfinite(rho) && rho * step.smallest_step() > 1 ? step.t_next : not_a_number;
+      return after(monitor_.judge_implicit(std::abs(step.h), rho, implicit_step_cost(system)));
     }
     if (is_stabilized()) {
       return after(judge_stabilized(system, step, control, proposal));
@@ -124,6 +127,9 @@ class MethodChoice {
     monitor_.start_trial(h);
     return &*implicit_;
   }
+
+  // Whether implicit steps have just been given up at the time t, though no explicit one can be stable there.
+  [[nodiscard]] bool is_outrun_at(double t) const { return !is_implicit() && t == outrun_at_; }
 
   // The caller must then reshape the method.
   void change_to(Method<Scalar>& method) { current_ = &method; }
@@ -207,6 +213,7 @@ class MethodChoice {
   std::unique_ptr<StabilizedMethod<Scalar>> stabilized_;
   Method<Scalar>* current_ = nullptr;
   bool stays_ = false;
+  double outrun_at_ = not_a_number;
   std::size_t lanes_ = 1;
   StiffnessMonitor monitor_;
   Buffer<Scalar> weights_;

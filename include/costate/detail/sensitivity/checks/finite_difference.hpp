@@ -36,7 +36,7 @@ class FiniteDifference {
     measure_noise(step);
     Slope best;
     for (const int side : {0, 1, -1}) {
-      best = extrapolate(side, first_step(side, step, longest));
+      best = extrapolate(side, first_difference(side, step, longest));
       if (!std::isnan(best.value)) {
         break;
       }
@@ -68,6 +68,7 @@ class FiniteDifference {
   static constexpr double tiny = 1e-300;
 
   struct Difference {
+    double h;
     double slope;
     double bend;   // the second difference, or the first on one side
     double noise;  // of the values
@@ -88,27 +89,31 @@ class FiniteDifference {
   [[nodiscard]] Difference difference(int side, double h) const {
     const double right = side < 0 ? at_zero_ : function_(h);
     const double left = side > 0 ? at_zero_ : function_(-h);
-    return {(right - left) / (side == 0 ? 2 * h : h), std::abs(right + left - 2 * at_zero_),
+    return {h, (right - left) / (side == 0 ? 2 * h : h), std::abs(right + left - 2 * at_zero_),
             noise_ + rounding_ulps * epsilon<double> * std::max({std::abs(right), std::abs(left), std::abs(at_zero_)})};
   }
 
-  [[nodiscard]] double first_step(int side, double h, double longest) const {
-    for (Difference now = difference(side, h);
-         h < longest && std::abs(now.slope) * h + now.bend <= clear_of_noise * now.noise;) {
-      now = difference(side, 10 * h);
-      h *= std::isnan(now.slope) ? 1 : 10;
+  [[nodiscard]] Difference first_difference(int side, double h, double longest) const {
+    Difference now = difference(side, h);
+    while (now.h < longest && std::abs(now.slope) * now.h + now.bend <= clear_of_noise * now.noise) {
+      const Difference longer = difference(side, 10 * now.h);
+      if (std::isnan(longer.slope)) {
+        break;
+      }
+      now = longer;
     }
-    return h;
+    return now;
   }
 
-  [[nodiscard]] Slope extrapolate(int side, double h) const {
+  [[nodiscard]] Slope extrapolate(int side, const Difference& first) const {
+    double h = first.h;
     Slope best;
     double best_score = infinity;
     std::array<double, max_order + 1> row{};
     std::size_t depth = 0;
     double last_bend = 0;
     for (int level = 0; level < max_halvings && !best.converged; ++level, h /= 2) {
-      const Difference now = difference(side, h);
+      const Difference now = level == 0 ? first : difference(side, h);
       if (std::isnan(now.slope)) {
         depth = 0;
         h /= 4;

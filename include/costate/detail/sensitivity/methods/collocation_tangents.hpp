@@ -8,6 +8,7 @@
 
 #include "costate/detail/collocation/step_error.hpp"
 #include "costate/detail/sensitivity/methods/linear_stages.hpp"
+#include "costate/detail/sensitivity/methods/tangent_rounding.hpp"
 
 namespace costate::detail {
 
@@ -22,6 +23,7 @@ class CollocationTangents {
         columns_(columns_at_once(n_, m_)),
         stages_(solution),
         solver_(stages_.solver()),
+        rounding_(solution),
         directions_(columns_ * m_),
         state_sizes_(n_),
         legendre_(((m_ + columns_) * n_ + pack_size) * node_count),
@@ -33,6 +35,13 @@ class CollocationTangents {
 
   [[nodiscard]] double excused_error() const { return stages_.excused_error(); }
   bool keeps_budget() { return stages_.keeps_budget(); }
+  [[nodiscard]] Buffer<double> shortfalls() const {
+    return stages_.budget().shortfalls(solution_.parameters(), stages_.budget_rtol());
+  }
+
+  // After a pass that broke its budget. Returns whether to repeat it, because rounding may be the only cause. Measuring
+  // that takes a kernel, so it begins only then. It changes no derivative, and so it can go on in all later passes.
+  bool begins_to_excuse_rounding() { return is_explicit() && !std::exchange(excuses_rounding_, true); }
 
   void start(double rtol) {
     stages_.begin_pass(rtol);
@@ -42,6 +51,7 @@ class CollocationTangents {
   void enter(std::size_t arc) {
     stages_.enter(arc, [&](PathKernels& path) -> StageKernels& { return path.tangents(columns_, m_); });
     last_h_ = 0;
+    rounding_.enter(arc);
   }
 
   // Takes y over the piece at this place of the window. It has the padded columns of S, and then the tangents of the
@@ -77,12 +87,25 @@ class CollocationTangents {
  private:
   // So many unknowns keep a processor busy, and more would only make the kernels longer.
   static constexpr std::size_t enough_unknowns = 24;
+  // An entry counts as this many times as large as its noise. At the default rtol the iteration then ends at a tenth of
+  // that noise.
+  static constexpr double size_for_rounding = 1e9;
+  // Fast reactions that undo each other leave their rounding in a slow mode, which no rate damps. It is less than the
+  // estimate by no more than the margin of rounding_at_nodes.
+  static constexpr double damping_of_rounding = 1e3;
 
   // The groups of columns are as equal as they can be.
   static std::size_t columns_at_once(std::size_t states, std::size_t parameters) {
     const std::size_t most = std::max<std::size_t>(enough_unknowns / states, 1);
     const std::size_t groups = (parameters + most - 1) / most;
     return groups == 0 ? 1 : (parameters + groups - 1) / groups;
+  }
+
+  [[nodiscard]] bool is_explicit() const { return !solution_.model().is_implicit(); }
+
+  // Of column k in the latest solve, which is that of this parameter.
+  Buffer<double>& rounding_of(std::size_t k, std::size_t parameter, double most_damping) {
+    return rounding_.of_column(stages_.point(), parameter, solver_.values() + k * n_ * node_count, most_damping);
   }
 
   double* legendre_of(std::size_t column) { return &legendre_[column * n_ * node_count]; }
@@ -105,12 +128,12 @@ class CollocationTangents {
     }
     solver_.continue_from(legendre_of(first), last_h_, iteration);
     if (iteration == Iteration::newton && stages_.has_met_rounding()) {
-      size_by_first_sweep(floor);
+      size_by_first_sweep(floor, first, count);
     }
   }
 
   // A column that starts at zero has no size against which to judge its rounding, so one sweep estimates that size.
-  void size_by_first_sweep(double floor) {
+  void size_by_first_sweep(double floor, std::size_t first, std::size_t count) {
     solver_.solve(Iteration::newton, 0, {.most_sweeps = 1});
     for (std::size_t i = 0; i < columns_ * n_; ++i) {
       solver_.sizes()[i] =
@@ -118,6 +141,12 @@ class CollocationTangents {
     }
     for (std::size_t k = 0; k < columns_; ++k) {
       add_floors(floor, solver_.sizes() + k * n_);
+    }
+    // A whole column may be little more than rounding, which passes from each entry to the others.
+    for (std::size_t k = 0; k < count && is_explicit(); ++k) {
+      Buffer<double>& rounding = rounding_of(k, first + k, infinity);
+      add_floors(1, rounding.data());
+      add_scaled(solver_.sizes() + k * n_, size_for_rounding, rounding.data(), n_);
     }
   }
 
@@ -147,14 +176,29 @@ class CollocationTangents {
     }
   }
 
+  void add_to_budget(std::size_t k, std::size_t parameter) {
+    double error = 0;
+    double size = 0;
+    for (std::size_t i = 0; i < n_; ++i) {
+      error += errors_[k * n_ + i];
+      size += extent(legendre_of(parameter) + i * node_count);
+    }
+    if (excuses_rounding_ && error > stages_.budget_rtol() * size) {
+      for (const double rounding : rounding_of(k, parameter, damping_of_rounding)) {
+        error -= std::min(error, rounding);
+      }
+    }
+    stages_.budget().add(parameter, error, size);
+  }
+
   void collect(std::size_t first, std::size_t count, Scalar* y, Scalar* dense) {
     solver_.write_legendre(legendre_of(first));
     const double* const coefficients = dense != nullptr ? solver_.dense_coefficients() : nullptr;
     estimate_errors(legendre_of(first), count * n_, dense != nullptr ? Reading::everywhere : Reading::nowhere, nullptr,
                     errors_.data());
     for (std::size_t k = 0; k < count; ++k) {
+      add_to_budget(k, first + k);
       for (std::size_t i = 0; i < n_; ++i) {
-        stages_.budget().add(first + k, errors_[k * n_ + i], extent(legendre_of(first + k) + i * node_count));
         const std::size_t entry = (first + k) * width_ + i;
         y[entry] = static_cast<Scalar>(y[entry] + legendre_of(first + k)[i * node_count]);
       }
@@ -171,6 +215,8 @@ class CollocationTangents {
   std::size_t columns_;  // in one solve
   LinearStages<Scalar> stages_;
   StageSolver& solver_;
+  TangentRounding<Scalar> rounding_;
+  bool excuses_rounding_ = false;
   Buffer<double> directions_;
   Buffer<double> state_sizes_;  // the magnitude of each state in the latest step
   Buffer<double> legendre_;     // of the latest step

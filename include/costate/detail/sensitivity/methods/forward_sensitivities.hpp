@@ -71,6 +71,13 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
   // `jacobian`, writes there the derivatives of each residual, in the order of the predictions, and leaves the
   // observations out of the gradient.
   Conditioning run(bool keep, Scalar* jacobian = nullptr, double least_rtol = 0) {
+    const Conditioning conditioning = run_once(keep, jacobian, least_rtol);
+    const bool repeats = !conditioning.emphasis.empty() && on_nodes_->begins_to_excuse_rounding();
+    return repeats ? run_once(keep, jacobian, least_rtol) : conditioning;
+  }
+
+ private:
+  Conditioning run_once(bool keep, Scalar* jacobian, double least_rtol) {
     jacobian_ = jacobian;
     output_ = keep ? &columns_ : nullptr;
     columns_.start({solution().span().start, solution().end_time()}, m_ * width_, solution().settings().memory() / 2);
@@ -121,11 +128,14 @@ class ForwardSensitivities final : public VariationalEquation<Scalar> {
     found.timing = std::max(found.timing, speed_);
     const double excused = is_collocated() ? on_nodes_->excused_error() : this->excused_error();
     Conditioning conditioning = inspector_.conclude(found, this->rtol(), excused);
-    conditioning.is_resolved = !is_collocated() || (on_nodes_->keeps_budget() && !has_faint_result(size.derivatives));
+    if (is_collocated() && !on_nodes_->keeps_budget()) {
+      conditioning.emphasis = on_nodes_->shortfalls();
+    }
+    conditioning.is_resolved =
+        !is_collocated() || (conditioning.emphasis.empty() && !has_faint_result(size.derivatives));
     return conditioning;
   }
 
- private:
   Scalar* column(std::size_t k) { return integrator().y() + k * width_; }
   [[nodiscard]] bool is_collocated() const { return solution().summary().is_collocated; }
 

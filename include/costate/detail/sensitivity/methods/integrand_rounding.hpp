@@ -12,6 +12,10 @@
 
 namespace costate::detail {
 
+// The relative rounding of the values at the nodes. The matrices that mix the nodes magnify that of the numbers.
+template <Precision Scalar>
+inline constexpr auto rounding_at_nodes = static_cast<Scalar>(std::max<double>(1e3 * epsilon<double>, epsilon<Scalar>));
+
 template <Precision Scalar>
 class IntegrandRounding {
  public:
@@ -35,7 +39,7 @@ class IntegrandRounding {
       values_[width_ + i] = static_cast<Scalar>(multipliers[i * node_count + middle_node]);
     }
     std::transform(values_.begin(), values_.end(), uncertainties_.begin(),
-                   [](Scalar value) { return uncertainty * std::abs(value); });
+                   [](Scalar value) { return rounding_at_nodes<Scalar> * std::abs(value); });
     const auto seed = static_cast<Scalar>(weight);
     bounds_.resize(2 * width_ + padded(count));
     equation.rounding()(dynamics.at(point.times()[middle_node], values_.data()),
@@ -51,9 +55,6 @@ class IntegrandRounding {
   }
 
  private:
-  // The relative rounding of the values at the nodes. The matrices that mix the nodes magnify that of the numbers.
-  static constexpr auto uncertainty = static_cast<Scalar>(std::max<double>(1e3 * epsilon<double>, epsilon<Scalar>));
-
   ForwardSolution<Scalar>& solution_;
   std::size_t width_;
   Buffer<Scalar> values_;  // x, and then the multipliers

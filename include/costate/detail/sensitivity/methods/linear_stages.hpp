@@ -67,12 +67,15 @@ class LinearStages {
     return piece.implicit ? Iteration::newton : Iteration::fixed_point;
   }
 
+  // A verification tightens rtol against errors that are amplified. A faint derivative still needs only what was asked.
+  [[nodiscard]] double budget_rtol() const { return std::max(rtol_, solution_.settings().options.rtol); }
+
   // At the end of a pass.
   bool keeps_budget() {
     if (work_.implicit_steps > 0) {
       find_fast_rates();
     }
-    return budget_.is_kept(solution_.parameters(), rtol_);
+    return budget_.is_kept(solution_.parameters(), budget_rtol());
   }
 
   // The latest step was not used.
@@ -120,7 +123,8 @@ class LinearStages {
 
   // A rate may be fast in only a part of the run, so this is done now and then.
   [[gnu::noinline]] void find_fast_rates() {
-    budget_.find_fast_rates(rtol_, [&](std::size_t k) { return point_.share_of_rates(k) * solution_.span().length(); });
+    budget_.find_fast_rates(budget_rtol(),
+                            [&](std::size_t k) { return point_.share_of_rates(k) * solution_.span().length(); });
   }
 
   ForwardSolution<Scalar>& solution_;

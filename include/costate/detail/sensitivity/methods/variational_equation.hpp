@@ -77,7 +77,8 @@ class VariationalEquation : public ModelSystem<Scalar> {
                        .first_step = step > 0 ? step : span.length(),
                        .linear = true,
                        .is_grid = dynamics_.path().is_grid(),
-                       .neglects_decay = decay == Decay::neglected && dynamics_.path().is_grid()});
+                       .neglects_decay = decay == Decay::neglected && dynamics_.path().is_grid(),
+                       .has_floors = solution_.summary().has_floors});
   }
 
   // A step towards `to`. With `follow` it stays within one step of the solution. Returns whether there is one to
@@ -129,7 +130,8 @@ class VariationalEquation : public ModelSystem<Scalar> {
     state_errors_.resize(shape.states);
     dynamics_.slope(inputs.time, inputs.state, inputs.rate, slope_.data());
     const auto tick = static_cast<Scalar>(epsilon<double> * std::min(std::abs(inputs.time), solution_.span().length()));
-    const auto floor = static_cast<Scalar>(rtol_ * least_resolved * largest_magnitude(inputs.state, shape.states));
+    const double resolved = solution_.summary().has_floors ? least_resolved : 0;
+    const auto floor = static_cast<Scalar>(rtol_ * resolved * largest_magnitude(inputs.state, shape.states));
     for (std::size_t i = 0; i < shape.states; ++i) {
       state_errors_[i] = std::max({fraction * std::abs(inputs.state[i]), tick * std::abs(slope_[i]), floor});
     }

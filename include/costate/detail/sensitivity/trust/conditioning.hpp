@@ -49,7 +49,8 @@ struct Conditioning {
   double of_formulas = 0;  // the relative error that a derivative may have near a removable 0 / 0
   double step_rate = 0;    // of fixed explicit steps: their length times the fastest rate of the model
 
-  bool is_resolved = true;  // by steps of collocation, which were chosen before the derivative was known
+  bool is_resolved = true;    // by steps of collocation, which were chosen before the derivative was known
+  Buffer<double> emphasis{};  // if not, the factors for a probe that may resolve it; see Purpose
 
   [[nodiscard]] double estimated_error() const {
     return std::max(std::max(tolerance, excused) * amplification.largest(), of_formulas);

@@ -61,6 +61,21 @@ class ErrorBudget {
     return true;
   }
 
+  // For each parameter whose error passes rtol, the factor that would lift its effect well above the largest. The
+  // others get 1.
+  template <Precision Scalar>
+  [[nodiscard]] Buffer<double> shortfalls(const Buffer<Scalar>& p, double rtol) const {
+    // A size adds up every swing, so an effect that oscillates is far smaller than its size.
+    constexpr double margin = 30;
+    const double largest = margin * largest_size(p);
+    Buffer<double> factors(p.size(), 1);
+    for (std::size_t k = 0; k < p.size(); ++k) {
+      const double factor = largest / (parameter_size(p[k]) * sizes_[k]);
+      factors[k] = errors_[k] > rtol * sizes_[k] && std::isfinite(factor) ? factor : 1;
+    }
+    return factors;
+  }
+
  private:
   // Stiff steps leave the derivative for a fast rate rough. So a parameter whose share of a rate passes this may
   // have up to the following relative error, as long as that is negligible beside the effect of the others.

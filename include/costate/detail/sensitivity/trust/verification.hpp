@@ -21,6 +21,7 @@
 #include "costate/detail/sensitivity/trust/conditioning.hpp"
 #include "costate/detail/sensitivity/trust/final_state.hpp"
 #include "costate/detail/sensitivity/trust/outcome.hpp"
+#include "costate/detail/sensitivity/trust/pole_crossing.hpp"
 
 namespace costate::detail {
 
@@ -53,7 +54,7 @@ Conditioning differentiate_by_suited_method(const ForwardSolution<Scalar>& solut
     if (has_run && conditioning.is_resolved) {
       return conditioning;
     }
-    forward.retreat(has_run);
+    forward.retreat(has_run, conditioning.emphasis);
   }
   return run();
 }
@@ -122,6 +123,7 @@ class Verification {
       const double difference = verdict_.difference;
       const std::string finding = describe_tightening();
       if (!holds_when_loosened(given)) {
+        look_for_pole();
         refuse(difference, finding);
       }
     }
@@ -341,11 +343,19 @@ class Verification {
     solve_again();
   }
 
+  // The latest solve may have failed, so this looks at the one that was asked for.
+  void look_for_pole() {
+    settings_.refine(rtol_);
+    if (succeeds([&] { forward_.solve_again(p_); })) {
+      pole_ = PoleCrossingSearch(solution_).run();
+    }
+  }
+
   [[noreturn]] void refuse(double difference, const std::string& finding) const {
     // The accuracy that is required follows rtol, so a looser one helps where some digits are right.
     constexpr double margin = 10;
     const double enough = margin * difference / ordinary_amplification;
-    const bool helps = enough > rtol_ && wanted_accuracy(enough) < wanted_accuracy(1);
+    const bool helps = !pole_ && enough > rtol_ && wanted_accuracy(enough) < wanted_accuracy(1);
     fail(ErrorKind::ill_conditioned, "the derivatives cannot be trusted: ", finding, ". ", cause(),
          settings_.options.method == GradientMethod::automatic ? "" : ", or leave out Options::method",
          std::same_as<Scalar, float> ? ", or use double" : "",
@@ -357,6 +367,11 @@ class Verification {
     const double timing = suspicion_.amplification.timing;
     const Span& span = solution_.span();
     const double tick = epsilon<Scalar> * std::max(std::abs(span.start), std::abs(span.end));
+    if (pole_) {
+      return text("The solution ends near t = ", MessagePart(pole_->time, 3), ", where the divisor ", pole_->divisor,
+                  " of ", solution_.model().dynamics_name(),
+                  " passes zero, and F has no meaning beyond that; end the span earlier, or bound p");
+    }
     if (suspicion_.of_formulas > wanted_accuracy(rtol_)) {
       return text("A formula cancels where a state comes near a removable 0 / 0; ", cancellation_remedy);
     }
@@ -403,6 +418,7 @@ class Verification {
   bool has_step_limit_ = false;
   bool has_met_limit_ = false;
   std::optional<double> curvature_;
+  std::optional<PoleCrossing> pole_;
   Buffer<Scalar> balanced_;
   Verdict verdict_;
 };
