@@ -33,6 +33,19 @@ TEST_CASE("The logarithm of a state is right down to underflow") {
   check_close(result.gradient, {-200.5, 200.5});
 }
 
+TEST_CASE("The logarithm of a tiny state is right for a member of a batch") {
+  costate::Problem<> problem = decays();
+  problem.terminal_cost([](In x, In, Real) { return log(x[1]); });
+  costate::Batch batch(problem);
+  for (int k = 0; k < 16; ++k) {
+    batch.add().initial_state({1, k == 5 ? 1e-200 : 1});
+  }
+  const costate::BatchGradient result = costate::gradient(batch, {1, 2});
+  check_close(result.values[5], std::log(1e-200) - 1, 1e-12);
+  check_close(result.gradient, {-16, 0});
+  CHECK(result.stats.alone == 1);
+}
+
 TEST_CASE("The logarithm of a state that has barely left zero is right") {
   // The last state of the chain is (p t)^12 exp(-p t) / 12!, here 2e-57.
   constexpr int links = 12;

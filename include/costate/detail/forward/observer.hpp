@@ -81,7 +81,12 @@ class Observer {
 
  private:
   void add_to_lanes(TracedFunction<Scalar>& cost, const Inputs<Scalar>& inputs) {
-    evaluate(cost, inputs, terms_.data());
+    const Mode<Scalar> mode = cost.select(inputs);
+    // A polynomial cannot magnify a tiny state.
+    if (products_for(mode.path->graph()) == Products::masked) {
+      floors_.require_resolved_lanes(inputs.state);
+    }
+    mode.path->value()(inputs.with_regions(mode.regions), {terms_.data()});
     add_scaled(sums_.data(), 1, terms_.data(), sums_.size());
   }
 

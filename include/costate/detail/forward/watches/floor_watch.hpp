@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "costate/detail/forward/forward_solution.hpp"
+#include "costate/detail/integrate/troubled_lanes.hpp"
 
 namespace costate::detail {
 
@@ -27,8 +28,22 @@ class FloorWatch {
 
   // Whether a state in this step may lie below its floor.
   [[nodiscard]] bool may_hide(const StepOfState<Scalar>& step) const {
-    return has_tiny([&](std::size_t i) { return step.start[i]; }) ||
-           has_tiny([&](std::size_t i) { return step.start[i] + step.change[i]; });
+    return has_tiny([&](std::size_t i) { return step.start[i]; }, n_) ||
+           has_tiny([&](std::size_t i) { return step.start[i] + step.change[i]; }, n_);
+  }
+
+  // A group has no second try, so those of its members that have such a state leave it.
+  void require_resolved_lanes(const Scalar* x) const {
+    const std::size_t count = solution_.model().lanes().count;
+    List<std::size_t> troubled;
+    for (std::size_t lane = 0; lane < count; ++lane) {
+      if (has_tiny([&](std::size_t i) { return x[i * count + lane]; }, n_ / count)) {
+        troubled.push_back(lane);
+      }
+    }
+    if (!troubled.empty()) {
+      throw TroubledLanes(std::move(troubled));
+    }
   }
 
   // For a part of F that no floor can have touched.
@@ -37,7 +52,7 @@ class FloorWatch {
   // Returns cost(x), which throws unless it is finite. The last call of `cost` is that for x.
   template <std::invocable<const Scalar*> Cost>
   double measure(double t, const Scalar* x, Cost cost) {
-    const bool is_tiny = has_tiny([&](std::size_t i) { return x[i]; });
+    const bool is_tiny = has_tiny([&](std::size_t i) { return x[i]; }, n_);
     const double moved = is_tiny ? cost_when_moved(x, false, cost) : not_a_number;
     try {
       const double value = cost(x);
@@ -96,10 +111,10 @@ class FloorWatch {
 
   // A state that is exactly zero is usually so in truth.
   template <std::invocable<std::size_t> State>
-  [[nodiscard]] bool has_tiny(State state) const {
+  [[nodiscard]] bool has_tiny(State state, std::size_t count) const {
     double largest = 0;
     double smallest = infinity;
-    for (std::size_t i = 0; i < n_; ++i) {
+    for (std::size_t i = 0; i < count; ++i) {
       const double size = std::abs(state(i));
       largest = std::max(largest, size);
       smallest = std::min(smallest, size > 0 ? size : infinity);
