@@ -33,11 +33,8 @@ costate::Dataset two_moons(Eigen::Index count, unsigned seed) {
 int main() {
   const costate::Network field({3, 32, 32, 2}, costate::Activation::tanh);
   const costate::Network flow(3, 3, field, [=](const auto& x, const auto& theta, auto t, auto& dxdt) {
-    const auto [velocity, divergence] = costate::jacobian_trace(
-        [&](const auto& z) {
-          return field(theta, {z[0], z[1], t});
-        },
-        x.head(2));
+    const auto at_this_time = [&](const auto& z) { return field(theta, {z[0], z[1], t}); };
+    const auto [velocity, divergence] = costate::jacobian_trace(at_this_time, x.head(2));
     dxdt << velocity, divergence;
   });
   const auto surprise = [](const auto& x, const auto& /*target*/) {

@@ -60,11 +60,8 @@ inline NetworkWorkload hybrid() {
 inline NetworkWorkload flow() {
   const costate::Network field({3, 64, 64, 2}, costate::Activation::tanh);
   const costate::Network dynamics(3, 3, field, [=](const auto& x, const auto& theta, auto t, auto& dxdt) {
-    const auto [velocity, divergence] = costate::jacobian_trace(
-        [&](const auto& z) {
-          return field(theta, {z[0], z[1], t});
-        },
-        x.head(2));
+    const auto at_this_time = [&](const auto& z) { return field(theta, {z[0], z[1], t}); };
+    const auto [velocity, divergence] = costate::jacobian_trace(at_this_time, x.head(2));
     dxdt << velocity, divergence;
   });
   costate::Dataset data{Eigen::MatrixXd::Zero(512, 3)};

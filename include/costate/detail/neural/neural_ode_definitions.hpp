@@ -16,8 +16,10 @@ namespace costate {
 
 template <Precision Scalar>
 NeuralOde<Scalar>::NeuralOde(const Network& dynamics, const Architecture& architecture, const Options& options,
-                             const LayerParallel& parallel)
-    : solver_(std::make_unique<detail::NetworkSolver<Scalar>>(dynamics, architecture, options, parallel)) {}
+                             const LayerParallel& parallel) {
+  const detail::MaskedTraps traps;
+  solver_ = std::make_unique<detail::NetworkSolver<Scalar>>(dynamics, architecture, options, parallel);
+}
 
 template <Precision Scalar>
 NeuralOde<Scalar>::NeuralOde(const NeuralOde& other)
@@ -82,6 +84,7 @@ Eigen::MatrixXd NeuralOde<Scalar>::predict(const Values& p, const Dataset& data)
 
 template <Precision Scalar>
 double NeuralOde<Scalar>::accuracy(const Values& p, const Dataset& data) {
+  const detail::MaskedTraps traps;
   if (solver_->layout().architecture.loss == Loss::squared_error || solver_->layout().targets() != 1) {
     detail::misuse(
         "accuracy is for classes; set Architecture::loss to Loss::cross_entropy, or to a loss whose one target is the "
