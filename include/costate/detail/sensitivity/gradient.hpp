@@ -60,7 +60,7 @@ class AdjointSteps final : public DerivativePass<Scalar> {
       reverse_.integrate(loss_, Decay::followed);
       reverse_.add_initial_state();
     }
-    const Conditioning conditioning = reverse_.conditioning();
+    Conditioning conditioning = reverse_.conditioning();
     if (!reverse_.needs_discrete(conditioning)) {
       return conditioning;
     }
