@@ -15,6 +15,7 @@
 #include "costate/convolution.hpp"
 #include "costate/detail/base/access.hpp"
 #include "costate/detail/base/linkage.hpp"
+#include "costate/detail/base/messages.hpp"
 #include "costate/initial_weights.hpp"
 #include "costate/layer.hpp"
 #include "costate/real.hpp"
@@ -149,6 +150,22 @@ class Network {
   std::shared_ptr<const detail::NetworkDefinition> definition_;
 };
 
+namespace detail {
+
+// The count is a double, so that a product of sizes cannot overflow.
+inline void require_room_for_weights(double count) {
+  if (count > Network::max_parameters) {
+    misuse("a network has more than the limit of ", Network::max_parameters, " weights; make its layers narrower");
+  }
+}
+
+inline void require_widths(Eigen::Index inputs, Eigen::Index outputs) {
+  if (inputs < 1 || outputs < 1) {
+    misuse("a layer has ", inputs, " inputs and ", outputs, " outputs, expected at least 1 of each");
+  }
+}
+
+}  // namespace detail
 }  // namespace costate
 
 #ifndef COSTATE_COMPILED

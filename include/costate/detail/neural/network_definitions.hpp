@@ -27,19 +27,6 @@ inline double draw_uniform(std::mt19937_64& random) {
   return std::ldexp(static_cast<double>(random() >> spare_bits), 1 - bits) - 1;
 }
 
-// The count is a double, so that a product of sizes cannot overflow.
-inline void require_room_for_weights(double count) {
-  if (count > Network::max_parameters) {
-    misuse("a network has more than the limit of ", Network::max_parameters, " weights; make its layers narrower");
-  }
-}
-
-inline void require_widths(Eigen::Index inputs, Eigen::Index outputs) {
-  if (inputs < 1 || outputs < 1) {
-    misuse("a layer has ", inputs, " inputs and ", outputs, " outputs, expected at least 1 of each");
-  }
-}
-
 }  // namespace detail
 
 COSTATE_INLINE InitialWeights::InitialWeights(std::initializer_list<InitialWeights> parts) {

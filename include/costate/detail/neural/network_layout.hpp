@@ -29,7 +29,7 @@ enum class NetworkPart { dynamics, encoder, readout, loss };
 // Returns the network that the kernels run, and whose weights are the packed ones.
 inline const Network& untied(const Network& network) {
   const auto& tied = Access::inside(network).tied;
-  return tied ? tied->plain : network;
+  return tied ? *tied->plain : network;
 }
 
 // The weights of one part, or theta at one knot.

@@ -20,7 +20,6 @@
 #include <vector>
 
 #include "costate/detail/base/linkage.hpp"
-#include "costate/detail/neural/network_definitions.hpp"
 #include "costate/detail/neural/tied_weights.hpp"
 #include "costate/network.hpp"
 
@@ -150,12 +149,12 @@ COSTATE_INLINE Network Network::antisymmetric(Eigen::Index states, Activation ac
   for (std::size_t i = 0; i < n; ++i) {
     entries[n * n + i] = {next++, 1};
   }
-  const auto tied = std::make_shared<const detail::TiedWeights>(
-      detail::TiedWeights{Network(states, {{states, activation}}), std::move(entries)});
+  const auto tied = std::make_shared<const detail::TiedWeights>(detail::TiedWeights{
+      std::make_shared<const Network>(states, std::vector<Layer>{{states, activation}}), std::move(entries)});
   const auto formula = [=](In x, In theta, const Real& t, Vector<>& y) {
-    Vector<> weights(tied->plain.parameters());
+    Vector<> weights(tied->plain->parameters());
     tied->spread(theta.data(), weights.data());
-    y = tied->plain.trace(weights, x, t);
+    y = tied->plain->trace(weights, x, t);
   };
   return Network(detail::NetworkDefinition{.inputs = states,
                                            .outputs = states,

@@ -2,11 +2,15 @@
 // network. It spreads the weights once for each p and collects their gradient once, and not at every evaluation.
 #pragma once
 
-#include <Eigen/Core>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
-#include "costate/network.hpp"
+#include "costate/detail/base/vectors.hpp"
+
+namespace costate {
+class Network;
+}
 
 namespace costate::detail {
 
@@ -17,7 +21,7 @@ struct TiedWeights {
     double factor;
   };
 
-  Network plain;
+  std::shared_ptr<const Network> plain;
   std::vector<Entry> entries;
 
   template <class Number, class Plain>

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "costate/control/mean_field.hpp"
+#include "costate/control/cloud.hpp"
 #include "costate/detail/control/control_model.hpp"
 
 namespace costate::detail::cloud {

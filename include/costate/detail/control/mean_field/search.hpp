@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "costate/control/mean_field.hpp"
+#include "costate/control/cloud.hpp"
 #include "costate/detail/control/mean_field/control_domain.hpp"
 #include "costate/detail/control/mean_field/descent.hpp"
 #include "costate/detail/control/mean_field/refinement.hpp"
