@@ -7,14 +7,15 @@
 
 #include <Eigen/Core>
 #include <algorithm>
-#include <boost/container_hash/hash.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <numeric>
 #include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -139,20 +140,19 @@ class NetworkSolver {
 
   // Covers all that the ranks must agree on, since a failure on one alone would leave the others waiting.
   [[nodiscard]] std::size_t hash_of_call(const Values& p, const Dataset& data) const {
-    std::size_t hash = boost::hash_range(p.begin(), p.end());
-    boost::hash_range(hash, data.times.begin(), data.times.end());
+    Buffer<double> numbers{static_cast<double>(layout_.settings.steps), static_cast<double>(layout_.parallel.slabs),
+                           static_cast<double>(layout_.parallel.iterations)};
+    append(numbers, p);
+    append(numbers, data.times);
     for (const std::size_t row : rows_) {
       for (const SampleMatrix* const matrix : {&data.inputs, &data.targets}) {
         for (Eigen::Index j = 0; j < matrix->cols(); ++j) {
-          boost::hash_combine(hash, (*matrix)(static_cast<Eigen::Index>(row), j));
+          numbers.push_back((*matrix)(static_cast<Eigen::Index>(row), j));
         }
       }
     }
-    for (const std::int64_t number :
-         {layout_.settings.steps, std::int64_t{layout_.parallel.slabs}, std::int64_t{layout_.parallel.iterations}}) {
-      boost::hash_combine(hash, number);
-    }
-    return hash;
+    return std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(double)});
   }
 
   // Checks the arguments and the callables, lists the rows and times, and packs the weights.
